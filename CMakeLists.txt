@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+
+# Machine code for current cards, and PTX for later ones.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120 CACHE STRING "For the samples")
+project(gpurewind VERSION 0.1.0 LANGUAGES CXX CUDA)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-Werror>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+include_directories(${PROJECT_SOURCE_DIR})
+
+include(CTest)
+include(cmake/dependencies.cmake)
+
+# Everything that must be generated before the sources can be linted.
+add_custom_target(generated_sources)
+
+add_subdirectory(schema)
+add_subdirectory(recorder)
+add_subdirectory(replay)
+add_subdirectory(viewer)
+add_subdirectory(cli)
+add_subdirectory(samples)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

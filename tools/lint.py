@@ -1,0 +1,107 @@
+"""Runs every linter over the project's files, or over those named."""
+
+import argparse
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPTS_WITHOUT_SUFFIX = {"dev", ".ci/run"}
+
+
+def project_files() -> list[str]:
+    listing = subprocess.check_output(
+        ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    return sorted(name for name in listing.split("\0") if (ROOT / name).is_file())
+
+
+def run(command: list[str], files: list[str]) -> bool:
+    return not files or subprocess.run(command + files, cwd=ROOT, check=False).returncode == 0
+
+
+def fingerprint(command: list[str], directory: str) -> str:
+    """Covers all that clang-tidy reads. System headers are pinned by the compiler's path."""
+    output = command.index("-o")
+    flags = [word for word in command[:output] + command[output + 2 :] if word != "-c"]
+    rule = subprocess.check_output([*flags, "-MM"], cwd=directory, text=True)
+    digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())
+    for name in [str(ROOT / ".clang-tidy"), *shlex.split(rule.replace("\\\n", " "))[1:]]:
+        digest.update(Path(directory, name).read_bytes())
+    return digest.hexdigest()
+
+
+def tidy_one(entry: dict[str, str]) -> bool:
+    command = shlex.split(entry["command"])
+    passed = Path(os.environ["GPUREWIND_LINT_CACHE"], fingerprint(command, entry["directory"]))
+    if passed.exists():
+        return True
+    result = subprocess.run(
+        [
+            *("clang-tidy", "--quiet", "-p", str(ROOT / "build"), entry["file"]),
+            "--extra-arg=-Wno-unknown-warning-option",
+            "--extra-arg=-Wno-error",  # the compiler's warnings are GCC's to give
+        ],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    passed.parent.mkdir(parents=True, exist_ok=True)
+    passed.touch()
+    return True
+
+
+def tidy(files: list[str]) -> bool:
+    wanted = {str(ROOT / name) for name in files if name.endswith(".cc")}
+    database = json.loads((ROOT / "build/compile_commands.json").read_text())
+    entries = {entry["file"]: entry for entry in database if entry["file"] in wanted}
+    for name in sorted(wanted - entries.keys()):
+        print(f"{name}: not part of the build")
+    with ThreadPoolExecutor(int(os.environ.get("GPUREWIND_JOBS", os.cpu_count() or 1))) as pool:
+        results = list(pool.map(tidy_one, entries.values()))
+    return all(results) and len(entries) == len(wanted)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rewrite", action="store_true", help="format instead of checking")
+    parser.add_argument("paths", nargs="*", type=Path, help="files or folders")
+    options = parser.parse_args()
+
+    chosen = [path.resolve() for path in options.paths] or [ROOT]
+    files = [f for f in project_files() if any((ROOT / f).is_relative_to(c) for c in chosen)]
+    cpp = [name for name in files if name.endswith((".cc", ".h", ".cu"))]
+    python = [name for name in files if name.endswith(".py")]
+    shell = [name for name in files if name.endswith(".sh") or name in SCRIPTS_WITHOUT_SUFFIX]
+
+    if options.rewrite:
+        results = {
+            "clang-format": run(["clang-format", "-i"], cpp),
+            "ruff": run(["ruff", "check", "--quiet", "--select=I", "--fix"], python),
+            "ruff format": run(["ruff", "format", "--quiet"], python),
+        }
+    else:
+        results = {
+            "clang-format": run(["clang-format", "--dry-run", "--Werror"], cpp),
+            "ruff": run(["ruff", "check", "--quiet"], python),
+            "ruff format": run(["ruff", "format", "--quiet", "--check"], python),
+            "mypy": run(["mypy"], [name for name in python if not name.startswith("tests/")]),
+            "shellcheck": run(["shellcheck", "--external-sources"], shell),
+            "clang-tidy": tidy(cpp),
+        }
+    failed = [name for name, passed in results.items() if not passed]
+    if failed or not options.rewrite:
+        print(f"lint: {', '.join(failed)} failed" if failed else f"lint: {len(files)} files clean")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
