@@ -1,0 +1,243 @@
+#include "schema/ring_drain.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <fstream>
+
+namespace gpurewind::schema {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Keeps a chunk small however many threads a process has.
+constexpr size_t kChunkTarget = 16 << 20;
+
+template <typename Number>
+std::optional<Number> ParseNumber(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return number;
+}
+
+template <typename Header>
+std::optional<MappedFile> OpenIfReady(const fs::path& path, uint64_t magic) {
+  Result<MappedFile> file = MappedFile::Open(path, MappedFile::Access::kReadWrite);
+  if (!file.ok() || file->bytes().size() < sizeof(Header) ||
+      file->As<Header>().magic.load() != magic) {
+    return std::nullopt;
+  }
+  return std::move(*file);
+}
+
+// Sizes come from the file, not from its header, which a stray write in the job could change.
+template <typename Header>
+uint64_t BytesAfter(const MappedFile& file) {
+  return std::bit_floor(file.bytes().size() - sizeof(Header));
+}
+
+bool ProcessMaps(pid_t pid, std::string_view file_name) {
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(maps, line);) {
+    if (line.ends_with(file_name)) return true;
+  }
+  return false;
+}
+
+struct RingContents {
+  std::vector<Slice> slices;
+  uint64_t end = 0;
+  double fullness = 0;
+};
+
+RingContents ReadRing(uint32_t number, const MappedFile& file) {
+  const RingHeader& header = file.As<RingHeader>();
+  const auto* slots = reinterpret_cast<const Slot*>(&header + 1);
+  const uint64_t count = BytesAfter<RingHeader>(file) / sizeof(Slot);
+  RingContents contents{.end = header.sealed.load()};
+  if (count == 0) return contents;
+
+  const uint64_t sealed = contents.end;
+  uint64_t end = header.written.load(std::memory_order_acquire);
+  // A writer killed just after a commit had not yet counted it.
+  if (Slot::Holds(slots[end % count].commit.load(), end)) ++end;
+  if (end <= sealed) return contents;
+  contents.end = end;
+  contents.fullness = std::min(1.0, static_cast<double>(end - sealed) / static_cast<double>(count));
+
+  std::optional<uint64_t> expected;
+  for (uint64_t sequence = end - std::min(end - sealed, count); sequence < end; ++sequence) {
+    const Slot& slot = slots[sequence % count];
+    const uint64_t commit = slot.commit.load(std::memory_order_acquire);
+    uint64_t words[Slot::kWords];
+    for (size_t i = 0; i < Slot::kWords; ++i) {
+      words[i] = slot.payload[i].load(std::memory_order_acquire);
+    }
+    if (!Slot::Holds(commit, sequence) || slot.commit.load() != commit) continue;
+    if (expected != sequence) {
+      // Overwritten records may have said whose ring this is.
+      const int64_t thread = header.thread.load();
+      if (sequence != sealed && sequence > header.thread_since.load()) {
+        contents.slices.push_back({number, kUnnumberedSequence});
+        contents.slices.back().Append(ThreadStart(thread, 0));
+      }
+      contents.slices.push_back({number, sequence});
+    }
+    contents.slices.back().AppendRaw(
+        Slot::Kind(commit), {reinterpret_cast<const char*>(words), Slot::Words(commit) * 8});
+    expected = sequence + 1;
+  }
+  return contents;
+}
+
+std::optional<Slice> ReadLog(const MappedFile& file, uint64_t written) {
+  const LogHeader& header = file.As<LogHeader>();
+  const std::string_view buffer = file.bytes().substr(sizeof header, BytesAfter<LogHeader>(file));
+  const uint64_t sealed = header.sealed.load();
+  const uint32_t size = LogHeader::Bytes(written) - LogHeader::Bytes(sealed);
+  if (size == 0 || size > buffer.size()) return std::nullopt;
+
+  Slice slice{kDefinitionRing, LogHeader::Records(sealed)};
+  slice.records = buffer.substr(LogHeader::Bytes(sealed) % buffer.size(), size);
+  slice.records += buffer.substr(0, size - slice.records.size());
+  return slice;
+}
+
+}  // namespace
+
+RingDrain::RingDrain(fs::path ring_folder, std::string session, std::string host, Mode mode)
+    : folder_(std::move(ring_folder)),
+      session_(std::move(session)),
+      host_(std::move(host)),
+      mode_(mode),
+      budget_(OpenIfReady<Budget>(folder_ / kBudgetFile, kBudgetMagic)) {}
+
+Status RingDrain::Drain(const Store& store) {
+  // Ended first, listed second: an ended process cannot have made a ring since the listing.
+  FindNewFiles();
+  std::vector<std::string> ended;
+  for (const auto& [stem, writer] : writers_) {
+    if (HasEnded(stem, writer)) ended.push_back(stem);
+  }
+  if (!ended.empty()) FindNewFiles();
+
+  pressure_ = 0;
+  for (auto& [stem, writer] : writers_) RETURN_IF_ERROR(DrainWriter(writer, store));
+  for (const std::string& stem : ended) {
+    Writer& writer = writers_.at(stem);
+    if (writer.fresh_definitions) RETURN_IF_ERROR(DrainWriter(writer, store));
+    if (mode_ == Mode::kConsume) Remove(stem, writer);
+    writers_.erase(stem);
+  }
+  return DrainBudget(store);
+}
+
+void RingDrain::FindNewFiles() {
+  std::vector<fs::path> rings;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path& path = entry->path();
+    if (path.extension() == kRingSuffix) rings.push_back(path);
+    const std::string stem = path.stem();
+    const size_t dash = stem.find('-');
+    if (path.extension() != kLogSuffix || dash == std::string::npos || writers_.contains(stem)) {
+      continue;
+    }
+    const auto pid = ParseNumber<int32_t>(std::string_view(stem).substr(0, dash));
+    const auto image = ParseNumber<int64_t>(std::string_view(stem).substr(dash + 1));
+    std::optional<MappedFile> log = OpenIfReady<LogHeader>(path, kLogMagic);
+    if (pid > 0 && image && log) {
+      writers_.emplace(stem, Writer{{session_, host_, *pid, *image}, std::move(*log)});
+    }
+  }
+  for (const fs::path& path : rings) {
+    const auto writer = writers_.find(path.stem().stem());
+    const std::string suffix = path.stem().extension();
+    if (writer == writers_.end() || suffix.empty()) continue;
+    const auto number = ParseNumber<uint32_t>(std::string_view(suffix).substr(1));
+    if (!number || writer->second.rings.contains(*number)) continue;
+    if (std::optional<MappedFile> ring = OpenIfReady<RingHeader>(path, kRingMagic)) {
+      writer->second.rings.emplace(*number, std::move(*ring));
+    }
+  }
+}
+
+bool RingDrain::HasEnded(const std::string& stem, const Writer& writer) const {
+  // The lock goes with the writer's mapping, whatever pid namespace it is in.
+  Result<File> log = File::Open(folder_ / (stem + kLogSuffix), O_RDONLY);
+  if (log.ok() && !log->TryLock()) return false;
+  // Some sandboxes drop the lock with the descriptor, so it is no proof alone.
+  return !ProcessMaps(writer.source.pid, stem + kLogSuffix);
+}
+
+Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
+  LogHeader& log = writer.log.As<LogHeader>();
+  auto ring = writer.rings.begin();
+  do {
+    Chunk chunk{writer.source, ClockOffset()};
+    std::vector<std::pair<RingHeader*, uint64_t>> advances;
+    for (size_t size = 0; ring != writer.rings.end() && size < kChunkTarget; ++ring) {
+      RingContents contents = ReadRing(ring->first, ring->second);
+      pressure_ = std::max(pressure_, contents.fullness);
+      advances.emplace_back(&ring->second.As<RingHeader>(), contents.end);
+      for (Slice& slice : contents.slices) {
+        size += slice.records.size();
+        chunk.slices.push_back(std::move(slice));
+      }
+    }
+
+    std::vector<Time> progress = writer.progress;
+    Slice markers{kDefinitionRing, kUnnumberedSequence};
+    for (uint32_t stream = 0; stream < kProgressWords; ++stream) {
+      const Time issued_by = log.progress[stream].load(std::memory_order_relaxed);
+      if (issued_by == std::exchange(progress[stream], issued_by)) continue;
+      markers.Append(StreamProgress(Now(), issued_by, stream));
+    }
+    if (!markers.records.empty()) chunk.slices.push_back(std::move(markers));
+
+    // Read last and stored first, so that every definition precedes its use.
+    const uint64_t written = log.written.load(std::memory_order_acquire);
+    std::optional<Slice> definitions = ReadLog(writer.log, written);
+    if (definitions) chunk.slices.insert(chunk.slices.begin(), *definitions);
+    if (writer.fresh_definitions) {
+      chunk.slices.insert(chunk.slices.begin(), *writer.fresh_definitions);
+    }
+    if (chunk.slices.empty()) continue;
+
+    RETURN_IF_ERROR(store(chunk));
+    writer.progress = std::move(progress);
+    if (mode_ == Mode::kPeek) continue;
+    writer.fresh_definitions = std::move(definitions);
+    log.sealed.store(written, std::memory_order_release);
+    for (const auto& [header, end] : advances) header->sealed.store(end);
+  } while (ring != writer.rings.end());
+  return {};
+}
+
+Status RingDrain::DrainBudget(const Store& store) {
+  const int64_t lost = budget_ ? budget_->As<Budget>().lost_records.load() : 0;
+  if (lost == lost_records_stored_) return {};
+  Slice total{kDefinitionRing, kUnnumberedSequence};
+  total.Append(UnplacedLoss(lost));
+  RETURN_IF_ERROR(store({{session_, host_}, ClockOffset(), {total}}));
+  lost_records_stored_ = lost;
+  return {};
+}
+
+void RingDrain::Remove(const std::string& stem, const Writer& writer) {
+  size_t freed = writer.log.bytes().size();
+  std::error_code ignored;
+  for (const auto& [number, ring] : writer.rings) {
+    fs::remove(folder_ / fmt::format("{}.{}{}", stem, number, kRingSuffix), ignored);
+    freed += ring.bytes().size();
+  }
+  fs::remove(folder_ / (stem + kLogSuffix), ignored);
+  if (budget_) budget_->As<Budget>().bytes_left.fetch_add(static_cast<int64_t>(freed));
+}
+
+}  // namespace gpurewind::schema

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "schema/chunk.h"
+#include "schema/file.h"
+#include "schema/ring_layout.h"
+
+namespace gpurewind::schema {
+
+// Turns a session's rings into chunks. A ring advances only after its chunk is stored, so a kill
+// at any moment repeats records and never loses them.
+class RingDrain {
+ public:
+  using Store = std::function<Status(const Chunk&)>;
+
+  enum class Mode {
+    kConsume,  // advance the rings, and remove those of ended processes
+    kPeek,     // leave everything as it is
+  };
+
+  RingDrain(std::filesystem::path ring_folder, std::string session, std::string host,
+            Mode mode = Mode::kConsume);
+
+  // Stores all that is new. After a failure the same records are offered again.
+  Status Drain(const Store& store);
+
+  // As of the last Drain.
+  bool has_writers() const { return !writers_.empty(); }
+  // How full the fullest ring was at the last Drain, from 0 to 1.
+  double pressure() const { return pressure_; }
+
+ private:
+  struct Writer {
+    Source source;
+    MappedFile log;
+    std::map<uint32_t, MappedFile> rings;
+    std::vector<Time> progress = std::vector<Time>(kProgressWords);
+    // Stored once so far. A second copy keeps one damaged chunk from costing later ones their
+    // names.
+    std::optional<Slice> fresh_definitions;
+  };
+
+  void FindNewFiles();
+  bool HasEnded(const std::string& stem, const Writer& writer) const;
+  Status DrainWriter(Writer& writer, const Store& store);
+  Status DrainBudget(const Store& store);
+  void Remove(const std::string& stem, const Writer& writer);
+
+  std::filesystem::path folder_;
+  std::string session_;
+  std::string host_;
+  Mode mode_;
+  std::optional<MappedFile> budget_;
+  int64_t lost_records_stored_ = 0;
+  std::map<std::string, Writer> writers_;
+  double pressure_ = 0;
+};
+
+}  // namespace gpurewind::schema

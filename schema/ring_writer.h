@@ -1,0 +1,189 @@
+// The job's side of the rings. This runs inside other people's programs: it needs only glibc,
+// allocates nothing on the heap, keeps no file descriptor, never waits and never throws.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+
+#include "schema/ring_layout.h"
+
+namespace gpurewind::schema {
+
+// One thread's records. When full it overwrites the oldest, so the end of a run always survives.
+// A default-constructed writer has no ring, and must not be written to.
+class RingWriter {
+ public:
+  RingWriter() = default;
+  explicit RingWriter(RingHeader* header)
+      : header_(header), slots_(reinterpret_cast<Slot*>(header + 1)), mask_(header->slots - 1) {}
+
+  bool has_ring() const { return header_ != nullptr; }
+
+  // Returns the record's sequence number.
+  template <typename T>
+  uint64_t Write(const T& record) {
+    constexpr size_t kWords = (sizeof(T) + 7) / 8;
+    static_assert(kWords <= Slot::kWords);
+    uint64_t words[kWords] = {};
+    std::memcpy(words, &record, sizeof(T));
+
+    const uint64_t sequence = header_->written.load(std::memory_order_relaxed);
+    Slot& slot = slots_[sequence & mask_];
+    slot.commit.store(0, std::memory_order_relaxed);
+    // Release stores keep the invalidation ahead of the payload, and cost nothing on x86.
+    for (size_t i = 0; i < kWords; ++i) slot.payload[i].store(words[i], std::memory_order_release);
+    slot.commit.store(Slot::Commit(sequence, kKindOf<T>, kWords), std::memory_order_release);
+    header_->written.store(sequence + 1, std::memory_order_release);
+    return sequence;
+  }
+
+  // Call first, and again when the ring passes to another thread.
+  void StartThread(int64_t thread, uint32_t name) {
+    header_->thread_since.store(header_->written.load());
+    header_->thread.store(thread);
+    Write(ThreadStart(thread, name));
+  }
+
+ private:
+  RingHeader* header_ = nullptr;
+  Slot* slots_ = nullptr;
+  uint64_t mask_ = 0;
+};
+
+// One process's files. The mappings are not inherited by fork: a child must drop this object and
+// every RingWriter, and open its own. Callers serialise Open, NewRing and Define.
+class ProcessWriter {
+ public:
+  static constexpr int64_t kLargestFile = 8 << 20;
+  static constexpr int64_t kSmallestFile = 64 << 10;
+
+  // False if nothing can be recorded.
+  bool Open(const char* ring_folder) {
+    char path[PATH_MAX];
+    if (!Fits(std::snprintf(path, sizeof path, "%s/%s", ring_folder, kBudgetFile))) return false;
+    const int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file < 0) return false;
+    if (lseek(file, 0, SEEK_END) >= static_cast<off_t>(sizeof(Budget))) {
+      budget_ = static_cast<Budget*>(Map(file, sizeof(Budget)));
+    }
+    close(file);
+    if (budget_ != nullptr && budget_->magic.load() != kBudgetMagic) budget_ = nullptr;
+    if (budget_ == nullptr) return false;
+
+    if (!Fits(std::snprintf(stem_, sizeof stem_, "%s/%d-%ld", ring_folder, getpid(), Now())) ||
+        !Fits(std::snprintf(path, sizeof path, "%s%s", stem_, kLogSuffix))) {
+      return false;
+    }
+    const int64_t capacity = FairShare(kLargestFile / 4);
+    log_ = static_cast<LogHeader*>(Create(path, sizeof(LogHeader) + capacity));
+    if (log_ == nullptr) return false;
+    log_->capacity = capacity;
+    log_->magic.store(kLogMagic);
+    return true;
+  }
+
+  // The result has no ring if the session's budget or the file system is used up.
+  RingWriter NewRing(int64_t wanted_bytes = kLargestFile) {
+    char path[PATH_MAX];
+    if (log_ == nullptr ||
+        !Fits(std::snprintf(path, sizeof path, "%s.%u%s", stem_, ++rings_, kRingSuffix))) {
+      return {};
+    }
+    const int64_t bytes = FairShare(wanted_bytes);
+    auto* header = static_cast<RingHeader*>(Create(path, sizeof(RingHeader) + bytes));
+    if (header == nullptr) return {};
+    header->slots = bytes / sizeof(Slot);
+    header->magic.store(kRingMagic);
+    return RingWriter(header);
+  }
+
+  // Appends to the definition log. False, and counted as lost, if it has no room.
+  template <typename T>
+  bool Define(const T& record, const void* tail = nullptr, size_t tail_size = 0) {
+    if (log_ == nullptr) return CountLost();
+    const uint64_t written = log_->written.load(std::memory_order_relaxed);
+    const uint32_t at = LogHeader::Bytes(written);
+    const uint32_t used = at - LogHeader::Bytes(log_->sealed.load(std::memory_order_acquire));
+    const uint64_t size = FramedSize(sizeof(T) + tail_size);
+    if (used + size > log_->capacity) return CountLost();
+
+    const RecordFrame frame{kKindOf<T>, 0, static_cast<uint32_t>(sizeof(T) + tail_size)};
+    CopyIn(at, &frame, sizeof frame);
+    CopyIn(at + sizeof frame, &record, sizeof(T));
+    if (tail_size > 0) CopyIn(at + sizeof frame + sizeof(T), tail, tail_size);
+    log_->written.store(LogHeader::Position(LogHeader::Records(written) + 1, at + size),
+                        std::memory_order_release);
+    return true;
+  }
+
+  // For records that had nowhere to go. Any thread may call this. Always false.
+  bool CountLost(int64_t records = 1) {
+    if (budget_ != nullptr) budget_->lost_records.fetch_add(records, std::memory_order_relaxed);
+    return false;
+  }
+
+  // kProgressWords words on pages of their own, or null.
+  std::atomic<Time>* progress() const { return log_ != nullptr ? log_->progress : nullptr; }
+
+ private:
+  static bool Fits(int length) { return length >= 0 && length < PATH_MAX; }
+
+  static void* Map(int file, size_t size) {
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    if (memory == MAP_FAILED) return nullptr;
+    madvise(memory, size, MADV_DONTFORK);
+    return memory;
+  }
+
+  // Files shrink as the budget does, so that late threads still get one.
+  int64_t FairShare(int64_t wanted) const {
+    const int64_t share = std::max(std::min(budget_->bytes_left.load() / 8, wanted), kSmallestFile);
+    return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(share)));
+  }
+
+  void* Create(const char* path, size_t size) {
+    // Growing a file past the limit would raise SIGXFSZ.
+    rlimit limit{};
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) return nullptr;
+
+    const auto cost = static_cast<int64_t>(size);
+    void* memory = nullptr;
+    if (budget_->bytes_left.fetch_sub(cost) >= cost) {
+      const int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+      if (file >= 0) {
+        // The lock lives as long as the mapping, which tells a live writer from an ended one.
+        flock(file, LOCK_SH | LOCK_NB);
+        // With every page allocated now, a full file system cannot raise SIGBUS later.
+        if (posix_fallocate(file, 0, cost) == 0) memory = Map(file, size);
+        if (memory == nullptr) unlink(path);
+        close(file);
+      }
+    }
+    if (memory == nullptr) budget_->bytes_left.fetch_add(cost);
+    return memory;
+  }
+
+  void CopyIn(uint64_t position, const void* data, size_t size) {
+    char* buffer = reinterpret_cast<char*>(log_ + 1);
+    const size_t offset = position & (log_->capacity - 1);
+    const size_t first = std::min<size_t>(size, log_->capacity - offset);
+    std::memcpy(buffer + offset, data, first);
+    std::memcpy(buffer, static_cast<const char*>(data) + first, size - first);
+  }
+
+  Budget* budget_ = nullptr;
+  LogHeader* log_ = nullptr;
+  uint32_t rings_ = 0;
+  char stem_[PATH_MAX] = {};
+};
+
+}  // namespace gpurewind::schema

@@ -1,0 +1,61 @@
+// One supervisor's share of a trace. Its session file names its rings, and is locked while the
+// supervisor lives, so that any later command can tell abandoned rings and take them in.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "schema/chunk.h"
+#include "schema/file.h"
+#include "schema/ring_drain.h"
+#include "schema/trace_folder.h"
+
+namespace gpurewind::schema {
+
+class Session {
+ public:
+  // Makes a ring folder under `ring_parent`, a tmpfs, whose files may total `ring_budget` bytes.
+  static Result<Session> Begin(const std::filesystem::path& trace_folder,
+                               const std::filesystem::path& ring_parent, int64_t ring_budget);
+
+  // The value for kRingFolderVariable.
+  const std::filesystem::path& ring_folder() const { return ring_folder_; }
+
+  // For the supervisor's own records.
+  SourceWriter& writer() { return writer_; }
+
+  // Stores the supervisor's records and all that is new in the rings.
+  Status Drain();
+  const RingDrain& rings() const { return drain_; }
+
+  // Drains once more and removes the rings. Rings that a process still writes, or that could not
+  // be stored, stay for a later command to take in.
+  Status End();
+
+ private:
+  Session(File file, File budget, const Source& source);
+
+  // Both are held for their locks.
+  File file_;
+  File budget_;
+  std::filesystem::path ring_folder_;
+  ChunkStore store_;
+  SourceWriter writer_;
+  RingDrain drain_;
+};
+
+struct RingRecovery {
+  bool still_recording = false;
+  // Rings read in place, because the trace folder could not be written.
+  std::vector<Chunk> unstored;
+  // Hosts of sessions whose supervisor was killed, and whose rings are not on this machine.
+  std::vector<std::string> hosts_with_missing_rings;
+};
+
+// Moves into the trace whatever killed supervisors left in their rings on this machine.
+RingRecovery TakeInAbandonedRings(const std::filesystem::path& trace_folder);
+
+std::string HostName();
+
+}  // namespace gpurewind::schema
