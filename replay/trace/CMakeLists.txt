@@ -1,0 +1,9 @@
+# Error names come from NVIDIA's header, so that a trace can be read where there is no driver.
+find_file(CUDA_DRIVER_HEADER cuda.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+file(STRINGS ${CUDA_DRIVER_HEADER} rows REGEX "^ +CUDA_(SUCCESS|ERROR_[A-Z0-9_]+) += +[0-9]+")
+list(TRANSFORM rows REPLACE "^ +([A-Z0-9_]+) += +([0-9]+).*" "{\\2, \"\\1\"},")
+list(JOIN rows "\n" rows)
+file(CONFIGURE OUTPUT status_names.inc CONTENT "${rows}\n")
+
+add_library(trace STATIC names.cc series.cc text.cc trace.cc)
+target_link_libraries(trace PUBLIC records fmt::fmt)

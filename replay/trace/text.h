@@ -1,0 +1,37 @@
+// Turns a trace's bytes and numbers into text for people.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+// Replaces what is not UTF-8 with U+FFFD.
+std::string ValidUtf8(std::string_view bytes);
+
+// The same, with control characters and direction overrides spelled out, for one line of a
+// terminal.
+std::string Printable(std::string_view bytes);
+
+std::string FormatBytes(int64_t bytes);   // 1.50 GiB
+std::string FormatDuration(Time length);  // 12.3 ms
+std::string FormatCount(int64_t count);   // 12,345
+
+// "rank 3", "pid 1234", or "the process".
+std::string ProcessLabel(const Process& process);
+
+// "CUDA_ERROR_OUT_OF_MEMORY (2)", from a CUresult.
+std::string StatusName(int32_t status);
+
+// "SIGKILL", or "signal 77".
+std::string SignalName(int32_t signal);
+
+// "train.py:12 in forward", from the innermost frame; empty for the empty stack. Printable.
+std::string CallSite(const Names& names, StackId stack);
+
+// A kernel's name with C++ mangling undone. Printable.
+std::string KernelName(std::string_view name);
+
+}  // namespace gpurewind

@@ -1,0 +1,118 @@
+#include "replay/trace/trace.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <tuple>
+
+namespace gpurewind {
+namespace {
+
+// Sorts `rows`, and returns each row's new position by its old one; empty if none moved.
+template <typename Row, typename Key>
+std::vector<Index> SortRows(std::vector<Row>& rows, Key key) {
+  if (std::ranges::is_sorted(rows, {}, key)) return {};
+  std::vector<Index> order(rows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](Index row) { return std::invoke(key, rows[row]); });
+
+  std::vector<Row> sorted;
+  sorted.reserve(rows.size());
+  std::vector<Index> moved_to(rows.size());
+  for (const Index row : order) {
+    moved_to[row] = static_cast<Index>(sorted.size());
+    sorted.push_back(rows[row]);
+  }
+  rows = std::move(sorted);
+  return moved_to;
+}
+
+void Follow(const std::vector<Index>& moved_to, Index& index) {
+  if (!moved_to.empty() && index != kNoIndex) index = moved_to[index];
+}
+
+void ListDevices(Process& process) {
+  std::set<int16_t> unlisted;
+  for (const Stream& stream : process.streams) unlisted.insert(stream.device);
+  for (const MemoryEvent& event : process.memory) unlisted.insert(event.device);
+  for (const Collective& collective : process.collectives) unlisted.insert(collective.device);
+  for (const Device& device : process.devices) unlisted.erase(device.ordinal);
+  for (const int16_t ordinal : unlisted) {
+    if (ordinal >= 0) process.devices.push_back({.ordinal = ordinal});
+  }
+  SortRows(process.devices, &Device::ordinal);
+}
+
+void SizeFrees(std::vector<MemoryEvent>& memory) {
+  std::map<std::tuple<MemoryLayer, int16_t, uint64_t>, const MemoryEvent*> latest;
+  for (MemoryEvent& event : memory) {
+    const std::tuple key(event.layer, event.device, event.address);
+    if (event.action == MemoryAction::Allocate) {
+      latest[key] = &event;
+    } else if (event.action == MemoryAction::Free || event.action == MemoryAction::FreeRequested ||
+               event.action == MemoryAction::FreeCompleted) {
+      const auto allocation = latest.find(key);
+      if (allocation == latest.end()) continue;
+      const MemoryEvent& allocated = *allocation->second;
+      if (event.bytes == kUnknownSize) event.bytes = allocated.bytes;
+      if (event.block == kUnknownSize && event.bytes == allocated.bytes) {
+        event.block = allocated.block;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Contents ContentsOf(const Trace& trace) {
+  Contents contents{.times = !trace.facts.contains(kUntimedFact)};
+  for (const Process& process : trace.processes) {
+    contents.calls |= !process.calls.empty();
+    contents.operations |= !process.operations.empty();
+    contents.collectives |= !process.collectives.empty();
+    contents.device_times |= std::ranges::any_of(
+        process.operations,
+        [](const Operation& operation) { return operation.timing != Timing::Estimated; });
+    for (const MemoryEvent& event : process.memory) {
+      if (event.action != MemoryAction::Allocate) continue;
+      const bool is_framework =
+          event.layer == MemoryLayer::Framework || event.layer == MemoryLayer::FrameworkPinned;
+      (is_framework ? contents.tensor_requests : contents.driver_memory) = true;
+    }
+  }
+  return contents;
+}
+
+std::string_view FactOf(const Facts& facts, std::string_view key) {
+  const auto fact = facts.find(key);
+  return fact == facts.end() ? std::string_view() : fact->second;
+}
+
+void Normalize(Process& process) {
+  const std::vector<Index> calls = SortRows(process.calls, &Call::start);
+  for (Operation& operation : process.operations) Follow(calls, operation.call);
+
+  const std::vector<Index> operations =
+      SortRows(process.operations, [&](const Operation& operation) {
+        return std::tuple(process.IssueTime(operation), operation.call, operation.start);
+      });
+  for (Collective& collective : process.collectives) Follow(operations, collective.operation);
+
+  SortRows(process.memory, [](const MemoryEvent& event) {
+    return std::pair(!Has(event.flags, MemoryFlag::HeldAtStart), event.time);
+  });
+  SortRows(process.ranges, &Range::start);
+  SortRows(process.collectives, &Collective::time);
+  SortRows(process.workspaces, &WorkspaceEvent::time);
+  SortRows(process.progress, &Progress::time);
+  SortRows(process.gaps, &Gap::start);
+  ListDevices(process);
+  SizeFrees(process.memory);
+}
+
+void Normalize(Trace& trace) {
+  for (Process& process : trace.processes) Normalize(process);
+  std::ranges::stable_sort(trace.processes, {}, &Process::rank);
+}
+
+}  // namespace gpurewind
