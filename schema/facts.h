@@ -20,6 +20,7 @@ inline constexpr char kOutcomeFact[] = "outcome";
 inline constexpr char kEnvironmentFactPrefix[] = "env.";
 inline constexpr char kDriverVersionFact[] = "driver_version";
 inline constexpr char kFrameworkFact[] = "framework";
+inline constexpr char kWorldSizeFact[] = "world_size";
 // As one would write them in PYTORCH_CUDA_ALLOC_CONF.
 inline constexpr char kAllocatorSettingsFact[] = "allocator_settings";
 

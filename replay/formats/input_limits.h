@@ -1,0 +1,17 @@
+// What a reader accepts. Each limit is far above real files; docs/other-tools.md states them.
+#pragma once
+
+#include <cstddef>
+
+namespace gpurewind::formats {
+
+inline constexpr size_t kDeepestNesting = 128;
+inline constexpr size_t kLongestString = size_t{16} << 20;
+// One JSON event, or one top-level member beside the events.
+inline constexpr size_t kLongestJsonValue = size_t{64} << 20;
+// A gzip file may expand this many times, and to kExpansionAllowance whatever its size.
+inline constexpr size_t kLargestExpansion = 250;
+inline constexpr size_t kExpansionAllowance = size_t{32} << 20;
+inline constexpr int kLargestDeviceOrdinal = 1023;
+
+}  // namespace gpurewind::formats

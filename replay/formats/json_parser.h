@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "replay/formats/json_outline.h"
+#include "replay/formats/value.h"
+
+namespace gpurewind::formats {
+
+// Turns a piece of a JSON file into a Value. It also takes what real writers produce against the
+// standard: invalid UTF-8, raw control characters and stray backslashes in strings, trailing
+// commas, a key with no value, and inf or nan.
+class JsonParser {
+ public:
+  // Sees each member of the outermost object, and returns false if the rest is of no interest.
+  using Filter = std::function<bool(std::string_view key, Value value)>;
+
+  explicit JsonParser(const Input& input);
+  ~JsonParser();
+
+  // Null if the filter turned it down.
+  Result<Value> Parse(const JsonPiece& piece, Arena& arena, const Filter& filter = {});
+
+ private:
+  class Builder;
+
+  const Input& input_;
+  std::unique_ptr<Builder> builder_;
+};
+
+}  // namespace gpurewind::formats

@@ -1,0 +1,161 @@
+#include "replay/formats/timeline_builder.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace gpurewind::formats {
+namespace {
+
+// The driver takes a pageable upload up to this size into its command buffer, without waiting.
+constexpr int64_t kLargestInlineCopy = 64 << 10;
+
+// After "API synchronization behavior" in the CUDA manual.
+uint8_t CopyFlags(const Call& call, const Operation& copy, CopyRoute route, bool is_blocking) {
+  switch (route) {
+    case CopyRoute::kToPageable:
+      return Bit(CallFlag::WaitsForItself);
+    case CopyRoute::kToPinned:
+    case CopyRoute::kFromPinned:
+      return is_blocking ? Bit(CallFlag::WaitsForItself) : 0;
+    case CopyRoute::kFromPageable: {
+      // An asynchronous one only "might" wait, so the recording has to agree.
+      const bool waited = copy.bytes > kLargestInlineCopy && copy.start <= call.end;
+      return is_blocking || waited ? Bit(CallFlag::DrainsStream) : 0;
+    }
+    case CopyRoute::kOther:
+      break;
+  }
+  return 0;
+}
+
+CallKind LaunchKind(OperationKind kind) {
+  switch (kind) {
+    case OperationKind::Copy:
+      return CallKind::Copy;
+    case OperationKind::Memset:
+      return CallKind::Memset;
+    case OperationKind::Graph:
+      return CallKind::GraphLaunch;
+    default:
+      return CallKind::Kernel;
+  }
+}
+
+}  // namespace
+
+Index TimelineBuilder::ThreadOf(int64_t id) {
+  const auto [entry, is_new] = threads_.try_emplace(id, process_.threads.size());
+  if (is_new) process_.threads.push_back({.id = id});
+  return entry->second;
+}
+
+Index TimelineBuilder::StreamOf(int16_t device, uint64_t id) {
+  const auto [entry, is_new] = streams_.try_emplace({device, id}, process_.streams.size());
+  if (is_new) process_.streams.push_back({.id = id, .device = device});
+  return entry->second;
+}
+
+void TimelineBuilder::AddCall(const Call& call, Correlation correlation) {
+  calls_.push_back({call, correlation});
+}
+
+Index TimelineBuilder::AddOperation(const Operation& operation, Correlation correlation,
+                                    CopyRoute route) {
+  process_.operations.push_back(operation);
+  launches_.push_back({correlation, route});
+  return process_.operations.size() - 1;
+}
+
+void TimelineBuilder::Finish() {
+  FlattenCalls();
+  JoinOperations();
+  ApplyDetails();
+}
+
+const ApiMeaning& TimelineBuilder::MeaningOf(const Call& call) {
+  const auto [entry, is_new] = meanings_.try_emplace(call.name);
+  if (is_new) entry->second = MeaningOfApi(names_[call.name]);
+  return entry->second;
+}
+
+void TimelineBuilder::FlattenCalls() {
+  // Coarse clocks give ties. Correlation ids rise with each call, and a runtime call shares its
+  // id with the driver calls inside it.
+  const auto order = [&](const RecordedCall& recorded) {
+    return std::tuple(recorded.correlation, MeaningOf(recorded.call).is_driver, -recorded.call.end);
+  };
+  std::ranges::stable_sort(calls_, [&](const RecordedCall& a, const RecordedCall& b) {
+    return a.call.start != b.call.start ? a.call.start < b.call.start : order(a) < order(b);
+  });
+
+  std::vector<Call>& calls = process_.calls;
+  calls.reserve(calls_.size());
+  call_of_.reserve(calls_.size());
+  std::vector<Index> latest_by_thread(process_.threads.size(), kNoIndex);
+  for (auto& [call, correlation] : calls_) {
+    Index& latest = latest_by_thread[call.thread];
+    const ApiMeaning& meaning = MeaningOf(call);
+    const bool overlaps = latest != kNoIndex && call.start < calls[latest].end;
+    const auto namesake = call_of_.find(correlation);
+    const bool is_inner =
+        meaning.is_driver && ((overlaps && call.end <= calls[latest].end) ||
+                              (namesake != call_of_.end() && namesake->second == latest &&
+                               call.start <= calls[latest].end));
+    if (!is_inner) {
+      if (overlaps) calls[latest].end = call.start;
+      call.kind = meaning.kind;
+      if (meaning.drains_device) call.flags = Bit(CallFlag::DrainsDevice);
+      latest = calls.size();
+      calls.push_back(call);
+    }
+    if (correlation > 0) call_of_.try_emplace(correlation, latest);
+  }
+  calls_ = {};
+}
+
+void TimelineBuilder::JoinOperations() {
+  std::vector<Index> first_operation(process_.calls.size(), kNoIndex);
+  for (Index i = 0; i < process_.operations.size(); ++i) {
+    Operation& operation = process_.operations[i];
+    const auto launch = call_of_.find(launches_[i].correlation);
+    if (launch == call_of_.end()) continue;
+    operation.call = launch->second;
+    Call& call = process_.calls[operation.call];
+    const ApiMeaning& meaning = MeaningOf(call);
+
+    Index& first = first_operation[operation.call];
+    // Some profilers name a graph launch INVALID.
+    const bool is_graph = meaning.is_graph_launch || call.kind == CallKind::GraphLaunch ||
+                          (first != kNoIndex && (call.kind == CallKind::Kernel ||
+                                                 operation.kind == OperationKind::Kernel));
+    if (first == kNoIndex || operation.start < process_.operations[first].start) {
+      first = i;
+      call.stream = operation.stream;
+      call.device = process_.DeviceOf(operation);
+    }
+    call.kind = is_graph ? CallKind::GraphLaunch : LaunchKind(operation.kind);
+    call.flags = call.kind == CallKind::Copy
+                     ? CopyFlags(call, operation, launches_[i].route, meaning.is_blocking_copy)
+                     : 0;
+  }
+}
+
+void TimelineBuilder::ApplyDetails() {
+  for (const CallDetail& detail : details_) {
+    const auto found = call_of_.find(detail.call);
+    if (found == call_of_.end()) continue;
+    Call& call = process_.calls[found->second];
+    const CallKind kind = call.kind;
+    const bool has_event = kind == CallKind::EventRecord || kind == CallKind::StreamWaitEvent ||
+                           kind == CallKind::EventSynchronize || kind == CallKind::EventQuery;
+    const bool has_stream = kind == CallKind::EventRecord || kind == CallKind::StreamWaitEvent ||
+                            kind == CallKind::StreamSynchronize || kind == CallKind::StreamQuery;
+    if (!has_event && !has_stream && kind != CallKind::DeviceSynchronize) continue;
+    if (has_event) call.object = detail.event;
+    if (detail.device == kNoDevice) continue;
+    call.device = detail.device;
+    if (has_stream && detail.stream) call.stream = StreamOf(detail.device, *detail.stream);
+  }
+}
+
+}  // namespace gpurewind::formats

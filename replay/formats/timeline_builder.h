@@ -1,0 +1,69 @@
+// Kineto and Nsight Systems both store CUPTI's records: calls, operations and synchronisations in
+// any order, tied by a correlation id. This joins them into one process's tables.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "replay/formats/api_names.h"
+#include "replay/trace/trace.h"
+
+namespace gpurewind::formats {
+
+using Correlation = int64_t;  // 0 or less is none
+
+enum class CopyRoute : uint8_t { kOther, kFromPageable, kFromPinned, kToPageable, kToPinned };
+
+// What a record beside a call says about it.
+struct CallDetail {
+  Correlation call = 0;
+  int16_t device = kNoDevice;
+  std::optional<uint64_t> stream;
+  uint64_t event = 0;  // as Call::object
+};
+
+class TimelineBuilder {
+ public:
+  TimelineBuilder(const Names& names, Process& process) : names_(names), process_(process) {}
+
+  Index ThreadOf(int64_t id);
+  Index StreamOf(int16_t device, uint64_t id);
+
+  // Only the call's name, thread, times and status need be set.
+  void AddCall(const Call& call, Correlation correlation);
+  // Returns its index, which Finish keeps.
+  Index AddOperation(const Operation& operation, Correlation correlation, CopyRoute route);
+  void AddDetail(const CallDetail& detail) { details_.push_back(detail); }
+
+  // Fills in the process's calls.
+  void Finish();
+
+ private:
+  struct RecordedCall {
+    Call call;
+    Correlation correlation;
+  };
+  struct Launch {
+    Correlation correlation;
+    CopyRoute route;
+  };
+
+  const ApiMeaning& MeaningOf(const Call& call);
+  void FlattenCalls();
+  void JoinOperations();
+  void ApplyDetails();
+
+  const Names& names_;
+  Process& process_;
+  std::unordered_map<int64_t, Index> threads_;
+  std::map<std::pair<int16_t, uint64_t>, Index> streams_;
+  std::unordered_map<StringId, ApiMeaning> meanings_;
+  std::vector<RecordedCall> calls_;
+  std::vector<Launch> launches_;  // one for each operation
+  std::vector<CallDetail> details_;
+  std::unordered_map<Correlation, Index> call_of_;
+};
+
+}  // namespace gpurewind::formats

@@ -1,0 +1,83 @@
+#include "replay/formats/value.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace gpurewind::formats {
+namespace {
+
+std::string_view TakeDigits(std::string_view& text) {
+  size_t count = 0;
+  while (count < text.size() && text[count] >= '0' && text[count] <= '9') ++count;
+  const std::string_view digits = text.substr(0, count);
+  text.remove_prefix(count);
+  return digits;
+}
+
+bool Take(std::string_view& text, char expected) {
+  if (!text.starts_with(expected)) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+std::optional<int64_t> ScaleDigits(std::string_view text, int places, bool exactly) {
+  constexpr size_t kLongestNumber = 64;
+  if (text.size() > kLongestNumber) return std::nullopt;
+  const bool negative = Take(text, '-');
+  const std::string_view whole = TakeDigits(text);
+  const std::string_view fraction = Take(text, '.') ? TakeDigits(text) : std::string_view();
+  int8_t exponent = 0;
+  if (Take(text, 'e') || Take(text, 'E')) {
+    Take(text, '+');
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), exponent);
+    if (error != std::errc()) return std::nullopt;
+    text.remove_prefix(end - text.data());
+  }
+  if (whole.empty() || !text.empty()) return std::nullopt;
+
+  const auto whole_count = std::ssize(whole);
+  const auto count = whole_count + std::ssize(fraction);
+  const auto digit = [&](ptrdiff_t i) {
+    if (i < 0 || i >= count) return 0;
+    return (i < whole_count ? whole[i] : fraction[i - whole_count]) - '0';
+  };
+  const ptrdiff_t kept = whole_count + exponent + places;
+  int64_t number = 0;
+  for (ptrdiff_t i = 0; i < kept; ++i) {
+    if (__builtin_mul_overflow(number, 10, &number) ||
+        __builtin_add_overflow(number, digit(i), &number)) {
+      return std::nullopt;
+    }
+  }
+  for (ptrdiff_t i = kept; exactly && i < count; ++i) {
+    if (digit(i) != 0) return std::nullopt;
+  }
+  if (digit(kept) >= 5 && __builtin_add_overflow(number, 1, &number)) return std::nullopt;
+  return negative ? -number : number;
+}
+
+}  // namespace
+
+std::optional<int64_t> Value::Scaled(int places, bool exactly) const {
+  if (type_ == Type::kDecimal || is_string()) return ScaleDigits(Characters(), places, exactly);
+  if (type_ != Type::kInteger) return std::nullopt;
+  int64_t number = number_;
+  for (int i = 0; i < places; ++i) {
+    if (__builtin_mul_overflow(number, 10, &number)) return std::nullopt;
+  }
+  return number;
+}
+
+Value::Items* Arena::NewItems(std::span<const Value> items) {
+  void* place = memory_.allocate(sizeof(Value::Items), alignof(Value::Items));
+  return new (place) Value::Items(items.begin(), items.end(), &memory_);
+}
+
+std::string_view Arena::Copy(std::string_view text) {
+  if (text.empty()) return {};
+  char* copy = static_cast<char*>(memory_.allocate(text.size(), 1));
+  std::ranges::copy(text, copy);
+  return {copy, text.size()};
+}
+
+}  // namespace gpurewind::formats
