@@ -1,0 +1,55 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+# The doubles are loaded into every process of a job, so they bring no library and no search path.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/standin)
+set(CMAKE_SKIP_RPATH ON)
+add_compile_options(-O1 -ffunction-sections -fdata-sections)
+add_link_options(-static-libstdc++ -static-libgcc LINKER:--strip-debug,--gc-sections,--as-needed,-z,defs)
+# conda's compilers add a search path of their own unless given the built-in link rules.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -dumpspecs
+    OUTPUT_FILE ${CMAKE_CURRENT_BINARY_DIR}/built_in.specs)
+  add_link_options(-specs=${CMAKE_CURRENT_BINARY_DIR}/built_in.specs)
+endif()
+
+add_library(standin_common STATIC common/driver_client.cc common/machine.cc)
+target_link_libraries(standin_common PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(gpurewind-standin launcher.cc)
+set_target_properties(gpurewind-standin PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Declares the symbol version that programs ask of NVIDIA's library, and exports C names only.
+function(add_library_as target name major)
+  add_library(${target} SHARED ${ARGN})
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${script} CONTENT "lib${name}.so.${major} { local: _Z*; };\n")
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major})
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${script},--exclude-libs,ALL,-Bsymbolic,-z,nodelete)
+  add_dependencies(gpurewind-standin ${target})
+  set_property(TARGET gpurewind-standin APPEND PROPERTY DOUBLES lib${name}.so.${major})
+endfunction()
+
+# add_double(LIBRARY NAME MAJOR source...): LIBRARY is a key of generate_exports.py.
+function(add_double library name major)
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${library}_exports.cc)
+  add_custom_command(OUTPUT ${exports}
+    COMMAND Python3::Interpreter generate_exports.py ${library} --output ${exports}
+      --compiler ${CMAKE_CXX_COMPILER} --sources ${ARGN}
+      --includes "$<TARGET_PROPERTY:nvidia_headers,INTERFACE_INCLUDE_DIRECTORIES>"
+    DEPENDS generate_exports.py ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_EXPAND_LISTS VERBATIM)
+  add_library_as(standin_${library} ${name} ${major} ${exports} ${ARGN})
+  target_link_libraries(standin_${library} PRIVATE standin_common)
+endfunction()
+
+add_double(driver cuda 1
+  driver/contexts.cc driver/copies.cc driver/devices.cc driver/engine.cc driver/entry.cc
+  driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc
+  driver/streams.cc driver/capture.cc driver/graphs.cc driver/virtual_memory.cc)
+add_double(runtime cudart 13
+  runtime/devices.cc runtime/kernels.cc runtime/memory.cc runtime/streams.cc)
+
+target_compile_definitions(gpurewind-standin PRIVATE
+  "DOUBLES=\"$<JOIN:$<TARGET_PROPERTY:DOUBLES>,:>\"")

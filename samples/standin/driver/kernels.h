@@ -1,0 +1,59 @@
+#pragma once
+
+// Code images, the kernels in them, and launches.
+
+#include <optional>
+#include <string>
+
+#include "samples/standin/driver/objects.h"
+
+namespace gpurewind::standin {
+
+inline constexpr int kDefaultSharedBytes = 48 << 10;
+inline constexpr int kMaxSharedBytes = 163 << 10;
+
+struct KernelCode {
+  struct Parameter {
+    size_t offset;
+    size_t bytes;
+  };
+  enum Behaviour {
+    kByGrid,
+    kTimer,       // runs for as many nanoseconds as its first argument says
+    kHostKernel,  // see HostKernel
+    kTrap,
+  };
+
+  const char* name = nullptr;  // lives as long as the process
+  Behaviour behaviour = kByGrid;
+  std::optional<std::vector<Parameter>> parameters;  // unknown in a compressed image
+  std::map<CUfunction_attribute, int> attributes;    // those that the job has set
+};
+
+using CodePtr = std::shared_ptr<KernelCode>;
+
+struct Image {
+  std::map<std::string, CodePtr> kernels;
+  std::map<std::string, size_t> globals;
+  // False for a compressed image, which is taken to hold whatever is asked of it.
+  bool listed = true;
+};
+
+// images.cc
+// Reads PTX, a cubin or a fat binary.
+Image ReadImage(const void* data);
+CodePtr NewKernelCode(const std::string& name);
+
+// modules.cc
+// Takes a CUfunction or a CUkernel. A CUfunction must belong to `context`, if that is given.
+CodePtr CodeToLaunch(CUfunction handle, const Context* context);
+int KernelAttribute(const KernelCode& code, CUfunction_attribute attribute);
+
+// A launch, with its own copy of the arguments.
+struct KernelLaunch {
+  CUDA_KERNEL_NODE_PARAMS parameters;
+  std::vector<char> argument_bytes;
+  std::vector<void*> arguments;
+};
+
+}  // namespace gpurewind::standin
