@@ -1,0 +1,172 @@
+#include "viewer/display.h"
+
+#include <GLFW/glfw3.h>
+#include <fmt/format.h>
+#include <imgui_impl_glfw.h>
+#include <imgui_impl_opengl3.h>
+#include <imgui_internal.h>
+#include <png.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "replay/trace/text.h"
+#include "viewer/draw/screen.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr Size kDefaultSize{1280, 720};
+constexpr Size kSmallestWindow{480, 360};
+// Dear ImGui sizes a new tooltip or menu in one frame, and shows it in the next.
+constexpr int kFramesToSettle = 3;
+
+bool IsSet(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0';
+}
+
+Status GlfwFailure(std::string_view what, std::string_view advice) {
+  const char* reason = nullptr;
+  glfwGetError(&reason);
+  return Status::Error(
+      fmt::format("{} ({}); {}", what, Printable(reason ? reason : "no reason given"), advice));
+}
+
+// GLFW for as long as it lives; its windows end with it.
+class Glfw {
+ public:
+  explicit Glfw(int platform) {
+    glfwInitHint(GLFW_PLATFORM, platform);
+    ok_ = glfwInit() == GLFW_TRUE;
+  }
+  ~Glfw() { glfwTerminate(); }
+  Glfw(const Glfw&) = delete;
+  Glfw& operator=(const Glfw&) = delete;
+
+  bool ok() const { return ok_; }
+
+ private:
+  bool ok_;
+};
+
+GLFWwindow* OpenWindow(Size size, const std::string& title, int context_api) {
+  glfwWindowHint(GLFW_CONTEXT_CREATION_API, context_api);
+  // From 3.2 on, Dear ImGui can draw more than 65,536 vertices at a time.
+  glfwWindowHint(GLFW_CONTEXT_VERSION_MAJOR, 3);
+  glfwWindowHint(GLFW_CONTEXT_VERSION_MINOR, 2);
+  glfwWindowHint(GLFW_OPENGL_PROFILE, GLFW_OPENGL_CORE_PROFILE);
+  GLFWwindow* window = glfwCreateWindow(size.width, size.height, title.c_str(), nullptr, nullptr);
+  if (window) glfwMakeContextCurrent(window);
+  return window;
+}
+
+// The screen fills the whole frame, so nothing needs clearing.
+void Render(Screen& screen, float scale) {
+  screen.BuildFrame(scale);
+  ImGui_ImplOpenGL3_RenderDrawData(ImGui::GetDrawData());
+}
+
+// Wayland scales a window's coordinates itself; X11 leaves that to the program.
+float ContentScale(GLFWwindow* window) {
+  float scale = 1;
+  if (glfwGetPlatform() != GLFW_PLATFORM_WAYLAND)
+    glfwGetWindowContentScale(window, &scale, nullptr);
+  return std::clamp(scale, 0.5F, 8.0F);
+}
+
+void RunUntilClosed(GLFWwindow* window, Screen& screen, std::optional<float> scale) {
+  int frames_left = kFramesToSettle;
+  while (!glfwWindowShouldClose(window)) {
+    if (frames_left == 0) {
+      glfwWaitEvents();
+      frames_left = kFramesToSettle;
+    }
+    glfwPollEvents();
+    // Quick presses and releases are handed out one a frame.
+    if (!ImGui::GetCurrentContext()->InputEventsQueue.empty()) frames_left = kFramesToSettle;
+    ImGui_ImplOpenGL3_NewFrame();
+    ImGui_ImplGlfw_NewFrame();
+    Render(screen, scale.value_or(ContentScale(window)));
+    glfwSwapBuffers(window);
+    if (ImGui::GetIO().KeyCtrl && ImGui::IsKeyDown(ImGuiKey_Q)) return;
+    --frames_left;
+  }
+}
+
+Status WritePng(const std::filesystem::path& path, Size size) {
+  std::vector<uint8_t> pixels(size_t{3} * size.width * size.height);
+  glPixelStorei(GL_PACK_ALIGNMENT, 1);
+  glReadPixels(0, 0, size.width, size.height, GL_RGB, GL_UNSIGNED_BYTE, pixels.data());
+  if (const GLenum error = glGetError(); error != GL_NO_ERROR) {
+    return Status::Error(fmt::format("cannot draw the screenshot: OpenGL error {:#x}", error));
+  }
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(size.width),
+                  .height = static_cast<png_uint_32>(size.height),
+                  .format = PNG_FORMAT_RGB};
+  // png_image_write_to_file would remove the path after a failed write, even if it is a device.
+  std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wb"), std::fclose);
+  const int bottom_up = -3 * size.width;
+  if (file && png_image_write_to_stdio(&image, file.get(), 0, pixels.data(), bottom_up, nullptr) &&
+      std::fclose(file.release()) == 0) {
+    return {};
+  }
+  return Status::Error(
+      fmt::format("cannot write {}: {}", Printable(path.string()), std::strerror(errno)));
+}
+
+}  // namespace
+
+Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
+  constexpr char kAdvice[] = "use --screenshot FILE.png to draw without one";
+  if (!IsSet("DISPLAY") && !IsSet("WAYLAND_DISPLAY")) {
+    return Status::Error(fmt::format("there is no display; {}", kAdvice));
+  }
+  const Glfw glfw(IsSet("WAYLAND_DISPLAY") ? GLFW_ANY_PLATFORM : GLFW_PLATFORM_X11);
+  if (!glfw.ok()) return GlfwFailure("cannot reach the display", kAdvice);
+
+  std::string title;
+  for (const Column& column : comparison.columns()) {
+    title += (title.empty() ? "" : ", ") + column.name;
+  }
+  title += " - gpurewind";
+  glfwWindowHint(GLFW_SCALE_TO_MONITOR, !options.size);
+  const Size size = options.size.value_or(kDefaultSize);
+  GLFWwindow* window = OpenWindow(size, title, GLFW_NATIVE_CONTEXT_API);
+  if (!window) window = OpenWindow(size, title, GLFW_EGL_CONTEXT_API);
+  if (!window) return GlfwFailure("cannot open an OpenGL 3.2 window", kAdvice);
+  glfwSetWindowSizeLimits(window, kSmallestWindow.width, kSmallestWindow.height, GLFW_DONT_CARE,
+                          GLFW_DONT_CARE);
+  glfwSwapInterval(1);
+
+  Screen screen(comparison, true);
+  if (!ImGui_ImplOpenGL3_Init()) return Status::Error("cannot load OpenGL's functions");
+  ImGui_ImplGlfw_InitForOpenGL(window, true);
+  RunUntilClosed(window, screen, options.scale);
+  ImGui_ImplOpenGL3_Shutdown();
+  ImGui_ImplGlfw_Shutdown();
+  return {};
+}
+
+Status WriteScreenshot(Comparison& comparison, const DisplayOptions& options,
+                       const std::filesystem::path& path) {
+  const Size size = options.size.value_or(kDefaultSize);
+  const Glfw glfw(GLFW_PLATFORM_NULL);
+  if (!glfw.ok() || !OpenWindow(size, "", GLFW_EGL_CONTEXT_API)) {
+    return GlfwFailure("cannot draw without a display", "install Mesa's EGL driver");
+  }
+  Screen screen(comparison, false);
+  if (!ImGui_ImplOpenGL3_Init()) return Status::Error("cannot load OpenGL's functions");
+  ImGui::GetIO().DisplaySize = ImVec2(size.width, size.height);
+  // A large picture is shown shrunk or on a dense display, so its text grows with it.
+  const float scale = std::max(1.0F, std::min(size.width / 1600.0F, size.height / 900.0F));
+  ImGui_ImplOpenGL3_NewFrame();
+  Render(screen, options.scale.value_or(scale));
+  Status written = WritePng(path, size);
+  ImGui_ImplOpenGL3_Shutdown();
+  return written;
+}
+
+}  // namespace gpurewind

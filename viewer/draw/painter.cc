@@ -1,0 +1,80 @@
+#include "viewer/draw/painter.h"
+
+#include <algorithm>
+
+namespace gpurewind {
+
+float Painter::Height(Face face) const {
+  return Px(face == Face::kSmall ? 16 : face == Face::kTitle ? 24 : 18);
+}
+
+float Painter::Width(std::string_view text, Face face) const {
+  if (text.empty()) return 0;
+  return std::ceil(Font(face)->CalcTextSizeA(Height(face), FLT_MAX, 0, text.begin(), text.end()).x);
+}
+
+std::string Painter::Fitted(std::string_view text, Face face, float width) const {
+  if (Width(text, face) <= width) return std::string(text);
+  const float room = width - Width("…", face);
+  if (room <= 0 || text.empty()) return "";
+  const char* cut = nullptr;
+  Font(face)->CalcTextSizeA(Height(face), room, 0, text.begin(), text.end(), &cut);
+  return std::string(text.begin(), cut) + "…";
+}
+
+float Painter::Text(float left, float middle, std::string_view text, Face face, Color color) const {
+  if (text.empty()) return left;
+  ImGui::GetWindowDrawList()->AddText(Font(face), Height(face),
+                                      {std::round(left), std::floor(middle - Height(face) / 2)},
+                                      color, text.begin(), text.end());
+  return left + Width(text, face);
+}
+
+void Painter::CenteredText(const Box& box, std::string_view text, Face face, Color color) const {
+  const std::string fitted = Fitted(text, face, box.width());
+  Text(box.left + (box.width() - Width(fitted, face)) / 2, box.top + box.height() / 2, fitted, face,
+       color);
+}
+
+void Painter::Tag(float left, float middle, std::string_view text, Color ink, Color plate) const {
+  const float half = Px(10);
+  Fill({left, middle - half, left + TagWidth(text), middle + half}, plate, Px(3));
+  Text(left + Px(6), middle, text, Face::kStrong, ink);
+}
+
+void Painter::Fill(const Box& box, Color color, float rounding) const {
+  ImGui::GetWindowDrawList()->AddRectFilled({box.left, box.top}, {box.right, box.bottom}, color,
+                                            rounding);
+}
+
+void Painter::Frame(const Box& box, Color color) const {
+  const float line = Px(1);
+  Fill({box.left - line, box.top - line, box.right + line, box.top}, color);
+  Fill({box.left - line, box.bottom, box.right + line, box.bottom + line}, color);
+  Fill({box.left - line, box.top, box.left, box.bottom}, color);
+  Fill({box.right, box.top, box.right + line, box.bottom}, color);
+}
+
+void Painter::Hatch(const Box& box, Color color) const {
+  const Clip clip(box);
+  const float pitch = Px(7);
+  // Stripes sit at fixed places on the screen, so that neighbouring boxes join up.
+  for (int i = static_cast<int>((box.left - box.height()) / pitch); i * pitch < box.right; ++i) {
+    ImGui::GetWindowDrawList()->AddLine({i * pitch, box.bottom},
+                                        {i * pitch + box.height(), box.top}, color, Px(2));
+  }
+}
+
+void Painter::Dashes(const Box& line, Color color) const {
+  const bool is_level = line.width() > line.height();
+  const float length = is_level ? line.width() : line.height();
+  for (int i = 0; i * Px(10) < length; ++i) {
+    const float from = i * Px(10);
+    const float to = std::min(from + Px(6), length);
+    Fill(is_level ? Box{line.left + from, line.top, line.left + to, line.bottom}
+                  : Box{line.left, line.top + from, line.right, line.top + to},
+         color);
+  }
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <imgui.h>
+
+#include <cmath>
+#include <string>
+#include <string_view>
+
+#include "viewer/draw/fonts.h"
+#include "viewer/draw/palette.h"
+
+namespace gpurewind {
+
+struct Box {
+  float left = 0;
+  float top = 0;
+  float right = 0;
+  float bottom = 0;
+
+  float width() const { return right - left; }
+  float height() const { return bottom - top; }
+  bool Contains(ImVec2 point) const {
+    return point.x >= left && point.x < right && point.y >= top && point.y < bottom;
+  }
+};
+
+enum class Face { kSmall, kBody, kStrong, kTitle };
+
+// Shapes and text in the current Dear ImGui window, at the display's scale.
+class Painter {
+ public:
+  Painter(Fonts fonts, float scale) : fonts_(fonts), scale_(scale) {}
+
+  // Whole pixels, from a length meant for an ordinary display.
+  float Px(float length) const { return std::fmax(1.0F, std::round(length * scale_)); }
+
+  ImFont* Font(Face face) const { return face >= Face::kStrong ? fonts_.strong : fonts_.regular; }
+  float Height(Face face) const;
+  float Width(std::string_view text, Face face) const;
+  // Ends in "…" if it had to be cut.
+  std::string Fitted(std::string_view text, Face face, float width) const;
+
+  // Centred on `middle` vertically. Returns where it ends.
+  float Text(float left, float middle, std::string_view text, Face face, Color color) const;
+  void CenteredText(const Box& box, std::string_view text, Face face, Color color) const;
+  // Text on a rounded plate, as wide as TagWidth says.
+  void Tag(float left, float middle, std::string_view text, Color ink, Color plate) const;
+  float TagWidth(std::string_view text) const { return Width(text, Face::kStrong) + 2 * Px(6); }
+
+  void Fill(const Box& box, Color color, float rounding = 0) const;
+  void Frame(const Box& box, Color color) const;
+  void Hatch(const Box& box, Color color) const;
+  // Dashes a thin box along its length.
+  void Dashes(const Box& line, Color color) const;
+
+ private:
+  Fonts fonts_;
+  float scale_;
+};
+
+// Confines drawing to a box for as long as it lives.
+class Clip {
+ public:
+  explicit Clip(const Box& box) {
+    ImGui::GetWindowDrawList()->PushClipRect({box.left, box.top}, {box.right, box.bottom}, true);
+  }
+  ~Clip() { ImGui::GetWindowDrawList()->PopClipRect(); }
+  Clip(const Clip&) = delete;
+  Clip& operator=(const Clip&) = delete;
+};
+
+}  // namespace gpurewind
