@@ -33,6 +33,23 @@ uint64_t HeaderChecksum(const ChunkHeader& header) {
   return XXH3_64bits(&header, offsetof(ChunkHeader, header_checksum));
 }
 
+std::optional<ChunkHeader> SoundHeader(std::string_view bytes) {
+  ChunkHeader header{};
+  if (bytes.size() < sizeof header || !bytes.starts_with(kChunkMagic)) return std::nullopt;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  if (header.header_checksum != HeaderChecksum(header)) return std::nullopt;
+  return header;
+}
+
+// Whether a chunk begins here and the bytes end within it.
+bool IsTorn(std::string_view bytes) {
+  if (bytes.size() < sizeof(ChunkHeader)) {
+    return kChunkMagic.starts_with(bytes.substr(0, kChunkMagic.size()));
+  }
+  const std::optional<ChunkHeader> header = SoundHeader(bytes);
+  return header && bytes.size() - sizeof(ChunkHeader) < header->stored_size;
+}
+
 // Records of these kinds begin with their time.
 bool IsTimed(uint16_t kind) {
   return kind == kKindOf<CallEntry> || kind == kKindOf<CallResult> || kind == kKindOf<Activity> ||
@@ -119,36 +136,40 @@ std::string EncodeChunk(const Chunk& chunk) {
   return encoded;
 }
 
+size_t SizeWithoutTornChunk(std::string_view file) {
+  for (size_t at = 0; at < file.size();) {
+    if (IsTorn(file.substr(at))) return at;
+    const std::optional<ChunkHeader> header = SoundHeader(file.substr(at));
+    if (!header) break;
+    at += sizeof(ChunkHeader) + header->stored_size;
+  }
+  return file.size();
+}
+
 Result<std::vector<Damage>> DecodeChunks(std::string_view file,
                                          const std::function<void(const Chunk&)>& visit) {
   std::vector<Damage> damage;
   size_t at = 0;
   while (at < file.size()) {
     const std::string_view rest = file.substr(at);
-    ChunkHeader header{};
-    bool cut_off = false;
-    if (rest.size() < sizeof header) {
-      cut_off = kChunkMagic.starts_with(rest.substr(0, kChunkMagic.size()));
-    } else if (std::memcpy(&header, rest.data(), sizeof header);
-               rest.starts_with(kChunkMagic) && header.header_checksum == HeaderChecksum(header)) {
-      if (header.version > kFormatVersion) {
+    if (const std::optional<ChunkHeader> header = SoundHeader(rest)) {
+      if (header->version > kFormatVersion) {
         return Status::Error(fmt::format(
             "byte {}: format version {} is newer than this gpurewind reads ({}); upgrade it", at,
-            header.version, kFormatVersion));
+            header->version, kFormatVersion));
       }
-      const std::string_view stored = rest.substr(sizeof header, header.stored_size);
-      cut_off = stored.size() < header.stored_size;
-      if (!cut_off && XXH3_64bits(stored.data(), stored.size()) == header.payload_checksum) {
+      const std::string_view stored = rest.substr(sizeof(ChunkHeader), header->stored_size);
+      if (XXH3_64bits(stored.data(), stored.size()) == header->payload_checksum) {
         if (const std::optional<Chunk> chunk = DecodePayload(stored)) {
           visit(*chunk);
-          at += sizeof header + stored.size();
+          at += sizeof(ChunkHeader) + stored.size();
           continue;
         }
       }
     }
     // A write that failed half way may be followed by sound chunks, whatever its header says.
     const size_t next = std::min(file.find(kChunkMagic, at + 1), file.size());
-    damage.push_back({at, next - at, cut_off && next == file.size()});
+    damage.push_back({at, next - at, IsTorn(rest) && next == file.size()});
     at = next;
   }
   return damage;

@@ -88,6 +88,9 @@ inline Time ClockOffset() { return ReadClock(CLOCK_REALTIME) - Now(); }
 
 std::string EncodeChunk(const Chunk& chunk);
 
+// The file's size without a last chunk that was only partly written.
+size_t SizeWithoutTornChunk(std::string_view file);
+
 // Bytes of a file that could not be read.
 struct Damage {
   size_t offset;

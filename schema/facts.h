@@ -17,6 +17,8 @@ inline constexpr char kCapacityFact[] = "capacity";
 inline constexpr char kOutcomeFact[] = "outcome";
 
 // About a process.
+// Present if its records came from a finished Trace, so that nothing is left to join or estimate.
+inline constexpr char kFinishedFact[] = "finished";
 inline constexpr char kEnvironmentFactPrefix[] = "env.";
 inline constexpr char kDriverVersionFact[] = "driver_version";
 inline constexpr char kFrameworkFact[] = "framework";

@@ -42,6 +42,20 @@ bool IsOwnRingFolder(const fs::path& folder, std::string_view session) {
          access((folder / kBudgetFile).c_str(), R_OK | W_OK) == 0;
 }
 
+// A chunk that was being written at the kill is still in its rings.
+void DropTornChunks(const fs::path& trace_folder, const std::string& session) {
+  const Result<std::vector<fs::path>> files = ListFiles(trace_folder, kChunksSuffix);
+  if (!files.ok()) return;
+  for (const fs::path& path : *files) {
+    if (!path.filename().native().starts_with(session + '.') || fs::is_symlink(path)) continue;
+    const Result<MappedFile> file = MappedFile::Open(path);
+    if (!file.ok()) continue;
+    const size_t whole = SizeWithoutTornChunk(file->bytes());
+    std::error_code ignored;
+    if (whole < file->bytes().size()) fs::resize_file(path, whole, ignored);
+  }
+}
+
 void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   // Network file systems grant an exclusive lock only on a file that is open for writing.
   Result<File> file = File::Open(session_file, O_RDWR | O_NONBLOCK);
@@ -74,6 +88,7 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
     return;
   }
 
+  DropTornChunks(session_file.parent_path(), session);
   const ChunkStore store(session_file.parent_path());
   RingDrain drain(ring_folder, session, host);
   if (!drain.Drain([&](const Chunk& chunk) { return store.Append(chunk); }).ok()) {

@@ -80,7 +80,8 @@ Status ChunkStore::Append(const Chunk& chunk) const {
   const Source& source = chunk.source;
   const std::string name =
       fmt::format("{}.{}-{}{}", source.session, source.pid, source.image, kChunksSuffix);
-  ASSIGN_OR_RETURN(File file, File::Open(folder_ / name, O_WRONLY | O_CREAT | O_APPEND));
+  ASSIGN_OR_RETURN(File file,
+                   File::Open(folder_ / name, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW));
   struct stat before{};
   const bool has_size = fstat(file.descriptor(), &before) == 0;
   const Status written = file.Write(EncodeChunk(chunk));

@@ -178,6 +178,21 @@ MemorySeries DeviceMemory(const Process& process, int16_t device) {
   return series;
 }
 
+const MemoryEvent* FatalOutOfMemory(const Process& process) {
+  const MemoryEvent* first = nullptr;
+  for (const Device& device : process.devices) {
+    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
+    for (auto event = process.memory.rbegin(); event != process.memory.rend(); ++event) {
+      if (event->device != device.ordinal || !CountsOnDevice(*event, has_framework)) continue;
+      if (event->action == MemoryAction::Allocate) break;
+      if (event->action == MemoryAction::OutOfMemory && (first == nullptr || &*event < first)) {
+        first = &*event;
+      }
+    }
+  }
+  return first;
+}
+
 std::optional<Interval> Span(const Trace& trace) {
   if (trace.facts.contains(kUntimedFact)) return std::nullopt;
   std::optional<Interval> span;

@@ -122,8 +122,10 @@ std::string SignalName(int32_t signal) {
 
 std::string CallSite(const Names& names, StackId stack) {
   const std::span<const Frame> frames = names.stack(stack);
-  if (frames.empty()) return "";
-  const Frame& frame = frames.front();
+  return frames.empty() ? "" : CallSite(names, frames.front());
+}
+
+std::string CallSite(const Names& names, const Frame& frame) {
   return Printable(
       fmt::format("{}:{} in {}", names[frame.file], frame.line, names[frame.function]));
 }

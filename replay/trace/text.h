@@ -30,6 +30,7 @@ std::string SignalName(int32_t signal);
 
 // "train.py:12 in forward", from the innermost frame; empty for the empty stack. Printable.
 std::string CallSite(const Names& names, StackId stack);
+std::string CallSite(const Names& names, const Frame& frame);
 
 // A kernel's name with C++ mangling undone. Printable.
 std::string KernelName(std::string_view name);

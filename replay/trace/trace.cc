@@ -27,6 +27,11 @@ std::vector<Index> SortRows(std::vector<Row>& rows, Key key) {
   return moved_to;
 }
 
+template <typename Row>
+std::pair<Time, Index> StartThenThread(const Row& row) {
+  return {row.start, row.thread};
+}
+
 void Follow(const std::vector<Index>& moved_to, Index& index) {
   if (!moved_to.empty() && index != kNoIndex) index = moved_to[index];
 }
@@ -89,7 +94,7 @@ std::string_view FactOf(const Facts& facts, std::string_view key) {
 }
 
 void Normalize(Process& process) {
-  const std::vector<Index> calls = SortRows(process.calls, &Call::start);
+  const std::vector<Index> calls = SortRows(process.calls, StartThenThread<Call>);
   for (Operation& operation : process.operations) Follow(calls, operation.call);
 
   const std::vector<Index> operations =
@@ -101,7 +106,7 @@ void Normalize(Process& process) {
   SortRows(process.memory, [](const MemoryEvent& event) {
     return std::pair(!Has(event.flags, MemoryFlag::HeldAtStart), event.time);
   });
-  SortRows(process.ranges, &Range::start);
+  SortRows(process.ranges, StartThenThread<Range>);
   SortRows(process.collectives, &Collective::time);
   SortRows(process.workspaces, &WorkspaceEvent::time);
   SortRows(process.progress, &Progress::time);

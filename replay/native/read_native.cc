@@ -1,0 +1,166 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "replay/native/finish_recording.h"
+#include "replay/native/native.h"
+#include "replay/native/source_reader.h"
+#include "schema/session.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Apply(const LifeEvent& event, Process& process) {
+  if (event.is_end) {
+    // A parent may reap long after the death.
+    if (event.time >= 0) process.end = std::min(event.time, process.end.value_or(kNever));
+    // A process can be killed on its way out, after naming its exit code.
+    if (event.signal > 0) process.signal = event.signal;
+    if (event.exit_code >= 0) process.exit_code = event.exit_code;
+    if (process.signal) process.exit_code.reset();
+    return;
+  }
+  if (event.time >= 0) process.start = std::min(event.time, process.start.value_or(kNever));
+  if (event.parent > 0) process.parent = event.parent;
+  if (event.rank >= 0) process.rank = event.rank;
+  if (event.command != 0) process.command = event.command;
+  process.is_job |= event.is_job;
+}
+
+// Gathers chunks of any sources, in any order of files, into a Trace.
+class Assembler {
+ public:
+  Status ReadFile(std::string_view bytes, std::string_view name) {
+    const auto damage =
+        schema::DecodeChunks(bytes, [&](const schema::Chunk& chunk) { Add(chunk); });
+    if (!damage.ok()) return Status::Error(fmt::format("{}: {}", name, damage.status().message()));
+    for (const schema::Damage& place : *damage) {
+      NoteGap(place.cut_off ? GapKind::CutOff : GapKind::DamagedChunk,
+              place.cut_off
+                  ? fmt::format("{}: cut off in the chunk at byte {}; all before it was read", name,
+                                place.offset)
+                  : fmt::format("{}: skipped {} damaged bytes at byte {}", name, place.size,
+                                place.offset));
+    }
+    return {};
+  }
+
+  void Add(const schema::Chunk& chunk) {
+    const schema::Source& source = chunk.source;
+    Session& session = sessions_.try_emplace(source.session, chunk.clock_offset).first->second;
+    // One offset for a whole session keeps its order when the wall clock is set.
+    SourceReader& reader =
+        session.readers.try_emplace({source.pid, source.image}, trace_.names, session.clock_offset)
+            .first->second;
+    reader.contents().process.host = trace_.names.Intern(source.host);
+    for (const schema::Slice& slice : chunk.slices) reader.Read(slice);
+  }
+
+  void NoteGap(GapKind kind, const std::string& warning) {
+    trace_.gaps.push_back({.reason = trace_.names.Intern(warning), .kind = kind});
+    trace_.warnings.push_back(warning);
+  }
+
+  void Warn(std::string warning) { trace_.warnings.push_back(std::move(warning)); }
+
+  Result<Trace> Finish(std::string_view name) && {
+    if (sessions_.empty()) {
+      return Status::Error(fmt::format("{}: holds no readable chunk{}{}", name,
+                                       trace_.warnings.empty() ? "" : "; ",
+                                       trace_.warnings.empty() ? "" : trace_.warnings.front()));
+    }
+    for (auto& [id, session] : sessions_) FinishSession(session);
+    Normalize(trace_);
+    return std::move(trace_);
+  }
+
+ private:
+  struct Session {
+    explicit Session(Time offset) : clock_offset(offset) {}
+
+    Time clock_offset;
+    std::map<std::pair<int32_t, int64_t>, SourceReader> readers;  // by pid and image
+  };
+
+  void FinishSession(Session& session) {
+    std::map<int32_t, Process*> last_image;
+    for (auto& [key, reader] : session.readers) {
+      if (key.first != 0) last_image[key.first] = &reader.contents().process;
+    }
+    std::deque<Process> without_cuda;
+    for (auto& [key, reader] : session.readers) {
+      SourceContents& contents = reader.contents();
+      const bool is_finished = contents.process.facts.contains(kFinishedFact);
+      if (!is_finished) contents.process.pid = key.first;
+      for (const LifeEvent& event : contents.life_events) {
+        if (is_finished && event.pid >= 0) contents.process.pid = event.pid;
+        if (is_finished || (key.first != 0 && event.pid == key.first)) {
+          Apply(event, contents.process);
+          continue;
+        }
+        Process*& subject = last_image[event.pid];
+        if (subject == nullptr) {
+          subject =
+              &without_cuda.emplace_back(Process{.pid = event.pid, .host = contents.process.host});
+        }
+        // What a process says of itself is the better account.
+        LifeEvent hearsay = event;
+        if (subject->command != 0) hearsay.command = 0;
+        Apply(hearsay, *subject);
+      }
+    }
+    for (Process& process : without_cuda) trace_.processes.push_back(std::move(process));
+
+    for (auto& [key, reader] : session.readers) {
+      SourceContents& contents = reader.contents();
+      if (contents.unplaced_loss > 0) {
+        trace_.gaps.push_back({.count = contents.unplaced_loss,
+                               .reason = trace_.names.Intern("no room in shared memory")});
+      }
+      if (key.first != 0) {
+        trace_.processes.push_back(FinishProcess(std::move(contents), trace_.names));
+        continue;
+      }
+      trace_.facts.merge(contents.process.facts);
+      trace_.gaps.insert(trace_.gaps.end(), contents.process.gaps.begin(),
+                         contents.process.gaps.end());
+    }
+  }
+
+  Trace trace_;
+  std::map<std::string, Session> sessions_;
+};
+
+}  // namespace
+
+Result<Trace> ReadNativeFolder(const fs::path& folder) {
+  const schema::RingRecovery recovery = schema::TakeInAbandonedRings(folder);
+  Assembler assembler;
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files,
+                   schema::ListFiles(folder, schema::kChunksSuffix));
+  for (const fs::path& path : files) {
+    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+    RETURN_IF_ERROR(assembler.ReadFile(file.bytes(), path.string()));
+  }
+  for (const schema::Chunk& chunk : recovery.unstored) assembler.Add(chunk);
+  for (const std::string& host : recovery.hosts_with_missing_rings) {
+    assembler.NoteGap(
+        GapKind::CutOff,
+        fmt::format("{}: the recording on {} did not end, and its last moments are "
+                    "not here; any gpurewind command run there on this folder adds them",
+                    folder.string(), host));
+  }
+  if (recovery.still_recording) assembler.Warn(folder.string() + ": the job is still running");
+  return std::move(assembler).Finish(folder.string());
+}
+
+Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name) {
+  Assembler assembler;
+  RETURN_IF_ERROR(assembler.ReadFile(bytes, name));
+  return std::move(assembler).Finish(name);
+}
+
+}  // namespace gpurewind
