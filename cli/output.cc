@@ -1,0 +1,61 @@
+#include "cli/output.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "replay/formats/open_trace.h"
+#include "replay/trace/text.h"
+#include "schema/file.h"
+
+namespace gpurewind {
+namespace {
+
+size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+int Fail(const Status& failure, int exit_code) {
+  std::fprintf(stderr, "gpurewind: %s\n", Printable(failure.message()).c_str());
+  return exit_code;
+}
+
+void Warn(std::string_view warning) {
+  std::fprintf(stderr, "gpurewind: warning: %s\n", Printable(warning).c_str());
+}
+
+Result<Trace> OpenAndWarn(const std::string& path) {
+  Result<Trace> trace = OpenTrace(path);
+  if (trace.ok()) std::ranges::for_each(trace->warnings, Warn);
+  return trace;
+}
+
+int Answer(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    return Fail(SystemError("standard output", "write"));
+  }
+  return 0;
+}
+
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows,
+                        std::string_view alignment, std::string_view indent) {
+  std::vector<size_t> widths(alignment.size());
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
+  }
+  std::string table;
+  for (const std::vector<std::string>& row : rows) {
+    std::string line(indent);
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - Width(row[i]), ' ');
+      line += (alignment[i] == 'r' ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    table += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return table;
+}
+
+}  // namespace gpurewind

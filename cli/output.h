@@ -1,0 +1,31 @@
+// What all commands share in talking to the user: results go to standard output, and all else to
+// standard error.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/trace/trace.h"
+#include "schema/status.h"
+
+namespace gpurewind {
+
+inline constexpr int kUnusableInput = 1;
+inline constexpr int kWrongUsage = 2;
+
+// Prints the failure as one line, and returns `exit_code`.
+int Fail(const Status& failure, int exit_code = kUnusableInput);
+
+void Warn(std::string_view warning);
+
+// OpenTrace, with the reader's warnings printed.
+Result<Trace> OpenAndWarn(const std::string& path);
+
+// Prints the command's result, and returns its exit code.
+int Answer(std::string_view text);
+
+// Aligns columns. `alignment` has an 'l' or an 'r' for each; the first row is the heading.
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows,
+                        std::string_view alignment, std::string_view indent = "");
+
+}  // namespace gpurewind

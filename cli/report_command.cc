@@ -1,0 +1,212 @@
+#include "cli/report_command.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cli/figures_output.h"
+#include "cli/output.h"
+#include "replay/diagnose/memory_owners.h"
+#include "replay/diagnose/verdict.h"
+#include "replay/trace/series.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kOwnersInText = 5;
+constexpr size_t kOwnersInJson = 50;
+constexpr size_t kStreamsInText = 6;
+constexpr size_t kLongestCommand = 70;
+
+std::vector<MemoryOwner> TopOwners(const Trace& trace, const DeviceFigures& figures, size_t most) {
+  std::vector<MemoryOwner> owners =
+      OwnersAtPeak(trace.processes[figures.process], trace.names, figures.device.ordinal);
+  owners.resize(std::min(owners.size(), most));
+  return owners;
+}
+
+std::string_view MeaningOf(GapKind kind) {
+  switch (kind) {
+    case GapKind::LostRecords:
+      return "lost records";
+    case GapKind::DamagedChunk:
+      return "damaged data";
+    case GapKind::DroppedActivities:
+      return "device times that CUPTI dropped";
+    case GapKind::NoDeviceTimes:
+      return "device times";
+    case GapKind::MissedCalls:
+      return "calls that bypassed the recorder";
+    case GapKind::UnknownEntryPoint:
+      return "driver functions of an unknown version";
+    case GapKind::NoAllocatorEvents:
+      return "the framework's allocator";
+    case GapKind::CutOff:
+      return "the end";
+  }
+  return "";
+}
+
+// One line for each kind of gap and reason, however often it occurs.
+std::vector<std::string> NotCovered(const Trace& trace) {
+  std::map<std::pair<GapKind, StringId>, double> counts;
+  const auto add = [&](const std::vector<Gap>& gaps) {
+    for (const Gap& gap : gaps) {
+      counts[{gap.kind, gap.reason}] += static_cast<double>(std::max<int64_t>(gap.count, 0));
+    }
+  };
+  add(trace.gaps);
+  for (const Process& process : trace.processes) add(process.gaps);
+
+  std::vector<std::string> lines;
+  for (const auto& [key, count] : counts) {
+    std::string& line = lines.emplace_back(MeaningOf(key.first));
+    if (count > 0) line += fmt::format(" ({:.0f})", count);
+    if (key.second != 0) line += ": " + Printable(trace.names[key.second]);
+  }
+  return lines;
+}
+
+Json OwnersJson(const Trace& trace, const DeviceFigures& figures) {
+  Json owners = Json::array();
+  for (const MemoryOwner& owner : TopOwners(trace, figures, kOwnersInJson)) {
+    const bool known = owner.site != Frame();
+    owners.push_back({{"file", known ? Json(trace.names[owner.site.file]) : Json()},
+                      {"line", known ? Json(owner.site.line) : Json()},
+                      {"function", known ? Json(trace.names[owner.site.function]) : Json()},
+                      {"bytes", owner.bytes},
+                      {"blocks", owner.blocks}});
+  }
+  return owners;
+}
+
+Json ReportJson(const Trace& trace, const Verdict& verdict) {
+  Json processes = Json::array();
+  for (const Process& process : trace.processes) {
+    processes.push_back({{"pid", OrNull(process.pid)},
+                         {"rank", OrNull(process.rank)},
+                         {"exit_code", OrNull(process.exit_code)},
+                         {"signal", OrNull(process.signal)}});
+  }
+  Json devices = Json::array();
+  for (const DeviceFigures& figures : FiguresOf(trace)) {
+    devices.push_back(DeviceJson(trace, figures));
+    devices.back()["owners_at_peak"] = OwnersJson(trace, figures);
+  }
+  const std::optional<Interval> span = Span(trace);
+  return {{"version", kJsonVersion},
+          {"span_ns", span ? Json(span->length()) : Json()},
+          {"lost_events", OrNull(LostEvents(trace))},
+          {"verdict",
+           {{"kind", verdict.kind},
+            {"ranks", verdict.ranks},
+            {"summary", verdict.summary},
+            {"evidence", verdict.evidence},
+            {"advice", verdict.advice}}},
+          {"processes", processes},
+          {"devices", devices},
+          {"not_covered", NotCovered(trace)}};
+}
+
+std::string Section(std::string_view title, const std::vector<std::string>& lines) {
+  if (lines.empty()) return "";
+  return fmt::format("\n{}\n  - {}\n", title, fmt::join(lines, "\n  - "));
+}
+
+std::string ProcessesText(const Trace& trace) {
+  std::vector<std::vector<std::string>> rows;
+  for (const Process& process : trace.processes) {
+    if (!process.end && process.command == 0) continue;
+    const std::string_view command = trace.names[process.command];
+    rows.push_back({ProcessLabel(process), HowItEnded(process),
+                    Printable(command.substr(0, kLongestCommand)) +
+                        (command.size() > kLongestCommand ? "..." : "")});
+  }
+  return rows.empty() ? "" : "\nProcesses\n" + FormatTable(rows, "lll", "  ");
+}
+
+// "12 kernels, 3 allocations", leaving out what the trace cannot tell.
+std::string Known(std::string (*format)(int64_t),
+                  std::initializer_list<std::pair<std::optional<int64_t>, const char*>> items) {
+  std::vector<std::string> parts;
+  for (const auto& [value, word] : items) {
+    if (value) parts.push_back(format(*value) + ' ' + word);
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string QueueText(DeviceFigures figures) {
+  std::string text = Known(FormatCount, {{figures.peak_in_flight, "in flight"}});
+  std::ranges::stable_sort(figures.streams, std::greater(), &StreamFigures::peak_queued);
+  for (size_t i = 0; i < std::min(figures.streams.size(), kStreamsInText); ++i) {
+    text += fmt::format("{} {}{} on stream {}", i == 0 ? ";" : ",", figures.streams[i].peak_queued,
+                        i == 0 ? " queued" : "", figures.streams[i].stream);
+  }
+  if (figures.streams.size() > kStreamsInText) {
+    text += fmt::format(", and {} more streams", figures.streams.size() - kStreamsInText);
+  }
+  return text;
+}
+
+std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
+  const Device& device = figures.device;
+  std::string text = fmt::format("\nDevice {} of {}", device.ordinal,
+                                 ProcessLabel(trace.processes[figures.process]));
+  if (device.name != 0) text += ": " + Printable(trace.names[device.name]);
+  if (device.total_memory >= 0) text += ", " + FormatBytes(device.total_memory);
+
+  std::vector<std::vector<std::string>> rows = {
+      {"work", Known(FormatCount, {{figures.kernels, "kernels"},
+                                   {figures.allocations, "allocations"},
+                                   {figures.collectives, "collectives"}})},
+      {"peak queue", QueueText(figures)},
+      {"peak memory", Known(FormatBytes, {{figures.peak_requested, "requested"},
+                                          {figures.peak_allocated, "allocated"},
+                                          {figures.peak_awaiting, "awaiting"},
+                                          {figures.peak_reserved, "reserved"}})}};
+  if (figures.estimated_operations > 0) {
+    rows.push_back({"device times", fmt::format("estimated for {} of {} operations",
+                                                FormatCount(figures.estimated_operations),
+                                                FormatCount(figures.operations))});
+  }
+  std::erase_if(rows, [](const std::vector<std::string>& row) { return row[1].empty(); });
+  text += '\n' + FormatTable(rows, "ll", "  ");
+
+  rows.clear();
+  for (const MemoryOwner& owner : TopOwners(trace, figures, kOwnersInText)) {
+    rows.push_back(
+        {FormatBytes(owner.bytes),
+         fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
+         owner.site != Frame() ? CallSite(trace.names, owner.site)
+                               : "no Python line (such as a backward pass)"});
+  }
+  if (!rows.empty()) text += "  held at the peak\n" + FormatTable(rows, "rrl", "    ");
+  return text;
+}
+
+std::string ReportText(const Trace& trace, const Verdict& verdict) {
+  std::string text = fmt::format("{}\nVerdict: {}\n", verdict.summary, verdict.kind);
+  text += Section("Evidence", verdict.evidence) + Section("What to try", verdict.advice);
+  text += ProcessesText(trace);
+  for (const DeviceFigures& figures : FiguresOf(trace)) text += DeviceText(trace, figures);
+  text += Section("Not covered", NotCovered(trace));
+  const std::optional<Interval> span = Span(trace);
+  return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n",
+                            Printable(FactOf(trace.facts, kOriginFact)),
+                            span ? FormatDuration(span->length()) : "unknown",
+                            CountOrUnknown(LostEvents(trace)));
+}
+
+}  // namespace
+
+int RunReport(const ReportOptions& options) {
+  const Result<Trace> trace = OpenAndWarn(options.trace);
+  if (!trace.ok()) return Fail(trace.status());
+  const Verdict verdict = Diagnose(*trace);
+  return Answer(options.json ? FormatJson(ReportJson(*trace, verdict))
+                             : ReportText(*trace, verdict));
+}
+
+}  // namespace gpurewind

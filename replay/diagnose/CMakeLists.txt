@@ -1,0 +1,2 @@
+add_library(diagnose STATIC figures.cc memory_owners.cc verdict.cc)
+target_link_libraries(diagnose PUBLIC trace)

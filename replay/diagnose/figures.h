@@ -1,0 +1,41 @@
+// The counts and peaks that report and replay print. What a trace cannot tell is empty, not 0.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+struct StreamFigures {
+  uint64_t stream;
+  int64_t peak_queued;
+};
+
+struct DeviceFigures {
+  Index process = 0;
+  Device device;
+  std::optional<int64_t> kernels;
+  std::optional<int64_t> allocations;
+  std::optional<int64_t> collectives;
+  std::optional<int64_t> peak_in_flight;
+  std::optional<int64_t> peak_requested;
+  std::optional<int64_t> peak_allocated;
+  std::optional<int64_t> peak_awaiting;
+  std::optional<int64_t> peak_reserved;
+  std::vector<StreamFigures> streams;
+  int64_t operations = 0;
+  int64_t estimated_operations = 0;
+};
+
+// One for each device that a process used.
+std::vector<DeviceFigures> FiguresOf(const Trace& trace);
+
+// Empty if something is missing and nobody could count it.
+std::optional<int64_t> LostEvents(const Trace& trace);
+
+// Whether the gap hides calls or allocations, rather than only detail about them.
+bool HidesEvents(const Gap& gap);
+
+}  // namespace gpurewind

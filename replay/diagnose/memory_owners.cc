@@ -1,0 +1,70 @@
+#include "replay/diagnose/memory_owners.h"
+
+#include <algorithm>
+#include <map>
+
+#include "replay/trace/series.h"
+
+namespace gpurewind {
+namespace {
+
+using LiveBlocks = std::map<std::pair<MemoryLayer, uint64_t>, const MemoryEvent*>;
+
+int64_t SizeOf(const MemoryEvent& event) {
+  return std::max<int64_t>(event.bytes != kUnknownSize ? event.bytes : event.block, 0);
+}
+
+// Applies the events, and returns how many of them lead up to the peak.
+size_t Apply(std::span<const MemoryEvent> events, int16_t device, bool has_framework,
+             LiveBlocks& live) {
+  double level = 0;
+  double peak = 0;
+  size_t peak_end = 0;
+  for (const MemoryEvent& event : events) {
+    if (event.device != device || !CountsOnDevice(event, has_framework)) continue;
+    const bool allocates = event.action == MemoryAction::Allocate;
+    if (!allocates && event.action != MemoryAction::Free &&
+        event.action != MemoryAction::FreeRequested) {
+      continue;
+    }
+    if (const auto old = live.extract({event.layer, event.address})) {
+      level -= static_cast<double>(SizeOf(*old.mapped()));
+    }
+    if (!allocates) continue;
+    live[{event.layer, event.address}] = &event;
+    level += static_cast<double>(SizeOf(event));
+    if (level > peak) {
+      peak = level;
+      peak_end = &event - events.data() + 1;
+    }
+  }
+  return peak_end;
+}
+
+}  // namespace
+
+std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names, int16_t device) {
+  const bool has_framework = HasFrameworkMemory(process, device);
+  LiveBlocks live;
+  const size_t peak_end = Apply(process.memory, device, has_framework, live);
+  live.clear();
+  Apply(std::span(process.memory).first(peak_end), device, has_framework, live);
+
+  std::map<Frame, MemoryOwner> by_site;
+  for (const auto& [place, event] : live) {
+    const std::span<const Frame> frames = names.stack(event->stack);
+    const Frame site = frames.empty() ? Frame() : frames.front();
+    MemoryOwner& owner = by_site.try_emplace(site, site).first->second;
+    owner.bytes += std::min(SizeOf(*event), kLargestValue - owner.bytes);
+    ++owner.blocks;
+  }
+  if (by_site.size() == 1 && by_site.contains(Frame())) return {};
+
+  std::vector<MemoryOwner> owners;
+  owners.reserve(by_site.size());
+  for (const auto& [site, owner] : by_site) owners.push_back(owner);
+  std::ranges::stable_sort(owners, std::greater(), &MemoryOwner::bytes);
+  return owners;
+}
+
+}  // namespace gpurewind
