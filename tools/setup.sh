@@ -67,26 +67,51 @@ use_pytorch() {
   install_once "$pytorch" install_pytorch
 }
 
-# Screenshots with no display need an EGL driver; the window test needs Xvfb too.
-use_display_tools() {
-  local missing=()
-  compgen -G '/usr/share/glvnd/egl_vendor.d/*.json' >/dev/null ||
-    missing+=(libegl-mesa0 libgl1-mesa-dri libglx-mesa0)
-  command -v Xvfb >/dev/null || missing+=(xvfb)
-  ((${#missing[@]})) || return 0
+# True if libEGL will find Mesa's driver, in the system or where register_own_mesa puts it.
+has_mesa() {
+  local folder folders=({"$toolchain/etc",/etc,/usr/share}/glvnd/egl_vendor.d)
+  [[ -z ${__EGL_VENDOR_LIBRARY_DIRS:-} ]] || IFS=: read -ra folders <<<"$__EGL_VENDOR_LIBRARY_DIRS"
+  for folder in "${folders[@]}"; do
+    compgen -G "$folder/*mesa*.json" >/dev/null && return
+  done
+  return 1
+}
 
+# The toolchain's libEGL loads the driver by its full path, so the viewer works outside ./dev too,
+# and no search path carries Mesa's libraries into other programs.
+register_own_mesa() {
+  local mesa vendors=$toolchain/etc/glvnd/egl_vendor.d
+  mesa=$cache/mesa-$(digest "$root/tools/software-renderer.yml")
+  install_once "$mesa" install_mesa
+  mkdir -p "$vendors"
+  printf '{"file_format_version": "1.0.0", "ICD": {"library_path": "%s"}}\n' \
+    "$mesa/lib/libEGL_mesa.so.0" >"$vendors/90_mesa.json"
+}
+
+# Fails, without asking for a password, where there is no apt or no root.
+apt_install() {
   local as_root=()
   ((EUID == 0)) || as_root=(sudo --non-interactive)
-  if command -v apt-get >/dev/null && "${as_root[@]}" true 2>/dev/null; then
-    echo "dev: installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq >&2 &&
-      "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        "${missing[@]}" >/dev/null && return
+  command -v apt-get >/dev/null && "${as_root[@]}" true 2>/dev/null || return
+  echo "dev: installing $*" >&2
+  # One unreachable source fails the update, and the packages may be there all the same.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "$@" >/dev/null </dev/null
+}
+
+# Screenshots with no display need Mesa's software renderer; the window tests, Xvfb and xdotool too.
+use_display_tools() {
+  install_once "$toolchain" install_toolchain
+  local missing=()
+  has_mesa || missing+=(libegl-mesa0 libglx-mesa0 libgl1-mesa-dri)
+  command -v Xvfb >/dev/null || missing+=(xvfb)
+  command -v xdotool >/dev/null || missing+=(xdotool)
+  ((${#missing[@]})) || return 0
+  apt_install "${missing[@]}" && return
+
+  has_mesa || register_own_mesa
+  if ! command -v Xvfb >/dev/null || ! command -v xdotool >/dev/null; then
+    echo "dev: could not install Xvfb and xdotool; the window tests will be skipped" >&2
   fi
-  if [[ ${missing[0]} != xvfb ]]; then
-    install_once "$cache/mesa" install_mesa
-    export __EGL_VENDOR_LIBRARY_DIRS=$cache/mesa/share/glvnd/egl_vendor.d
-    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$cache/mesa/lib
-  fi
-  command -v Xvfb >/dev/null || echo "dev: Xvfb needs root to install; the window test will be skipped" >&2
 }
