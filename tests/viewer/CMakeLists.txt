@@ -1,0 +1,4 @@
+add_library(viewer_test_jobs STATIC jobs.cc)
+target_link_libraries(viewer_test_jobs PUBLIC trace)
+
+add_unit_test(view_model_test SOURCES view_model_test.cc LIBRARIES view_model viewer_test_jobs)

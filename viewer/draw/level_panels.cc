@@ -20,7 +20,7 @@ class LevelPlot {
     std::vector<double> values;
     for (const Tick& tick : ticks) {
       DrawLabel(panel, Y(tick.value), tick.label);
-      values.push_back(tick.value);
+      if (tick.value > 0) values.push_back(tick.value);
     }
     ImGui::SetCursorScreenPos({panel.box.left, panel.box.top});
     is_open_ =
@@ -104,7 +104,7 @@ class LevelPlot {
 };
 
 int TickIntervals(const Panel& panel) {
-  return static_cast<int>(panel.box.height() / panel.painter.Px(26));
+  return std::min(static_cast<int>(panel.box.height() / panel.painter.Px(24)), 8);
 }
 
 LegendEntry OffScale(const std::string& label) {
@@ -169,6 +169,10 @@ void DrawQueuePanel(const Panel& panel) {
     } else {
       legend.push_back(OffScale(label));
     }
+  }
+  if (const int64_t unlaunched = panel.timeline.unlaunched; unlaunched > 0) {
+    legend.push_back(
+        {FormatCount(unlaunched) + " left out", 0, Swatch::kNone, "launch not in the trace"});
   }
   DrawTitle(panel, title, legend);
   if (const auto pixel = panel.HoveredPixel()) {

@@ -6,6 +6,7 @@ namespace gpurewind {
 namespace {
 
 void DrawSwatch(const Painter& painter, const LegendEntry& entry, float left, float middle) {
+  if (entry.swatch == Swatch::kNone) return;
   const float half =
       painter.Px(entry.swatch == Swatch::kLine || entry.swatch == Swatch::kDashes ? 1 : 5);
   const Box box{left, middle - half, left + painter.Px(14), middle + half};
@@ -48,11 +49,11 @@ void DrawTitle(const Panel& panel, std::string_view title, const std::vector<Leg
   float x = panel.box.left - panel.label_width;
   x = painter.Text(x, middle, title, Face::kStrong, kPalette.ink) + painter.Px(16);
 
-  float glossed_width = 0;
-  for (const LegendEntry& entry : legend) glossed_width += EntryWidth(painter, Glossed(entry));
-  const bool has_room = x + glossed_width <= right;
+  float spare = right - x;
+  for (const LegendEntry& entry : legend) spare -= EntryWidth(painter, entry.label);
   for (const LegendEntry& entry : legend) {
-    const std::string label = has_room ? Glossed(entry) : entry.label;
+    spare -= EntryWidth(painter, Glossed(entry)) - EntryWidth(painter, entry.label);
+    const std::string label = spare >= 0 ? Glossed(entry) : entry.label;
     if (x + EntryWidth(painter, label) > right) {
       painter.Text(x - painter.Px(8), middle, "…", Face::kSmall, kPalette.muted);
       break;
@@ -73,6 +74,15 @@ void DrawBackdrop(const Panel& panel) {
     const float x = std::floor(panel.X(tick.value));
     panel.painter.Fill({x, box.top, x + panel.painter.Px(1), box.bottom}, kPalette.grid);
   }
+}
+
+void DrawAfterEnd(const Panel& panel) {
+  const Timeline& timeline = panel.timeline;
+  const char* words = timeline.marks.Of(MarkKind::kDeath).empty() ? "trace ended" : "process dead";
+  Box blank = panel.box;
+  blank.left = std::max(blank.left, panel.X(timeline.known_until));
+  if (blank.width() < panel.painter.Width(words, Face::kBody) + panel.painter.Px(16)) return;
+  panel.painter.CenteredText(blank, words, Face::kBody, kPalette.muted);
 }
 
 void DrawAbsent(const Panel& panel, std::string_view title, std::string_view message) {

@@ -30,7 +30,7 @@ struct Panel {
   std::optional<TimeWindow> HoveredPixel() const;
 };
 
-enum class Swatch { kArea, kLine, kDashes, kHatched };
+enum class Swatch { kArea, kLine, kDashes, kHatched, kNone };
 
 struct LegendEntry {
   std::string label;
@@ -44,6 +44,9 @@ void DrawTitle(const Panel& panel, std::string_view title, const std::vector<Leg
 
 // The empty panel, with the time grid.
 void DrawBackdrop(const Panel& panel);
+
+// Explains the blank stretch after the trace's end, if there is room.
+void DrawAfterEnd(const Panel& panel);
 
 // For a column that lacks what its neighbours show.
 void DrawAbsent(const Panel& panel, std::string_view title, std::string_view message);

@@ -205,6 +205,9 @@ void Screen::DrawColumn(const Painter& painter, const Layout& layout, size_t ind
   }
   if (!layout.marks.empty()) DrawMarksPanel(panel(layout.marks), boxes);
   DrawTimeAxis(panel(layout.axis));
+  if (timeline.queue || timeline.memory) {
+    DrawAfterEnd(panel(timeline.queue ? layout.queue : layout.memory));
+  }
 
   if (!pointer_fraction_) return;
   for (const Box& box : boxes) {

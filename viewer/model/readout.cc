@@ -71,7 +71,12 @@ Readout ReadMemory(const Timeline& timeline, const TimeWindow& pixel) {
       figures.push_back({"cached", FormatBytes(memory.reserved->At(now) - held)});
     }
   }
-  if (memory.reserved) figures.push_back({"reserved", Level(*memory.reserved, pixel, FormatBytes)});
+  if (memory.reserved) {
+    // Some formats give the level only from their first allocation on.
+    const bool is_known = memory.reserved->At(now) > 0 || !memory.live || memory.live->At(now) == 0;
+    figures.push_back(
+        {"reserved", is_known ? Level(*memory.reserved, pixel, FormatBytes) : "unknown"});
+  }
   if (memory.capacity) figures.push_back({"capacity", FormatBytes(*memory.capacity)});
   return readout;
 }

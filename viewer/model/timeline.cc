@@ -64,13 +64,27 @@ void PlaceInTime(Timeline& timeline) {
   timeline.known_until = std::min(last, whole.end) - timeline.origin;
 }
 
-// What was held at the start comes first in a series, whatever time it carries.
 Series Shifted(Series series, Time origin) {
-  Time latest = kNever;
-  for (auto time = series.times.rbegin(); time != series.times.rend(); ++time) {
-    latest = std::min(latest, *time);
-    *time = latest - origin;
+  for (Time& time : series.times) time -= origin;
+  return series;
+}
+
+// The points that each memory series owes to what was held at the start.
+MemorySeries StartingMemory(Subject subject) {
+  const bool has_framework = HasFrameworkMemory(*subject.process, subject.device);
+  Process start;
+  for (const MemoryEvent& event : subject.process->memory) {
+    if (!Has(event.flags, MemoryFlag::HeldAtStart)) break;
+    if (CountsOnDevice(event, has_framework)) start.memory.push_back(event);
   }
+  return DeviceMemory(start, subject.device);
+}
+
+// What was held at the start was there all along, whatever time it carries.
+Series Backdated(Series series, const std::optional<Series>& start, Time origin) {
+  series = Shifted(std::move(series), origin);
+  const size_t points = std::min(series.times.size(), start ? start->times.size() : 0);
+  std::fill_n(series.times.begin(), points, std::numeric_limits<Time>::min());
   return series;
 }
 
@@ -145,16 +159,19 @@ std::optional<int64_t> Capacity(const Timeline& timeline) {
 
 std::optional<MemoryTrack> BuildMemory(const Timeline& timeline) {
   MemorySeries series = DeviceMemory(*timeline.subject.process, timeline.subject.device);
+  const MemorySeries start = StartingMemory(timeline.subject);
+  const auto take = [&](std::optional<Series> MemorySeries::* level) {
+    return Backdated(std::move(*(series.*level)), start.*level, timeline.origin);
+  };
   MemoryTrack track;
-  if (auto& live = series.allocated ? series.allocated : series.requested) {
-    Series shifted = Shifted(std::move(*live), timeline.origin);
+  if (series.allocated || series.requested) {
+    Series live = take(series.allocated ? &MemorySeries::allocated : &MemorySeries::requested);
     if (series.awaiting && series.awaiting->Peak() > 0) {
-      track.held.emplace(Sum(shifted, Shifted(std::move(*series.awaiting), timeline.origin)));
+      track.held.emplace(Sum(live, take(&MemorySeries::awaiting)));
     }
-    track.live.emplace(std::move(shifted));
+    track.live.emplace(std::move(live));
   }
-  if (series.reserved)
-    track.reserved.emplace(Shifted(std::move(*series.reserved), timeline.origin));
+  if (series.reserved) track.reserved.emplace(take(&MemorySeries::reserved));
   if (!track.live && !track.reserved) return std::nullopt;
   track.capacity = Capacity(timeline);
   return track;
@@ -185,6 +202,7 @@ void BuildLanes(Timeline& timeline) {
   for (Index row = 0; row < process.operations.size(); ++row) {
     const Operation& operation = process.operations[row];
     if (process.DeviceOf(operation) != timeline.subject.device) continue;
+    timeline.unlaunched += operation.call == kNoIndex;
     timeline.has_estimates |= operation.timing == Timing::Estimated;
     const Time start = operation.start - timeline.origin;
     const Time end = std::min(operation.end, kLargestValue) - timeline.origin;

@@ -65,6 +65,7 @@ struct Timeline {
   std::vector<Work> work;  // for each operation of the process
   std::array<bool, kWorkKinds> has_work{};
   bool has_estimates = false;
+  int64_t unlaunched = 0;  // operations with no recorded launch, which the queue leaves out
   Marks marks;
 
   bool empty() const { return !queue && !memory && lanes.empty() && marks.KindsPresent() == 0; }

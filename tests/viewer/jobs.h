@@ -1,0 +1,28 @@
+// Traces made by hand, with round numbers that the tests can work out for themselves.
+#pragma once
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind::test {
+
+inline constexpr Time kMillisecond = 1'000'000;
+inline constexpr int64_t kMebibyte = 1 << 20;
+
+// A process with one 64 MiB device, and one stream, whose id is 7.
+Process& AddProcess(Trace& trace, int32_t rank);
+
+// Launched at `issue` by a call of no length.
+void AddKernel(Trace& trace, Process& process, Time issue, Time start, Time end,
+               Timing timing = Timing::Measured);
+
+MemoryEvent& AddMemory(Process& process, Time time, MemoryAction action, uint64_t address,
+                       int64_t bytes);
+
+// Holds 16 MiB. At 0, 10, ... 50 ms it launches a 15 ms kernel, and frees an 8 MiB buffer that
+// stays awaiting. At 60 ms a seventh buffer does not fit, and at 100 ms the process is killed.
+Trace CrashedJob(Time start, Timing timing = Timing::Measured);
+
+// A replay with a limit of 2, in which the same 16 MiB and six 15 ms kernels fit.
+Trace PacedJob(Time start);
+
+}  // namespace gpurewind::test
