@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <new>
 
+#include "cli/export_command.h"
 #include "cli/output.h"
 #include "cli/report_command.h"
 
@@ -25,6 +26,23 @@ void AddReport(CLI::App& app, std::function<int()>& chosen) {
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 
+void AddExport(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand("export", "Write a Perfetto trace, or the series as CSV");
+  ExportOptions& options = Bind(command, RunExport, chosen);
+  command.add_option("trace", options.trace, kTraceHelp);
+  command.add_option("-o,--output", options.output, "The file to write; - is standard output");
+  command
+      .add_option_function<std::string>(
+          "--csv",
+          [&options](const std::string& file) {
+            options.csv = true;
+            options.csv_output = file;
+          },
+          "Write queue depth and memory as CSV: to this file, else to -o, else to standard output")
+      ->expected(0, 1)
+      ->type_name("[FILE]");
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("Record a GPU job, replay it under other settings, and see why it died.",
                "gpurewind");
@@ -33,6 +51,7 @@ int Run(int argc, char** argv) {
   std::function<int()> chosen;
 
   AddReport(app, chosen);
+  AddExport(app, chosen);
 
   try {
     app.parse(argc, argv);

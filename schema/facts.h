@@ -23,6 +23,12 @@ inline constexpr char kEnvironmentFactPrefix[] = "env.";
 inline constexpr char kDriverVersionFact[] = "driver_version";
 inline constexpr char kFrameworkFact[] = "framework";
 inline constexpr char kWorldSizeFact[] = "world_size";
+inline constexpr char kNcclVersionFact[] = "nccl_version";
+// What a flight recorder knew of a process group: PREFIX NAME "." and then description, timeout_ms,
+// last_enqueued_collective, last_started_collective or last_completed_collective. NAME is the
+// Communicator's; where no entry reveals that, the second prefix is used, with a rank-local id.
+inline constexpr char kGroupFactPrefix[] = "group.";
+inline constexpr char kLocalGroupFactPrefix[] = "local_group.";
 // As one would write them in PYTORCH_CUDA_ALLOC_CONF.
 inline constexpr char kAllocatorSettingsFact[] = "allocator_settings";
 

@@ -1,4 +1,14 @@
+find_package(SQLite3 REQUIRED)
+
 add_library(formats STATIC
-  api_names.cc gzip.cc input.cc json_outline.cc json_parser.cc kernel_collectives.cc kineto.cc
-  kineto_memory.cc open_trace.cc timeline_builder.cc value.cc)
-target_link_libraries(formats PUBLIC trace PRIVATE container simdjson::simdjson xxHash::xxhash ZLIB::ZLIB)
+  open_trace.cc input.cc gzip.cc text_encodings.cc
+  # Syntax
+  value.cc value_reader.cc json_outline.cc json_parser.cc pickle.cc database.cc
+  # Profiles
+  api_names.cc timeline_builder.cc kernel_collectives.cc kineto.cc kineto_memory.cc nsight.cc
+  # Snapshots and flight-recorder dumps
+  snapshot.cc starting_state.cc allocator_settings.cc flight_recorder.cc
+  # Exports
+  named_series.cc csv.cc perfetto.cc perfetto_writer.cc)
+target_link_libraries(formats PUBLIC trace
+  PRIVATE container native simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB)

@@ -12,6 +12,8 @@ inline constexpr size_t kLongestJsonValue = size_t{64} << 20;
 // A gzip file may expand this many times, and to kExpansionAllowance whatever its size.
 inline constexpr size_t kLargestExpansion = 250;
 inline constexpr size_t kExpansionAllowance = size_t{32} << 20;
+// References in a pickle, and pages in a database, may be shared only so far.
+inline constexpr size_t kValuesPerByte = 8;
 inline constexpr int kLargestDeviceOrdinal = 1023;
 
 }  // namespace gpurewind::formats

@@ -26,15 +26,14 @@ constexpr std::array<bool, 256> kOpensOrCloses = [] {
 JsonOutline::JsonOutline(const Input& input)
     : input_(input), text_(input.bytes.substr(0, input.bytes.find_last_not_of('\0') + 1)) {}
 
-std::string_view JsonOutline::FirstKeyAmong(std::span<const std::string_view> keys) {
-  if (!More() || text_[at_++] != '{') return {};
+Result<std::string_view> JsonOutline::FirstKeyAmong(std::span<const std::string_view> keys) {
+  if (!More() || text_[at_++] != '{') return std::string_view();
   for (bool first = true;; first = false) {
-    const Result<bool> more = NextItem('}', first);
-    if (!more.ok() || !*more) return {};
-    const Result<std::string_view> key = Key();
-    if (!key.ok()) return {};
-    if (std::ranges::find(keys, *key) != keys.end()) return *key;
-    if (!VisitValue(*key, [](const JsonPiece&) { return Status(); }).ok()) return {};
+    ASSIGN_OR_RETURN(const bool more, NextItem('}', first));
+    if (!more) return std::string_view();
+    ASSIGN_OR_RETURN(const std::string_view key, Key());
+    if (std::ranges::find(keys, key) != keys.end()) return key;
+    RETURN_IF_ERROR(VisitValue(key, [](const JsonPiece&) { return Status(); }));
   }
 }
 

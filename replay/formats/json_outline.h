@@ -25,7 +25,7 @@ class JsonOutline {
   explicit JsonOutline(const Input& input);
 
   // The first top-level key that is among `keys`; empty if none is, or the file is an array.
-  std::string_view FirstKeyAmong(std::span<const std::string_view> keys);
+  Result<std::string_view> FirstKeyAmong(std::span<const std::string_view> keys);
 
   // Visits each whole element of the bare array or of the member `array_key`, and each other
   // member.

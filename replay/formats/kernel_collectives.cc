@@ -27,7 +27,8 @@ void KernelCollectives::Finish(Names& names, Process& process) {
   std::map<std::tuple<Index, bool, int32_t>, int64_t> counts;
   for (const Index kernel : kernels) {
     const Operation& operation = process.operations[kernel];
-    const CollectiveFacts facts = FactsOf(process, kernel);
+    CollectiveFacts facts = FactsOf(process, kernel);
+    if (facts.group == 0 && members_.size() == 1) facts.group = members_.begin()->first;
     const int16_t device = process.DeviceOf(operation);
     const auto [entry, is_new] = communicators.try_emplace(
         {facts.group != 0 ? facts.group : facts.ranks, device}, process.communicators.size());
@@ -38,7 +39,10 @@ void KernelCollectives::Finish(Names& names, Process& process) {
     std::string_view name = CollectiveName(names[facts.name]);
     if (name.empty()) name = CollectiveName(names[operation.name]);
     const bool is_p2p = IsPointToPoint(name);
-    const int64_t count = ++counts[{entry->second, is_p2p, is_p2p ? facts.peer : -1}];
+    // Ranks begin recording with different backlogs, so only recorded launches count alike.
+    const int64_t count = operation.call == kNoIndex
+                              ? -1
+                              : ++counts[{entry->second, is_p2p, is_p2p ? facts.peer : -1}];
     process.collectives.push_back({
         .time = process.IssueTime(operation),
         .sequence = facts.sequence > 0 && !is_p2p ? facts.sequence : count,

@@ -10,6 +10,7 @@
 #include "replay/formats/kernel_collectives.h"
 #include "replay/formats/kineto_memory.h"
 #include "replay/formats/timeline_builder.h"
+#include "replay/formats/value_reader.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -83,9 +84,8 @@ class KinetoReader {
         [&](const JsonPiece& piece) { return ReadMember(piece); }));
     const bool cut_off = outline.cut_off() || input_.cut_off;
     if (!has_events_) {
-      return input_.ErrorAtLine(input_.bytes.size(),
-                                cut_off ? "the file is cut off before its first whole trace event"
-                                        : "this JSON holds no trace events");
+      return cut_off ? Status()
+                     : input_.ErrorAtLine(input_.bytes.size(), "this JSON holds no trace events");
     }
     RETURN_IF_ERROR(Finish());
     if (cut_off) input_.NoteCutOff(trace_, process_);
@@ -134,14 +134,8 @@ class KinetoReader {
   }
 
   void ReadGroup(Value group) {
-    std::vector<int32_t> members;
-    for (const Value member : group["ranks"]) {
-      const std::optional<int32_t> rank = AsSmallNumber(member.integer());
-      if (!rank) return;
-      members.push_back(*rank);
-    }
     const StringId name = names_.Intern(group["pg_name"].text());
-    if (name != 0) collectives_.DescribeGroup(name, std::move(members));
+    if (name != 0) collectives_.DescribeGroup(name, values_.Ranks(group["ranks"]));
   }
 
   // Most of a file is flows, operators and Python frames, which their first members give away.
@@ -362,6 +356,11 @@ class KinetoReader {
                   "its [memory] events do not add up to the totals that they state, so some are "
                   "missing and allocated memory is approximate");
     }
+    if (process_.calls.empty() && process_.operations.empty() && process_.memory.empty()) {
+      input_.Warn(trace_,
+                  "it holds no GPU activity; add ProfilerActivity.CUDA to the activities of "
+                  "torch.profiler.profile");
+    }
     if (skipped_ > 0) {
       input_.Warn(trace_, fmt::format("left out {} events that are not of phase X", skipped_));
     }
@@ -414,6 +413,7 @@ class KinetoReader {
   Process process_;
   JsonParser parser_;
   Arena arena_;
+  ValueReader values_{input_, names_};
   const JsonParser::Filter filter_ = std::bind_front(&KinetoReader::MayMatter, this);
   Category category_ = Category::kOther;  // of the event being read
 

@@ -4,9 +4,8 @@
 
 namespace gpurewind::formats {
 
-inline constexpr char kKinetoOrigin[] = "PyTorch profiler trace";
-
-// Adds the process in a PyTorch profiler (Kineto) JSON file to the trace.
+// Adds the process in a PyTorch profiler (Kineto) JSON file to the trace, unless the file is cut
+// off before its first event.
 Status ReadKineto(const Input& input, Trace& trace);
 
 }  // namespace gpurewind::formats

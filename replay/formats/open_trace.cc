@@ -1,40 +1,242 @@
 #include "replay/formats/open_trace.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <new>
+#include <set>
+
+#include "replay/formats/database.h"
+#include "replay/formats/flight_recorder.h"
 #include "replay/formats/gzip.h"
+#include "replay/formats/json_outline.h"
 #include "replay/formats/kineto.h"
+#include "replay/formats/nsight.h"
+#include "replay/formats/pickle.h"
+#include "replay/formats/snapshot.h"
+#include "replay/formats/text_encodings.h"
+#include "replay/native/native.h"
 #include "replay/trace/text.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind {
 namespace {
 
-Status ReadFile(const std::filesystem::path& path, Trace& trace) {
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  formats::Input input{file.bytes(), Printable(path.string())};
-  formats::Decompressed plain;
-  if (input.bytes.starts_with(formats::kGzipMagic)) {
-    ASSIGN_OR_RETURN(plain, formats::Gunzip(input));
-    input.bytes = plain.bytes;
-    input.cut_off = plain.cut_off;
+namespace fs = std::filesystem;
+using formats::Input;
+
+constexpr std::string_view kKineto = "PyTorch profiler trace";
+constexpr std::string_view kSnapshot = "PyTorch memory snapshot";
+constexpr std::string_view kFlightRecorder = "NCCL flight-recorder dump";
+constexpr std::string_view kNsight = "Nsight Systems export";
+constexpr std::string_view kNative = "gpurewind recording";
+
+constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
+    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"},  {"\xFD\x37zXZ", "xz"},
+    {"BZh", "bzip2"},      {formats::kGzipMagic, "gzip"},
+};
+
+// What became of a file that was not damaged. A folder may hold files that are no traces.
+struct Reading {
+  std::string_view format;  // empty if nothing was read
+  std::string why_not;
+};
+
+Reading NothingRead(const Input& input, size_t offset, std::string_view cause) {
+  return {.why_not = input.ErrorAtByte(offset, cause).message()};
+}
+
+Reading NothingWhole(const Input& input) {
+  return NothingRead(input, input.bytes.size(),
+                     "the file is cut off before its first whole record");
+}
+
+// Runs a reader, which adds no process if the file is cut off too early.
+template <typename Reader>
+Result<Reading> ReadAs(std::string_view format, const Input& input, Trace& trace, Reader read) {
+  const size_t before = trace.processes.size();
+  RETURN_IF_ERROR(read(input, trace));
+  return trace.processes.size() > before ? Reading{format} : NothingWhole(input);
+}
+
+Result<Reading> ReadPickle(Input input, Trace& trace) {
+  formats::Arena arena;
+  ASSIGN_OR_RETURN(const formats::Pickle pickle, formats::ParsePickle(input, arena));
+  input.cut_off |= pickle.cut_off;
+  if (formats::IsSnapshot(pickle.root)) {
+    return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
+      return formats::ReadSnapshot(whole, pickle.root, into);
+    });
   }
-  trace.facts[kOriginFact] = formats::kKinetoOrigin;
-  return formats::ReadKineto(input, trace);
+  if (formats::IsFlightRecorderDump(pickle.root)) {
+    RETURN_IF_ERROR(formats::ReadFlightRecorder(input, pickle.root, trace));
+    return Reading{kFlightRecorder};
+  }
+  if (input.cut_off) return NothingWhole(input);
+  return NothingRead(input, 0,
+                     "this pickle is neither a memory snapshot nor a flight-recorder dump");
+}
+
+Result<Reading> ReadPage(const Input& page, Trace& trace) {
+  ASSIGN_OR_RETURN(const std::string pickle, formats::PickleInPage(page));
+  if (!formats::IsPickle(pickle))
+    return NothingRead(page, 0, "this page embeds no memory snapshot");
+  return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, trace);
+}
+
+Result<Reading> ReadJson(const Input& input, bool is_array, Trace& trace) {
+  constexpr std::string_view kEvents = "traceEvents";
+  std::vector<std::string_view> keys = {kEvents};
+  keys.insert(keys.end(), std::begin(formats::kFlightRecorderKeys),
+              std::end(formats::kFlightRecorderKeys));
+  formats::JsonOutline outline(input);
+  ASSIGN_OR_RETURN(const std::string_view key, outline.FirstKeyAmong(keys));
+  if (is_array || key == kEvents) return ReadAs(kKineto, input, trace, formats::ReadKineto);
+  if (!key.empty()) return ReadAs(kFlightRecorder, input, trace, formats::ReadFlightRecorderJson);
+  if (outline.cut_off()) return NothingWhole(input);
+  return NothingRead(
+      input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
+}
+
+Result<Reading> ReadText(Input input, Trace& trace) {
+  const std::optional<std::string> converted = formats::FromUtf16(input.bytes);
+  if (converted) input.bytes = *converted;
+  while (input.bytes.starts_with(formats::kUtf8ByteOrderMark)) {
+    input.bytes.remove_prefix(formats::kUtf8ByteOrderMark.size());
+  }
+  const size_t first = input.bytes.find_first_not_of(std::string_view(" \t\r\n\0", 5));
+  if (first == std::string_view::npos) {
+    return input.cut_off ? NothingWhole(input) : NothingRead(input, 0, "the file is empty");
+  }
+  const std::string_view text = input.bytes.substr(first);
+  if (text.starts_with('<')) return ReadPage(input, trace);
+  if (text.starts_with('{')) return ReadJson(input, /*is_array=*/false, trace);
+  // Log files begin with a bracket too.
+  if (const size_t second = text.find_first_not_of(" \t\r\n", 1);
+      text.starts_with('[') && (second == std::string_view::npos || text[second] == '{')) {
+    return ReadJson(input, /*is_array=*/true, trace);
+  }
+  if (text.starts_with("version https://git-lfs")) {
+    return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
+  }
+  return NothingRead(input, first,
+                     fmt::format("it begins with {}, and is no recording, PyTorch profiler trace, "
+                                 "memory snapshot, flight-recorder dump or Nsight Systems export",
+                                 formats::Quoted(text.substr(0, 16))));
+}
+
+std::string ShellWord(std::string_view text) {
+  if (text.find_first_of(" '\"$&;|<>()*?\\`#~!{[") == std::string_view::npos) {
+    return std::string(text);
+  }
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return word + "'";
+}
+
+Result<Reading> ReadPlain(const Input& input, Trace& trace) {
+  const std::string_view bytes = input.bytes;
+  if (formats::IsPickle(bytes)) return ReadPickle(input, trace);
+  if (bytes.starts_with(formats::kSqliteMagic)) {
+    return ReadAs(kNsight, input, trace, formats::ReadNsight);
+  }
+  if (bytes.starts_with(schema::kChunkMagic)) {
+    if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
+    ASSIGN_OR_RETURN(trace, ReadNativeBytes(bytes, input.name));
+    return Reading{kNative};
+  }
+  if (bytes.starts_with(formats::kNsightReportMagic)) {
+    return NothingRead(input, 0,
+                       "only Nsight Systems reads its reports; convert it with: nsys export "
+                       "--type sqlite " +
+                           ShellWord(input.name));
+  }
+  for (const auto& [magic, archive] : kArchives) {
+    if (bytes.starts_with(magic)) {
+      return NothingRead(input, 0, fmt::format("this is a {} file; unpack it first", archive));
+    }
+  }
+  constexpr size_t kTarMagicOffset = 257;
+  if (bytes.size() > kTarMagicOffset && bytes.substr(kTarMagicOffset).starts_with("ustar") &&
+      bytes[kTarMagicOffset - 1] == '\0') {
+    return NothingRead(input, 0, "this is a tar file; unpack it, and give the folder");
+  }
+  return ReadText(input, trace);
+}
+
+Result<Reading> ReadBytes(std::string_view bytes, std::string_view name, Trace& trace) {
+  const Input input{bytes, Printable(name)};
+  try {
+    if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, trace);
+    ASSIGN_OR_RETURN(const formats::Decompressed plain, formats::Gunzip(input));
+    return ReadPlain({plain.bytes, input.name, plain.cut_off}, trace);
+  } catch (const std::bad_alloc&) {
+    return Status::Error(input.name + ": not enough memory to read it");
+  }
+}
+
+Trace Finished(Trace trace, std::string_view format) {
+  if (format != kNative) trace.facts[kOriginFact] = format;
+  // A file with several processes warns for each.
+  trace.warnings.erase(std::ranges::unique(trace.warnings).begin(), trace.warnings.end());
+  Normalize(trace);
+  return trace;
+}
+
+void WarnOfRepeatedRanks(const std::string& folder, Trace& trace) {
+  std::set<int32_t> seen;
+  for (const Process& process : trace.processes) {
+    if (!process.rank || seen.insert(*process.rank).second) continue;
+    trace.warnings.push_back(fmt::format(
+        "{}: several files are of rank {}; each is shown as a process", folder, *process.rank));
+    return;
+  }
+}
+
+Result<Trace> ReadFolder(const fs::path& folder) {
+  const std::string name = Printable(folder.string());
+  ASSIGN_OR_RETURN(const std::vector<fs::path> paths, schema::ListFiles(folder, ""));
+  Trace trace;
+  std::string_view format;
+  std::string first_refusal;
+  for (const fs::path& path : paths) {
+    std::error_code ignored;
+    if (path.filename().native().starts_with('.') || fs::is_directory(path, ignored)) continue;
+    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+    ASSIGN_OR_RETURN(const Reading reading, ReadBytes(file.bytes(), path.string(), trace));
+    if (reading.format.empty()) {
+      if (first_refusal.empty()) first_refusal = reading.why_not;
+      trace.warnings.push_back("left out " + reading.why_not);
+    } else if (!format.empty() && format != reading.format) {
+      return Status::Error(fmt::format("{}: the folder mixes kinds of file ({}, {}); give one kind",
+                                       Printable(path.string()), format, reading.format));
+    } else {
+      format = reading.format;
+    }
+  }
+  if (format.empty()) {
+    return Status::Error(fmt::format("{}: the folder holds no trace{}", name,
+                                     first_refusal.empty() ? "" : " (" + first_refusal + ")"));
+  }
+  WarnOfRepeatedRanks(name, trace);
+  return Finished(std::move(trace), format);
 }
 
 }  // namespace
 
-Result<Trace> OpenTrace(const std::filesystem::path& path) {
+Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
   Trace trace;
-  if (std::error_code error; std::filesystem::is_directory(path, error)) {
-    ASSIGN_OR_RETURN(const auto files, schema::ListFiles(path, ""));
-    for (const std::filesystem::path& file : files) RETURN_IF_ERROR(ReadFile(file, trace));
-  } else {
-    RETURN_IF_ERROR(ReadFile(path, trace));
+  ASSIGN_OR_RETURN(const Reading reading, ReadBytes(bytes, name, trace));
+  if (reading.format.empty()) return Status::Error(reading.why_not);
+  return Finished(std::move(trace), reading.format);
+}
+
+Result<Trace> OpenTrace(const fs::path& path) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    return schema::IsTraceFolder(path) ? ReadNativeFolder(path) : ReadFolder(path);
   }
-  Normalize(trace);
-  return trace;
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  return ReadTraceBytes(file.bytes(), path.string());
 }
 
 }  // namespace gpurewind

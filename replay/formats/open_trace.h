@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 
 #include "replay/trace/trace.h"
 #include "schema/status.h"
@@ -10,5 +11,8 @@ namespace gpurewind {
 // Reads a recording, another tool's file, or a folder of per-rank files. The content decides the
 // format, not the name.
 Result<Trace> OpenTrace(const std::filesystem::path& path);
+
+// Reads one file's bytes. `name` is for messages, and may tell the rank.
+Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name);
 
 }  // namespace gpurewind

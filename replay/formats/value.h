@@ -14,7 +14,7 @@ namespace gpurewind::formats {
 // not gives an empty answer.
 class Value {
  public:
-  enum class Type : uint8_t { kNull, kBool, kInteger, kDecimal, kString, kList, kDict, kOpaque };
+  enum class Type : uint8_t { kNull, kBool, kInteger, kDecimal, kString, kList, kDict };
   using Items = std::pmr::vector<Value>;  // a dict's keys and values alternate
 
   Value() = default;
@@ -26,8 +26,6 @@ class Value {
   static Value String(std::string_view text) { return {Type::kString, text}; }
   static Value List(Items* items) { return {Type::kList, items}; }
   static Value Dict(Items* items) { return {Type::kDict, items}; }
-  // Something that only running code could build.
-  static Value Opaque() { return {Type::kOpaque, int64_t{0}}; }
 
   Type type() const { return type_; }
   bool is_null() const { return type_ == Type::kNull; }

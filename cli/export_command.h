@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+namespace gpurewind {
+
+struct ExportOptions {
+  std::string trace;
+  std::string output;  // "-" is standard output
+  bool csv = false;
+  std::string csv_output;  // the word after --csv, if any
+};
+
+int RunExport(const ExportOptions& options);
+
+}  // namespace gpurewind

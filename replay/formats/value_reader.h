@@ -1,0 +1,51 @@
+// A pickle can refer to one value many times, so a small file can describe an enormous walk.
+// Readers go through this class, which converts what is shared once and bounds the rest.
+#pragma once
+
+#include <unordered_map>
+
+#include "replay/formats/input.h"
+#include "replay/formats/value.h"
+
+namespace gpurewind::formats {
+
+class ValueReader {
+ public:
+  ValueReader(const Input& input, Names& names);
+
+  // Pass every list or dict through this before looking into it. Returns the value, or null once
+  // the limit is passed.
+  Value Visit(Value value);
+  // An error if the limit was passed.
+  Status status() const;
+
+  // The text of a string or an integer; empty for anything else.
+  StringId Intern(Value value);
+
+  // From a list of ranks, or the text of one. Empty if it is anything else.
+  std::vector<int32_t> Ranks(Value ranks);
+
+  // From a list of PyTorch's frames. It begins at the user's innermost Python frame; failing that,
+  // at the innermost Python frame; failing that, outside the allocator.
+  StackId Stack(Value frames);
+
+ private:
+  // From the least telling to the most.
+  enum class FrameKind : uint8_t { kAllocator, kNative, kLibrary, kUser };
+  struct KnownFrame {
+    Frame frame;
+    FrameKind kind;
+  };
+
+  bool Spend(size_t steps);
+  const KnownFrame& FrameOf(Value frame);
+
+  const Input& input_;
+  Names& names_;
+  int64_t steps_left_;
+  std::unordered_map<const char*, StringId> long_strings_;
+  std::unordered_map<const Value::Items*, KnownFrame> frames_;
+  std::unordered_map<const Value::Items*, StackId> stacks_;
+};
+
+}  // namespace gpurewind::formats
