@@ -51,5 +51,9 @@ add_double(driver cuda 1
 add_double(runtime cudart 13
   runtime/devices.cc runtime/kernels.cc runtime/memory.cc runtime/streams.cc)
 
+add_double(cupti cupti 13 cupti/activities.cc cupti/callbacks.cc)
+add_double(cublas cublas 13 cublas/cublas.cc)
+add_double(cublaslt cublasLt 13 cublas/cublaslt.cc)
+
 target_compile_definitions(gpurewind-standin PRIVATE
   "DOUBLES=\"$<JOIN:$<TARGET_PROPERTY:DOUBLES>,:>\"")

@@ -49,7 +49,9 @@ class Observer {
  public:
   // Returns run(call).
   virtual int Around(Layer layer, const Call& call, int (*run)(const Call&)) = 0;
-  // These two are called with the driver locked. A ticket of 0 declines to hear the rest.
+  // The rest are called with the driver locked.
+  virtual void ContextChanged(CUcontext context, bool active) = 0;
+  // A ticket of 0 declines to hear when it finishes.
   virtual uint64_t Issued(const Activity& activity) = 0;
   virtual void Finished(uint64_t ticket, Nanoseconds start, Nanoseconds end) = 0;
 

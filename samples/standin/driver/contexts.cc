@@ -21,9 +21,16 @@ Context& NewContext(CUdevice device) {
   return *context;
 }
 
+void SetActive(Context& context, bool active) {
+  Observer* observer = The<Engine>().observer;
+  if (observer != nullptr && context.active != active)
+    observer->ContextChanged(HandleOf(&context), active);
+  context.active = active;
+}
+
 void Activate(Context& context) {
   if (context.active) return;
-  context.active = true;
+  SetActive(context, true);
   context.fault = new CUresult(CUDA_SUCCESS);
   context.legacy_stream = NewStream(context, CU_STREAM_DEFAULT, 0);
   context.limits = {{CU_LIMIT_STACK_SIZE, 1024},
@@ -41,7 +48,7 @@ void Drain(const Context& context) {
 
 void Deactivate(Context& context) {
   Drain(context);
-  context.active = false;
+  SetActive(context, false);
   for (const StreamPtr& stream : context.streams) {
     if (Streams::Find(stream.get())) Streams::Remove(stream.get());
   }

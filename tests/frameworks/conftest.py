@@ -1,0 +1,72 @@
+"""Fixtures for running PyTorch jobs on the stand-in."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Standin:
+    """Runs commands on the stand-in, and reads its own counts of what they did."""
+
+    def __init__(self, build, stats):
+        self.launcher = build / "bin/gpurewind-standin"
+        self.stats = stats
+
+    def run(self, *command, gpus=1, memory="80GiB", options=(), env=None, check=True):
+        launcher = [self.launcher, "--gpus", gpus, "--memory", memory, "--stats", self.stats]
+        loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        with subprocess.Popen(
+            [str(word) for word in (*launcher, *options, "--", *command)],
+            env={**os.environ, "OMP_NUM_THREADS": "1", **loopback, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                out, err = process.communicate(timeout=600)
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        if check:
+            assert process.returncode == 0, out + err
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    @staticmethod
+    def sample(name, *arguments, ranks=None):
+        """The command for a file in samples/pytorch/, under torchrun if `ranks` is given."""
+        torchrun = [
+            *("-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--rdzv-backend=c10d"),
+            *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+        ]
+        script = ROOT / "samples/pytorch" / name
+        return [sys.executable, *(torchrun if ranks else []), script, *arguments]
+
+    def counts(self):
+        """For each process id, its counts summed over its devices."""
+        totals = {}
+        for file in self.stats.glob("*.json"):
+            process = json.loads(file.read_text())
+            totals[process["pid"]] = total = Counter()
+            for device in process["devices"]:
+                total.update({name: count for name, count in device.items() if name != "device"})
+        return totals
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("GPUREWIND_BUILD", ROOT / "build"))
+
+
+@pytest.fixture
+def standin(build, tmp_path):
+    return Standin(build, tmp_path / "standin-stats")
