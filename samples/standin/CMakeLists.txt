@@ -23,8 +23,10 @@ set_target_properties(gpurewind-standin PROPERTIES
 function(add_library_as target name major)
   add_library(${target} SHARED ${ARGN})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  file(CONFIGURE OUTPUT ${script} CONTENT "lib${name}.so.${major} { local: _Z*; };\n")
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major})
+  # The loader offers a library's first version to programs that ask for none, so that one is empty.
+  string(REPLACE - _ version lib${name}.so.${major})
+  file(CONFIGURE OUTPUT ${script} CONTENT "STANDIN { local: _Z*; old_*; };\n${version} {};\n")
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${major})
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${script},--exclude-libs,ALL,-Bsymbolic,-z,nodelete)
   add_dependencies(gpurewind-standin ${target})
@@ -44,16 +46,33 @@ function(add_double library name major)
   target_link_libraries(standin_${library} PRIVATE standin_common)
 endfunction()
 
+# CUDA 12's names lead to the same doubles. These come first, so that their definitions win.
+file(CONFIGURE OUTPUT empty.cc CONTENT "")
+foreach(name cudart cupti cublas cublasLt)
+  add_library_as(standin_${name}12 ${name} 12 ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
+  string(TOLOWER standin_${name} double)
+  string(REPLACE cudart runtime double ${double})
+  target_link_libraries(standin_${name}12 PRIVATE -Wl,--no-as-needed ${double} -Wl,--as-needed)
+endforeach()
+target_sources(standin_cudart12 PRIVATE runtime/cuda12.cc)
+target_link_libraries(standin_cudart12 PRIVATE standin_common)
+
 add_double(driver cuda 1
   driver/contexts.cc driver/copies.cc driver/devices.cc driver/engine.cc driver/entry.cc
   driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc
   driver/streams.cc driver/capture.cc driver/graphs.cc driver/virtual_memory.cc)
+# Triton links with -lcuda.
+add_custom_command(TARGET standin_driver POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcuda.so)
 add_double(runtime cudart 13
   runtime/devices.cc runtime/kernels.cc runtime/memory.cc runtime/streams.cc)
 
 add_double(cupti cupti 13 cupti/activities.cc cupti/callbacks.cc)
 add_double(cublas cublas 13 cublas/cublas.cc)
 add_double(cublaslt cublasLt 13 cublas/cublaslt.cc)
+add_double(cudnn cudnn 9 cudnn/graph.cc cudnn/legacy.cc)
+add_double(nccl nccl 2 nccl/collectives.cc nccl/communicators.cc nccl/exchange.cc)
+add_double(nvml nvidia-ml 1 nvml/nvml.cc)
 
 target_compile_definitions(gpurewind-standin PRIVATE
   "DOUBLES=\"$<JOIN:$<TARGET_PROPERTY:DOUBLES>,:>\"")

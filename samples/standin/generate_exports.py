@@ -26,6 +26,8 @@ class Library:
     callback_ids: str = ""
     # The enumerations to give names for, as function: prefix of the enumerators.
     names: dict[str, str] = field(default_factory=dict)
+    # What frameworks import beyond these headers, without the prefix. They must exist to load.
+    imported: str = ""
 
 
 LIBRARIES = {
@@ -72,6 +74,7 @@ LIBRARIES = {
         "cublasStatus_t",
         "CUBLAS_STATUS_NOT_SUPPORTED",
         names={"StatusName": "CUBLAS_STATUS_"},
+        imported="SetEnvironmentMode",
     ),
     "cublaslt": Library(
         ["cublasLt.h"],
@@ -87,7 +90,16 @@ LIBRARIES = {
         "CUDNN_STATUS_NOT_SUPPORTED",
         names={"StatusName": "CUDNN_STATUS_"},
     ),
-    "nccl": Library(["nccl.h"], "nccl", "ncclResult_t", "ncclInvalidUsage"),
+    "nccl": Library(
+        ["nccl.h"],
+        "nccl",
+        "ncclResult_t",
+        "ncclInvalidUsage",
+        imported="""AllGatherConfig AllReduceConfig AlltoAllConfig BroadcastConfig GatherConfig
+            ReduceConfig ReduceScatterConfig CommMemStats CommResume CommSuspend DevCommCreate
+            DevCommDestroy GetLsaMultimemDevicePointer GetMultimemDeviceLeInfo GetPeerDeviceLeInfo
+            GetPeerDevicePointer SetEncryption""",
+    ),
 }
 
 
@@ -215,6 +227,8 @@ def generate(name: str, command: list[str], sources: list[Path]) -> str:
             )
         else:
             parts.append(failing_export(symbol, library.unsupported))
+    imported = {library.prefix + short for short in library.imported.split()} - functions.keys()
+    parts += [failing_export(symbol, library.unsupported) for symbol in sorted(imported)]
     parts += [name_function(function, prefix, text) for function, prefix in library.names.items()]
     if name == "driver":
         headers = ["cudaTypedefs.h", "cudaProfilerTypedefs.h"]

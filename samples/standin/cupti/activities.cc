@@ -246,7 +246,8 @@ void SetEnabled(CUpti_ActivityKind kind, bool on) {
 
 }  // namespace
 
-void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status) {
+// These precede the records of the call and of its work.
+void RecordExternalIds(Layer layer, uint32_t id, uint32_t correlation) {
   Recording& recording = The<Recording>();
   if (!recording.calls.On(layer, id)) return;
   const int thread = ThreadId();
@@ -257,6 +258,11 @@ void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds star
                                                          key.second, ids.back(), correlation});
     }
   }
+}
+
+void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status) {
+  Recording& recording = The<Recording>();
+  if (!recording.calls.On(layer, id)) return;
   CUpti_ActivityAPI record = {
       layer == Layer::kDriver ? CUPTI_ACTIVITY_KIND_DRIVER : CUPTI_ACTIVITY_KIND_RUNTIME, id};
   record.start = start;
@@ -265,6 +271,7 @@ void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds star
   record.threadId = static_cast<uint32_t>(pthread_self());
   record.correlationId = correlation;
   record.returnValue = status;
+  const std::lock_guard lock(recording.mutex);
   recording.Append(record);
 }
 

@@ -75,6 +75,7 @@ class Tracer final : public Observer {
     if (notify) {
       Notify(*listener, layer, call, {.callbackSite = CUPTI_API_ENTER, .correlationData = &shared});
     }
+    if (outermost) RecordExternalIds(layer, call.callback_id, correlation);
     const Nanoseconds start = Now();
     int status = run(call);
     if (changed_context != nullptr) NotifyOfContext(listener);

@@ -33,6 +33,7 @@ class CallSwitches {
 void AttachToDriver();
 
 // activities.cc
+void RecordExternalIds(Layer layer, uint32_t id, uint32_t correlation);
 void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status);
 uint64_t RecordIssue(const Activity& activity, uint32_t correlation);
 void RecordTimes(uint64_t ticket, Nanoseconds start, Nanoseconds end);

@@ -1,0 +1,285 @@
+// The cuDNN double: the cost of a convolution, and the legacy API for it and for batch
+// normalisation.
+
+#include <algorithm>
+#include <numeric>
+
+#include "samples/standin/cudnn/library.h"
+
+namespace gpurewind::standin {
+namespace {
+
+// Convolution and activation descriptors hold nothing that affects time or memory here.
+struct Options {};
+
+using Tensors = Handles<Tensor, cudnnTensorDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
+using Filters = Handles<Tensor, cudnnFilterDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
+using Windows = Handles<Options, cudnnConvolutionDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
+using Activations = Handles<Options, cudnnActivationDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
+using TensorHandle = cudnnTensorDescriptor_t;
+using FilterHandle = cudnnFilterDescriptor_t;
+using WindowHandle = cudnnConvolutionDescriptor_t;
+
+Tensor Shaped(cudnnDataType_t type, std::span<const int> dimensions) {
+  for (int size : dimensions) Require(size > 0, CUDNN_STATUS_BAD_PARAM);
+  return {type, {dimensions.begin(), dimensions.end()}};
+}
+
+Convolution Describe(Convolution::Direction direction, TensorHandle x, FilterHandle filter,
+                     WindowHandle window, TensorHandle y) {
+  Windows::Get(window);
+  return {direction, *Tensors::Get(x), *Filters::Get(filter), *Tensors::Get(y)};
+}
+
+// Algorithm 0 needs no workspace. Forward FFT tiling takes a share of the memory that is free when
+// it is asked, so its answer can be out of date by the time of the call.
+size_t WorkspaceFor(const Convolution& convolution, int algorithm) {
+  const size_t usual = convolution.WorkspaceBytes();
+  if (convolution.direction == Convolution::kForward &&
+      algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING) {
+    size_t free = 0;
+    DRIVER(cuMemGetInfo, 3020)(&free, nullptr);
+    return std::clamp(free / 4, usual, 64 * usual);
+  }
+  return algorithm == 0 ? 0 : usual;
+}
+
+void Run(cudnnHandle_t handle, const Convolution& convolution, int algorithm, const void* workspace,
+         size_t bytes) {
+  RequireWorkspace(workspace, bytes, WorkspaceFor(convolution, algorithm));
+  convolution.Run(handle);
+}
+
+template <typename Choice>
+void Recommend(const Convolution& convolution, int room, int* count, Choice* choices) {
+  Require(room > 0 && count != nullptr && choices != nullptr, CUDNN_STATUS_BAD_PARAM);
+  *count = std::min(room, 2);
+  for (int i = 0; i < *count; ++i) {
+    choices[i] = {static_cast<decltype(Choice::algo)>(1 - i), CUDNN_STATUS_SUCCESS,
+                  static_cast<float>(convolution.Duration()) / 1e6F,
+                  WorkspaceFor(convolution, 1 - i), CUDNN_DETERMINISTIC};
+  }
+}
+
+// Partial sums, for each channel.
+size_t NormalisationWorkspace(TensorHandle x) {
+  const auto tensor = Tensors::Get(x);
+  Require(tensor->dimensions.size() >= 2, CUDNN_STATUS_BAD_PARAM);
+  return 256 * tensor->dimensions[1];
+}
+
+void Normalise(cudnnHandle_t handle, const char* kernel, TensorHandle x, int passes) {
+  Execute(handle, kernel, TimeFor(passes * Tensors::Get(x)->bytes(), kDeviceBytesPerNanosecond));
+}
+
+}  // namespace
+
+uint64_t Tensor::elements() const {
+  return std::accumulate(dimensions.begin(), dimensions.end(), uint64_t{1}, std::multiplies());
+}
+
+uint64_t Tensor::bytes() const {
+  const bool half = type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16;
+  return elements() * (half ? 2 : type == CUDNN_DATA_DOUBLE ? 8 : 4);
+}
+
+// Room for a rearranged copy of what it reads.
+size_t Convolution::WorkspaceBytes() const {
+  Require(x.dimensions.size() >= 3 && x.dimensions.size() == y.dimensions.size() &&
+              x.dimensions.size() == filter.dimensions.size() && filter.dimensions[0] > 0,
+          CUDNN_STATUS_BAD_PARAM);
+  const Tensor& written = direction == kForward ? y : direction == kBackwardData ? x : filter;
+  return RoundUp(x.bytes() + filter.bytes() + y.bytes() - written.bytes(), 256);
+}
+
+Nanoseconds Convolution::Duration() const {
+  const double flops = 2.0 * y.elements() * filter.elements() / filter.dimensions[0];
+  return std::max(TimeFor(flops, kFlopsPerNanosecond),
+                  TimeFor(x.bytes() + filter.bytes() + y.bytes(), kDeviceBytesPerNanosecond));
+}
+
+void Convolution::Run(cudnnHandle_t handle) const {
+  constexpr const char* kKernels[] = {"standin_cudnn_fprop", "standin_cudnn_dgrad",
+                                      "standin_cudnn_wgrad"};
+  Execute(handle, kKernels[direction], Duration());
+}
+
+void RequireWorkspace(const void* workspace, size_t supplied, size_t needed) {
+  Require(needed == 0 || (workspace != nullptr && supplied >= needed), CUDNN_STATUS_BAD_PARAM);
+}
+
+namespace api {
+
+void CreateTensorDescriptor(TensorHandle* tensor) { *tensor = Tensors::Add(); }
+void CreateFilterDescriptor(FilterHandle* filter) { *filter = Filters::Add(); }
+void CreateConvolutionDescriptor(WindowHandle* window) { *window = Windows::Add(); }
+void CreateActivationDescriptor(cudnnActivationDescriptor_t* activation) {
+  *activation = Activations::Add();
+}
+
+void DestroyTensorDescriptor(TensorHandle tensor) { Tensors::Remove(tensor); }
+void DestroyFilterDescriptor(FilterHandle filter) { Filters::Remove(filter); }
+void DestroyConvolutionDescriptor(WindowHandle window) { Windows::Remove(window); }
+void DestroyActivationDescriptor(cudnnActivationDescriptor_t activation) {
+  Activations::Remove(activation);
+}
+
+void SetTensorNdDescriptor(TensorHandle tensor, cudnnDataType_t type, int rank,
+                           const int dimensions[], const int[]) {
+  Require(rank > 0 && rank <= CUDNN_DIM_MAX, CUDNN_STATUS_BAD_PARAM);
+  *Tensors::Get(tensor) = Shaped(type, std::span(dimensions, rank));
+}
+
+void SetTensor4dDescriptor(TensorHandle tensor, cudnnTensorFormat_t, cudnnDataType_t type, int n,
+                           int c, int h, int w) {
+  *Tensors::Get(tensor) = Shaped(type, std::array{n, c, h, w});
+}
+
+void SetFilterNdDescriptor(FilterHandle filter, cudnnDataType_t type, cudnnTensorFormat_t, int rank,
+                           const int dimensions[]) {
+  Require(rank > 0 && rank <= CUDNN_DIM_MAX, CUDNN_STATUS_BAD_PARAM);
+  *Filters::Get(filter) = Shaped(type, std::span(dimensions, rank));
+}
+
+void SetFilter4dDescriptor(FilterHandle filter, cudnnDataType_t type, cudnnTensorFormat_t, int k,
+                           int c, int h, int w) {
+  *Filters::Get(filter) = Shaped(type, std::array{k, c, h, w});
+}
+
+void SetConvolutionNdDescriptor(WindowHandle window, int, const int[], const int[], const int[],
+                                cudnnConvolutionMode_t, cudnnDataType_t) {
+  Windows::Get(window);
+}
+
+void SetConvolution2dDescriptor(WindowHandle window, int, int, int, int, int, int,
+                                cudnnConvolutionMode_t, cudnnDataType_t) {
+  Windows::Get(window);
+}
+
+void SetConvolutionGroupCount(WindowHandle window, int) { Windows::Get(window); }
+
+void SetConvolutionMathType(WindowHandle window, cudnnMathType_t) { Windows::Get(window); }
+
+void SetActivationDescriptor(cudnnActivationDescriptor_t activation, cudnnActivationMode_t,
+                             cudnnNanPropagation_t, double) {
+  Activations::Get(activation);
+}
+
+void GetConvolutionForwardAlgorithm_v7(cudnnHandle_t, TensorHandle x, FilterHandle filter,
+                                       WindowHandle window, TensorHandle y, int room, int* count,
+                                       cudnnConvolutionFwdAlgoPerf_t* choices) {
+  Recommend(Describe(Convolution::kForward, x, filter, window, y), room, count, choices);
+}
+
+void GetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, FilterHandle filter, TensorHandle y,
+                                            WindowHandle window, TensorHandle x, int room,
+                                            int* count,
+                                            cudnnConvolutionBwdDataAlgoPerf_t* choices) {
+  Recommend(Describe(Convolution::kBackwardData, x, filter, window, y), room, count, choices);
+}
+
+void GetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, TensorHandle x, TensorHandle y,
+                                              WindowHandle window, FilterHandle filter, int room,
+                                              int* count,
+                                              cudnnConvolutionBwdFilterAlgoPerf_t* choices) {
+  Recommend(Describe(Convolution::kBackwardFilter, x, filter, window, y), room, count, choices);
+}
+
+void GetConvolutionForwardWorkspaceSize(cudnnHandle_t, TensorHandle x, FilterHandle filter,
+                                        WindowHandle window, TensorHandle y,
+                                        cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
+  *bytes = WorkspaceFor(Describe(Convolution::kForward, x, filter, window, y), algorithm);
+}
+
+void GetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, FilterHandle filter, TensorHandle y,
+                                             WindowHandle window, TensorHandle x,
+                                             cudnnConvolutionBwdDataAlgo_t algorithm,
+                                             size_t* bytes) {
+  *bytes = WorkspaceFor(Describe(Convolution::kBackwardData, x, filter, window, y), algorithm);
+}
+
+void GetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, TensorHandle x, TensorHandle y,
+                                               WindowHandle window, FilterHandle filter,
+                                               cudnnConvolutionBwdFilterAlgo_t algorithm,
+                                               size_t* bytes) {
+  *bytes = WorkspaceFor(Describe(Convolution::kBackwardFilter, x, filter, window, y), algorithm);
+}
+
+void ConvolutionForward(cudnnHandle_t handle, const void*, TensorHandle x, const void*,
+                        FilterHandle filter, const void*, WindowHandle window,
+                        cudnnConvolutionFwdAlgo_t algorithm, void* workspace, size_t bytes,
+                        const void*, TensorHandle y, void*) {
+  Run(handle, Describe(Convolution::kForward, x, filter, window, y), algorithm, workspace, bytes);
+}
+
+void ConvolutionBackwardData(cudnnHandle_t handle, const void*, FilterHandle filter, const void*,
+                             TensorHandle y, const void*, WindowHandle window,
+                             cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace, size_t bytes,
+                             const void*, TensorHandle x, void*) {
+  Run(handle, Describe(Convolution::kBackwardData, x, filter, window, y), algorithm, workspace,
+      bytes);
+}
+
+void ConvolutionBackwardFilter(cudnnHandle_t handle, const void*, TensorHandle x, const void*,
+                               TensorHandle y, const void*, WindowHandle window,
+                               cudnnConvolutionBwdFilterAlgo_t algorithm, void* workspace,
+                               size_t bytes, const void*, FilterHandle filter, void*) {
+  Run(handle, Describe(Convolution::kBackwardFilter, x, filter, window, y), algorithm, workspace,
+      bytes);
+}
+
+void GetBatchNormalizationForwardTrainingExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                         cudnnBatchNormOps_t, TensorHandle x,
+                                                         TensorHandle, TensorHandle, TensorHandle,
+                                                         cudnnActivationDescriptor_t,
+                                                         size_t* bytes) {
+  *bytes = NormalisationWorkspace(x);
+}
+
+void GetBatchNormalizationBackwardExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                  cudnnBatchNormOps_t, TensorHandle x, TensorHandle,
+                                                  TensorHandle, TensorHandle, TensorHandle,
+                                                  TensorHandle, cudnnActivationDescriptor_t,
+                                                  size_t* bytes) {
+  *bytes = NormalisationWorkspace(x);
+}
+
+// One bit for each element, if there is an activation to undo.
+void GetBatchNormalizationTrainingExReserveSpaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                     cudnnBatchNormOps_t operations,
+                                                     cudnnActivationDescriptor_t, TensorHandle x,
+                                                     size_t* bytes) {
+  *bytes = operations == CUDNN_BATCHNORM_OPS_BN ? 0 : RoundUp(Tensors::Get(x)->elements(), 8) / 8;
+}
+
+void BatchNormalizationForwardInference(cudnnHandle_t handle, cudnnBatchNormMode_t, const void*,
+                                        const void*, TensorHandle x, const void*, TensorHandle,
+                                        void*, TensorHandle, const void*, const void*, const void*,
+                                        const void*, double) {
+  Normalise(handle, "standin_cudnn_bn_inference", x, 2);
+}
+
+void BatchNormalizationForwardTrainingEx(cudnnHandle_t handle, cudnnBatchNormMode_t,
+                                         cudnnBatchNormOps_t, const void*, const void*,
+                                         TensorHandle x, const void*, TensorHandle, const void*,
+                                         TensorHandle, void*, TensorHandle, const void*,
+                                         const void*, double, void*, void*, double, void*, void*,
+                                         cudnnActivationDescriptor_t, void* workspace, size_t bytes,
+                                         void*, size_t) {
+  RequireWorkspace(workspace, bytes, NormalisationWorkspace(x));
+  Normalise(handle, "standin_cudnn_bn_forward", x, 3);
+}
+
+void BatchNormalizationBackwardEx(cudnnHandle_t handle, cudnnBatchNormMode_t, cudnnBatchNormOps_t,
+                                  const void*, const void*, const void*, const void*,
+                                  TensorHandle x, const void*, TensorHandle, const void*,
+                                  TensorHandle, const void*, TensorHandle, void*, TensorHandle,
+                                  void*, TensorHandle, const void*, const void*, void*, void*,
+                                  double, const void*, const void*, cudnnActivationDescriptor_t,
+                                  void* workspace, size_t bytes, void*, size_t) {
+  RequireWorkspace(workspace, bytes, NormalisationWorkspace(x));
+  Normalise(handle, "standin_cudnn_bn_backward", x, 5);
+}
+
+}  // namespace api
+}  // namespace gpurewind::standin
