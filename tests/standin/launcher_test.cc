@@ -42,6 +42,26 @@ TEST(StandinLauncher, AKernelGivenFreedMemoryFaults) {
   EXPECT_THAT(Standin({Job(), "use-after-free"}).out, HasSubstr("cudaErrorIllegalAddress"));
 }
 
+TEST(StandinLauncher, AKernelPastTheTimeLimitFaults) {
+  EXPECT_THAT(Standin({"--kernel-timeout=0.01", Job(), "slow"}).out,
+              HasSubstr("cudaErrorLaunchTimeout"));
+}
+
+TEST(StandinLauncher, ProcessesShareADeviceUntilTheyDie) {
+  const ScratchFolder folder;
+  const char* script = R"(
+    hold() {
+      "$0" hold > "$1" &
+      until grep -s holding "$1"; do sleep 0.01; done
+    }
+    cd "$1"
+    hold first; first=$!
+    hold second; kill -9 $! $first; wait
+    hold third; kill -9 $!)";
+  EXPECT_EQ(Standin({"--memory=64MiB", "sh", "-c", script, Job(), folder.path()}).out,
+            "holding: cudaSuccess\nholding: cudaErrorMemoryAllocation\nholding: cudaSuccess\n");
+}
+
 TEST(StandinLauncher, HonoursVisibleDevices) {
   EXPECT_THAT(Standin({"--gpus=4", Job()}, {"CUDA_VISIBLE_DEVICES=3,1,9,0"}).out,
               StartsWith("2 x"));

@@ -1,0 +1,102 @@
+"""Unmodified PyTorch runs on the stand-in."""
+
+import json
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+SAMPLES = Path(__file__).resolve().parents[2] / "samples/pytorch"
+
+
+def run_python(standin, source, env=None, **options):
+    env = {"PYTHONPATH": str(SAMPLES), **(env or {})}
+    result = standin.run(sys.executable, "-c", textwrap.dedent(source), env=env, **options)
+    assert "not implemented" not in result.stderr
+    return result
+
+
+def run_sample(standin, *arguments, ranks=None, env=None):
+    """The counts of the processes that launched kernels."""
+    command = standin.sample(*arguments, "--steps=3", ranks=ranks)
+    result = standin.run(*command, gpus=ranks or 1, env=env)
+    assert result.stdout.count("3 steps on gpurewind stand-in (not a GPU)") == (ranks or 1)
+    assert "not implemented" not in result.stderr
+    return [counts for counts in standin.counts().values() if counts["kernels"]]
+
+
+def test_the_profiler_sees_what_the_standin_counts(standin, tmp_path):
+    run_python(
+        standin,
+        f"""
+        import torch, train
+        with torch.profiler.profile() as profile:
+            train.main()
+        profile.export_chrome_trace("{tmp_path}/profile.json")
+        """,
+    )
+    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
+    seen = Counter(event.get("cat") for event in events)
+    (counts,) = standin.counts().values()
+    assert seen["kernel"] == counts["kernels"] > 500
+    assert (seen["gpu_memcpy"], seen["gpu_memset"]) == (counts["copies"], counts["memsets"])
+    calls = {e["args"]["correlation"] for e in events if e.get("cat", "").startswith("cuda_")}
+    assert all(e["args"]["correlation"] in calls for e in events if e.get("cat") == "kernel")
+
+
+@pytest.mark.parametrize(
+    "allocator",
+    ["expandable_segments:False", "expandable_segments:True", "backend:cudaMallocAsync"],
+)
+def test_each_allocator_runs_out_of_memory_and_recovers(standin, allocator):
+    run_python(
+        standin,
+        """
+        import torch
+        held = []
+        try:
+            while len(held) < 20:
+                held.append(torch.empty(100 << 20, dtype=torch.uint8, device="cuda"))
+        except torch.OutOfMemoryError:
+            pass
+        assert len(held) == 10, len(held)
+        held.clear()
+        torch.cuda.empty_cache()
+        assert torch.cuda.mem_get_info() == (1 << 30, 1 << 30)
+
+        values = torch.arange(1000)
+        peer = values.pin_memory().cuda(non_blocking=True).clone().to("cuda:1")
+        assert peer.cpu().equal(values)
+        device = torch.cuda.get_device_properties(1)
+        assert (device.major, device.multi_processor_count, device.L2_cache_size) == (8, 108, 40 << 20)
+        """,
+        env={"PYTORCH_CUDA_ALLOC_CONF": allocator},
+        gpus=2,
+        memory="1GiB",
+    )
+
+
+@pytest.mark.parametrize("legacy", ["0", "1"])
+def test_convolutions_go_through_cudnn(standin, legacy):
+    (counts,) = run_sample(standin, "convnet.py", env={"TORCH_CUDNN_V8_API_DISABLED": legacy})
+    # Two stages: forward, filter gradient and two normalisations each; one data gradient.
+    assert counts["cudnn_executions"] == 3 * (2 * 4 + 1)
+
+
+def test_a_graph_replays_a_whole_step(standin):
+    (counts,) = run_sample(standin, "cuda_graph.py")
+    assert counts["graph_launches"] == 3
+    assert counts["kernels"] > 4 * 100
+
+
+def test_loader_workers_leave_the_device_alone(standin):
+    run_sample(standin, "data_loader.py")
+    assert len(standin.counts()) == 1
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_two_ranks_train_in_step(standin, strategy):
+    first, second = run_sample(standin, "distributed.py", f"--strategy={strategy}", ranks=2)
+    assert first["collectives"] == second["collectives"] >= 3
