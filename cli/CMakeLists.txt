@@ -1,5 +1,7 @@
-add_executable(gpurewind arguments.cc export_command.cc figures_output.cc output.cc report_command.cc)
-target_link_libraries(gpurewind PRIVATE diagnose formats CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_executable(gpurewind arguments.cc export_command.cc figures_output.cc output.cc record_command.cc
+  report_command.cc)
+target_link_libraries(gpurewind PRIVATE diagnose formats supervisor
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Optimising CLI11 takes most of a minute, and gains nothing.
 set_source_files_properties(arguments.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")

@@ -4,6 +4,7 @@
 
 #include "cli/export_command.h"
 #include "cli/output.h"
+#include "cli/record_command.h"
 #include "cli/report_command.h"
 
 namespace gpurewind {
@@ -17,6 +18,41 @@ Options& Bind(CLI::App& command, int (*run)(const Options&), std::function<int()
   const auto options = std::make_shared<Options>();
   command.callback([=, &chosen] { chosen = [=] { return run(*options); }; });
   return *options;
+}
+
+// Removes the job's own words, of which CLI11 would split any that looks like a [list].
+std::vector<std::string> TakeJob(int& argc, char** argv) {
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  if (dashes == end || std::string_view(argv[1]) != "record") return {};
+  argc = static_cast<int>(dashes - argv);
+  return {dashes + 1, end};
+}
+
+void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {
+  CLI::App& command = *app.add_subcommand("record", "Run a job and record it; exit as it did");
+  RecordOptions& options = Bind(command, RunRecord, chosen);
+  options.command = std::move(job);
+  command.add_option("-o,--output", options.output,
+                     "The trace folder to make; default: a new name");
+  command.add_flag("--force", options.replace, "Replace a trace that is already there");
+  command.add_flag("--expose-allocations", options.expose_allocations,
+                   "Make JAX and TensorFlow ask the driver for each buffer");
+  command.add_flag_callback(
+      "--no-device-times", [&options] { options.device_times = false; },
+      "Leave CUPTI alone; device times are then estimated");
+  command.add_flag_callback(
+      "--no-progress-markers", [&options] { options.progress_markers = false; },
+      "Add nothing to the job's streams");
+  command.add_flag_callback(
+      "--no-call-sites", [&options] { options.call_sites = false; },
+      "Store no Python files, functions or lines");
+  command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
+      ->capture_default_str();
+  command.usage("gpurewind record [OPTIONS] -- COMMAND [ARGUMENT...]");
+  command.parse_complete_callback([&options] {
+    if (options.command.empty()) throw CLI::RequiredError("-- COMMAND");
+  });
 }
 
 void AddReport(CLI::App& app, std::function<int()>& chosen) {
@@ -50,6 +86,7 @@ int Run(int argc, char** argv) {
   app.require_subcommand(1);
   std::function<int()> chosen;
 
+  AddRecord(app, chosen, TakeJob(argc, argv));
   AddReport(app, chosen);
   AddExport(app, chosen);
 

@@ -1,0 +1,32 @@
+# Loaded into other people's programs: it needs only glibc, and exports only its hooks.
+add_library(gpurewind_preload MODULE
+  preload/call_sites.cc preload/cudnn.cc preload/hook.cc preload/nccl.cc preload/nvtx.cc
+  preload/process_facts.cc preload/recording.cc
+  preload/cupti/device_times.cc preload/cupti/library.cc
+  preload/driver/api.cc preload/driver/call.cc preload/driver/copies.cc preload/driver/launches.cc
+  preload/driver/memory.cc preload/driver/ordering.cc preload/driver/pools.cc
+  preload/driver/proc_address.cc preload/driver/progress.cc preload/driver/streams.cc
+  preload/driver/table.cc
+  preload/torch/device_allocator.cc preload/torch/hooks.cc preload/torch/pinned_allocator.cc
+  preload/torch/vtable.cc)
+target_include_directories(gpurewind_preload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+# PyTorch's exceptions pass through our frames, which takes unwind tables and nothing more.
+target_compile_options(gpurewind_preload PRIVATE -fno-exceptions -fno-rtti -fno-threadsafe-statics
+  -fasynchronous-unwind-tables -fvisibility=hidden -ftls-model=initial-exec)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
+target_link_options(gpurewind_preload PRIVATE -nostdlib++ -static-libgcc
+  LINKER:--version-script=${exports},--no-undefined,--as-needed,-z,now,-z,nodelete)
+target_link_libraries(gpurewind_preload PRIVATE records nvidia_headers Threads::Threads
+  ${CMAKE_DL_LIBS})
+set_target_properties(gpurewind_preload PROPERTIES LINK_DEPENDS ${exports} SKIP_BUILD_RPATH ON)
+# conda's compiler adds its own folder to every RPATH.
+file(GENERATE OUTPUT remove_rpath.cmake CONTENT
+  "file(RPATH_REMOVE FILE \"$<TARGET_FILE:gpurewind_preload>\")")
+add_custom_command(TARGET gpurewind_preload POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_BINARY_DIR}/remove_rpath.cmake)
+
+add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
+  supervisor/process_tree.cc supervisor/record.cc supervisor/recorder.cc
+  supervisor/signal_witness.cc)
+target_link_libraries(supervisor PUBLIC container Threads::Threads)
+add_dependencies(supervisor gpurewind_preload)

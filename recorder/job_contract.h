@@ -1,0 +1,46 @@
+// What the supervisor and the preload library tell each other, apart from records.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <cstring>
+
+#include "schema/records.h"
+
+namespace gpurewind {
+
+// Each turns a part of the recorder off, whatever its value.
+inline constexpr char kNoDeviceTimesVariable[] = "GPUREWIND_NO_DEVICE_TIMES";
+inline constexpr char kNoProgressMarkersVariable[] = "GPUREWIND_NO_PROGRESS_MARKERS";
+inline constexpr char kNoCallSitesVariable[] = "GPUREWIND_NO_CALL_SITES";
+
+// A FIFO of ProcessNotices in the ring folder. Only a parent learns how its child ended, often in
+// a signal handler, where it could not set up a ring.
+inline constexpr char kNoticeFile[] = "notices";
+
+struct ProcessNotice {
+  enum class Kind : int32_t { kRecording, kEnded };
+
+  Time time;
+  Kind kind;
+  int32_t pid;
+  int32_t exit_code;  // -1 if a signal ended it
+  int32_t signal;
+};
+
+// The rank that a launcher gave a process, or -1. `variable` looks a name up, as getenv does.
+template <typename Lookup>
+int32_t RankFrom(Lookup&& variable) {
+  // torchrun comes first, since srun and mpirun may have started it.
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                           "MV2_COMM_WORLD_RANK", "SLURM_PROCID"}) {
+    const char* value = variable(name);
+    if (value == nullptr) continue;
+    const char* end = value + std::strlen(value);
+    int32_t rank = -1;
+    if (std::from_chars(value, end, rank).ptr == end && rank >= 0) return rank;
+  }
+  return -1;
+}
+
+}  // namespace gpurewind

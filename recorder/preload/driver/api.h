@@ -1,0 +1,54 @@
+// The driver functions that the recorder calls for itself. They bypass the hooks.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+namespace gpurewind::preload {
+
+// name, version of its type, suffix of its symbol
+#define GPUREWIND_OWN_DRIVER_CALLS(CALL)     \
+  CALL(CtxGetCurrent, 4000, "")              \
+  CALL(CtxGetDevice, 2000, "")               \
+  CALL(CtxPopCurrent, 4000, "_v2")           \
+  CALL(CtxPushCurrent, 4000, "_v2")          \
+  CALL(DeviceGetDefaultMemPool, 11020, "")   \
+  CALL(DeviceGetMemPool, 11020, "")          \
+  CALL(DeviceGetName, 2000, "")              \
+  CALL(DeviceGetUuid, 11040, "_v2")          \
+  CALL(DevicePrimaryCtxGetState, 7000, "")   \
+  CALL(DeviceTotalMem, 3020, "_v2")          \
+  CALL(DriverGetVersion, 2020, "")           \
+  CALL(FuncGetName, 12030, "")               \
+  CALL(KernelGetName, 12030, "")             \
+  CALL(MemGetInfo, 3020, "_v2")              \
+  CALL(MemHostGetDevicePointer, 3020, "_v2") \
+  CALL(MemHostRegister, 6050, "_v2")         \
+  CALL(MemPoolGetAttribute, 11020, "")       \
+  CALL(PointerGetAttributes, 7000, "")       \
+  CALL(StreamGetCtx, 9020, "")               \
+  CALL(StreamGetFlags, 5050, "")             \
+  CALL(StreamGetId, 12000, "")               \
+  CALL(StreamGetPriority, 5050, "")          \
+  CALL(StreamIsCapturing, 10000, "")         \
+  CALL(StreamWriteValue64, 11070, "_v2")
+
+template <typename Function>
+struct OptionalCall {
+  // Fails if the driver is too old to have the function.
+  CUresult operator()(auto... arguments) const {
+    return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+  }
+
+  Function function = nullptr;
+};
+
+struct DriverApi {
+#define GPUREWIND_DECLARE(name, version, suffix) OptionalCall<PFN_cu##name##_v##version> name;
+  GPUREWIND_OWN_DRIVER_CALLS(GPUREWIND_DECLARE)
+#undef GPUREWIND_DECLARE
+};
+
+const DriverApi& Driver();
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,69 @@
+#include "recorder/preload/driver/call.h"
+
+#include "recorder/preload/call_sites.h"
+#include "recorder/preload/driver/progress.h"
+
+namespace gpurewind::preload {
+
+DriverCall& DriverCall::On(CUstream handle) {
+  stream_ = FindStream(handle, real_.hook().per_thread);
+  if (stream_ == nullptr) return *this;
+  entry_.mutate_stream(stream_->index);
+  if (IsCapturing(stream_)) Flag(CallFlag::Captured);
+  return OnDevice(stream_->context->device);
+}
+
+DriverCall& DriverCall::OnDevice(int16_t device) {
+  entry_.mutate_device(device);
+  return *this;
+}
+
+DriverCall& DriverCall::Flag(CallFlag flag) {
+  entry_.mutate_flags(entry_.flags() | Bit(flag));
+  return *this;
+}
+
+DriverCall& DriverCall::Object(const void* handle) {
+  entry_.mutate_object(Word(handle));
+  return *this;
+}
+
+DriverCall& DriverCall::Work(uint32_t label, int64_t bytes) {
+  entry_.mutate_label(label);
+  entry_.mutate_bytes(bytes);
+  return *this;
+}
+
+void DriverCall::Begin(CallKind kind) {
+  if (entry_.device() == kNoDevice) OnDevice(DeviceOf(CurrentContext()));
+  const bool is_poll = kind == CallKind::EventQuery || kind == CallKind::StreamQuery;
+  if (!is_poll) entry_.mutate_stack(CallSite(thread_));
+  entry_.mutate_kind(kind);
+  entry_.mutate_name(StaticText(real_.hook().name));
+  entry_.mutate_time(Now());
+  sequence_ = thread_.Write(entry_);
+  thread_.correlation = 0;
+}
+
+CUresult DriverCall::End(CUresult status) {
+  thread_.Write(schema::CallResult(Now(), sequence_, status, thread_.correlation));
+  return status;
+}
+
+CUresult DriverCall::Issue(CallKind kind) {
+  Begin(kind);
+  if (stream_ == nullptr || is_captured()) return End(Forward());
+
+  // A collective may wait for its peers for ever, so the stream reports on both sides of it.
+  const bool is_collective = thread_.in_collective && kind == CallKind::Kernel;
+  // Threads that share a stream may miss a count, which only moves a marker.
+  const uint32_t unmarked = stream_->unmarked_operations.load(std::memory_order_relaxed);
+  stream_->unmarked_operations.store(unmarked + 1, std::memory_order_relaxed);
+  // Within the call, so that time lost to a full queue is not taken for the job's own.
+  if (unmarked >= kOperationsPerMarker || (is_collective && unmarked > 0)) MarkProgress(*stream_);
+  const CUresult status = End(Forward());
+  if (is_collective && status == CUDA_SUCCESS) MarkProgress(*stream_);
+  return status;
+}
+
+}  // namespace gpurewind::preload

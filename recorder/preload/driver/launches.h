@@ -1,0 +1,43 @@
+// Handlers for kernels, graphs and host functions.
+#pragma once
+
+#include "recorder/preload/driver/call.h"
+
+namespace gpurewind::preload {
+
+CUresult Launch(DriverCall& call, CUfunction function, int64_t threads, CUstream stream);
+
+CUresult LaunchKernel(DriverCall& call, CUfunction function, int64_t grid_x, int64_t grid_y,
+                      int64_t grid_z, int64_t block_x, int64_t block_y, int64_t block_z,
+                      unsigned /*shared_bytes*/, CUstream stream, auto... /*arguments*/) {
+  // Wraps around only for a launch that the driver refuses.
+  const uint64_t threads = Word(grid_x) * grid_y * grid_z * block_x * block_y * block_z;
+  return Launch(call, function, static_cast<int64_t>(threads), stream);
+}
+
+CUresult LaunchKernelEx(DriverCall& call, const CUlaunchConfig* config, CUfunction function,
+                        void** parameters, void** extra);
+CUresult LaunchGrid(DriverCall& call, CUfunction function, int width = 1, int height = 1,
+                    CUstream stream = nullptr);
+CUresult LaunchOnDevices(DriverCall& call, CUDA_LAUNCH_PARAMS* launches, unsigned count,
+                         unsigned flags);
+CUresult LaunchGraph(DriverCall& call, CUgraphExec graph, CUstream stream);
+
+CUresult LaunchHostFunction(DriverCall& call, CUstream stream, auto... /*function*/) {
+  return call.On(stream).Issue(CallKind::HostFunction);
+}
+
+// Drivers before CUDA 12.3 cannot say what a kernel is called, so its name is noted at look-up.
+void NoteKernelName(const void* kernel, const char* name);
+
+CUresult GetKernelByName(DriverCall& call, auto* kernel, auto /*module*/, const char* name) {
+  const CUresult status = call.Forward();
+  if (status == CUDA_SUCCESS) NoteKernelName(*kernel, name);
+  return status;
+}
+
+CUresult GetKernelsFunction(DriverCall& call, CUfunction* function, CUkernel kernel);
+CUresult UnloadKernels(DriverCall& call, const void* module);
+void ForgetKernelNames();
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,132 @@
+#include "recorder/preload/driver/ordering.h"
+
+#include "recorder/preload/cupti/device_times.h"
+#include "recorder/preload/driver/launches.h"
+#include "recorder/preload/driver/memory.h"
+#include "recorder/preload/driver/pools.h"
+#include "recorder/preload/torch/pinned_allocator.h"
+#include "schema/facts.h"
+
+namespace gpurewind::preload {
+namespace {
+
+// By device ordinal plus one.
+PER_PROCESS SharedIndex<CUcontext> primary_contexts;
+// Events whose latest record went into a graph.
+PER_PROCESS SharedIndex<bool> captured_events;
+PER_PROCESS std::atomic<bool> is_initialized = false;
+
+// `has_ended` is asked after the call has succeeded.
+template <typename Predicate>
+CUresult EndContext(DriverCall& call, CUcontext handle, Predicate&& has_ended) {
+  Context* context = KnownContext(handle);
+  if (context == nullptr) return call.Run();
+  call.OnDevice(context->device).Begin(CallKind::Other);
+  const Time before = Now();
+  const CUresult status = call.Forward();
+  if (status == CUDA_SUCCESS && has_ended()) {
+    FreeAllOf(call, *context, before);
+    ForgetContext(*context);
+    ForgetKernelNames();
+  }
+  return call.End(status);
+}
+
+// A pool gives memory back to the device when the host synchronises.
+CUresult Synchronize(DriverCall& call, CallKind kind) {
+  call.Begin(kind);
+  const CUresult status = call.Forward();
+  if (status == CUDA_SUCCESS) RecordPoolLevels(call.thread());
+  return call.End(status);
+}
+
+}  // namespace
+
+CUresult Initialize(DriverCall& call, unsigned /*flags*/) {
+  const CUresult status = call.Run();
+  if (status != CUDA_SUCCESS || is_initialized.exchange(true)) return status;
+  if (int version = 0; Driver().DriverGetVersion(&version) == CUDA_SUCCESS) {
+    char text[32];
+    std::snprintf(text, sizeof text, "%d.%d", version / 1000, version % 1000 / 10);
+    WriteFact(kDriverVersionFact, text);
+  }
+  StartDeviceTimes();
+  return status;
+}
+
+CUresult RetainPrimaryContext(DriverCall& call, CUcontext* context, CUdevice device) {
+  const CUresult status = call.OnDevice(static_cast<int16_t>(device)).Run();
+  if (status == CUDA_SUCCESS) primary_contexts.Set(device + 1, *context);
+  return status;
+}
+
+CUresult ReleasePrimaryContext(DriverCall& call, CUdevice device) {
+  return EndContext(call, primary_contexts.Find(device + 1), [&] {
+    unsigned flags = 0;
+    int is_active = 1;
+    Driver().DevicePrimaryCtxGetState(device, &flags, &is_active);
+    return is_active == 0;
+  });
+}
+
+CUresult ResetPrimaryContext(DriverCall& call, CUdevice device) {
+  return EndContext(call, primary_contexts.Find(device + 1), [] { return true; });
+}
+
+CUresult DestroyContext(DriverCall& call, CUcontext context) {
+  return EndContext(call, context, [] { return true; });
+}
+
+CUresult SynchronizeContext(DriverCall& call, CUcontext context) {
+  return Synchronize(call.OnDevice(DeviceOf(KnownContext(context))), CallKind::DeviceSynchronize);
+}
+
+CUresult DestroyStream(DriverCall& call, CUstream stream) {
+  call.On(stream);
+  // Before the driver can give the handle to another thread.
+  ForgetStream(stream);
+  return call.Run();
+}
+
+CUresult SynchronizeStream(DriverCall& call, CUstream stream) {
+  return Synchronize(call.On(stream), CallKind::StreamSynchronize);
+}
+
+CUresult QueryStream(DriverCall& call, CUstream stream) {
+  return call.On(stream).Run(CallKind::StreamQuery);
+}
+
+CUresult RecordEvent(DriverCall& call, CUevent event, CUstream stream, unsigned /*flags*/) {
+  const CUresult status = call.On(stream).Object(event).Run(CallKind::EventRecord);
+  if (status != CUDA_SUCCESS) return status;
+  if (captured_events.Find(Word(event)) != call.is_captured()) {
+    captured_events.Set(Word(event), call.is_captured());
+  }
+  NotePinnedBlockEvent(call.thread(), event, call.stream());
+  return status;
+}
+
+CUresult WaitForEvent(DriverCall& call, CUstream stream, CUevent event, unsigned /*flags*/) {
+  // This is how a second stream joins a capture, so it is not capturing yet.
+  if (AnyCaptureIsOpen() && captured_events.Find(Word(event))) call.Flag(CallFlag::Captured);
+  return call.On(stream).Object(event).Run(CallKind::StreamWaitEvent);
+}
+
+CUresult SynchronizeEvent(DriverCall& call, CUevent event) {
+  return Synchronize(call.Object(event), CallKind::EventSynchronize);
+}
+
+CUresult QueryEvent(DriverCall& call, CUevent event) {
+  const CUresult status = call.Object(event).Run(CallKind::EventQuery);
+  if (status == CUDA_SUCCESS) NoteFinishedEvent(call.thread(), event);
+  return status;
+}
+
+CUresult EndCapture(DriverCall& call, CUstream stream, CUgraph* /*graph*/) {
+  const CUresult status = call.On(stream).Run();
+  // A broken capture ends with an error, and some errors leave it open.
+  if (call.is_captured() && !IsCapturing(call.stream())) CountCaptures(-1);
+  return status;
+}
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,51 @@
+#include "recorder/preload/driver/progress.h"
+
+#include "recorder/preload/recording.h"
+
+namespace gpurewind::preload {
+namespace {
+
+PER_PROCESS std::atomic<bool> has_failed = false;
+
+void TurnOff(const char* step, int status) {
+  if (has_failed.exchange(true)) return;
+  char reason[96];
+  std::snprintf(reason, sizeof reason, "stopped when %s failed with error %d", step, status);
+  WriteFact("progress_markers", reason);
+}
+
+}  // namespace
+
+CUdeviceptr MapProgressWords() {
+  if (!GetSettings().progress_markers || has_failed || AnyCaptureIsOpen()) return 0;
+
+  // A registration ends with its context. Each context registers its own view of the same pages,
+  // so that destroying one cannot make another's markers fault.
+  constexpr size_t kSize = schema::kProgressWords * sizeof(Time);
+  void* view = mremap(ProgressWords(), 0, kSize, MREMAP_MAYMOVE);
+  if (view == MAP_FAILED) {
+    TurnOff("mremap", errno);
+    return 0;
+  }
+  CUdeviceptr words = 0;
+  CUresult status = Driver().MemHostRegister(view, kSize, CU_MEMHOSTREGISTER_DEVICEMAP);
+  if (status == CUDA_SUCCESS) status = Driver().MemHostGetDevicePointer(&words, view, 0U);
+  if (status == CUDA_SUCCESS) return words;
+  TurnOff("cuMemHostRegister", status);
+  return 0;
+}
+
+void MarkProgress(Stream& stream) {
+  const Context& context = *stream.context;
+  // A captured marker would write its stale time at every launch of the graph.
+  if (context.progress_words == 0 || stream.index >= schema::kProgressWords || has_failed ||
+      AnyCaptureIsOpen() || CurrentContext() != &context) {
+    return;
+  }
+  stream.unmarked_operations.store(0, std::memory_order_relaxed);
+  const CUresult status = Driver().StreamWriteValue64(
+      stream.handle, context.progress_words + stream.index * sizeof(Time), Now(), 0U);
+  if (status != CUDA_SUCCESS) TurnOff("cuStreamWriteValue64", status);
+}
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,200 @@
+// Every intercepted driver call. A wrapper's type is NVIDIA's own for that name and version, so a
+// handler that does not fit it does not compile. Not wrapped: the 32-bit forms from before CUDA
+// 3.2, and calls that only ask or configure.
+#include "recorder/preload/driver/copies.h"
+#include "recorder/preload/driver/launches.h"
+#include "recorder/preload/driver/memory.h"
+#include "recorder/preload/driver/ordering.h"
+#include "recorder/preload/driver/pools.h"
+
+// `suffix` makes the exported symbol of the name; `version` is what cuGetProcAddress knows it by.
+#define CALL(name, suffix, version, handler) \
+  GPUREWIND_HOOK(name##suffix, PFN_##name##_v##version, DriverLayer, handler, #name, version)
+
+// A call with a twin, in which a null stream means the thread's own default stream.
+#define STREAM_CALL(name, suffix, version, twin_suffix, twin_version, handler)                \
+  GPUREWIND_HOOK(name##suffix, PFN_##name##_v##version, DriverLayer, handler, #name, version) \
+  GPUREWIND_HOOK(name##suffix##twin_suffix, PFN_##name##_v##twin_version##twin_suffix,        \
+                 DriverLayer, handler, #name, twin_version, true)
+
+namespace gpurewind::preload {
+
+// The header hides these older forms, which current programs still ask for.
+using PFN_cuCtxDestroy_v2000 = PFN_cuCtxDestroy_v4000;
+using PFN_cuStreamDestroy_v2000 = PFN_cuStreamDestroy_v4000;
+using PFN_cuDevicePrimaryCtxRelease_v7000 = PFN_cuDevicePrimaryCtxRelease_v11000;
+using PFN_cuDevicePrimaryCtxReset_v7000 = PFN_cuDevicePrimaryCtxReset_v11000;
+using PFN_cuStreamBeginCapture_v10000 = CUresult (*)(CUstream);
+using PFN_cuStreamBeginCapture_v10000_ptsz = PFN_cuStreamBeginCapture_v10000;
+using PFN_cuGraphInstantiate_v10000 = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*,
+                                                   size_t);
+using PFN_cuGraphInstantiate_v11000 = PFN_cuGraphInstantiate_v10000;
+using PFN_cuMemHostRegister_v4000 = PFN_cuMemHostRegister_v6050;
+
+// clang-format off
+// Contexts
+CALL(cuInit,                    ,    2000,  Initialize)
+CALL(cuCtxCreate,               _v2, 3020,  Plain)
+CALL(cuCtxCreate,               _v3, 11040, Plain)
+CALL(cuCtxCreate,               _v4, 12050, Plain)
+CALL(cuCtxDestroy,              ,    2000,  DestroyContext)
+CALL(cuCtxDestroy,              _v2, 4000,  DestroyContext)
+CALL(cuCtxSynchronize,          ,    2000,  SynchronizeContext)
+CALL(cuCtxSynchronize,          _v2, 13000, SynchronizeContext)
+CALL(cuCtxEnablePeerAccess,     ,    4000,  Plain)
+CALL(cuCtxRecordEvent,          ,    12050, Plain)
+CALL(cuCtxWaitEvent,            ,    12050, Plain)
+CALL(cuDevicePrimaryCtxRetain,  ,    7000,  RetainPrimaryContext)
+CALL(cuDevicePrimaryCtxRelease, ,    7000,  ReleasePrimaryContext)
+CALL(cuDevicePrimaryCtxRelease, _v2, 11000, ReleasePrimaryContext)
+CALL(cuDevicePrimaryCtxReset,   ,    7000,  ResetPrimaryContext)
+CALL(cuDevicePrimaryCtxReset,   _v2, 11000, ResetPrimaryContext)
+
+// Modules
+CALL(cuModuleLoad,          , 2000,  Plain)
+CALL(cuModuleLoadData,      , 2000,  Plain)
+CALL(cuModuleLoadDataEx,    , 2010,  Plain)
+CALL(cuModuleLoadFatBinary, , 2000,  Plain)
+CALL(cuModuleUnload,        , 2000,  UnloadKernels)
+CALL(cuModuleGetFunction,   , 2000,  GetKernelByName)
+CALL(cuLibraryUnload,       , 12000, UnloadKernels)
+CALL(cuLibraryGetKernel,    , 12000, GetKernelByName)
+CALL(cuKernelGetFunction,   , 12000, GetKernelsFunction)
+
+// Launches
+STREAM_CALL(cuLaunchKernel,            , 4000,  _ptsz, 7000,  LaunchKernel)
+STREAM_CALL(cuLaunchKernelEx,          , 11060, _ptsz, 11060, LaunchKernelEx)
+STREAM_CALL(cuLaunchCooperativeKernel, , 9000,  _ptsz, 9000,  LaunchKernel)
+STREAM_CALL(cuLaunchHostFunc,          , 10000, _ptsz, 10000, LaunchHostFunction)
+STREAM_CALL(cuStreamAddCallback,       , 5000,  _ptsz, 7000,  LaunchHostFunction)
+CALL(cuLaunchCooperativeKernelMultiDevice, , 9000, LaunchOnDevices)
+CALL(cuLaunch,                             , 2000, LaunchGrid)
+CALL(cuLaunchGrid,                         , 2000, LaunchGrid)
+CALL(cuLaunchGridAsync,                    , 2000, LaunchGrid)
+
+// Graphs
+STREAM_CALL(cuStreamBeginCapture,         ,    10000, _ptsz, 10000, BeginCapture)
+STREAM_CALL(cuStreamBeginCapture,         _v2, 10010, _ptsz, 10010, BeginCapture)
+STREAM_CALL(cuStreamBeginCaptureToGraph,  ,    12030, _ptsz, 12030, BeginCapture)
+STREAM_CALL(cuStreamEndCapture,           ,    10000, _ptsz, 10000, EndCapture)
+STREAM_CALL(cuGraphInstantiateWithParams, ,    12000, _ptsz, 12000, Plain)
+STREAM_CALL(cuGraphUpload,                ,    11010, _ptsz, 11010, StreamLast)
+STREAM_CALL(cuGraphLaunch,                ,    10000, _ptsz, 10000, LaunchGraph)
+CALL(cuGraphInstantiate,             ,    10000, Plain)
+CALL(cuGraphInstantiate,             _v2, 11000, Plain)
+CALL(cuGraphInstantiateWithFlags,    ,    11040, Plain)
+CALL(cuGraphExecUpdate,              ,    10020, OnGraph)
+CALL(cuGraphExecUpdate,              _v2, 12000, OnGraph)
+CALL(cuGraphExecKernelNodeSetParams, ,    10010, OnGraph)
+CALL(cuGraphExecKernelNodeSetParams, _v2, 12000, OnGraph)
+CALL(cuGraphExecNodeSetParams,       ,    12020, OnGraph)
+CALL(cuGraphExecDestroy,             ,    10000, OnGraph)
+CALL(cuDeviceGraphMemTrim,           ,    11040, Plain)
+
+// Streams and events
+CALL(cuStreamCreate,             ,    2000,  CreateStream)
+CALL(cuStreamCreateWithPriority, ,    5050,  CreateStream)
+CALL(cuGreenCtxStreamCreate,     ,    12050, CreateStream)
+CALL(cuStreamDestroy,            ,    2000,  DestroyStream)
+CALL(cuStreamDestroy,            _v2, 4000,  DestroyStream)
+CALL(cuEventSynchronize,         ,    2000,  SynchronizeEvent)
+CALL(cuEventQuery,               ,    2000,  QueryEvent)
+STREAM_CALL(cuStreamSynchronize,    ,    2000,  _ptsz, 7000,  SynchronizeStream)
+STREAM_CALL(cuStreamQuery,          ,    2000,  _ptsz, 7000,  QueryStream)
+STREAM_CALL(cuStreamWaitEvent,      ,    3020,  _ptsz, 7000,  WaitForEvent)
+STREAM_CALL(cuEventRecord,          ,    2000,  _ptsz, 7000,  RecordEvent)
+STREAM_CALL(cuEventRecordWithFlags, ,    11010, _ptsz, 11010, RecordEvent)
+STREAM_CALL(cuStreamWaitValue32,    ,    8000,  _ptsz, 8000,  StreamFirst)
+STREAM_CALL(cuStreamWaitValue32,    _v2, 11070, _ptsz, 11070, StreamFirst)
+STREAM_CALL(cuStreamWaitValue64,    ,    9000,  _ptsz, 9000,  StreamFirst)
+STREAM_CALL(cuStreamWaitValue64,    _v2, 11070, _ptsz, 11070, StreamFirst)
+STREAM_CALL(cuStreamWriteValue32,   ,    8000,  _ptsz, 8000,  StreamFirst)
+STREAM_CALL(cuStreamWriteValue32,   _v2, 11070, _ptsz, 11070, StreamFirst)
+STREAM_CALL(cuStreamWriteValue64,   ,    9000,  _ptsz, 9000,  StreamFirst)
+STREAM_CALL(cuStreamWriteValue64,   _v2, 11070, _ptsz, 11070, StreamFirst)
+STREAM_CALL(cuStreamBatchMemOp,     ,    8000,  _ptsz, 8000,  StreamFirst)
+STREAM_CALL(cuStreamBatchMemOp,     _v2, 11070, _ptsz, 11070, StreamFirst)
+
+// Memory
+CALL(cuMemAlloc,                  _v2, 3020,  AllocateDirect)
+CALL(cuMemAllocPitch,             _v2, 3020,  AllocatePitched)
+CALL(cuMemAllocManaged,           ,    6000,  AllocateManaged)
+CALL(cuMemFree,                   _v2, 3020,  Free)
+CALL(cuMemGetInfo,                _v2, 3020,  GetMemoryInfo)
+CALL(cuMemAllocHost,              _v2, 3020,  AllocatePinned)
+CALL(cuMemHostAlloc,              ,    2020,  AllocatePinned)
+CALL(cuMemFreeHost,               ,    2000,  FreePinned)
+CALL(cuMemHostRegister,           ,    4000,  RegisterPinned)
+CALL(cuMemHostRegister,           _v2, 6050,  RegisterPinned)
+CALL(cuMemHostUnregister,         ,    4000,  FreePinned)
+CALL(cuMemAddressReserve,         ,    10020, Plain)
+CALL(cuMemAddressFree,            ,    10020, Plain)
+CALL(cuMemCreate,                 ,    10020, CreateVirtual)
+CALL(cuMemRetainAllocationHandle, ,    11000, RetainVirtual)
+CALL(cuMemRelease,                ,    10020, ReleaseVirtual)
+CALL(cuMemMap,                    ,    10020, MapVirtual)
+CALL(cuMemUnmap,                  ,    10020, UnmapVirtual)
+CALL(cuMemSetAccess,              ,    10020, Plain)
+STREAM_CALL(cuMemPrefetchAsync,      ,    8000,  _ptsz, 8000,  StreamLast)
+STREAM_CALL(cuMemPrefetchAsync,      _v2, 12020, _ptsz, 12020, StreamLast)
+STREAM_CALL(cuMemPrefetchBatchAsync, ,    13000, _ptsz, 13000, StreamLast)
+
+// Pools
+STREAM_CALL(cuMemAllocAsync,         , 11020, _ptsz, 11020, AllocateAsync)
+STREAM_CALL(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020, AllocateFromPool)
+STREAM_CALL(cuMemFreeAsync,          , 11020, _ptsz, 11020, FreeAsync)
+CALL(cuDeviceGetDefaultMemPool, , 11020, GetDevicesPool)
+CALL(cuDeviceGetMemPool,        , 11020, GetDevicesPool)
+CALL(cuMemGetDefaultMemPool,    , 13000, GetLocationsPool)
+CALL(cuMemGetMemPool,           , 13000, GetLocationsPool)
+CALL(cuMemPoolCreate,           , 11020, CreatePool)
+CALL(cuMemPoolDestroy,          , 11020, DestroyPool)
+CALL(cuMemPoolSetAttribute,     , 11020, SetPoolAttribute)
+CALL(cuMemPoolTrimTo,           , 11020, TrimPool)
+
+// Copies
+STREAM_CALL(cuMemcpy,             ,    4000,  _ptds, 7000,  CopyUnified)
+STREAM_CALL(cuMemcpyAsync,        ,    4000,  _ptsz, 7000,  CopyUnified)
+STREAM_CALL(cuMemcpyHtoD,         _v2, 3020,  _ptds, 7000,  Copy)
+STREAM_CALL(cuMemcpyHtoDAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
+STREAM_CALL(cuMemcpyDtoH,         _v2, 3020,  _ptds, 7000,  Copy)
+STREAM_CALL(cuMemcpyDtoHAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
+STREAM_CALL(cuMemcpyDtoD,         _v2, 3020,  _ptds, 7000,  Copy)
+STREAM_CALL(cuMemcpyDtoDAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
+STREAM_CALL(cuMemcpyHtoA,         _v2, 3020,  _ptds, 7000,  CopyToArray)
+STREAM_CALL(cuMemcpyHtoAAsync,    _v2, 3020,  _ptsz, 7000,  CopyToArray)
+STREAM_CALL(cuMemcpyDtoA,         _v2, 3020,  _ptds, 7000,  CopyToArray)
+STREAM_CALL(cuMemcpyAtoH,         _v2, 3020,  _ptds, 7000,  CopyFromArray)
+STREAM_CALL(cuMemcpyAtoHAsync,    _v2, 3020,  _ptsz, 7000,  CopyFromArray)
+STREAM_CALL(cuMemcpyAtoD,         _v2, 3020,  _ptds, 7000,  CopyFromArray)
+STREAM_CALL(cuMemcpyAtoA,         _v2, 3020,  _ptds, 7000,  CopyOnDevices)
+STREAM_CALL(cuMemcpyPeer,         ,    4000,  _ptds, 7000,  CopyOnDevices)
+STREAM_CALL(cuMemcpyPeerAsync,    ,    4000,  _ptsz, 7000,  CopyOnDevices)
+STREAM_CALL(cuMemcpy2D,           _v2, 3020,  _ptds, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy2DUnaligned,  _v2, 3020,  _ptds, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy2DAsync,      _v2, 3020,  _ptsz, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy3D,           _v2, 3020,  _ptds, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy3DAsync,      _v2, 3020,  _ptsz, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy3DPeer,       ,    4000,  _ptds, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpy3DPeerAsync,  ,    4000,  _ptsz, 7000,  CopyShaped)
+STREAM_CALL(cuMemcpyBatchAsync,   ,    12080, _ptsz, 12080, CopyBatch)
+STREAM_CALL(cuMemcpyBatchAsync,   _v2, 13000, _ptsz, 13000, CopyBatch)
+STREAM_CALL(cuMemcpy3DBatchAsync, ,    12080, _ptsz, 12080, CopyShapedBatch)
+STREAM_CALL(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, CopyShapedBatch)
+
+// Memsets
+STREAM_CALL(cuMemsetD8,         _v2, 3020, _ptds, 7000, Memset)
+STREAM_CALL(cuMemsetD16,        _v2, 3020, _ptds, 7000, Memset)
+STREAM_CALL(cuMemsetD32,        _v2, 3020, _ptds, 7000, Memset)
+STREAM_CALL(cuMemsetD8Async,    ,    3020, _ptsz, 7000, Memset)
+STREAM_CALL(cuMemsetD16Async,   ,    3020, _ptsz, 7000, Memset)
+STREAM_CALL(cuMemsetD32Async,   ,    3020, _ptsz, 7000, Memset)
+STREAM_CALL(cuMemsetD2D8,       _v2, 3020, _ptds, 7000, Memset2D)
+STREAM_CALL(cuMemsetD2D16,      _v2, 3020, _ptds, 7000, Memset2D)
+STREAM_CALL(cuMemsetD2D32,      _v2, 3020, _ptds, 7000, Memset2D)
+STREAM_CALL(cuMemsetD2D8Async,  ,    3020, _ptsz, 7000, Memset2D)
+STREAM_CALL(cuMemsetD2D16Async, ,    3020, _ptsz, 7000, Memset2D)
+STREAM_CALL(cuMemsetD2D32Async, ,    3020, _ptsz, 7000, Memset2D)
+// clang-format on
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,211 @@
+#include "recorder/preload/hook.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cerrno>
+
+#include "recorder/preload/recording.h"
+
+namespace gpurewind::preload {
+
+#pragma GCC visibility push(hidden)
+extern "C" {
+extern Hook* __start_gpurewind_hooks[];
+extern Hook* __stop_gpurewind_hooks[];
+extern const char __ehdr_start[];
+extern const char __etext[];
+
+// Returned in two registers. With `forward_to` set, the stub jumps there instead of returning.
+struct LookupAnswer {
+  void* symbol;
+  void* forward_to;
+};
+LookupAnswer AnswerLookup(void* library, const char* name, const void* caller);
+}
+#pragma GCC visibility pop
+
+namespace {
+
+using Dlsym = void* (*)(void*, const char*);
+
+constinit std::atomic<Dlsym> libc_dlsym = nullptr;
+constinit std::atomic<Dlsym> next_dlsym = nullptr;
+
+Dlsym LibcDlsym() {
+  if (libc_dlsym == nullptr) {
+    libc_dlsym = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+  }
+  return libc_dlsym;
+}
+
+// Another preloaded library may hook dlsym too, and must keep seeing the job's look-ups.
+Dlsym NextDlsym() {
+  if (next_dlsym == nullptr) next_dlsym = reinterpret_cast<Dlsym>(LibcDlsym()(RTLD_NEXT, "dlsym"));
+  return next_dlsym;
+}
+
+bool IsOurs(const void* address) {
+  return Word(address) >= Word(&__ehdr_start[0]) && Word(address) < Word(&__etext[0]);
+}
+
+Dl_info Locate(const void* address) {
+  Dl_info info{};
+  if (address == nullptr || dladdr(address, &info) == 0) return {.dli_fname = ""};
+  return info;
+}
+
+void* FindIn(void* library, const char* name) {
+  void* symbol = library != nullptr ? FindSymbol(library, name) : nullptr;
+  return IsOurs(symbol) ? nullptr : symbol;
+}
+
+// Python loads its extensions, and so their dependencies, where RTLD_NEXT does not look.
+void* FindInAnyLibrary(const char* name) {
+  struct Search {
+    size_t to_skip;
+    char path[PATH_MAX];
+  } search{};
+  // The loader's list is locked during the callback, so each library is opened outside it.
+  const auto copy_path = [](dl_phdr_info* library, size_t /*size*/, void* data) {
+    auto& wanted = *static_cast<Search*>(data);
+    if (wanted.to_skip-- > 0) return 0;
+    std::snprintf(wanted.path, sizeof wanted.path, "%s", library->dlpi_name);
+    return 1;
+  };
+  for (size_t index = 1;; ++index) {
+    search.to_skip = index;
+    if (dl_iterate_phdr(copy_path, &search) == 0) return nullptr;
+    void* library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+    void* symbol = FindIn(library, name);
+    if (library != nullptr) dlclose(library);
+    dlerror();
+    if (symbol != nullptr) return symbol;
+  }
+}
+
+Hook* HookFor(const char* name) {
+  // Some allocators call dlsym while they start, so the common case touches nothing.
+  if (name == nullptr || (std::strncmp(name, "cu", 2) != 0 && std::strncmp(name, "nccl", 4) != 0)) {
+    return nullptr;
+  }
+  for (Hook* hook : AllHooks()) {
+    if (std::strcmp(hook->symbol, name) == 0) return hook;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::span<Hook* const> AllHooks() { return {__start_gpurewind_hooks, __stop_gpurewind_hooks}; }
+
+void* FindSymbol(void* library, const char* name) {
+  void* symbol = LibcDlsym()(library, name);
+  if (symbol == nullptr) dlerror();
+  return symbol;
+}
+
+void* LoadedLibrary(const char* name) {
+  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) dlerror();
+  return library;
+}
+
+void* LibraryAt(const void* address) {
+  const char* path = Locate(address).dli_fname;
+  return path[0] != '\0' ? LoadedLibrary(path) : nullptr;
+}
+
+void* FindLinkedFunction(Hook& hook, const void* caller) {
+  void* real = FindSymbol(RTLD_NEXT, hook.symbol);
+  if (real == nullptr) real = FindIn(LibraryAt(caller), hook.symbol);
+  if (real == nullptr) real = FindInAnyLibrary(hook.symbol);
+  if (real == nullptr) return nullptr;
+  // The job's dlclose must not unload what a wrapper points to.
+  if (caller != nullptr) LibraryAt(real);
+  hook.real[kLinked] = real;
+  return real;
+}
+
+void* Substitute(Hook& hook, void* real, const void* caller) {
+  if (IsOurs(real) || GetSettings().ring_folder[0] == '\0') return real;
+  const char* path = Locate(caller).dli_fname;
+  const char* slash = std::strrchr(path, '/');
+  if (hook.is_owner(slash != nullptr ? slash + 1 : path)) return real;
+
+  void* known = nullptr;
+  if (hook.real[kLookedUp].compare_exchange_strong(known, real)) {
+    LibraryAt(real);
+  } else if (known != real && Locate(known).dli_fbase != Locate(real).dli_fbase) {
+    NoteUnknownEntryPoint(hook.symbol, 0);
+    return real;
+  }
+  return hook.wrapper();
+}
+
+void NoteUnknownEntryPoint(const char* name, int version) {
+  PER_PROCESS static SharedIndex<bool> noted;
+  char reason[160];
+  if (version > 0) {
+    std::snprintf(reason, sizeof reason, "%s as of CUDA %d.%d", name, version / 1000,
+                  version % 1000 / 10);
+  } else {
+    std::snprintf(reason, sizeof reason, "%s of a second library", name);
+  }
+  const uint64_t key = HashBytes(reason);
+  if (noted.Find(key) || RecordedThread() == nullptr) return;
+  noted.Set(key, true);
+  WriteGap(GapKind::UnknownEntryPoint, reason, Now(), kNever, 1);
+}
+
+[[gnu::used]] LookupAnswer AnswerLookup(void* library, const char* name, const void* caller) {
+  const LookupAnswer forward{nullptr, reinterpret_cast<void*>(NextDlsym())};
+  Hook* hook = library != RTLD_NEXT ? HookFor(name) : nullptr;
+  if (hook == nullptr) return forward;
+
+  void* real = NextDlsym()(library, name);
+  if (real == nullptr) return forward;
+  // Our own export must not make a library look present. RTLD_NEXT fails too, and sets dlerror.
+  if (IsOurs(real) && hook->real[kLinked] == nullptr && FindSymbol(RTLD_NEXT, name) == nullptr &&
+      FindIn(LibraryAt(caller), name) == nullptr) {
+    void* volatile nothing = LibcDlsym()(RTLD_NEXT, name);
+    return {nothing, nullptr};
+  }
+  const int jobs_errno = errno;
+  void* symbol = Substitute(*hook, real, caller);
+  // Some callers test dlerror, and not the pointer.
+  dlerror();
+  errno = jobs_errno;
+  return {symbol, nullptr};
+}
+
+}  // namespace gpurewind::preload
+
+// glibc reads the return address to learn who called dlsym, which decides what RTLD_NEXT and
+// RTLD_DEFAULT mean. So a look-up that is not ours must reach it by a jump, and never by a call.
+asm(R"(
+  .pushsection .text
+  .globl dlsym
+  .type dlsym, @function
+dlsym:
+  .cfi_startproc
+  endbr64
+  mov (%rsp), %rdx
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call AnswerLookup
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  test %rdx, %rdx
+  jz 1f
+  jmp *%rdx
+1:
+  ret
+  .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");

@@ -1,0 +1,294 @@
+// NCCL's communicators and collectives.
+#include <nccl.h>
+#include <sys/uio.h>
+
+#include <mutex>
+
+#include "recorder/preload/driver/streams.h"
+#include "recorder/preload/library_call.h"
+
+namespace gpurewind::preload {
+namespace {
+
+using NcclCall = LibraryCall<ncclResult_t>;
+
+struct NcclLayer : LibraryLayer<ncclResult_t, true> {
+  static constexpr ncclResult_t kMissing = ncclSystemError;
+  static bool IsOwner(std::string_view file_name) { return file_name.starts_with("libnccl."); }
+};
+
+struct Communicator {
+  uint64_t identity = 0;
+  int32_t rank = -1;
+  int32_t size = -1;
+  int16_t device = kNoDevice;
+  uint32_t name = 0;
+  bool is_defined = false;
+  int64_t collectives = 0;
+  int64_t children = 0;
+  // While the handle of a split is not yet written: where it will be.
+  const ncclComm_t* destination = nullptr;
+  Communicator* next_awaited = nullptr;
+};
+
+// NCCL allows one thread at a time on a communicator, so its counters need no lock.
+PER_PROCESS SharedIndex<Communicator*> communicators;
+PER_PROCESS SharedIndex<int64_t> transfers;  // by communicator, direction and peer
+PER_PROCESS Mutex awaited_mutex;
+PER_PROCESS Communicator* awaited = nullptr;
+
+bool Succeeded(ncclResult_t status) { return status == ncclSuccess || status == ncclInProgress; }
+
+uint64_t LocalIdentity() { return HashOf(getpid(), Now()); }
+uint64_t IdentityOf(const ncclUniqueId& id) { return HashBytes({id.internal, sizeof id.internal}); }
+
+uint32_t NameIn(const ncclConfig_t* config) {
+  const bool has_name = config != nullptr && config->version >= NCCL_VERSION(2, 27, 0) &&
+                        config->size > offsetof(ncclConfig_t, commName);
+  return has_name && config->commName != nullptr ? Text(config->commName) : 0;
+}
+
+void DefineOnce(Communicator& communicator) {
+  communicator.is_defined =
+      Define(schema::CommunicatorInfo(communicator.identity, communicator.name, 0,
+                                      communicator.rank, communicator.size, communicator.device));
+}
+
+// The job may have let go of the variable, so it is read in a way that cannot fault.
+ncclComm_t Peek(const ncclComm_t* destination) {
+  ncclComm_t handle = nullptr;
+  const iovec to{static_cast<void*>(&handle), sizeof(void*)};
+  const iovec from{const_cast<ncclComm_t*>(destination), sizeof(void*)};
+  process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+  return handle;
+}
+
+// In a group, or without blocking, a split's handle appears after the call has returned.
+void FindAwaitedHandles() {
+  const std::lock_guard lock(awaited_mutex);
+  for (Communicator** link = &awaited; *link != nullptr;) {
+    Communicator* communicator = *link;
+    ncclComm_t handle = Peek(communicator->destination);
+    if (handle != nullptr && communicators.Find(Word(handle)) == nullptr) {
+      communicators.Set(Word(handle), communicator);
+      *link = communicator->next_awaited;
+    } else {
+      link = &communicator->next_awaited;
+    }
+  }
+}
+
+Communicator* Add(const ncclComm_t* destination, const Communicator& description) {
+  auto* communicator = NewForever<Communicator>();
+  if (communicator == nullptr) return nullptr;
+  *communicator = description;
+  if (communicator->rank >= 0) DefineOnce(*communicator);
+  if (*destination != nullptr) {
+    communicators.Set(Word(*destination), communicator);
+  } else {
+    const std::lock_guard lock(awaited_mutex);
+    communicator->destination = destination;
+    communicator->next_awaited = std::exchange(awaited, communicator);
+  }
+  return communicator;
+}
+
+Communicator* Find(ncclComm_t handle) {
+  if (handle == nullptr) return nullptr;
+  if (Communicator* known = communicators.Find(Word(handle))) return known;
+  FindAwaitedHandles();
+  if (Communicator* known = communicators.Find(Word(handle))) return known;
+  return Add(&handle, {.identity = LocalIdentity()});
+}
+
+// Only just before a collective: asking a communicator that is not ready would break it.
+void AskAndDefine(const NcclCall& call, ncclComm_t handle, Communicator& communicator) {
+  const auto rank_of = call.Sibling<decltype(&ncclCommUserRank)>("ncclCommUserRank");
+  const auto size_of = call.Sibling<decltype(&ncclCommCount)>("ncclCommCount");
+  if (communicator.rank < 0 && rank_of != nullptr && size_of != nullptr) {
+    rank_of(handle, &communicator.rank);
+    size_of(handle, &communicator.size);
+  }
+  DefineOnce(communicator);
+}
+
+ncclResult_t Join(NcclCall& call, ncclComm_t* handle, uint64_t identity, int rank, int size,
+                  const ncclConfig_t* config) {
+  const ncclResult_t status = call.Run();
+  if (Succeeded(status)) {
+    Add(handle, {identity, rank, size, DeviceOf(CurrentContext()), NameIn(config)});
+  }
+  return status;
+}
+
+ncclResult_t InitRank(NcclCall& call, ncclComm_t* handle, int size, const ncclUniqueId& id,
+                      int rank, const ncclConfig_t* config = nullptr) {
+  return Join(call, handle, IdentityOf(id), rank, size, config);
+}
+
+ncclResult_t InitScalable(NcclCall& call, ncclComm_t* handle, int size, int rank, int id_count,
+                          const ncclUniqueId* ids, const ncclConfig_t* config) {
+  if (ids == nullptr || id_count < 1) return call.Run();
+  return Join(call, handle, IdentityOf(ids[0]), rank, size, config);
+}
+
+ncclResult_t InitAll(NcclCall& call, ncclComm_t* handles, int size, const int* devices) {
+  const ncclResult_t status = call.Run();
+  const uint64_t identity = LocalIdentity();
+  for (int rank = 0; Succeeded(status) && rank < size; ++rank) {
+    Add(&handles[rank],
+        {identity, rank, size, static_cast<int16_t>(devices != nullptr ? devices[rank] : rank)});
+  }
+  return status;
+}
+
+// Every rank of the parent splits, with a colour or without, so their counts agree.
+ncclResult_t Split(NcclCall& call, ncclComm_t parent_handle, int colour, int /*key*/,
+                   ncclComm_t* handle, const ncclConfig_t* config) {
+  Communicator* parent = Find(parent_handle);
+  const ncclResult_t status = call.Run();
+  if (parent == nullptr || !Succeeded(status)) return status;
+  const uint64_t identity = HashOf(parent->identity, ++parent->children, colour);
+  if (colour != NCCL_SPLIT_NOCOLOR) {
+    Add(handle, {.identity = identity, .device = parent->device, .name = NameIn(config)});
+  }
+  return status;
+}
+
+// The excluded ranks make no call, so a shrink must not count as a split.
+ncclResult_t Shrink(NcclCall& call, ncclComm_t parent_handle, const int* excluded, int count,
+                    ncclComm_t* handle, const ncclConfig_t* config, int /*flags*/) {
+  const Communicator* parent = Find(parent_handle);
+  const ncclResult_t status = call.Run();
+  if (parent == nullptr || !Succeeded(status)) return status;
+  uint64_t in_any_order = 0;
+  for (int i = 0; i < count; ++i) in_any_order += HashOf(excluded[i]);
+  Add(handle, {.identity = HashOf(parent->identity, in_any_order),
+               .device = parent->device,
+               .name = NameIn(config)});
+  return status;
+}
+
+ncclResult_t Destroy(NcclCall& call, ncclComm_t handle) {
+  if (handle != nullptr) communicators.Set(Word(handle), nullptr);
+  return call.Run();
+}
+
+ncclResult_t EndGroup(NcclCall& call) {
+  const ncclResult_t status = call.Run();
+  FindAwaitedHandles();
+  return status;
+}
+
+// A watchdog polls this, so only a failure is recorded.
+ncclResult_t GetAsyncError(NcclCall& call, ncclComm_t /*handle*/, const ncclResult_t* error) {
+  const ncclResult_t status = call.Forward();
+  if (status == ncclSuccess && !Succeeded(*error)) {
+    call.Begin();
+    call.End(*error);
+  }
+  return status;
+}
+
+ncclResult_t Plain(NcclCall& call, auto... /*arguments*/) { return call.Run(); }
+
+const char* TypeName(ncclDataType_t type) {
+  constexpr const char* kNames[] = {"int8",    "uint8",    "int32",       "uint32",
+                                    "int64",   "uint64",   "float16",     "float32",
+                                    "float64", "bfloat16", "float8_e4m3", "float8_e5m2"};
+  return Word(type) < std::size(kNames) ? kNames[type] : nullptr;
+}
+
+struct Request {
+  const char* name;
+  size_t count;
+  ncclDataType_t type;
+  int peer = -1;
+  bool is_transfer = false;
+};
+
+ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cudaStream_t on) {
+  Communicator* communicator = Find(handle);
+  const Stream* stream = FindStream(on);
+  // A captured collective runs when its graph does.
+  if (communicator == nullptr || IsCapturing(stream)) return call.Run();
+  if (!communicator->is_defined) AskAndDefine(call, handle, *communicator);
+
+  int64_t sequence = 0;
+  if (request.is_transfer) {
+    const uint64_t key = HashOf(communicator, request.name[0], request.peer) | 1;
+    sequence = transfers.Find(key) + 1;
+    transfers.Set(key, sequence);
+  } else {
+    sequence = ++communicator->collectives;
+  }
+  call.Begin();
+  call.thread().Write(schema::CollectiveCall(
+      Now(), communicator->identity, sequence, static_cast<int64_t>(request.count),
+      StaticText(request.name), StaticText(TypeName(request.type)), IndexOf(stream), call.stack(),
+      request.peer));
+  return call.End(call.Forward());
+}
+
+// Each makes the handler for one shape of signature.
+constexpr auto Symmetric(const char* name) {
+  return
+      [=](NcclCall& call, const void*, void*, size_t count, ncclDataType_t type, ncclComm_t handle,
+          cudaStream_t stream) { return Issue(call, {name, count, type}, handle, stream); };
+}
+
+constexpr auto Reducing(const char* name) {
+  return [=](NcclCall& call, const void*, void*, size_t count, ncclDataType_t type, ncclRedOp_t,
+             ncclComm_t handle,
+             cudaStream_t stream) { return Issue(call, {name, count, type}, handle, stream); };
+}
+
+constexpr auto Rooted(const char* name) {
+  return [=](NcclCall& call, const void*, void*, size_t count, ncclDataType_t type, int root,
+             ncclComm_t handle, cudaStream_t stream) {
+    return Issue(call, {name, count, type, root}, handle, stream);
+  };
+}
+
+constexpr auto WithOneBuffer(const char* name, bool is_transfer) {
+  return [=](NcclCall& call, const void*, size_t count, ncclDataType_t type, int peer,
+             ncclComm_t handle, cudaStream_t stream) {
+    return Issue(call, {name, count, type, peer, is_transfer}, handle, stream);
+  };
+}
+
+ncclResult_t Reduce(NcclCall& call, const void* /*from*/, void* /*to*/, size_t count,
+                    ncclDataType_t type, ncclRedOp_t /*operation*/, int root, ncclComm_t handle,
+                    cudaStream_t stream) {
+  return Issue(call, {"reduce", count, type, root}, handle, stream);
+}
+
+}  // namespace
+
+#define CALL(symbol, handler) GPUREWIND_HOOK(symbol, decltype(&::symbol), NcclLayer, handler)
+CALL(ncclCommInitRank, InitRank)
+CALL(ncclCommInitRankConfig, InitRank)
+CALL(ncclCommInitRankScalable, InitScalable)
+CALL(ncclCommInitAll, InitAll)
+CALL(ncclCommSplit, Split)
+CALL(ncclCommShrink, Shrink)
+CALL(ncclCommFinalize, Plain)
+CALL(ncclCommRevoke, Plain)
+CALL(ncclCommDestroy, Destroy)
+CALL(ncclCommAbort, Destroy)
+CALL(ncclCommGetAsyncError, GetAsyncError)
+CALL(ncclGroupStart, Plain)
+CALL(ncclGroupEnd, EndGroup)
+CALL(ncclAllReduce, Reducing("all_reduce"))
+CALL(ncclReduceScatter, Reducing("reduce_scatter"))
+CALL(ncclAllGather, Symmetric("all_gather"))
+CALL(ncclAlltoAll, Symmetric("all_to_all"))
+CALL(ncclBroadcast, Rooted("broadcast"))
+CALL(ncclGather, Rooted("gather"))
+CALL(ncclScatter, Rooted("scatter"))
+CALL(ncclReduce, Reduce)
+CALL(ncclBcast, WithOneBuffer("broadcast", false))
+CALL(ncclSend, WithOneBuffer("send", true))
+CALL(ncclRecv, WithOneBuffer("recv", true))
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,196 @@
+// NVTX ranges. NVTX is compiled into each of its users, and calls whichever library
+// NVTX_INJECTION64_PATH names.
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include "recorder/preload/call_sites.h"
+
+namespace gpurewind::preload {
+namespace {
+
+constexpr int kDeepestRange = 32;
+constexpr size_t kLongestName = 256;
+
+struct OpenRange {
+  uint64_t begin;
+  nvtxDomainHandle_t domain;
+};
+
+struct RangeStack {
+  OpenRange ranges[kDeepestRange];
+  int depth;  // may exceed kDeepestRange; those ranges are not recorded
+  // Tells a forked child that the open ranges are in its parent's ring.
+  uint64_t epoch;
+};
+
+// A range that any thread may end. It is written whole at its end, in that thread's ring.
+struct StartedRange {
+  Time start;
+  uint32_t name;
+  uint32_t stack;
+};
+
+constinit thread_local RangeStack stack{};
+PER_PROCESS std::atomic<uint64_t> epoch = 0;
+PER_PROCESS LockedMap<StartedRange> started;
+constinit std::atomic<uint64_t> started_count = 0;
+
+// Handles outlive a fork, unlike text ids, so each is a copy of its text.
+constinit SharedIndex<char*> handles;
+
+char* HandleFor(const char* text) {
+  if (text == nullptr) return nullptr;
+  const uint64_t key = HashBytes(text);
+  if (char* known = handles.Find(key)) return known;
+  char* copy = strdup(text);
+  handles.Set(key, copy);
+  return copy;
+}
+
+// These mark their own insides, at a cost, and their calls are recorded anyway.
+bool IsLibrarys(nvtxDomainHandle_t domain) {
+  const std::string_view name = domain != nullptr ? reinterpret_cast<const char*>(domain) : "";
+  return name == "NCCL" || name == "CCCL" || name == "cuBLAS" || name == "cuDNN";
+}
+
+uint32_t NameOf(const char* text) { return text != nullptr ? Text(text) : 0; }
+
+uint32_t NameOf(const wchar_t* text) {
+  char narrow[kLongestName];
+  size_t size = 0;
+  for (; text != nullptr && text[size] != 0 && size < sizeof narrow; ++size) {
+    narrow[size] = text[size] > 0 && text[size] < 0x80 ? static_cast<char>(text[size]) : '?';
+  }
+  return Text({narrow, size});
+}
+
+uint32_t NameOf(const nvtxEventAttributes_t* event) {
+  switch (event != nullptr ? event->messageType : 0) {
+    case NVTX_MESSAGE_TYPE_ASCII:
+      return NameOf(event->message.ascii);
+    case NVTX_MESSAGE_TYPE_UNICODE:
+      return NameOf(event->message.unicode);
+    case NVTX_MESSAGE_TYPE_REGISTERED:
+      return StaticText(reinterpret_cast<const char*>(event->message.registered));
+    default:
+      return 0;
+  }
+}
+
+Thread* ThreadFor(nvtxDomainHandle_t domain) {
+  Thread* thread = IsLibrarys(domain) ? nullptr : RecordedThread();
+  if (thread == nullptr) return nullptr;
+  uint64_t unset = 0;
+  if (epoch.load(std::memory_order_relaxed) == 0) epoch.compare_exchange_strong(unset, Now());
+  if (std::exchange(stack.epoch, epoch) != epoch) stack.depth = 0;
+  return thread;
+}
+
+template <typename Name>
+int Push(nvtxDomainHandle_t domain, Name name) {
+  Thread* thread = ThreadFor(domain);
+  if (thread == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
+  if (stack.depth < kDeepestRange) {
+    const schema::RangeBegin begin(Now(), NameOf(name), CallSite(*thread),
+                                   schema::RangeKind::Annotation);
+    stack.ranges[stack.depth] = {thread->Write(begin), domain};
+  }
+  return stack.depth++;
+}
+
+int Pop(nvtxDomainHandle_t domain) {
+  Thread* thread = ThreadFor(domain);
+  if (thread == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
+  if (stack.depth > kDeepestRange) return --stack.depth;
+  // Each domain nests by itself.
+  for (int at = stack.depth - 1; at >= 0; --at) {
+    if (stack.ranges[at].domain != domain) continue;
+    thread->Write(schema::RangeEnd(Now(), stack.ranges[at].begin, 0));
+    std::copy(stack.ranges + at + 1, stack.ranges + stack.depth, stack.ranges + at);
+    return --stack.depth;
+  }
+  return -1;
+}
+
+template <typename Name>
+nvtxRangeId_t Start(nvtxDomainHandle_t domain, Name name) {
+  const Thread* thread = ThreadFor(domain);
+  if (thread == nullptr) return 0;
+  const nvtxRangeId_t id = ++started_count;
+  started.Set(id, {Now(), NameOf(name), CallSite(*thread)});
+  return id;
+}
+
+void End(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
+  Thread* thread = ThreadFor(domain);
+  const std::optional<StartedRange> range = started.Take(id);
+  if (thread == nullptr || !range) return;
+  const uint64_t begin = thread->Write(
+      schema::RangeBegin(range->start, range->name, range->stack, schema::RangeKind::Annotation));
+  thread->Write(schema::RangeEnd(Now(), begin, 0));
+}
+
+template <auto kFunction, typename... Arguments>
+auto InDefaultDomain(Arguments... arguments) {
+  return kFunction(nullptr, arguments...);
+}
+
+nvtxDomainHandle_t CreateDomain(const char* name) {
+  return reinterpret_cast<nvtxDomainHandle_t>(HandleFor(name));
+}
+
+nvtxStringHandle_t RegisterString(nvtxDomainHandle_t /*domain*/, const char* text) {
+  return reinterpret_cast<nvtxStringHandle_t>(HandleFor(text));
+}
+
+class Module {
+ public:
+  Module(const NvtxExportTableCallbacks& callbacks, NvtxCallbackModule id) {
+    if (callbacks.GetModuleFunctionTable(id, &table_, &size_) == 0) size_ = 0;
+  }
+
+  template <typename Function>
+  void Set(unsigned id, std::type_identity_t<Function> function) const {
+    if (id < size_ && table_[id] != nullptr) {
+      *table_[id] = reinterpret_cast<NvtxFunctionPointer>(function);
+    }
+  }
+
+ private:
+  NvtxFunctionTable table_ = nullptr;
+  unsigned size_ = 0;
+};
+
+}  // namespace
+
+// NVTX turns the functions that are not set here into no-ops.
+extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
+    NvtxGetExportTableFunc_t get_table) {
+  const auto* callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
+  if (callbacks == nullptr) return 1;
+  using Event = const nvtxEventAttributes_t*;
+  using Wide = const wchar_t*;
+#define SET(module, id, name, ...) \
+  module.Set<nvtx##name##_impl_fntype>(NVTX_CBID_##id##_##name, __VA_ARGS__)
+  const Module core(*callbacks, NVTX_CB_MODULE_CORE);
+  SET(core, CORE, RangePushA, InDefaultDomain<Push<const char*>, const char*>);
+  SET(core, CORE, RangePushW, InDefaultDomain<Push<Wide>, Wide>);
+  SET(core, CORE, RangePushEx, InDefaultDomain<Push<Event>, Event>);
+  SET(core, CORE, RangePop, InDefaultDomain<Pop>);
+  SET(core, CORE, RangeStartA, InDefaultDomain<Start<const char*>, const char*>);
+  SET(core, CORE, RangeStartW, InDefaultDomain<Start<Wide>, Wide>);
+  SET(core, CORE, RangeStartEx, InDefaultDomain<Start<Event>, Event>);
+  SET(core, CORE, RangeEnd, InDefaultDomain<End, nvtxRangeId_t>);
+  const Module domains(*callbacks, NVTX_CB_MODULE_CORE2);
+  SET(domains, CORE2, DomainCreateA, CreateDomain);
+  SET(domains, CORE2, DomainRegisterStringA, RegisterString);
+  SET(domains, CORE2, DomainRangePushEx, Push<Event>);
+  SET(domains, CORE2, DomainRangePop, Pop);
+  SET(domains, CORE2, DomainRangeStartEx, Start<Event>);
+  SET(domains, CORE2, DomainRangeEnd, End);
+#undef SET
+  return 1;
+}
+
+}  // namespace gpurewind::preload

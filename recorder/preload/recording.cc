@@ -1,0 +1,199 @@
+#include "recorder/preload/recording.h"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <mutex>
+
+#define XXH_INLINE_ALL
+#define XXH_NO_STREAM
+#define XXH_NO_XXH3
+#include <xxhash.h>
+
+#include "recorder/job_contract.h"
+#include "recorder/preload/process_facts.h"
+
+extern "C" {
+[[gnu::visibility("hidden")]] extern char __start_gpurewind_per_process[];
+[[gnu::visibility("hidden")]] extern char __stop_gpurewind_per_process[];
+}
+
+namespace gpurewind::preload {
+
+constinit thread_local Thread this_thread;
+
+namespace {
+
+constexpr size_t kLongestText = 8 << 10;
+constexpr uint32_t kCallsBetweenRingRequests = 4096;
+
+enum class State { kUnopened, kRecording, kOff };
+
+struct SpareRing {
+  schema::RingWriter ring;
+  SpareRing* next = nullptr;
+};
+
+struct Process {
+  std::atomic<State> state = State::kUnopened;
+  pid_t pid = 0;
+  Mutex mutex;  // for all below
+  schema::ProcessWriter writer;
+  SpareRing* spare_rings = nullptr;
+  uint32_t texts = 0;
+  uint32_t stacks = 0;
+};
+
+PER_PROCESS Process process;
+PER_PROCESS SharedIndex<uint32_t> text_by_hash;
+PER_PROCESS SharedIndex<uint32_t> text_by_address;
+PER_PROCESS SharedIndex<uint32_t> stack_by_hash;
+
+constinit Settings settings{};
+constinit bool was_forked_from_recording = false;
+pthread_key_t thread_exit_key;
+
+void ForgetParent() {
+  was_forked_from_recording |= process.state == State::kRecording;
+  std::fill(__start_gpurewind_per_process, __stop_gpurewind_per_process, 0);
+  this_thread = {};
+}
+
+// Passes the ring on, so that a job that keeps making threads does not use up the budget.
+void EndThread(void* /*unused*/) {
+  SpareRing* spare = this_thread.ring.has_ring() ? NewForever<SpareRing>() : nullptr;
+  if (spare == nullptr) return;
+  const std::lock_guard lock(process.mutex);
+  *spare = {this_thread.ring, process.spare_rings};
+  process.spare_rings = spare;
+  this_thread = {};
+}
+
+void ReadSettings() {
+  const char* folder = std::getenv(schema::kRingFolderVariable);
+  if (folder == nullptr || pthread_key_create(&thread_exit_key, EndThread) != 0 ||
+      pthread_atfork(nullptr, nullptr, ForgetParent) != 0) {
+    return;
+  }
+  std::snprintf(settings.ring_folder, sizeof settings.ring_folder, "%s", folder);
+  settings.device_times = std::getenv(kNoDeviceTimesVariable) == nullptr;
+  settings.progress_markers = std::getenv(kNoProgressMarkersVariable) == nullptr;
+  settings.call_sites = std::getenv(kNoCallSitesVariable) == nullptr;
+}
+
+template <typename T>
+bool DefineLocked(const T& record) {
+  const std::lock_guard lock(process.mutex);
+  return process.writer.Define(record);
+}
+
+bool OpenProcess() {
+  if (process.state != State::kUnopened) return process.state == State::kRecording;
+  const char* folder = GetSettings().ring_folder;
+  {
+    const std::lock_guard lock(process.mutex);
+    if (process.state != State::kUnopened) return process.state == State::kRecording;
+    const bool opened = folder[0] != '\0' && process.writer.Open(folder);
+    process.pid = getpid();
+    process.state = opened ? State::kRecording : State::kOff;
+    if (!opened) return process.writer.CountLost();
+  }
+  // A forked worker inherits its parent's variables, and is not a second copy of that rank.
+  const int32_t rank = was_forked_from_recording ? -1 : RankFrom(std::getenv);
+  DefineLocked(schema::ProcessStart(Now(), getpid(), getppid(), rank, CommandText(), false));
+  WriteEnvironmentFacts();
+  SendNotice({Now(), ProcessNotice::Kind::kRecording, getpid(), 0, 0});
+  return true;
+}
+
+schema::RingWriter TakeRing() {
+  const std::lock_guard lock(process.mutex);
+  SpareRing* spare = process.spare_rings;
+  if (spare == nullptr) return process.writer.NewRing();
+  const schema::RingWriter ring = spare->ring;
+  process.spare_rings = spare->next;
+  std::free(spare);
+  return ring;
+}
+
+// Defines `bytes` under the next id, unless equal bytes have one.
+template <typename Record>
+uint32_t Intern(SharedIndex<uint32_t>& ids, uint32_t& count, std::string_view bytes) {
+  if (bytes.empty()) return 0;
+  const uint64_t hash = HashBytes(bytes);
+  if (const uint32_t id = ids.Find(hash)) return id;
+  const std::lock_guard lock(process.mutex);
+  if (const uint32_t id = ids.Find(hash)) return id;
+  if (!process.writer.Define(Record(count + 1), bytes.data(), bytes.size())) return 0;
+  ids.Set(hash, ++count);
+  return count;
+}
+
+}  // namespace
+
+const Settings& GetSettings() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, ReadSettings);
+  return settings;
+}
+
+bool CountLostRecord() { return process.writer.CountLost(); }
+
+Thread* StartThread() {
+  Thread& thread = this_thread;
+  if (thread.has_started && ++thread.calls_without_ring % kCallsBetweenRingRequests != 0) {
+    return &thread;
+  }
+  const int jobs_errno = errno;
+  const bool is_open = OpenProcess();
+  if (is_open) {
+    char name[16] = {};
+    prctl(PR_GET_NAME, name);
+    thread.has_started = true;
+    thread.runs_autograd = std::string_view(name).starts_with("pt_autograd");
+    thread.ring = TakeRing();
+    if (thread.ring.has_ring()) thread.ring.StartThread(syscall(SYS_gettid), Text(name));
+    pthread_setspecific(thread_exit_key, &thread);
+  }
+  errno = jobs_errno;
+  return is_open ? &thread : nullptr;
+}
+
+uint64_t HashBytes(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0) | 1; }
+
+uint32_t Text(std::string_view text) {
+  return Intern<schema::Blob>(text_by_hash, process.texts,
+                              {text.data(), std::min(text.size(), kLongestText)});
+}
+
+uint32_t StackOf(std::span<const schema::Frame> frames) {
+  return Intern<schema::Stack>(stack_by_hash, process.stacks,
+                               {reinterpret_cast<const char*>(frames.data()), frames.size_bytes()});
+}
+
+uint32_t StaticText(const char* text) {
+  if (text == nullptr) return 0;
+  if (const uint32_t id = text_by_address.Find(Word(text))) return id;
+  const uint32_t id = Text(text);
+  text_by_address.Set(Word(text), id);
+  return id;
+}
+
+bool Define(const schema::StreamInfo& stream) { return DefineLocked(stream); }
+bool Define(const schema::DeviceInfo& device) { return DefineLocked(device); }
+bool Define(const schema::CommunicatorInfo& communicator) { return DefineLocked(communicator); }
+
+void WriteFact(std::string_view key, std::string_view value) {
+  DefineLocked(schema::Fact(Text(key), Text(value)));
+}
+
+void WriteGap(GapKind kind, std::string_view reason, Time start, Time end, int64_t count) {
+  DefineLocked(schema::Gap(start, end, count, Text(reason), kind));
+}
+
+std::atomic<Time>* ProgressWords() { return process.writer.progress(); }
+
+bool IsRecordingProcess() { return process.state == State::kRecording && process.pid == getpid(); }
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,92 @@
+// A process's records, and the rules for all code in this library. It runs inside other people's
+// programs, so it:
+//  - needs only glibc: no exceptions, no operator new, no global constructors or destructors;
+//  - opens nothing until the first intercepted call, and on any failure lets calls pass through;
+//  - holds no lock across a call into the driver, the job or the dynamic loader;
+//  - takes no lock, makes no system call and allocates nothing for a launch that it has seen
+//  before.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "recorder/preload/containers.h"
+#include "schema/records.h"
+#include "schema/ring_writer.h"
+
+// For a variable that starts as zero, and that the child of a fork must find zero again.
+#define PER_PROCESS [[gnu::section("gpurewind_per_process")]] constinit
+
+namespace gpurewind::preload {
+
+using schema::GapKind;
+using schema::Now;
+
+struct Settings {
+  char ring_folder[PATH_MAX];  // empty if no supervisor asked for a recording
+  bool device_times;
+  bool progress_markers;
+  bool call_sites;
+};
+
+// As the environment was when the program started.
+const Settings& GetSettings();
+
+bool CountLostRecord();
+
+struct Thread {
+  // Returns the record's sequence number.
+  template <typename T>
+  uint64_t Write(const T& record) {
+    return ring.has_ring() ? ring.Write(record) : CountLostRecord();
+  }
+
+  schema::RingWriter ring;
+  bool has_started = false;
+  bool runs_autograd = false;
+  // Each layer records only its outermost call.
+  bool in_driver = false;
+  bool in_library = false;
+  bool in_collective = false;  // the library is NCCL
+  uint32_t calls_without_ring = 0;
+  // CUPTI's number for the driver call in progress.
+  uint32_t correlation = 0;
+  // The latest request for device memory, which gives the size of a workspace passed on without
+  // one.
+  uint64_t requested_address = 0;
+  int64_t requested_bytes = 0;
+};
+
+extern constinit thread_local Thread this_thread;
+
+Thread* StartThread();
+
+// The calling thread, or null if this process is not recorded.
+inline Thread* RecordedThread() {
+  return this_thread.ring.has_ring() ? &this_thread : StartThread();
+}
+
+// The functions below are for a process in which RecordedThread has succeeded.
+
+uint64_t HashBytes(std::string_view bytes);
+
+// Each gives the id under which its argument is defined, or 0 if it could not be.
+uint32_t Text(std::string_view text);
+uint32_t StackOf(std::span<const schema::Frame> frames);
+// Quicker, for a text whose address and content never change.
+uint32_t StaticText(const char* text);
+
+bool Define(const schema::StreamInfo& stream);
+bool Define(const schema::DeviceInfo& device);
+bool Define(const schema::CommunicatorInfo& communicator);
+void WriteFact(std::string_view key, std::string_view value);
+void WriteGap(GapKind kind, std::string_view reason, Time start, Time end = kNever,
+              int64_t count = kUnknownSize);
+
+// kProgressWords words that the supervisor reads, on pages of their own.
+std::atomic<Time>* ProgressWords();
+
+// False in a child that was made without fork's handlers, which has none of the mappings.
+bool IsRecordingProcess();
+
+}  // namespace gpurewind::preload

@@ -1,0 +1,159 @@
+// The few exported functions of PyTorch through which the recorder gets in. A mangled name fixes
+// its function's parameters, so a release that changes one is simply not hooked there.
+#include <dlfcn.h>
+
+#include <mutex>
+
+#include "recorder/preload/call_sites.h"
+#include "recorder/preload/hook.h"
+#include "recorder/preload/process_facts.h"
+#include "recorder/preload/torch/device_allocator.h"
+#include "recorder/preload/torch/pinned_allocator.h"
+#include "schema/facts.h"
+
+namespace gpurewind::preload {
+namespace {
+
+constinit std::atomic<bool> is_tapped = false;
+
+PER_PROCESS Mutex settings_mutex;
+constinit char allocator_settings[1024] = {};
+
+// Records the release, and gives its minor version: -1 if unknown, and out of range unless it is 2.
+int ReadVersion(void* library) {
+  char folder[PATH_MAX];
+  char path[PATH_MAX + 32];
+  char buffer[2048];
+  std::string_view text;
+  if (dlinfo(library, RTLD_DI_ORIGIN, folder) == 0) {
+    std::snprintf(path, sizeof path, "%s/../version.py", folder);
+    text = ReadStart(path, {buffer, sizeof buffer - 1});
+  }
+  buffer[text.size()] = '\0';
+  const char* line = std::strstr(buffer, "__version__ = ");
+  char version[64] = {};
+  if (line == nullptr || std::sscanf(line, "__version__ = %*['\"]%63[^'\"]", version) != 1) {
+    WriteFact(kFrameworkFact, "PyTorch");
+    return -1;
+  }
+  std::snprintf(buffer, sizeof buffer, "PyTorch %s", version);
+  WriteFact(kFrameworkFact, buffer);
+  return std::strncmp(version, "2.", 2) == 0
+             ? static_cast<int>(std::strtol(version + 2, nullptr, 10))
+             : INT_MAX;
+}
+
+// PyTorch resets these keys whenever it reads settings; any other keeps its last value.
+bool OutlivesChange(std::string_view item, std::string_view change) {
+  const std::string_view key(item.data(), std::min(item.find(':'), item.size()));
+  return key != "max_split_size_mb" && key != "garbage_collection_threshold" &&
+         key != "roundup_power2_divisions" && change.find(key) == std::string_view::npos;
+}
+
+void ChangeSettings(std::string_view change) {
+  const std::lock_guard lock(settings_mutex);
+  char merged[sizeof allocator_settings];
+  size_t size = 0;
+  const auto append = [&](std::string_view item) {
+    if (item.empty() || size + item.size() + 2 > sizeof merged) return;
+    if (size > 0) merged[size++] = ',';
+    size = std::ranges::copy(item, merged + size).out - merged;
+  };
+  const char* start = allocator_settings;
+  bool in_list = false;
+  for (const char* at = start; *start != '\0'; ++at) {
+    in_list = *at == '[' || (in_list && *at != ']');
+    if (*at != '\0' && (*at != ',' || in_list)) continue;
+    if (OutlivesChange({start, at}, change)) append({start, at});
+    start = *at == '\0' ? at : at + 1;
+  }
+  append(change);
+  *std::copy_n(merged, size, allocator_settings) = '\0';
+  if (size > 0 && IsRecordingProcess()) WriteFact(kAllocatorSettingsFact, allocator_settings);
+}
+
+// PyTorch calls this just before it sets up its allocator.
+int CountDevices(const auto& call) {
+  const int count = call.real();
+  if (is_tapped.exchange(true) || RecordedThread() == nullptr) return count;
+  void* library = LibraryAt(reinterpret_cast<void*>(call.real));
+  if (library == nullptr) return count;
+
+  char earlier[sizeof allocator_settings];
+  std::memcpy(earlier, allocator_settings, sizeof earlier);
+  const char* from_environment = std::getenv("PYTORCH_CUDA_ALLOC_CONF");
+  if (from_environment == nullptr) from_environment = std::getenv("PYTORCH_ALLOC_CONF");
+  if (from_environment != nullptr) ChangeSettings(from_environment);
+  if (earlier[0] != '\0') ChangeSettings(earlier);
+
+  const int minor_version = ReadVersion(library);
+  TapDeviceAllocator(library, minor_version);
+  TapPinnedAllocator(minor_version <= torch::kNewestMinorVersion ? LoadedLibrary("libtorch_cuda.so")
+                                                                 : nullptr);
+  return count;
+}
+
+void ReportUsage(const auto& call, void* address, int64_t block, size_t allocated, size_t reserved,
+                 uint64_t where) {
+  if (const torch::Device device = torch::DeviceIn(where); device.type == torch::kCudaDeviceType) {
+    NoteBlock(Word(address), block, static_cast<int64_t>(reserved), device.index);
+  }
+  call.real(address, block, allocated, reserved, where);
+}
+
+void ReportFailure(const auto& call, int64_t block, size_t allocated, size_t reserved,
+                   uint64_t where) {
+  if (const torch::Device device = torch::DeviceIn(where); device.type == torch::kCudaDeviceType) {
+    NoteFailedBlock(block, device.index);
+  }
+  call.real(block, allocated, reserved, where);
+}
+
+void SetSettings(const auto& call, const torch::String* settings) {
+  call.real(settings);
+  ChangeSettings(settings->text);
+}
+
+void ParseSettings(const auto& call, void* self, const torch::String* settings) {
+  call.real(self, settings);
+  ChangeSettings(settings->text);
+}
+
+void* RunBackward(const auto& call, auto... arguments) {
+  // A job that has not used CUDA is not worth opening a ring for.
+  if (this_thread.has_started) NoteBackwardPass(this_thread);
+  return call.real(arguments...);
+}
+
+using Counter = int (*)();
+using UsageReporter = void (*)(void*, int64_t, size_t, size_t, uint64_t);
+using FailureReporter = void (*)(int64_t, size_t, size_t, uint64_t);
+using Setter = void (*)(const torch::String*);
+using Parser = void (*)(void*, const torch::String*);
+// The result's address and `this` come first.
+template <typename... Later>
+using Engine = void* (*)(void*, void*, const void*, const void*, bool, bool, bool, const void*,
+                         Later...);
+
+}  // namespace
+
+// clang-format off
+GPUREWIND_HOOK(_ZN3c104cuda28device_count_ensure_non_zeroEv,
+               Counter, PlainLayer, CountDevices)
+GPUREWIND_HOOK(_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE,
+               UsageReporter, PlainLayer, ReportUsage)
+GPUREWIND_HOOK(_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE,
+               FailureReporter, PlainLayer, ReportFailure)
+GPUREWIND_HOOK(_ZN3c104cuda20CUDACachingAllocator20setAllocatorSettingsERKSs,
+               Setter, PlainLayer, SetSettings)
+GPUREWIND_HOOK(_ZN3c104cuda20CUDACachingAllocator20setAllocatorSettingsERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE,
+               Setter, PlainLayer, SetSettings)
+GPUREWIND_HOOK(_ZN3c1016CachingAllocator26AcceleratorAllocatorConfig9parseArgsERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE,
+               Parser, PlainLayer, ParseSettings)
+GPUREWIND_HOOK(_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_,
+               Engine<>, PlainLayer, RunBackward)
+GPUREWIND_HOOK(_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b,
+               Engine<bool>, PlainLayer, RunBackward)
+// clang-format on
+
+}  // namespace gpurewind::preload

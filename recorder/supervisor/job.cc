@@ -1,0 +1,169 @@
+#include "recorder/supervisor/job.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "recorder/supervisor/say.h"
+
+namespace gpurewind {
+namespace {
+
+// Gives errno.
+int Execute(const std::vector<std::string>& command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  return errno;
+}
+
+[[noreturn]] void FailToRun(const std::string& program, int error) {
+  Say(fmt::format("{}: cannot run: {}", program, std::strerror(error)));
+  _exit(error == ENOENT ? 127 : 126);
+}
+
+// Takes the signal's default action, although it is blocked here.
+void Suffer(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  pthread_sigmask(SIG_BLOCK, &only, nullptr);
+}
+
+ProcessNotice EndOf(pid_t pid, int status) {
+  return {schema::Now(), ProcessNotice::Kind::kEnded, pid,
+          WIFEXITED(status) ? WEXITSTATUS(status) : -1, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+}
+
+}  // namespace
+
+void ExitLike(const ProcessNotice& end) {
+  if (end.signal == 0) _exit(end.exit_code);
+  // The job's core file is the one that matters, and ours could replace it.
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  prctl(PR_SET_DUMPABLE, 0);
+  Suffer(end.signal);
+  _exit(128 + end.signal);
+}
+
+JobRunner::JobRunner() {
+  // A closed standard stream stays closed for the job, and none of our files may take its number.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
+  sigfillset(&signals_);
+  pthread_sigmask(SIG_BLOCK, &signals_, &inherited_mask_);
+  // If SIGCHLD were ignored, the job's status would be thrown away.
+  struct sigaction by_default{};
+  by_default.sa_handler = SIG_DFL;
+  sigaction(SIGCHLD, &by_default, &inherited_child_action_);
+  witness_.emplace(signals_);
+}
+
+void JobRunner::RestoreSignals() const {
+  sigaction(SIGCHLD, &inherited_child_action_, nullptr);
+  pthread_sigmask(SIG_SETMASK, &inherited_mask_, nullptr);
+}
+
+void JobRunner::Become(const std::vector<std::string>& command) {
+  witness_.reset();
+  // These are our own doing: the witness's end, and a write that failed.
+  sigset_t ours;
+  sigemptyset(&ours);
+  for (const int signal : {SIGCHLD, SIGPIPE, SIGXFSZ}) sigaddset(&ours, signal);
+  const timespec at_once{};
+  while (sigtimedwait(&ours, nullptr, &at_once) > 0) continue;
+  RestoreSignals();
+  FailToRun(command[0], Execute(command));
+}
+
+pid_t JobRunner::Start(const std::vector<std::string>& command, const Variables& variables) {
+  int failure[2];
+  if (pipe2(failure, O_CLOEXEC) != 0) return -1;
+  pid_ = fork();
+  if (pid_ == 0) {
+    for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+    RestoreSignals();
+    const int error = Execute(command);
+    std::ignore = write(failure[1], &error, sizeof error);
+    FailToRun(command[0], error);
+  }
+  close(failure[1]);
+  if (pid_ > 0) prctl(PR_SET_CHILD_SUBREAPER, 1);
+  int error = 0;
+  has_run_ = read(failure[0], &error, sizeof error) == 0;
+  close(failure[0]);
+  if (pid_ < 0) return pid_;
+
+  // Whoever is at the other end of a pipe must notice when the job closes it.
+  if (const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC); nothing >= 0) {
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    close(nothing);
+  }
+  return pid_;
+}
+
+ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end) {
+  for (siginfo_t signal{};;) {
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+      if (WIFSTOPPED(status) || WIFCONTINUED(status)) {
+        if (pid == pid_) job_is_stopped_ = WIFSTOPPED(status);
+      } else if (pid == pid_) {
+        return EndOf(pid, status);
+      } else if (pid == witness_->pid()) {
+        witness_->NoteReaped(pid);
+      } else {
+        on_orphan_end(EndOf(pid, status));
+      }
+    }
+    StopLikeJob();
+    if (sigwaitinfo(&signals_, &signal) > 0) PassOn(signal);
+  }
+}
+
+void JobRunner::PassOn(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  const bool is_from_a_process = signal.si_code <= SI_USER;
+  const bool is_about_us = is_from_a_process ? signal.si_pid == getpid() : number == SIGXCPU;
+  if (number == SIGCHLD || is_about_us) return;
+  if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_request_ = number;
+  if (number == SIGCONT) stop_request_ = 0;
+  // Some programs signal their parent to say that they are ready.
+  if (is_from_a_process && signal.si_pid == pid_) return;
+
+  if (getpgid(pid_) == getpgrp() && witness_->AlsoGot(signal)) return;
+  if (signal.si_code == SI_QUEUE) {
+    sigqueue(pid_, number, signal.si_value);
+  } else {
+    kill(pid_, number);
+  }
+}
+
+void JobRunner::StopLikeJob() {
+  if (stop_request_ != 0 && job_is_stopped_) Suffer(std::exchange(stop_request_, 0));
+}
+
+void JobRunner::RunAside(const std::vector<std::string>& command) {
+  pid_ = fork();
+  if (pid_ == 0) {
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    RestoreSignals();
+    FailToRun(command[0], Execute(command));
+  }
+  if (pid_ > 0) Wait([](const ProcessNotice& /*too_late*/) {});
+}
+
+}  // namespace gpurewind

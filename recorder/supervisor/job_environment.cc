@@ -1,0 +1,80 @@
+#include "recorder/supervisor/job_environment.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "recorder/job_contract.h"
+#include "recorder/supervisor/say.h"
+#include "schema/ring_layout.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kPreloadName[] = "libgpurewind_preload.so";
+
+// Documented settings under which a framework asks the driver for each buffer.
+constexpr std::pair<const char*, const char*> kExposingVariables[] = {
+    {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+    {"TF_GPU_ALLOCATOR", "cuda_malloc_async"},
+};
+
+std::string InFrontOf(const char* variable, const std::string& value) {
+  const char* present = std::getenv(variable);
+  return present != nullptr && *present != '\0' ? fmt::format("{}:{}", value, present) : value;
+}
+
+// The loader splits LD_PRELOAD at spaces and colons, and expands a dollar sign.
+fs::path Preloadable(const fs::path& library, const fs::path& ring_folder) {
+  if (library.native().find_first_of(" :$") == std::string::npos) return library;
+  const fs::path link = ring_folder / kPreloadName;
+  return symlink(library.c_str(), link.c_str()) == 0 ? link : library;
+}
+
+}  // namespace
+
+fs::path OwnExecutable() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored);
+}
+
+Result<fs::path> FindPreloadLibrary() {
+  const fs::path folder = OwnExecutable().parent_path();
+  const fs::path installed = folder.parent_path() / "lib" / kPreloadName;
+  for (const fs::path& path : {installed, folder / kPreloadName}) {
+    if (access(path.c_str(), R_OK) == 0) return path;
+  }
+  return Status::Error(installed.string() + ": is missing");
+}
+
+Variables JobVariables(const RecordOptions& options, const fs::path& preload_library,
+                       const fs::path& ring_folder) {
+  const std::string library = Preloadable(preload_library, ring_folder);
+  Variables variables = {
+      {schema::kRingFolderVariable, ring_folder},
+      {"LD_PRELOAD", InFrontOf("LD_PRELOAD", library)},
+      // AddressSanitizer would refuse to start behind a preloaded library.
+      {"ASAN_OPTIONS", InFrontOf("ASAN_OPTIONS", "verify_asan_link_order=0")},
+  };
+  if (std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
+    variables.emplace_back("NVTX_INJECTION64_PATH", library);
+  }
+  if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
+  if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
+  if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");
+  if (!options.expose_allocations) return variables;
+
+  for (const auto& [name, value] : kExposingVariables) {
+    const char* present = std::getenv(name);
+    if (present != nullptr && std::string_view(present) != value) {
+      Say(fmt::format("--expose-allocations changes {} from {} to {}", name, present, value));
+    }
+    variables.emplace_back(name, value);
+  }
+  return variables;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,24 @@
+// The variables that make a job, and all that it starts, record.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "recorder/supervisor/record.h"
+
+namespace gpurewind {
+
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+std::filesystem::path OwnExecutable();
+
+// In ../lib from this executable, or beside it.
+Result<std::filesystem::path> FindPreloadLibrary();
+
+// What to set on top of this process's own environment.
+Variables JobVariables(const RecordOptions& options, const std::filesystem::path& preload_library,
+                       const std::filesystem::path& ring_folder);
+
+}  // namespace gpurewind

@@ -1,0 +1,161 @@
+#include "recorder/supervisor/process_tree.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "schema/ring_layout.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Time kListedAfter = 500'000'000;
+constexpr size_t kLongestCommand = 2048;
+
+std::string ReadProcFile(pid_t pid, std::string_view name) {
+  std::ostringstream text;
+  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
+  return std::move(text).str();
+}
+
+using Children = std::multimap<pid_t, pid_t>;
+
+// For kernels whose /proc does not list a thread's children.
+Children ReadAllParents() {
+  Children children;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc", error), end; !error && entry != end;
+       entry.increment(error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    const std::string stat = pid > 0 ? ReadProcFile(pid, "stat") : "";
+    // The name before the last bracket may hold anything.
+    std::istringstream fields(stat.substr(stat.rfind(')') + 1));
+    char state = 0;
+    if (pid_t parent = 0; fields >> state >> parent) children.emplace(parent, pid);
+  }
+  return children;
+}
+
+void ReadChildren(pid_t parent, Children& children) {
+  std::error_code error;
+  for (fs::directory_iterator task(fmt::format("/proc/{}/task", parent), error), end;
+       !error && task != end; task.increment(error)) {
+    std::ifstream list(task->path() / "children");
+    for (pid_t child = 0; list >> child;) children.emplace(parent, child);
+  }
+}
+
+// Each descendant's parent, by pid.
+std::map<pid_t, pid_t> FindDescendants() {
+  static const bool kListsChildren =
+      access(fmt::format("/proc/self/task/{}/children", getpid()).c_str(), R_OK) == 0;
+  Children children = kListsChildren ? Children() : ReadAllParents();
+  std::map<pid_t, pid_t> parents;
+  for (std::vector<pid_t> waiting = {getpid()}; !waiting.empty();) {
+    const pid_t parent = waiting.back();
+    waiting.pop_back();
+    if (kListsChildren) ReadChildren(parent, children);
+    for (auto [child, end] = children.equal_range(parent); child != end; ++child) {
+      if (parents.emplace(child->second, parent).second) waiting.push_back(child->second);
+    }
+  }
+  return parents;
+}
+
+std::string CommandOf(pid_t pid) {
+  std::string command = ReadProcFile(pid, "cmdline").substr(0, kLongestCommand);
+  command.erase(command.find_last_not_of('\0') + 1);
+  std::ranges::replace(command, '\0', ' ');
+  return command;
+}
+
+int32_t RankOf(pid_t pid) {
+  const std::string environment = '\0' + ReadProcFile(pid, "environ");
+  return RankFrom([&](const char* name) -> const char* {
+    const std::string start = '\0' + std::string(name) + '=';
+    const size_t at = environment.find(start);
+    return at != std::string::npos ? environment.c_str() + at + start.size() : nullptr;
+  });
+}
+
+}  // namespace
+
+void ProcessTree::AddJob(pid_t pid, Time start, const std::vector<std::string>& command) {
+  const std::string text = fmt::format("{}", fmt::join(command, " "));
+  writer_.Write(schema::kDefinitionRing,
+                schema::ProcessStart(start, pid, getpid(), -1, writer_.Text(text), true));
+  entries_[pid] = {.first_seen = start, .is_listed = true};
+}
+
+void ProcessTree::Note(const ProcessNotice& notice) {
+  if (notice.kind == ProcessNotice::Kind::kRecording) {
+    // It has written its own start; ours adds an earlier time, if we saw it earlier.
+    Entry& entry = entries_[notice.pid];
+    if (entry.has_ended) entry = {};
+    if (!entry.is_listed && entry.first_seen != 0) List(notice.pid, entry);
+    entry.is_listed = true;
+    return;
+  }
+  const auto found = entries_.find(notice.pid);
+  if (found == entries_.end()) return;
+  Entry& entry = found->second;
+  if (!entry.is_listed && notice.signal != 0) List(notice.pid, entry);
+  End(notice.pid, entry, notice.time, notice.exit_code, notice.signal);
+}
+
+void ProcessTree::Scan() {
+  const Time now = schema::Now();
+  const std::map<pid_t, pid_t> parents = FindDescendants();
+  for (const auto& [pid, parent] : parents) {
+    if (pid == ignored_) continue;
+    Entry& entry = entries_[pid];
+    entry.missing_since = kNever;
+    if (entry.is_listed || entry.has_ended) continue;
+    if (entry.first_seen == 0) entry = {.first_seen = now, .parent = parent};
+    // Read each time, since the process may be about to exec. A zombie has neither.
+    if (std::string command = CommandOf(pid); !command.empty()) {
+      entry.command = std::move(command);
+      // A worker inherits its parent's rank, and is not a second copy of it.
+      const int32_t rank = RankOf(pid);
+      entry.rank = rank != RankOf(parent) ? rank : -1;
+    }
+    if (now - entry.first_seen >= kListedAfter) List(pid, entry);
+  }
+  for (auto item = entries_.begin(); item != entries_.end();) {
+    auto& [pid, entry] = *item;
+    // The list of children can miss a live one, and a parent's notice may be on its way.
+    const bool is_missing =
+        !parents.contains(pid) && access(fmt::format("/proc/{}", pid).c_str(), F_OK) != 0;
+    if (is_missing) entry.missing_since = std::min(entry.missing_since, now);
+    const bool is_gone = is_missing && now - entry.missing_since >= kListedAfter;
+    if (is_gone) End(pid, entry, entry.missing_since, -1, 0);
+    item = is_gone ? entries_.erase(item) : std::next(item);
+  }
+}
+
+void ProcessTree::Finish() {
+  Scan();
+  for (auto& [pid, entry] : entries_) {
+    if (entry.missing_since != kNever) End(pid, entry, entry.missing_since, -1, 0);
+  }
+}
+
+void ProcessTree::List(pid_t pid, Entry& entry) {
+  entry.is_listed = true;
+  writer_.Write(schema::kDefinitionRing,
+                schema::ProcessStart(entry.first_seen, pid, entry.parent, entry.rank,
+                                     writer_.Text(entry.command), false));
+}
+
+void ProcessTree::End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int32_t signal) {
+  if (std::exchange(entry.has_ended, true) || !entry.is_listed) return;
+  writer_.Write(schema::kDefinitionRing, schema::ProcessEnd(time, pid, exit_code, signal));
+}
+
+}  // namespace gpurewind

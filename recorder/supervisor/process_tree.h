@@ -1,0 +1,47 @@
+// Records the start and end of the job's descendants, which mostly never touch CUDA. A process is
+// listed if it records anything or lives for a while; a script's thousand short commands are not.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "recorder/job_contract.h"
+#include "schema/trace_folder.h"
+
+namespace gpurewind {
+
+class ProcessTree {
+ public:
+  // `ignored` is a child of this process that is no part of the job.
+  ProcessTree(schema::SourceWriter& writer, pid_t ignored) : writer_(writer), ignored_(ignored) {}
+
+  void AddJob(pid_t pid, Time start, const std::vector<std::string>& command);
+  void Note(const ProcessNotice& notice);
+
+  // Looks through /proc for new descendants, and for ends of which no parent told.
+  void Scan();
+
+  // Writes the ends that Scan was still hoping to hear more about.
+  void Finish();
+
+ private:
+  struct Entry {
+    Time first_seen = 0;
+    Time missing_since = kNever;
+    pid_t parent = 0;
+    int32_t rank = -1;
+    std::string command;
+    bool is_listed = false;
+    bool has_ended = false;
+  };
+
+  void List(pid_t pid, Entry& entry);
+  void End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int32_t signal);
+
+  schema::SourceWriter& writer_;
+  pid_t ignored_;
+  std::map<pid_t, Entry> entries_;
+};
+
+}  // namespace gpurewind

@@ -1,0 +1,28 @@
+// `gpurewind record`: runs a job under the preload library, and stores what it writes.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "schema/status.h"
+
+namespace gpurewind {
+
+struct RecordOptions {
+  std::filesystem::path output;  // a fresh name if empty
+  bool replace = false;
+  std::vector<std::string> command;
+  bool device_times = true;
+  bool progress_markers = true;
+  bool call_sites = true;
+  bool expose_allocations = false;
+  std::filesystem::path ring_parent = "/dev/shm";
+};
+
+// Ends this process as the job ended: with its exit code, or by its signal. If recording cannot
+// start, it says so and runs the job all the same. It returns only to refuse, before the job has
+// started, to overwrite what is at the output path.
+Status RecordAndExit(const RecordOptions& options);
+
+}  // namespace gpurewind

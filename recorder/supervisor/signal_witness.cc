@@ -1,0 +1,91 @@
+#include "recorder/supervisor/signal_witness.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+#include <string>
+
+namespace gpurewind {
+namespace {
+
+constexpr Time kMillisecond = 1'000'000;
+constexpr Time kLongestWait = 250 * kMillisecond;
+// An older sighting is of some other signal, which never reached the supervisor.
+constexpr Time kSightingLifetime = 2000 * kMillisecond;
+
+// `pkill gpurewind` must miss the witness, as it misses the job.
+void ChangeName() {
+  constexpr char kName[] = "signal-witness";
+  prctl(PR_SET_NAME, kName);
+  std::ifstream file("/proc/self/cmdline");
+  const size_t size = std::string(std::istreambuf_iterator<char>(file), {}).size();
+  if (size >= sizeof kName) std::strncpy(program_invocation_name, kName, size);
+}
+
+}  // namespace
+
+SignalWitness::SignalWitness(const sigset_t& signals) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) return;
+  const pid_t supervisor = getpid();
+  pid_ = fork();
+  if (pid_ == 0) Watch(signals, ends[1], supervisor);
+  close(ends[1]);
+  input_ = ends[0];
+}
+
+SignalWitness::~SignalWitness() {
+  if (pid_ > 0) {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+  if (input_ >= 0) close(input_);
+}
+
+void SignalWitness::Watch(const sigset_t& signals, int output, pid_t supervisor) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != supervisor) _exit(0);
+  ChangeName();
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(stream);
+  for (siginfo_t signal{};;) {
+    if (sigwaitinfo(&signals, &signal) < 0) continue;
+    const Sighting sighting{schema::Now(), signal.si_pid, signal.si_signo};
+    if (write(output, &sighting, sizeof sighting) < 0 && errno != EAGAIN) _exit(0);
+  }
+}
+
+bool SignalWitness::AlsoGot(const siginfo_t& signal) {
+  // The kernel sends the terminal's signals to the whole group, except for a hang-up.
+  if (signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP && signal.si_signo != SIGALRM &&
+      signal.si_signo != SIGCONT) {
+    return true;
+  }
+  const Time asked = schema::Now();
+  pollfd ready{input_, POLLIN, 0};
+  do {
+    for (Sighting sighting; read(input_, &sighting, sizeof sighting) == sizeof sighting;) {
+      unclaimed_.at(sighting.signal) = sighting;
+    }
+    Sighting& sighting = unclaimed_.at(signal.si_signo);
+    if (sighting.signal != 0 && sighting.sender == signal.si_pid &&
+        asked - sighting.time < kSightingLifetime) {
+      sighting = {};
+      return true;
+    }
+  } while (pid_ > 0 && (ready.revents & POLLHUP) == 0 && schema::Now() - asked < kLongestWait &&
+           poll(&ready, 1, 10) >= 0);
+  return false;
+}
+
+void SignalWitness::NoteReaped(pid_t pid) {
+  if (pid == pid_) pid_ = -1;
+}
+
+}  // namespace gpurewind
