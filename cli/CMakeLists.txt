@@ -1,5 +1,6 @@
 add_executable(gpurewind arguments.cc export_command.cc figures_output.cc output.cc record_command.cc
-  report_command.cc)
+  report_command.cc
+  view_command.cc)
 target_link_libraries(gpurewind PRIVATE diagnose formats supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Optimising CLI11 takes most of a minute, and gains nothing.

@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "cli/record_command.h"
 #include "cli/report_command.h"
+#include "cli/view_command.h"
 
 namespace gpurewind {
 namespace {
@@ -79,6 +80,17 @@ void AddExport(CLI::App& app, std::function<int()>& chosen) {
       ->type_name("[FILE]");
 }
 
+void AddView(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand("view", "Show traces side by side on one time axis");
+  ViewOptions& options = Bind(command, RunView, chosen);
+  command.add_option("traces", options.traces, kTraceHelp)->required();
+  command.add_option("--screenshot", options.screenshot, "Write a picture; needs no display")
+      ->type_name("FILE.png");
+  command.add_option("--size", options.size, "In pixels; the default is 1280x720")
+      ->type_name("WxH");
+  command.add_option("--scale", options.scale, "The size of text and lines")->type_name("FACTOR");
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("Record a GPU job, replay it under other settings, and see why it died.",
                "gpurewind");
@@ -88,6 +100,7 @@ int Run(int argc, char** argv) {
 
   AddRecord(app, chosen, TakeJob(argc, argv));
   AddReport(app, chosen);
+  AddView(app, chosen);
   AddExport(app, chosen);
 
   try {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gpurewind {
+
+// The viewer checks the values itself.
+struct ViewOptions {
+  std::vector<std::string> traces;
+  std::optional<std::string> screenshot;
+  std::optional<std::string> size;
+  std::optional<std::string> scale;
+};
+
+// Becomes gpurewind-view, so it returns only if that cannot be run.
+int RunView(const ViewOptions& options);
+
+}  // namespace gpurewind
