@@ -145,10 +145,11 @@ void Screen::HandleInput(const Layout& layout) {
   const auto hidden_lanes = static_cast<float>(comparison_.scales().lanes - layout.lane_rows);
   first_lane_ = std::clamp(first_lane_ + lane_steps, 0.0F, hidden_lanes);
 
-  is_dragging_ &= ImGui::IsMouseDown(ImGuiMouseButton_Left);
   if (is_dragging_ && io.MouseDelta.x != 0) {
     comparison_.Pan(-io.MouseDelta.x / layout.Data(0, {}).width());
   }
+  // Only now, since the last movement can come in the same frame as the release.
+  is_dragging_ &= ImGui::IsMouseDown(ImGuiMouseButton_Left);
   if (pointer_fraction_) {
     is_dragging_ |= ImGui::IsMouseClicked(ImGuiMouseButton_Left);
     if (io.MouseWheel != 0)
