@@ -76,6 +76,13 @@ float ContentScale(GLFWwindow* window) {
   return std::clamp(scale, 0.5F, 8.0F);
 }
 
+// By the next frame Ctrl may be up again, so this goes by the event.
+void CloseOnCtrlQ(GLFWwindow* window, int key, int scancode, int action, int modifiers) {
+  if (action != GLFW_PRESS || (modifiers & GLFW_MOD_CONTROL) == 0) return;
+  const char* letter = glfwGetKeyName(key, scancode);
+  if (letter && std::string_view(letter) == "q") glfwSetWindowShouldClose(window, GLFW_TRUE);
+}
+
 void RunUntilClosed(GLFWwindow* window, Screen& screen, std::optional<float> scale) {
   int frames_left = kFramesToSettle;
   while (!glfwWindowShouldClose(window)) {
@@ -90,7 +97,6 @@ void RunUntilClosed(GLFWwindow* window, Screen& screen, std::optional<float> sca
     ImGui_ImplGlfw_NewFrame();
     Render(screen, scale.value_or(ContentScale(window)));
     glfwSwapBuffers(window);
-    if (ImGui::GetIO().KeyCtrl && ImGui::IsKeyDown(ImGuiKey_Q)) return;
     --frames_left;
   }
 }
@@ -143,6 +149,7 @@ Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
 
   Screen screen(comparison, true);
   if (!ImGui_ImplOpenGL3_Init()) return Status::Error("cannot load OpenGL's functions");
+  glfwSetKeyCallback(window, CloseOnCtrlQ);
   ImGui_ImplGlfw_InitForOpenGL(window, true);
   RunUntilClosed(window, screen, options.scale);
   ImGui_ImplOpenGL3_Shutdown();

@@ -148,7 +148,7 @@ TEST_F(View, ExplainsInOneLineWhatItCannotDo) {
 }
 
 bool Eventually(const std::function<bool()>& condition, int milliseconds_between = 50) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds_between));
@@ -196,12 +196,11 @@ class Window : public View {
     return Eventually([&] { return std::abs(LineX(color) - x) <= 3; });
   }
 
-  // User and system time: the 14th and 15th fields.
-  std::string CpuTime() const {
+  Words ProcessStat() const {
     std::istringstream stat(ReadFile("/proc/" + std::to_string(viewer_->pid()) + "/stat"));
-    const Words fields{std::istream_iterator<std::string>(stat), {}};
-    return fields.at(13) + " " + fields.at(14);
+    return {std::istream_iterator<std::string>(stat), {}};
   }
+  std::string CpuTime() const { return ProcessStat().at(13) + " " + ProcessStat().at(14); }
 
   std::optional<RunningCommand> server_;
   std::optional<RunningCommand> viewer_;
@@ -229,6 +228,7 @@ TEST_F(Window, ZoomsAtThePointerDragsFitsAndQuits) {
   ASSERT_TRUE(LineComesTo(kPalette.bad, fitted - 25)) << LineX(kPalette.bad);
 
   Send({"key", "ctrl+q"});
+  ASSERT_TRUE(Eventually([&] { return ProcessStat().at(2) == "Z"; }));
   const CommandResult result = viewer_->Wait();
   EXPECT_EQ(result.exit_code, 0) << result.err;
 }
