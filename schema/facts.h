@@ -9,9 +9,13 @@ inline constexpr char kOriginFact[] =
 inline constexpr char kRecordedOrigin[] = "recording";
 inline constexpr char kReplayOrigin[] = "replay";
 inline constexpr char kUntimedFact[] = "untimed";  // present if times give only an order
-// The settings that a replay ran under, and how it ended.
+// The settings that a replay or a paced job ran under, and how a replay ended.
 inline constexpr char kEngineFact[] = "engine";
 inline constexpr char kMaxInflightFact[] = "max_inflight";
+inline constexpr char kMaxInflightBytesFact[] = "max_inflight_bytes";
+inline constexpr char kMaxInflightCollectivesFact[] = "max_inflight_collectives";
+inline constexpr char kMaxInflightStepsFact[] = "max_inflight_steps";
+inline constexpr char kSyncEveryFact[] = "sync_every";
 inline constexpr char kAllocatorFact[] = "allocator";
 inline constexpr char kCapacityFact[] = "capacity";
 inline constexpr char kOutcomeFact[] = "outcome";

@@ -11,6 +11,19 @@ std::optional<int64_t> PeakOf(const std::optional<Series>& series) {
   return series ? std::optional(series->Peak()) : std::nullopt;
 }
 
+bool IsLoss(GapKind kind) {
+  return kind == GapKind::LostRecords || kind == GapKind::DamagedChunk ||
+         kind == GapKind::MissedCalls || kind == GapKind::CutOff ||
+         kind == GapKind::DroppedActivities;
+}
+
+bool AnyGap(const Trace& trace, bool (*matches)(const Gap&)) {
+  return std::ranges::any_of(trace.gaps, matches) ||
+         std::ranges::any_of(trace.processes, [&](const Process& process) {
+           return std::ranges::any_of(process.gaps, matches);
+         });
+}
+
 DeviceFigures FiguresOf(const Process& process, const Device& device, bool sees_calls,
                         bool sees_memory, bool sees_collectives) {
   DeviceFigures figures{.device = device};
@@ -73,16 +86,32 @@ std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
   return all;
 }
 
-bool HidesEvents(const Gap& gap) {
-  return gap.kind == GapKind::LostRecords || gap.kind == GapKind::DamagedChunk ||
-         gap.kind == GapKind::MissedCalls || gap.kind == GapKind::CutOff;
+bool LacksEvents(const Trace& trace) {
+  return AnyGap(trace, [](const Gap& gap) {
+    return gap.kind == GapKind::LostRecords || gap.kind == GapKind::DamagedChunk;
+  });
+}
+
+bool HoldsOnlySegments(const Trace& trace) {
+  return AnyGap(trace, [](const Gap& gap) { return gap.kind == GapKind::NoAllocatorEvents; }) &&
+         !ContentsOf(trace).tensor_requests;
+}
+
+bool IsDeviceFault(int32_t status) {
+  return status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
+}
+
+bool HasDeviceFault(const Trace& trace) {
+  return std::ranges::any_of(trace.processes, [](const Process& process) {
+    return std::ranges::any_of(process.calls, IsDeviceFault, &Call::status);
+  });
 }
 
 std::optional<int64_t> LostEvents(const Trace& trace) {
   std::optional<int64_t> lost = 0;
   const auto count = [&](const std::vector<Gap>& gaps) {
     for (const Gap& gap : gaps) {
-      if (!lost || !(HidesEvents(gap) || gap.kind == GapKind::DroppedActivities)) continue;
+      if (!lost || !IsLoss(gap.kind)) continue;
       if (gap.count < 0 || __builtin_add_overflow(*lost, gap.count, &*lost)) lost.reset();
     }
   };

@@ -35,7 +35,14 @@ std::vector<DeviceFigures> FiguresOf(const Trace& trace);
 // Empty if something is missing and nobody could count it.
 std::optional<int64_t> LostEvents(const Trace& trace);
 
-// Whether the gap hides calls or allocations, rather than only detail about them.
-bool HidesEvents(const Gap& gap);
+// Whether calls or allocations are missing from the middle of the trace.
+bool LacksEvents(const Trace& trace);
+
+// Whether a framework's own allocator stood between the job and the recorded requests.
+bool HoldsOnlySegments(const Trace& trace);
+
+// Errors that a kernel causes, and that every later call on the context repeats.
+bool IsDeviceFault(int32_t status);
+bool HasDeviceFault(const Trace& trace);
 
 }  // namespace gpurewind

@@ -16,12 +16,6 @@ constexpr int32_t kNotReady = 600;
 constexpr int32_t kLaunchTimeout = 702;
 constexpr size_t kMostOpenCalls = 8;
 
-// Errors that a kernel causes, and that every later call on the context repeats.
-bool IsSticky(int32_t status) {
-  return status == 700 || status == kLaunchTimeout || status == 710 ||
-         (status >= 714 && status <= 719);
-}
-
 bool IsSentFromOutside(int32_t signal) {
   return signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
          signal == SIGQUIT || signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGXCPU;
@@ -48,7 +42,8 @@ std::pair<const Process*, const Call*> FirstCall(const Trace& trace, Filter matc
 }
 
 std::optional<Verdict> DeviceFault(const Trace& trace) {
-  const auto [process, call] = FirstCall(trace, [](const Call& c) { return IsSticky(c.status); });
+  const auto [process, call] =
+      FirstCall(trace, [](const Call& c) { return IsDeviceFault(c.status); });
   if (call == nullptr) return std::nullopt;
   const bool timed_out = call->status == kLaunchTimeout;
   Verdict verdict{timed_out ? "kernel-timeout" : "device-fault"};

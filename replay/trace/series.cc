@@ -47,12 +47,6 @@ class Total {
   bool touched_ = false;
 };
 
-void Widen(std::optional<Interval>& span, Time start, Time end) {
-  if (end == kNever) end = start;
-  span = span ? Interval{std::min(span->start, start), std::max(span->end, end)}
-              : Interval{start, end};
-}
-
 }  // namespace
 
 void Series::Set(Time time, int64_t value) {
@@ -191,6 +185,12 @@ const MemoryEvent* FatalOutOfMemory(const Process& process) {
     }
   }
   return first;
+}
+
+void Widen(std::optional<Interval>& span, Time start, Time end) {
+  if (end == kNever) end = start;
+  span = span ? Interval{std::min(span->start, start), std::max(span->end, end)}
+              : Interval{start, end};
 }
 
 std::optional<Interval> Span(const Trace& trace) {

@@ -60,6 +60,9 @@ struct Interval {
   Time length() const { return end - start; }
 };
 
+// Makes `span` cover [start, end], or only `start` if the end never came.
+void Widen(std::optional<Interval>& span, Time start, Time end);
+
 // First start to last end over calls and operations, or, where there are none, over whatever else
 // has a time. Estimated work past a process's end is left out. Empty if nothing has a time.
 std::optional<Interval> Span(const Trace& trace);

@@ -265,6 +265,16 @@ class Walk {
 
 StreamOrder FindStreamOrder(const Process& process) { return Walk(process).Run(); }
 
+std::vector<Index> WorkOfEachOperation(const StreamOrder& order) {
+  std::vector<Index> work_of;
+  for (Index index = 0; index < order.works.size(); ++index) {
+    const Work& work = order.works[index];
+    work_of.resize(std::max<size_t>(work_of.size(), work.first_operation + work.operation_count));
+    std::fill_n(work_of.begin() + work.first_operation, work.operation_count, index);
+  }
+  return work_of;
+}
+
 bool IssuesWork(const Call& call) {
   return call.kind >= CallKind::Kernel && call.kind <= CallKind::HostFunction && call.status == 0 &&
          !Has(call.flags, CallFlag::Captured);

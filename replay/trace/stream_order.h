@@ -53,6 +53,8 @@ struct StreamOrder {
 
 StreamOrder FindStreamOrder(const Process& process);
 
+std::vector<Index> WorkOfEachOperation(const StreamOrder& order);
+
 bool IssuesWork(const Call& call);
 
 }  // namespace gpurewind

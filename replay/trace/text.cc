@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <charconv>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
@@ -91,6 +93,24 @@ std::string FormatDuration(Time length) {
 }
 
 std::string FormatCount(int64_t count) { return fmt::to_string(fmt::group_digits(count)); }
+
+std::optional<int64_t> ParseBytes(std::string_view text) {
+  long double number = 0;
+  const auto [end, error] =
+      std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
+  std::string unit;
+  for (const char letter : std::string_view(end, text.end())) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (const size_t power = std::string_view("kmgt").find(unit[0]);
+      power != std::string_view::npos) {
+    number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+    unit.erase(0, unit.substr(1, 1) == "i" ? 2 : 1);
+  }
+  const bool in_range = number >= 0 && number <= kLargestValue;
+  if (error != std::errc() || !in_range || !(unit.empty() || unit == "b")) return std::nullopt;
+  return static_cast<int64_t>(number);
+}
 
 std::string ProcessLabel(const Process& process) {
   if (process.rank) return fmt::format("rank {}", *process.rank);

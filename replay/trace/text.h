@@ -19,6 +19,9 @@ std::string FormatBytes(int64_t bytes);   // 1.50 GiB
 std::string FormatDuration(Time length);  // 12.3 ms
 std::string FormatCount(int64_t count);   // 12,345
 
+// Reads 123, 8G, 8GiB, "8 gb" or 1.5T. Every unit is a power of 1024, as Slurm's and Docker's are.
+std::optional<int64_t> ParseBytes(std::string_view text);
+
 // "rank 3", "pid 1234", or "the process".
 std::string ProcessLabel(const Process& process);
 

@@ -1,0 +1,105 @@
+// The interface of every allocator model. A model reads no clock and knows no engine: it sees
+// requests, a driver, and the frees that are still waiting for the device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+inline constexpr int64_t kMiB = 1 << 20;
+
+constexpr int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+struct Request {
+  int64_t bytes = 0;
+  Index stream = kNoIndex;
+  uint32_t pool = 0;  // a private pool, as a graph capture has; 0 for none
+  // The works that the stream already waits for.
+  std::span<const Index> queued;
+  bool is_retry = false;  // after a flush
+};
+
+struct Grant {
+  uint64_t address = 0;
+  int64_t block = 0;
+  Index handle = kNoIndex;  // the model's own
+};
+
+// Memory that was held when the trace began.
+struct StartingSegment {
+  uint64_t address;
+  int64_t bytes;
+  Index stream;
+  uint32_t pool;
+  bool is_mapped;  // part of an expandable segment
+};
+
+struct StartingBlock {
+  uint64_t address;
+  int64_t bytes;
+  int64_t block;  // may be unknown
+};
+
+// What lies beneath an allocator. It keeps to the capacity and counts what is reserved.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual std::optional<uint64_t> Allocate(int64_t bytes, const Request& cause) = 0;
+  // Waits for the device, as cuMemFree does.
+  virtual void Free(uint64_t address, int64_t bytes) = 0;
+
+  // Addresses with no memory behind them.
+  virtual uint64_t ReserveAddresses(int64_t bytes) = 0;
+  virtual bool Map(uint64_t address, int64_t bytes, const Request& cause) = 0;
+  virtual void Unmap(uint64_t address, int64_t bytes) = 0;
+
+  // The whole card, of which a memory fraction is taken.
+  virtual int64_t device_memory() const = 0;
+};
+
+// What a free means while work that may use the block is still queued.
+enum class FreeRule {
+  kWaitsForDevice,
+  kReusableOnItsStream,  // at once; a block that other streams used waits for them
+  kStreamOrdered,        // the model takes blocks from PendingFrees as its rules allow
+};
+
+class PendingFrees;
+
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  virtual FreeRule free_rule() const { return FreeRule::kReusableOnItsStream; }
+  virtual std::optional<Grant> Allocate(const Request& request) = 0;
+  virtual void Free(const Grant& grant) = 0;
+
+  // Whether the real allocator would now wait for all pending frees, give back its cache, and try
+  // once more.
+  virtual bool RetriesAfterFlush(const Request&) const { return false; }
+  // Gives unused memory back to the driver, until at most `keep` bytes are reserved.
+  virtual void Trim(int64_t /*keep*/) {}
+  virtual void HostSynchronized() {}
+  // One of the Set actions, which the job itself made.
+  virtual void Configure(MemoryAction, int64_t /*value*/) {}
+  // Nothing will use the private pool again.
+  virtual void ReleasePool(uint32_t /*pool*/) {}
+
+  // Starts from a layout that the real allocator made, both lists by address. Returns a grant for
+  // each block, or nothing, with no change, if the model cannot hold that layout.
+  virtual std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment>,
+                                                  std::span<const StartingBlock>) {
+    return std::nullopt;
+  }
+};
+
+using AllocatorFactory = std::function<std::unique_ptr<Allocator>(Driver&, PendingFrees&)>;
+
+}  // namespace gpurewind

@@ -1,0 +1,120 @@
+// The driver's stream-ordered pool, from NVIDIA's documentation of cuMemAllocAsync. The driver can
+// remap a pool's pages, so the model counts bytes and has no fragmentation.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/allocators/options.h"
+#include "replay/allocators/pending_frees.h"
+#include "replay/allocators/registry.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr int64_t kGrowth = 32 * kMiB;
+constexpr int64_t kAlignment = 512;
+
+// What is set here overrules what the job set.
+struct PoolOptions {
+  std::optional<int64_t> release_threshold;
+  uint8_t reuse_on = 0;
+  uint8_t reuse_off = 0;
+};
+
+class Pool : public Allocator {
+ public:
+  Pool(Driver& driver, PendingFrees& pending, const PoolOptions& options)
+      : driver_(driver), pending_(pending), options_(options) {}
+
+  FreeRule free_rule() const override { return FreeRule::kStreamOrdered; }
+
+  std::optional<Grant> Allocate(const Request& request) override {
+    const int64_t size = RoundUp(std::max<int64_t>(request.bytes, 1), kAlignment);
+    const auto fits = [&] { return held_ + size <= reserved_; };
+    const auto grow = [&] {
+      if (fits()) return true;
+      const int64_t bytes = RoundUp(held_ + size - reserved_, kGrowth);
+      if (reserved_ + bytes > limit_ || !driver_.Map(base_ + reserved_, bytes, request))
+        return false;
+      reserved_ += bytes;
+      return true;
+    };
+    if (Allows(PoolReuse::Opportunistic)) pending_.CompleteFinished();
+    pending_.TakeFreedOn(request.stream, fits);
+    if (Allows(PoolReuse::FollowEventDependencies))
+      pending_.TakeOrderedBefore(request.queued, fits);
+    if (!grow() && Allows(PoolReuse::InternalDependencies)) {
+      pending_.TakeByWaiting(request.stream, grow);
+    }
+    if (!grow()) return std::nullopt;
+    held_ += size;
+    return Grant{driver_.ReserveAddresses(size), size};
+  }
+
+  void Free(const Grant& grant) override { held_ -= grant.block; }
+
+  void Trim(int64_t keep) override {
+    const int64_t kept = RoundUp(std::max(held_, std::min(keep, reserved_)), kGrowth);
+    if (kept < reserved_) driver_.Unmap(base_ + kept, std::exchange(reserved_, kept) - kept);
+  }
+
+  void HostSynchronized() override {
+    pending_.CompleteFinished();
+    Trim(options_.release_threshold.value_or(release_threshold_));
+  }
+
+  void Configure(MemoryAction action, int64_t value) override {
+    // The largest threshold, which jobs set to keep everything, is beyond what a trace holds.
+    const int64_t size = value == kUnknownSize ? kLargestValue : value;
+    if (action == MemoryAction::SetReleaseThreshold) release_threshold_ = size;
+    if (action == MemoryAction::SetLimit) limit_ = size > 0 ? size : kLargestValue;
+    if (action == MemoryAction::SetReuse) reuse_ = static_cast<uint8_t>(value);
+  }
+
+ private:
+  bool Allows(PoolReuse way) const {
+    return Has((reuse_ | options_.reuse_on) & ~options_.reuse_off, way);
+  }
+
+  Driver& driver_;
+  PendingFrees& pending_;
+  PoolOptions options_;
+  uint64_t base_ = driver_.ReserveAddresses(driver_.device_memory());
+  int64_t release_threshold_ = 0;
+  int64_t limit_ = kLargestValue;
+  uint8_t reuse_ = Bit(PoolReuse::ANY);
+  int64_t held_ = 0;  // live or pending
+  int64_t reserved_ = 0;
+};
+
+}  // namespace
+
+Result<AllocatorModel> AsyncModel(std::string_view text) {
+  constexpr std::string_view kKeys[] = {"release_threshold", "follow_event_dependencies",
+                                        "opportunistic", "internal_dependencies"};
+  ASSIGN_OR_RETURN(const std::vector<Option> given, ParseOptions(text, kKeys));
+  PoolOptions options;
+  for (const Option& option : given) {
+    if (option.key == "release_threshold") {
+      ASSIGN_OR_RETURN(options.release_threshold, option.AsSize());
+      continue;
+    }
+    ASSIGN_OR_RETURN(const bool on, option.AsBool());
+    (on ? options.reuse_on : options.reuse_off) |=
+        Bit(option.key == "opportunistic"           ? PoolReuse::Opportunistic
+            : option.key == "internal_dependencies" ? PoolReuse::InternalDependencies
+                                                    : PoolReuse::FollowEventDependencies);
+  }
+  return AllocatorModel{
+      .make =
+          [=](Driver& driver, PendingFrees& pending) {
+            return std::make_unique<Pool>(driver, pending, options);
+          },
+      .identity = fmt::format("async {} {} {}", options.release_threshold.value_or(-1),
+                              options.reuse_on, options.reuse_off),
+      .caveats = {
+          "the async model follows NVIDIA's documentation, and has not been checked against "
+          "a real driver"}};
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,35 @@
+#include "replay/allocators/registry.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/allocators/options.h"
+
+namespace gpurewind {
+
+Result<AllocatorModel> ParseAllocator(std::string_view spelling) {
+  constexpr std::pair<std::string_view, Result<AllocatorModel> (*)(std::string_view)> kModels[] = {
+      {"torch", TorchModel},
+      {"async", AsyncModel},
+      {"direct", DirectModel},
+      {"bfc", BfcModel},
+      {"cupy", CupyModel}};
+
+  const std::string_view name = spelling.substr(0, spelling.find(':'));
+  std::vector<std::string_view> names;
+  for (const auto& [known, parse] : kModels) {
+    names.push_back(known);
+    if (known != name) continue;
+    Result<AllocatorModel> model =
+        parse(spelling.substr(std::min(name.size() + 1, spelling.size())));
+    if (!model.ok()) {
+      return Status::Error(fmt::format("allocator {}: {}", name, model.status().message()));
+    }
+    model->spelling = spelling;
+    return model;
+  }
+  return Status::Error(fmt::format("unknown allocator '{}'{}", name, SuggestOneOf(name, names)));
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,372 @@
+// PyTorch's native caching allocator: best fit within an arena for each pool, size class and
+// stream, on segments from cudaMalloc or on address ranges that grow page by page.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "replay/allocators/block_heap.h"
+#include "replay/allocators/registry.h"
+#include "replay/allocators/torch_settings.h"
+
+namespace gpurewind {
+namespace {
+
+using State = BlockHeap::State;
+
+constexpr int64_t kLargestSmallBlock = 1 * kMiB;
+constexpr int64_t kSmallSegment = 2 * kMiB;
+constexpr int64_t kOwnSegmentFrom = 10 * kMiB;
+constexpr int64_t kSegmentUnit = 2 * kMiB;
+
+class Torch : public Allocator {
+ public:
+  Torch(Driver& driver, TorchSettings settings) : driver_(driver), settings_(std::move(settings)) {
+    if (settings_.memory_fraction < 1) {
+      limit_ = static_cast<int64_t>(settings_.memory_fraction *
+                                    static_cast<double>(driver.device_memory()));
+    }
+  }
+
+  std::optional<Grant> Allocate(const Request& request) override {
+    const int64_t size = settings_.Round(request.bytes);
+    const Index arena = ArenaOf(request.pool, size <= kLargestSmallBlock, request.stream);
+    // After a flush it asks only the driver, even if the flush freed a block that would do.
+    const Index block = request.is_retry ? Grow(arena, size, request) : Find(arena, size, request);
+    if (block == kNoIndex) return std::nullopt;
+    heap_.Take(block);
+    if (ShouldSplit(arena, size, heap_[block].size - size)) Give(heap_.Split(block, size));
+    return heap_.GrantOf(block);
+  }
+
+  void Free(const Grant& grant) override { Give(grant.handle); }
+
+  // A flush synchronises, which a capture forbids.
+  bool RetriesAfterFlush(const Request& request) const override { return request.pool == 0; }
+
+  void Trim(int64_t) override {
+    for (Index arena = 0; arena < arenas_.size(); ++arena) {
+      if (arenas_[arena].pool != 0 && !released_pools_.contains(arenas_[arena].pool)) continue;
+      if (settings_.expandable_segments) {
+        UnmapFreePages(arena);
+      } else {
+        reserved_ -= heap_.ReleaseFreeSegments(arena, driver_);
+      }
+    }
+  }
+
+  void Configure(MemoryAction action, int64_t value) override {
+    if (action != MemoryAction::SetLimit || settings_.memory_fraction < 1) return;
+    limit_ = value >= 0 ? std::optional(value) : std::nullopt;
+  }
+
+  void ReleasePool(uint32_t pool) override { released_pools_.insert(pool); }
+
+  std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment> segments,
+                                          std::span<const StartingBlock> blocks) override;
+
+ private:
+  struct Arena {
+    uint32_t pool;
+    bool is_small;
+    bool ages;  // only the default pool's large blocks are collected
+    // The first block of each expandable segment, by address. Merging keeps the lower block.
+    std::map<uint64_t, Index> ranges;
+  };
+
+  Index ArenaOf(uint32_t pool, bool is_small, Index stream) {
+    const auto [arena, is_new] = arena_ids_.try_emplace({pool, is_small, stream}, arenas_.size());
+    if (is_new) arenas_.push_back({pool, is_small, pool == 0 && !is_small});
+    return arena->second;
+  }
+
+  Index Give(Index block) {
+    block = heap_.Give(block);
+    heap_[block].freed_at = searches_;
+    return block;
+  }
+
+  bool Is(Index block, State state) { return block != kNoIndex && heap_[block].state == state; }
+
+  int64_t PageOf(Index arena) const {
+    return arenas_[arena].is_small ? kSmallSegment : settings_.large_segment;
+  }
+
+  bool ShouldSplit(Index arena, int64_t size, int64_t rest) const {
+    if (arenas_[arena].is_small || settings_.expandable_segments) return rest >= 512;
+    return size < settings_.max_split_size && rest > kLargestSmallBlock;
+  }
+
+  Index Find(Index arena, int64_t size, const Request& request) {
+    if (arenas_[arena].ages) ++searches_;
+    if (const Index block = FindFree(arena, size); block != kNoIndex) return block;
+    CollectGarbage();
+    const Index block = Grow(arena, size, request);
+    return block == kNoIndex && ReleaseOversize(arena, size) ? Grow(arena, size, request) : block;
+  }
+
+  Index FindFree(Index arena, int64_t size) {
+    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
+    auto fit = free.lower_bound({size, 0, 0});
+    if (fit == free.end()) return kNoIndex;
+    if (settings_.expandable_segments) {
+      // A block that can grow counts as that much larger.
+      const auto reach = [&](const BlockHeap::Key& key) {
+        const Index next = heap_[key.block].next;
+        return key.size + (Is(next, State::kUnmapped) ? heap_[next].size : 0);
+      };
+      while (std::next(fit) != free.end() && reach(*std::next(fit)) < reach(*fit)) ++fit;
+    }
+    const int64_t too_large = size < settings_.max_split_size
+                                  ? settings_.max_split_size
+                                  : size + settings_.max_non_split_rounding;
+    return fit->size < too_large ? fit->block : kNoIndex;
+  }
+
+  Index Grow(Index arena, int64_t size, const Request& request) {
+    const int64_t segment = size < kOwnSegmentFrom ? PageOf(arena) : RoundUp(size, kSegmentUnit);
+    if (limit_ && reserved_ + segment > *limit_) return kNoIndex;
+    if (settings_.expandable_segments) return Expand(arena, size, request);
+    const std::optional<uint64_t> address = driver_.Allocate(segment, request);
+    if (!address) return kNoIndex;
+    reserved_ += segment;
+    return heap_.AddSegment(*address, segment, arena);
+  }
+
+  void Release(Index block) {
+    reserved_ -= heap_[block].size;
+    heap_.ReleaseSegment(block, driver_);
+  }
+
+  // Blocks too large to split are given back first: one that is large enough, or else the largest
+  // few.
+  bool ReleaseOversize(Index arena, int64_t size) {
+    if (settings_.max_split_size == kLargestValue || settings_.expandable_segments) return false;
+    const int64_t wanted = std::max(size, settings_.max_split_size);
+    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
+    int64_t released = 0;
+    while (released < wanted && !free.empty() && free.rbegin()->size >= settings_.max_split_size) {
+      const Index fit = heap_.BestFit(arena, wanted);
+      const Index block = fit != kNoIndex ? fit : free.rbegin()->block;
+      if (!heap_[block].is_whole_segment()) break;
+      released += heap_[block].size;
+      Release(block);
+    }
+    return released >= wanted;
+  }
+
+  // Above the threshold, frees whole segments that have gone unused for longer than most.
+  void CollectGarbage() {
+    if (!limit_ || settings_.garbage_collection_threshold == 0 || settings_.expandable_segments) {
+      return;
+    }
+    const auto threshold =
+        static_cast<int64_t>(settings_.garbage_collection_threshold * static_cast<double>(*limit_));
+    std::vector<Index> unused;
+    for (Index arena = 0; arena < arenas_.size() && reserved_ > threshold; ++arena) {
+      if (!arenas_[arena].ages) continue;
+      for (const BlockHeap::Key& key : heap_.FreeIn(arena)) {
+        if (heap_[key.block].is_whole_segment()) unused.push_back(key.block);
+      }
+    }
+    const auto age = [&](Index block) { return searches_ - heap_[block].freed_at; };
+    while (reserved_ > threshold && !unused.empty()) {
+      int64_t total_age = 0;
+      for (const Index block : unused) total_age += age(block);
+      const auto count = static_cast<int64_t>(unused.size());
+      std::erase_if(unused, [&](Index block) {
+        if (age(block) * count < total_age) return false;
+        Release(block);
+        return true;
+      });
+    }
+  }
+
+  // An expandable segment's addresses cover the card and an eighth more.
+  int64_t RangeSize(Index arena) const {
+    return RoundUp(driver_.device_memory() + driver_.device_memory() / 8, PageOf(arena));
+  }
+
+  Index AddRange(Index arena, uint64_t address, int64_t size) {
+    const Index block = heap_.Give(heap_.AddSegment(address, size, arena), State::kUnmapped);
+    arenas_[arena].ranges[address] = block;
+    return block;
+  }
+
+  // The lowest run of free and unmapped blocks that is long enough.
+  Index FindRoom(Index arena, int64_t size) {
+    for (const auto& [address, first] : arenas_[arena].ranges) {
+      Index start = kNoIndex;
+      int64_t room = 0;
+      bool can_grow = false;
+      for (Index block = first; block != kNoIndex; block = heap_[block].next) {
+        if (Is(block, State::kTaken)) {
+          start = kNoIndex;
+          room = 0;
+          can_grow = false;
+          continue;
+        }
+        if (start == kNoIndex) start = block;
+        room += heap_[block].size;
+        can_grow |= Is(block, State::kUnmapped);
+        if (can_grow && room >= size) return start;
+      }
+    }
+    const int64_t range = std::max(RangeSize(arena), RoundUp(size, PageOf(arena)));
+    return AddRange(arena, driver_.ReserveAddresses(range), range);
+  }
+
+  Index Expand(Index arena, int64_t size, const Request& request) {
+    Index block = FindRoom(arena, size);
+    while (Is(block, State::kUnmapped) || heap_[block].size < size) {
+      const bool is_hole = Is(block, State::kUnmapped);
+      const Index hole = is_hole ? block : heap_[block].next;
+      const int64_t missing = size - (is_hole ? 0 : heap_[block].size);
+      const int64_t bytes = std::min(RoundUp(missing, PageOf(arena)), heap_[hole].size);
+      if (!driver_.Map(heap_[hole].address, bytes, request)) return kNoIndex;
+      reserved_ += bytes;
+      heap_.Take(hole);
+      if (bytes < heap_[hole].size) heap_.Give(heap_.Split(hole, bytes), State::kUnmapped);
+      block = Give(hole);
+    }
+    return block;
+  }
+
+  void UnmapFreePages(Index arena) {
+    const int64_t page = PageOf(arena);
+    std::map<uint64_t, Index>& ranges = arenas_[arena].ranges;
+    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
+    for (const BlockHeap::Key& key : std::vector(free.begin(), free.end())) {
+      const uint64_t base = std::prev(ranges.upper_bound(key.address))->first;
+      const auto offset = static_cast<int64_t>(key.address - base);
+      const int64_t from = RoundUp(offset, page);
+      const int64_t to = (offset + key.size) / page * page;
+      if (from >= to) continue;
+
+      heap_.Take(key.block);
+      const Index pages = from > offset ? heap_.Split(key.block, from - offset) : key.block;
+      if (to - from < heap_[pages].size) Give(heap_.Split(pages, to - from));
+      if (pages != key.block) Give(key.block);
+      driver_.Unmap(base + from, to - from);
+      reserved_ -= to - from;
+      const Index hole = heap_.Give(pages, State::kUnmapped);
+      if (heap_[hole].is_whole_segment()) {
+        ranges.erase(base);
+        heap_.RemoveSegment(hole);
+      }
+    }
+  }
+
+  Index AdoptSegment(const StartingSegment& segment, bool is_small);
+
+  Driver& driver_;
+  TorchSettings settings_;
+  std::optional<int64_t> limit_;
+  BlockHeap heap_;
+  std::vector<Arena> arenas_;
+  std::map<std::tuple<uint32_t, bool, Index>, Index> arena_ids_;
+  std::set<uint32_t> released_pools_;
+  int64_t reserved_ = 0;
+  int64_t searches_ = 0;
+};
+
+// Returns the segment as one taken block. Segments come in address order.
+Index Torch::AdoptSegment(const StartingSegment& segment, bool is_small) {
+  const Index arena = ArenaOf(segment.pool, is_small, segment.stream);
+  reserved_ += segment.bytes;
+  if (!segment.is_mapped) return heap_.AddSegment(segment.address, segment.bytes, arena);
+
+  const std::map<uint64_t, Index>& ranges = arenas_[arena].ranges;
+  Index hole = ranges.empty() ? kNoIndex : ranges.rbegin()->second;
+  while (hole != kNoIndex && heap_[hole].next != kNoIndex) hole = heap_[hole].next;
+  if (!Is(hole, State::kUnmapped) ||
+      segment.address + segment.bytes > heap_[hole].address + heap_[hole].size) {
+    hole = AddRange(arena, segment.address, std::max(RangeSize(arena), segment.bytes));
+  }
+  heap_.Take(hole);
+  const auto skipped = static_cast<int64_t>(segment.address - heap_[hole].address);
+  const Index block = skipped > 0 ? heap_.Split(hole, skipped) : hole;
+  if (segment.bytes < heap_[block].size) {
+    heap_.Give(heap_.Split(block, segment.bytes), State::kUnmapped);
+  }
+  if (block != hole) heap_.Give(hole, State::kUnmapped);
+  return block;
+}
+
+std::optional<std::vector<Grant>> Torch::Adopt(std::span<const StartingSegment> segments,
+                                               std::span<const StartingBlock> blocks) {
+  // Each block lies in a segment, and nothing overlaps.
+  size_t placed = 0;
+  uint64_t used_to = 0;
+  for (const StartingSegment& segment : segments) {
+    const uint64_t end = segment.address + segment.bytes;
+    if (segment.is_mapped != settings_.expandable_segments || segment.bytes <= 0 ||
+        segment.address < used_to || end > kLargestValue || end < segment.address) {
+      return std::nullopt;
+    }
+    for (used_to = segment.address; placed < blocks.size() && blocks[placed].address < end;
+         ++placed) {
+      if (blocks[placed].address < used_to) return std::nullopt;
+      used_to = blocks[placed].address + std::max<int64_t>(blocks[placed].bytes, 1);
+    }
+    if (used_to > end) return std::nullopt;
+    used_to = end;
+  }
+  if (placed < blocks.size()) return std::nullopt;
+
+  std::vector<Grant> grants;
+  for (const StartingSegment& segment : segments) {
+    const uint64_t end = segment.address + segment.bytes;
+    const auto next_address = [&](size_t index) {
+      return index < blocks.size() ? std::min(blocks[index].address, end) : end;
+    };
+    bool is_small = segment.bytes == kSmallSegment;
+    if (segment.is_mapped) {
+      is_small = next_address(grants.size()) < end
+                     ? settings_.Round(blocks[grants.size()].bytes) <= kLargestSmallBlock
+                     : segment.bytes % settings_.large_segment != 0;
+    }
+    Index rest = AdoptSegment(segment, is_small);
+    const auto cut = [&](int64_t size) {
+      return std::exchange(rest, size < heap_[rest].size ? heap_.Split(rest, size) : kNoIndex);
+    };
+    while (next_address(grants.size()) < end) {
+      const StartingBlock& block = blocks[grants.size()];
+      if (block.address > heap_[rest].address) {
+        Give(cut(static_cast<int64_t>(block.address - heap_[rest].address)));
+      }
+      // A remainder too small to have been split off must be part of the block.
+      const auto room = static_cast<int64_t>(next_address(grants.size() + 1) - block.address);
+      const int64_t rounded = std::min(settings_.Round(block.bytes), room);
+      const int64_t likely =
+          ShouldSplit(heap_[rest].arena, rounded, room - rounded) ? rounded : room;
+      grants.push_back(heap_.GrantOf(cut(block.block > 0 ? std::min(block.block, room) : likely)));
+    }
+    if (rest != kNoIndex) Give(rest);
+  }
+  return grants;
+}
+
+}  // namespace
+
+Result<AllocatorModel> TorchModel(std::string_view options) {
+  ASSIGN_OR_RETURN(const TorchSettings settings, ParseTorchSettings(options));
+  AllocatorModel model{
+      .make = [=](Driver& driver,
+                  PendingFrees&) { return std::make_unique<Torch>(driver, settings); },
+      .identity = settings.Identity(),
+      .needs_capacity = settings.memory_fraction < 1};
+  if (settings.uses_driver_pool) {
+    // PyTorch tells the pool to keep everything.
+    ASSIGN_OR_RETURN(model, AsyncModel("release_threshold:max"));
+    if (settings.Identity() != TorchSettings().Identity()) {
+      model.caveats.emplace_back(
+          "with backend:cudaMallocAsync, the other options are not modelled");
+    }
+  }
+  for (const std::string& key : settings.not_modelled)
+    model.caveats.push_back(key + " is not modelled");
+  return model;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "replay/allocators/allocator.h"
+#include "schema/status.h"
+
+namespace gpurewind {
+
+// What PYTORCH_CUDA_ALLOC_CONF can say.
+struct TorchSettings {
+  int64_t max_split_size = kLargestValue;
+  int64_t max_non_split_rounding = 20 * kMiB;
+  int64_t large_segment = 20 * kMiB;
+  // For requests from 2^N MiB up; the first also covers all smaller ones, the last all larger.
+  std::array<int64_t, 16> divisions{};
+  double garbage_collection_threshold = 0;
+  double memory_fraction = 1;
+  bool expandable_segments = false;
+  bool uses_driver_pool = false;
+  std::vector<std::string> not_modelled;  // keys
+
+  // The size of the block that a request needs.
+  int64_t Round(int64_t bytes) const;
+  // Equal for settings that the model treats alike.
+  std::string Identity() const;
+};
+
+Result<TorchSettings> ParseTorchSettings(std::string_view text);
+
+}  // namespace gpurewind

@@ -1,0 +1,153 @@
+#include "replay/engine/cursor.h"
+
+namespace gpurewind {
+namespace {
+
+using Next = MemoryReplay::Next;
+
+Need Think(Time time) { return {.kind = Need::Kind::kThink, .time = time}; }
+Need WorkDone(Index work) { return {Need::Kind::kWorkDone, work}; }
+
+bool Synchronizes(const Call& call) {
+  return call.kind == CallKind::EventSynchronize || call.kind == CallKind::StreamSynchronize ||
+         call.kind == CallKind::DeviceSynchronize;
+}
+
+}  // namespace
+
+ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& settings,
+                             Engine& engine, Sink& sink)
+    : plan_(plan.processes[process]),
+      process_(*plan_.process),
+      settings_(settings),
+      engine_(engine),
+      sink_(sink),
+      issued_on_(process_.streams.size()),
+      driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)) {
+  // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
+  const bool same_timing = settings.limits == plan.recorded_limits && !settings.driver_queue &&
+                           !settings.reuse_at_completion && settings.device_time_scale == 1;
+  const bool trusts_recorded_frees = same_timing || plan_.order.works.empty();
+
+  for (Index index = 0; index < plan_.memory.spaces.size(); ++index) {
+    const MemorySpace& space = plan_.memory.spaces[index];
+    const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
+    memory_.push_back(chosen ? std::make_unique<MemoryReplay>(
+                                   plan_, index, settings, chosen->model.make, chosen->is_recorded,
+                                   trusts_recorded_frees, engine, sink)
+                             : nullptr);
+    if (chosen) has_died_ |= !memory_.back()->Start(plan_.host.start);
+  }
+  for (Index row = 0; row < process_.memory.size(); ++row) {
+    if (Has(process_.memory[row].flags, MemoryFlag::HeldAtStart)) CopyEvent(row);
+  }
+}
+
+void ProcessReplay::CopyEvent(Index row) {
+  const Index space = plan_.memory.steps[row].space;
+  MemoryEvent event = process_.memory[row];
+  if (space != kNoIndex && memory_[space] != nullptr) return;
+  // Beneath a framework, the driver's layers describe the recorded segments, not the replayed ones.
+  if (space == kNoIndex && event.layer != MemoryLayer::Managed &&
+      event.layer != MemoryLayer::Pinned) {
+    return;
+  }
+  event.time = engine_.Now();
+  sink_.Memory(event);
+}
+
+ProcessReplay::DeviceQueue& ProcessReplay::QueueOf(Index work) {
+  const int16_t device = process_.streams[plan_.order.works[work].stream].device;
+  const auto queue = devices_.find(device);
+  if (queue != devices_.end()) return queue->second;
+  return devices_.emplace(device, Pacer(settings_.limits)).first->second;
+}
+
+std::vector<Index> ProcessReplay::LastWorks(int16_t device) const {
+  std::vector<Index> works;
+  for (Index stream = 0; stream < issued_on_.size(); ++stream) {
+    if (process_.streams[stream].device == device && !issued_on_[stream].empty()) {
+      works.push_back(issued_on_[stream].back());
+    }
+  }
+  return works;
+}
+
+Cursor ProcessReplay::Play(Index thread) {
+  for (const Index index : plan_.host.threads[thread]) {
+    const Step& step = plan_.host.steps[index];
+    if (step.leader != kNoIndex) co_yield {Need::Kind::kStepDone, step.leader};
+    if (step.think > 0) co_yield Think(step.think);
+    if (step.follows != kNoIndex) co_yield {Need::Kind::kStepIssued, step.follows};
+    if (has_died_) co_return;
+
+    if (step.kind == Step::Kind::kMemory) {
+      const Index space = plan_.memory.steps[step.row].space;
+      CopyEvent(step.row);
+      if (MemoryReplay* memory = space != kNoIndex ? memory_[space].get() : nullptr) {
+        const MemorySpace& info = plan_.memory.spaces[space];
+        Next next = memory->Run(step.row, engine_.Now());
+        if (memory->newly_deferred() > 0) {
+          for (auto& [device, queue] : devices_) {
+            if (info.is_host || device == info.device)
+              queue.pacer.FreeDeferred(memory->newly_deferred());
+          }
+        }
+        if (next == Next::kDrainDevice || next == Next::kDrainDeviceAndRetry) {
+          for (const Index work : LastWorks(info.device)) co_yield WorkDone(work);
+        }
+        if (next == Next::kDrainDeviceAndRetry) next = memory->Retry(step.row, engine_.Now());
+        has_died_ |= next == Next::kFailed;
+      }
+    } else if (step.kind == Step::Kind::kEndOfTrainingStep) {
+      for (auto& [device, queue] : devices_) queue.pacer.StepEnded();
+    } else if (step.kind == Step::Kind::kUnlaunchedWork) {
+      issued_on_[plan_.order.works[step.work].stream].push_back(step.work);
+      co_yield {Need::Kind::kIssue, step.work};
+    } else {
+      const Call& call = process_.calls[step.row];
+      const bool launches = step.work != kNoIndex;
+      if (launches && settings_.limits.any()) {
+        DeviceQueue& queue = QueueOf(step.work);
+        const bool is_collective = plan_.host.works[step.work].is_collective;
+        const auto wait_for = step.may_pace ? queue.pacer.BeforeLaunch(is_collective) : Pacer::kGo;
+        const Time since = engine_.Now();
+        for (; std::cmp_less(queue.known_finished, wait_for); ++queue.known_finished) {
+          co_yield WorkDone(queue.launched[queue.known_finished]);
+        }
+        if (engine_.Now() > since) sink_.Paced(thread, since, engine_.Now());
+        queue.pacer.Launched(is_collective);
+        queue.launched.push_back(step.work);
+      }
+
+      const Time began = engine_.Now();
+      sink_.CallBegan(step.row, began);
+      if (step.waits && call.end != kNever) {
+        for (const Index work : plan_.order.awaited[step.row]) co_yield WorkDone(work);
+      }
+      if (launches) {
+        std::vector<Index>& issued = issued_on_[plan_.order.works[step.work].stream];
+        if (driver_queue_ > 0 && std::cmp_greater_equal(issued.size(), driver_queue_)) {
+          const Time since = engine_.Now();
+          co_yield WorkDone(issued[issued.size() - driver_queue_]);
+          driver_stall_ += engine_.Now() - since;
+        }
+        issued.push_back(step.work);
+        co_yield {Need::Kind::kIssue, step.work};
+        engine_.StepReached(index, Need::Kind::kStepIssued);
+        if (Has(call.flags, CallFlag::WaitsForItself)) co_yield WorkDone(step.work);
+      }
+      if (step.cost > 0) co_yield Think(step.cost);
+      if (call.end != kNever) sink_.CallEnded(step.row, engine_.Now());
+      Widen(calls_, began, engine_.Now());
+      if (Synchronizes(call) && call.status == 0) {
+        for (const std::unique_ptr<MemoryReplay>& memory : memory_) {
+          if (memory != nullptr) memory->HostSynchronized(engine_.Now());
+        }
+      }
+    }
+    engine_.StepReached(index, Need::Kind::kStepDone);
+  }
+}
+
+}  // namespace gpurewind

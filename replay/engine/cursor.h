@@ -1,0 +1,114 @@
+// A recorded thread, played back one step at a time. Cursors, pacers and allocators read no clock
+// and never block: they yield what they need, and an engine decides what that takes.
+#pragma once
+
+#include <coroutine>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "replay/engine/memory_replay.h"
+#include "replay/trace/series.h"
+
+namespace gpurewind {
+
+struct Need {
+  enum class Kind : uint8_t {
+    kThink,       // let `time` pass
+    kIssue,       // queue work `index`
+    kWorkDone,    // wait for work `index` to finish
+    kStepDone,    // wait for another thread's step `index`
+    kStepIssued,  // wait for that step to have issued its work or made its request
+  };
+
+  Kind kind;
+  Index index = 0;
+  Time time = 0;
+};
+
+// What a cursor asks of its engine without waiting.
+class Engine : public DeviceProgress {
+ public:
+  // Only to stamp what goes to the sink.
+  virtual Time Now() const = 0;
+  virtual void StepReached(Index step, Need::Kind milestone) = 0;
+};
+
+class Cursor {
+ public:
+  // NOLINTBEGIN: the language fixes these names.
+  struct promise_type {
+    Need need;
+
+    Cursor get_return_object() { return Cursor(Handle::from_promise(*this)); }
+    std::suspend_always initial_suspend() { return {}; }
+    std::suspend_always final_suspend() noexcept { return {}; }
+    std::suspend_always yield_value(Need next) {
+      need = next;
+      return {};
+    }
+    void return_void() {}
+    void unhandled_exception() { throw; }
+  };
+  // NOLINTEND
+
+  Cursor(Cursor&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+  ~Cursor() {
+    if (handle_) handle_.destroy();
+  }
+
+  // Call once the previous need is met. Null at the end of the thread.
+  const Need* Next() {
+    handle_.resume();
+    return handle_.done() ? nullptr : &handle_.promise().need;
+  }
+
+ private:
+  using Handle = std::coroutine_handle<promise_type>;
+  explicit Cursor(Handle handle) : handle_(handle) {}
+
+  Handle handle_;
+};
+
+// What the threads of one process share: its pacers, queues and allocators.
+class ProcessReplay {
+ public:
+  ProcessReplay(const Plan& plan, Index process, const Settings& settings, Engine& engine,
+                Sink& sink);
+
+  Cursor Play(Index thread);
+
+  // A request failed that had succeeded in the recording, so the trace cannot say what came next.
+  bool has_died() const { return has_died_; }
+  // By memory space; null where the recorded events were copied.
+  const MemoryReplay* memory(Index space) const { return memory_[space].get(); }
+  // From the first call's start to the last one's end.
+  std::optional<Interval> calls() const { return calls_; }
+  Time driver_stall() const { return driver_stall_; }
+
+ private:
+  struct DeviceQueue {
+    Pacer pacer;
+    std::vector<Index> launched;  // by the pacer's numbers, less one
+    size_t known_finished = 0;
+  };
+
+  DeviceQueue& QueueOf(Index work);
+  std::vector<Index> LastWorks(int16_t device) const;
+  void CopyEvent(Index row);
+
+  const ProcessPlan& plan_;
+  const Process& process_;
+  const Settings& settings_;
+  Engine& engine_;
+  Sink& sink_;
+  std::vector<std::unique_ptr<MemoryReplay>> memory_;
+  std::map<int16_t, DeviceQueue> devices_;
+  std::vector<std::vector<Index>> issued_on_;  // by stream
+  int64_t driver_queue_;
+  std::optional<Interval> calls_;
+  Time driver_stall_ = 0;
+  bool has_died_ = false;
+};
+
+}  // namespace gpurewind

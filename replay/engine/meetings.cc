@@ -1,0 +1,121 @@
+#include "replay/engine/meetings.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace gpurewind {
+namespace {
+
+// Ends of one collective on aligned clocks differ by less than this from a true order.
+constexpr Time kClockError = 20'000;
+
+using Member = std::pair<Index, Index>;  // a process and a work
+
+// Collectives that share a kernel, as a group's do, join their meetings into one.
+class Groups {
+ public:
+  void Join(Member a, Member b) { parents_[Root(a)] = Root(b); }
+
+  std::vector<std::vector<Member>> Sets() {
+    std::map<Member, std::vector<Member>> by_root;
+    for (const auto& [member, parent] : parents_) by_root[Root(member)].push_back(member);
+    std::vector<std::vector<Member>> sets;
+    for (auto& [root, members] : by_root) {
+      if (members.size() > 1) sets.push_back(std::move(members));
+    }
+    return sets;
+  }
+
+ private:
+  Member Root(Member member) {
+    parents_.try_emplace(member, member);
+    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
+    return member;
+  }
+
+  std::map<Member, Member> parents_;
+};
+
+std::vector<std::vector<Member>> MatchCollectives(const Trace& trace,
+                                                  std::span<const StreamOrder* const> orders) {
+  // Communicator, sequence, and for a send or receive, its source and destination.
+  std::map<std::tuple<uint64_t, int64_t, int32_t, int32_t>, Member> first_member;
+  Groups groups;
+  for (Index index = 0; index < trace.processes.size(); ++index) {
+    const Process& process = trace.processes[index];
+    const std::vector<Index> work_of = WorkOfEachOperation(*orders[index]);
+    for (const Collective& collective : process.collectives) {
+      if (collective.operation == kNoIndex || collective.communicator == kNoIndex ||
+          collective.sequence < 0) {
+        continue;
+      }
+      const Communicator& communicator = process.communicators[collective.communicator];
+      const std::string_view name = trace.names[collective.name];
+      std::pair<int32_t, int32_t> ends(-1, -1);
+      if (name == "send") ends = {communicator.rank, collective.peer};
+      if (name == "recv") ends = {collective.peer, communicator.rank};
+      const Member member(index, work_of[collective.operation]);
+      const auto [first, is_new] = first_member.try_emplace(
+          {communicator.identity, collective.sequence, ends.first, ends.second}, member);
+      if (!is_new) groups.Join(member, first->second);
+    }
+  }
+  return groups.Sets();
+}
+
+// A collective ends at nearly the same moment on all ranks, which gives away their clocks.
+std::vector<Time> AlignClocks(const Trace& trace, std::span<const StreamOrder* const> orders,
+                              const std::vector<std::vector<Member>>& sets) {
+  std::vector<std::map<Index, std::vector<Time>>> ahead_of(trace.processes.size());
+  for (const std::vector<Member>& members : sets) {
+    const Work& first = orders[members[0].first]->works[members[0].second];
+    for (const auto& [process, index] : members) {
+      const Work& work = orders[process]->works[index];
+      if (process == members[0].first || work.estimated || first.estimated) continue;
+      ahead_of[process][members[0].first].push_back(work.end - first.end);
+    }
+  }
+  const bool has_one_clock = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
+  std::vector<Time> offsets(trace.processes.size());
+  for (Index process = 0; process < offsets.size(); ++process) {
+    if (ahead_of[process].empty()) continue;
+    auto& [reference, differences] = *ahead_of[process].begin();
+    offsets[process] = offsets[reference];
+    if (has_one_clock && trace.processes[process].host == trace.processes[reference].host) continue;
+    std::ranges::sort(differences);
+    offsets[process] -= differences[differences.size() / 2];
+  }
+  return offsets;
+}
+
+}  // namespace
+
+Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> orders) {
+  const std::vector<std::vector<Member>> sets = MatchCollectives(trace, orders);
+  Meetings meetings{.clock_offsets = AlignClocks(trace, orders, sets)};
+  for (const std::vector<Member>& members : sets) {
+    Time last_arrival = 0;
+    Time first_end = kNever;
+    Time shortest = kNever;
+    bool estimated = false;
+    for (const auto& [process, index] : members) {
+      const Work& work = orders[process]->works[index];
+      last_arrival = std::max(last_arrival, work.start + meetings.clock_offsets[process]);
+      first_end = std::min(first_end, work.end + meetings.clock_offsets[process]);
+      shortest = std::min(shortest, work.end - work.start);
+      estimated |= work.estimated;
+    }
+    // A small send or broadcast can be over before its receiver starts: nobody waited.
+    if (!estimated && first_end + kClockError < last_arrival) continue;
+    Meeting& meeting = meetings.all.emplace_back();
+    for (const auto& [process, index] : members) {
+      const Time end = orders[process]->works[index].end + meetings.clock_offsets[process];
+      meeting.push_back(
+          {process, index, estimated ? shortest : std::max<Time>(end - last_arrival, 0)});
+    }
+  }
+  return meetings;
+}
+
+}  // namespace gpurewind

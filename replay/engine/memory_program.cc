@@ -1,0 +1,334 @@
+#include "replay/engine/memory_program.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "replay/trace/series.h"
+
+namespace gpurewind {
+namespace {
+
+using Kind = MemoryStep::Kind;
+
+// No card holds this much, and sums of it cannot overflow.
+constexpr int64_t kLargestRequest = int64_t{1} << 50;
+
+bool IsSegmentRelease(const MemoryEvent& event) {
+  return event.action == MemoryAction::SegmentFree || event.action == MemoryAction::SegmentUnmap;
+}
+
+bool IsSegmentGrowth(const MemoryEvent& event) {
+  return event.action == MemoryAction::SegmentAllocate || event.action == MemoryAction::SegmentMap;
+}
+
+class SpaceBuilder {
+ public:
+  SpaceBuilder(const Process& process, MemoryProgram& program, std::vector<Index> rows)
+      : process_(process), program_(program), rows_(std::move(rows)) {}
+
+  void Build(MemorySpace space, bool records_cache_flushes) {
+    index_ = static_cast<Index>(program_.spaces.size());
+    space_ = std::move(space);
+    ChooseLayer();
+    for (size_t i = 0; i < rows_.size(); ++i) Classify(i);
+    MarkFatalFailures();
+    FindFlushes(records_cache_flushes);
+    if (!space_.is_host) FindCapacity();
+    std::ranges::sort(space_.starting_segments, {}, &StartingSegment::address);
+    std::ranges::stable_sort(space_.starting_events, {},
+                             [&](Index row) { return process_.memory[row].address; });
+    program_.spaces.push_back(std::move(space_));
+  }
+
+ private:
+  const MemoryEvent& EventAt(size_t i) const { return process_.memory[rows_[i]]; }
+  MemoryStep& StepAt(size_t i) { return program_.steps[rows_[i]]; }
+
+  template <typename Filter>
+  bool Any(Filter matches) const {
+    return std::ranges::any_of(rows_, [&](Index row) { return matches(process_.memory[row]); });
+  }
+
+  void ChooseLayer() {
+    const auto uses = [&](MemoryLayer layer) {
+      return Any([&](const MemoryEvent& event) {
+        return event.layer == layer && (event.action == MemoryAction::Allocate ||
+                                        event.action == MemoryAction::OutOfMemory);
+      });
+    };
+    if (space_.is_host) {
+      space_.layer = MemoryLayer::FrameworkPinned;
+      space_.recorded_allocator = "pinned";
+    } else if (HasFrameworkMemory(process_, space_.device)) {
+      space_.layer = MemoryLayer::Framework;
+      // A profiler trace has block sizes, but no requests, streams or segments.
+      const bool is_vague = Any([](const MemoryEvent& event) {
+        return event.action == MemoryAction::Allocate && event.bytes == kUnknownSize;
+      });
+      if (!is_vague) space_.recorded_allocator = RecordedTorch();
+    } else {
+      space_.layer = uses(MemoryLayer::Pool) ? MemoryLayer::Pool : MemoryLayer::Direct;
+      space_.recorded_allocator = space_.layer == MemoryLayer::Pool ? "async" : "direct";
+    }
+  }
+
+  std::string RecordedTorch() const {
+    std::string settings(FactOf(process_.facts, kAllocatorSettingsFact));
+    const bool maps =
+        Any([](const MemoryEvent& e) { return e.action == MemoryAction::SegmentMap; });
+    if (maps && settings.find("expandable_segments") == std::string::npos) {
+      settings += settings.empty() ? "expandable_segments:True" : ",expandable_segments:True";
+    }
+    return settings.empty() ? "torch" : "torch:" + settings;
+  }
+
+  void Classify(size_t i) {
+    const MemoryEvent& event = EventAt(i);
+    const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
+    const std::pair place(event.layer, event.address);
+    MemoryStep& step = StepAt(i);
+    step = {Kind::kNone, index_};
+    switch (event.action) {
+      case MemoryAction::Allocate:
+        step = {Kind::kAllocate, index_, space_.block_count++};
+        live_[place] = step.block;
+        if (held) space_.starting_events.push_back(rows_[i]);
+        break;
+      case MemoryAction::OutOfMemory:
+        step = {Kind::kCaughtFailure, index_, space_.block_count++};
+        break;
+      case MemoryAction::Free:
+      case MemoryAction::FreeRequested:
+        if (const auto block = live_.extract(place)) {
+          step = {CompletesAtOnce(i) ? Kind::kFree : Kind::kDeferredFree, index_, block.mapped()};
+          if (step.kind == Kind::kDeferredFree) awaiting_[place] = step.block;
+          space_.defers_frees |= step.kind == Kind::kDeferredFree;
+        }
+        break;
+      case MemoryAction::FreeCompleted:
+        if (const auto block = awaiting_.extract(place)) {
+          step = {Kind::kComplete, index_, block.mapped()};
+        }
+        break;
+      case MemoryAction::SegmentAllocate:
+      case MemoryAction::SegmentMap:
+        NoteSegment(event, held);
+        break;
+      case MemoryAction::EmptyCache:
+        step.kind = Kind::kEmptyCache;
+        break;
+      case MemoryAction::SetLimit:
+      case MemoryAction::SetReleaseThreshold:
+      case MemoryAction::SetReuse:
+        step.kind = Kind::kConfigure;
+        break;
+      case MemoryAction::RecordStream:
+        step.kind = Kind::kCopy;
+        space_.records_streams = true;
+        break;
+      default:
+        break;
+    }
+  }
+
+  bool CompletesAtOnce(size_t i) const {
+    const MemoryEvent& event = EventAt(i);
+    if (event.action == MemoryAction::Free) return true;
+    return event.layer != MemoryLayer::Pool && i + 1 < rows_.size() &&
+           EventAt(i + 1).action == MemoryAction::FreeCompleted &&
+           EventAt(i + 1).address == event.address && !UsedElsewhere(i);
+  }
+
+  // A free may complete before the next event and still have had to wait.
+  bool UsedElsewhere(size_t i) const {
+    return i > 0 && EventAt(i - 1).action == MemoryAction::RecordStream &&
+           EventAt(i - 1).address == EventAt(i).address;
+  }
+
+  void NoteSegment(const MemoryEvent& event, bool held) {
+    const bool is_mapped = event.action == MemoryAction::SegmentMap;
+    if (held) {
+      space_.starting_segments.push_back({event.address, std::min(event.bytes, kLargestRequest),
+                                          event.stream, event.pool, is_mapped});
+    } else if (!is_mapped) {
+      space_.recorded_segments.emplace_back(event.address, event.bytes);
+    }
+    if (!is_mapped) return;
+    // Pages join an earlier range of their stream if it can reach them.
+    const auto next =
+        std::ranges::find_if(rows_.begin() + Position(event), rows_.end(), [&](Index row) {
+          return process_.memory[row].action == MemoryAction::Allocate &&
+                 (!held || process_.memory[row].address - event.address <
+                               static_cast<uint64_t>(event.bytes));
+        });
+    const bool is_small = next != rows_.end() && process_.memory[*next].bytes <= kMiB;
+    if (ranges_.emplace(event.pool, event.stream, is_small).second && !held) {
+      space_.recorded_ranges.push_back(event.address);
+    }
+  }
+
+  size_t Position(const MemoryEvent& event) const {
+    return std::ranges::lower_bound(rows_, &event - process_.memory.data()) - rows_.begin();
+  }
+
+  void MarkFatalFailures() {
+    for (size_t i = rows_.size(); i-- > 0 && StepAt(i).kind != Kind::kAllocate;) {
+      if (StepAt(i).kind == Kind::kCaughtFailure && process_.exit_code != 0) {
+        StepAt(i).kind = Kind::kFatalFailure;
+      }
+    }
+  }
+
+  // Segments go back to the driver in a flush: on empty_cache, or when a request finds no room.
+  void FindFlushes(bool records_cache_flushes) {
+    const bool ran_out =
+        Any([](const MemoryEvent& event) { return event.action == MemoryAction::OutOfMemory; });
+    const bool trims_itself =
+        space_.recorded_allocator.find("garbage_collection") != std::string::npos &&
+        Any([](const MemoryEvent& event) { return event.action == MemoryAction::SetLimit; });
+    for (size_t first = 0, end = 0; first < rows_.size(); first = end + 1) {
+      for (end = first; end < rows_.size() && IsSegmentRelease(EventAt(end));) ++end;
+      const bool fails = end < rows_.size() && EventAt(end).action == MemoryAction::OutOfMemory;
+      if (end == first && !fails) continue;
+      const bool serves_request = fails || (end < rows_.size() && IsSegmentGrowth(EventAt(end)));
+      const bool model_finds_it =
+          records_cache_flushes || (serves_request && (ran_out || trims_itself));
+      for (size_t i = first; i < end; ++i) {
+        if (EventAt(i).pool != 0) StepAt(i).kind = Kind::kReleasePool;
+      }
+      if (!model_finds_it) {
+        StepAt(end - 1).kind = Kind::kEmptyCache;
+      } else if (serves_request && space_.layer == MemoryLayer::Framework) {
+        for (size_t i = first; i-- > 0 && StepAt(i).kind == Kind::kComplete;) {
+          StepAt(i).kind = Kind::kCompleteInFlush;
+        }
+      }
+    }
+  }
+
+  // What the process had reserved, plus what was free, when it last could tell.
+  void FindCapacity() {
+    const std::optional<Series> reserved = DeviceMemory(process_, space_.device).reserved;
+    std::optional<int64_t> at_failure;
+    std::optional<int64_t> at_reading;
+    for (const MemoryEvent& event : process_.memory) {
+      if (event.device != space_.device || !reserved) continue;
+      const bool is_own = CountsOnDevice(event, space_.layer == MemoryLayer::Framework);
+      const auto plus_reserved = [&](int64_t free) {
+        return std::min(free, kLargestRequest) +
+               std::min(reserved->At(event.time), kLargestRequest);
+      };
+      if (event.action == MemoryAction::OutOfMemory && is_own && event.block >= 0) {
+        at_failure = plus_reserved(event.block);
+      } else if (event.action == MemoryAction::DeviceFreeLevel && event.bytes >= 0) {
+        at_reading = plus_reserved(event.bytes);
+      }
+    }
+    if (at_reading) at_reading = std::max(*at_reading, std::min(reserved->Peak(), kLargestRequest));
+    space_.capacity = at_failure ? at_failure : at_reading ? at_reading : space_.device_memory;
+  }
+
+  const Process& process_;
+  MemoryProgram& program_;
+  std::vector<Index> rows_;
+  Index index_ = 0;
+  MemorySpace space_;
+  std::map<std::pair<MemoryLayer, uint64_t>, Index> live_;
+  std::map<std::pair<MemoryLayer, uint64_t>, Index> awaiting_;
+  std::set<std::tuple<uint32_t, Index, bool>> ranges_;
+};
+
+// Ties requests to the driver calls that carried them, and finds the calls whose waiting belongs to
+// the recorded allocator: another allocator would wait elsewhere, or not at all.
+void MatchCalls(const Process& process, MemoryProgram& program) {
+  std::vector<std::vector<Index>> calls_of(process.threads.size());
+  for (Index call = 0; call < process.calls.size(); ++call) {
+    calls_of[process.calls[call].thread].push_back(call);
+  }
+  const auto first_after = [&](const std::vector<Index>& calls, Time time) {
+    return std::ranges::upper_bound(calls, time, {},
+                                    [&](Index c) { return process.calls[c].start; });
+  };
+  std::unordered_map<Index, Time> flushing_since;  // by thread
+  std::unordered_map<Index, Time> last_event;
+  for (Index row = 0; row < process.memory.size(); ++row) {
+    const MemoryEvent& event = process.memory[row];
+    if (event.thread == kNoIndex || Has(event.flags, MemoryFlag::Inferred)) continue;
+    const std::vector<Index>& calls = calls_of[event.thread];
+    const auto after = first_after(calls, event.time);
+    MemoryStep& step = program.steps[row];
+
+    if (event.layer == MemoryLayer::Framework) {
+      const auto flush = flushing_since.find(event.thread);
+      Time from = flush != flushing_since.end() ? flush->second : kNever;
+      if (IsSegmentRelease(event) && after != calls.begin()) {
+        from = std::min(from, last_event[event.thread]);
+      }
+      for (auto call = first_after(calls, from); call < after; ++call) {
+        const Call& made = process.calls[*call];
+        if (flush != flushing_since.end() || Has(made.flags, CallFlag::DrainsDevice)) {
+          program.serves_allocator[*call] = true;
+        }
+      }
+      last_event[event.thread] = event.time;
+      if (event.action == MemoryAction::Allocate || event.action == MemoryAction::OutOfMemory) {
+        flushing_since.erase(event.thread);
+      } else if (flush != flushing_since.end()) {
+        flush->second = event.time;
+      }
+    } else if (step.space == kNoIndex) {
+      const bool is_segment =
+          event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
+      if (is_segment && event.action == MemoryAction::OutOfMemory) {
+        flushing_since[event.thread] = event.time;
+      }
+    } else if (after != calls.begin() && event.layer != MemoryLayer::FrameworkPinned) {
+      const Index index = *std::prev(after);
+      const Call& call = process.calls[index];
+      if (call.end < event.time ||
+          (call.kind != CallKind::Allocate && call.kind != CallKind::Free)) {
+        continue;
+      }
+      step.call = index;
+      if (event.action == MemoryAction::Free) program.serves_allocator[index] = true;
+    }
+  }
+}
+
+}  // namespace
+
+int64_t RequestedBytes(const MemoryEvent& event) {
+  return std::clamp<int64_t>(event.bytes != kUnknownSize ? event.bytes : event.block, 0,
+                             kLargestRequest);
+}
+
+MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {
+  MemoryProgram program{.steps = std::vector<MemoryStep>(process.memory.size()),
+                        .serves_allocator = std::vector<bool>(process.calls.size())};
+  const auto build = [&](MemorySpace space, auto belongs) {
+    std::vector<Index> rows;
+    for (Index row = 0; row < process.memory.size(); ++row) {
+      if (belongs(process.memory[row])) rows.push_back(row);
+    }
+    if (rows.empty()) return;
+    SpaceBuilder(process, program, std::move(rows)).Build(std::move(space), records_cache_flushes);
+  };
+  for (const Device& device : process.devices) {
+    MemorySpace space{.device = device.ordinal};
+    if (device.total_memory > 0)
+      space.device_memory = std::min(device.total_memory, kLargestRequest);
+    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
+    build(space, [&](const MemoryEvent& event) {
+      return event.device == device.ordinal && CountsOnDevice(event, has_framework) &&
+             event.action != MemoryAction::DeviceFreeLevel;
+    });
+  }
+  build({.is_host = true},
+        [](const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; });
+  MatchCalls(process, program);
+  return program;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,68 @@
+// A process's memory events as requests that any allocator can serve.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/allocators/allocator.h"
+#include "replay/trace/stream_order.h"
+
+namespace gpurewind {
+
+// The memory of one device, or the process's pinned host memory.
+struct MemorySpace {
+  int16_t device = kNoDevice;
+  bool is_host = false;
+  // The layer whose requests the chosen allocator serves. The driver serves all others directly.
+  MemoryLayer layer = MemoryLayer::Direct;
+  // As --allocator would name it. Empty if the trace says too little to model it.
+  std::string recorded_allocator;
+  std::optional<int64_t> capacity;  // what the process could have reserved
+  std::optional<int64_t> device_memory;
+  Index block_count = 0;
+  bool defers_frees = false;
+  bool records_streams = false;
+
+  std::vector<StartingSegment> starting_segments;  // by address
+  std::vector<Index> starting_events;              // HeldAtStart allocations, by address
+  // Addresses that the driver gave the recorded allocator, with their sizes, in order.
+  std::vector<std::pair<uint64_t, int64_t>> recorded_segments;
+  std::vector<uint64_t> recorded_ranges;  // where each expandable segment began
+};
+
+struct MemoryStep {
+  enum class Kind : uint8_t {
+    kNone,  // the allocator's own doing, which a model does again
+    kCopy,  // goes into the result as it is
+    kAllocate,
+    kCaughtFailure,  // a request that failed, and that the job went on without
+    kFatalFailure,
+    kFree,
+    kDeferredFree,  // and the trace shows when it completed, if it did
+    kComplete,
+    kCompleteInFlush,  // only because a flush waited for it
+    kEmptyCache,
+    kReleasePool,
+    kConfigure,
+  };
+
+  Kind kind = Kind::kCopy;
+  Index space = kNoIndex;
+  Index block = kNoIndex;
+  Index call = kNoIndex;  // that made the request
+};
+
+struct MemoryProgram {
+  std::vector<MemorySpace> spaces;
+  std::vector<MemoryStep> steps;  // by memory event
+  // By call: whether a recorded allocator made it for itself, to flush or to free a segment.
+  std::vector<bool> serves_allocator;
+};
+
+// `records_cache_flushes` is false for files that show empty_cache only by its effect.
+MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes);
+
+// As requested, or after rounding where only that is known.
+int64_t RequestedBytes(const MemoryEvent& event);
+
+}  // namespace gpurewind

@@ -1,0 +1,381 @@
+#include "replay/engine/memory_replay.h"
+
+#include <algorithm>
+
+namespace gpurewind {
+namespace {
+
+using Kind = MemoryStep::Kind;
+
+constexpr int32_t kOutOfMemoryStatus = 2;
+// Stands for a card of unknown size.
+constexpr int64_t kHugeCard = int64_t{1} << 44;
+// Above every address that a 64-bit process has, so that a model's never meet recorded ones.
+constexpr uint64_t kFirstAddress = uint64_t{1} << 60;
+constexpr int64_t kAddressUnit = 2 * kMiB;
+
+}  // namespace
+
+// The driver beneath one allocator. All ledgers of a space share its capacity.
+class MemoryReplay::Ledger : public Driver {
+ public:
+  // With `replays_addresses`, gives the recorded addresses for as long as the requests are the
+  // recorded ones, because ties between equal blocks go to the lower address.
+  Ledger(MemoryReplay& owner, bool is_shown, bool replays_addresses, bool falling, uint64_t first)
+      : owner_(owner), is_shown_(is_shown), falling_(falling), next_address_(first) {
+    if (!replays_addresses) return;
+    segments_ = owner.space_.recorded_segments;
+    ranges_ = owner.space_.recorded_ranges;
+  }
+
+  std::optional<uint64_t> Allocate(int64_t bytes, const Request& cause) override {
+    if (!HasRoom(bytes)) return std::nullopt;
+    if (!segments_.empty() && segments_.front().second != bytes) segments_ = {};
+    const uint64_t address = segments_.empty() ? FreshAddress(bytes) : segments_.front().first;
+    if (!segments_.empty()) segments_ = segments_.subspan(1);
+    Change(MemoryAction::SegmentAllocate, address, bytes, cause);
+    return address;
+  }
+
+  void Free(uint64_t address, int64_t bytes) override {
+    owner_.must_drain_ = true;
+    Change(MemoryAction::SegmentFree, address, -bytes, {});
+  }
+
+  uint64_t ReserveAddresses(int64_t bytes) override {
+    if (ranges_.empty()) return FreshAddress(bytes);
+    return std::exchange(ranges_, ranges_.subspan(1)).front();
+  }
+
+  bool Map(uint64_t address, int64_t bytes, const Request& cause) override {
+    if (!HasRoom(bytes)) return false;
+    Change(MemoryAction::SegmentMap, address, bytes, cause);
+    return true;
+  }
+
+  void Unmap(uint64_t address, int64_t bytes) override {
+    Change(MemoryAction::SegmentUnmap, address, -bytes, {});
+  }
+
+  int64_t device_memory() const override { return owner_.device_memory_; }
+
+  void Change(MemoryAction action, uint64_t address, int64_t bytes, const Request& cause) {
+    level_ += bytes;
+    owner_.reserved_ += bytes;
+    MemoryTotals& totals = owner_.totals_;
+    totals.peak_reserved = std::max(totals.peak_reserved, owner_.reserved_);
+    if (bytes > 0 && owner_.flags_ == 0) ++totals.driver_allocations;
+    // In the Direct layer an allocation is its own segment, and a pool shows only its level.
+    if (!is_shown_ || owner_.shown_layer_ == MemoryLayer::Direct) return;
+    const bool is_pool = owner_.shown_layer_ == MemoryLayer::Pool;
+    owner_.Emit({.address = is_pool ? 0 : address,
+                 .bytes = is_pool ? level_ : std::abs(bytes),
+                 .stream = cause.stream,
+                 .pool = is_pool ? 0 : cause.pool,
+                 .layer = owner_.shown_layer_,
+                 .action = is_pool ? MemoryAction::ReservedLevel : action});
+  }
+
+ private:
+  bool HasRoom(int64_t bytes) const { return bytes <= owner_.totals_.capacity - owner_.reserved_; }
+
+  uint64_t FreshAddress(int64_t bytes) {
+    const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kAddressUnit);
+    return falling_ ? next_address_ -= size : std::exchange(next_address_, next_address_ + size);
+  }
+
+  MemoryReplay& owner_;
+  bool is_shown_;
+  bool falling_;
+  uint64_t next_address_;
+  int64_t level_ = 0;
+  std::span<const std::pair<uint64_t, int64_t>> segments_;
+  std::span<const uint64_t> ranges_;
+};
+
+MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
+                           const AllocatorFactory& allocator, bool is_recorded_allocator,
+                           bool trusts_recorded_frees, DeviceProgress& device, Sink& sink)
+    : plan_(plan),
+      events_(plan.process->memory),
+      space_(plan.memory.spaces[space]),
+      is_recorded_allocator_(is_recorded_allocator),
+      trusts_recorded_frees_(trusts_recorded_frees),
+      reuse_at_completion_(settings.reuse_at_completion && !space_.is_host),
+      sink_(sink),
+      shown_layer_(space_.layer),
+      blocks_(space_.block_count),
+      pending_(plan.order, device, [this](Index block) { Completed(block); }) {
+  const std::optional<int64_t> asked = space_.is_host ? settings.host_capacity : settings.capacity;
+  totals_.capacity = asked.value_or(space_.capacity.value_or(kLargestValue));
+  device_memory_ =
+      asked ? *asked : space_.device_memory.value_or(space_.capacity.value_or(kHugeCard));
+  device_memory_ = std::min(device_memory_, kHugeCard);
+
+  const bool falling = settings.falling_addresses;
+  ledger_ = std::make_unique<Ledger>(*this, true, is_recorded_allocator, falling, kFirstAddress);
+  direct_ledger_ = std::make_unique<Ledger>(*this, false, false, false, 3 * kFirstAddress);
+  allocator_ = allocator(*ledger_, pending_);
+  direct_ = DirectModel("")->make(*direct_ledger_, pending_);
+  if (space_.layer == MemoryLayer::Direct || space_.layer == MemoryLayer::Pool) {
+    const bool caches = allocator_->free_rule() != FreeRule::kWaitsForDevice;
+    shown_layer_ = caches ? MemoryLayer::Pool : MemoryLayer::Direct;
+  }
+}
+
+MemoryReplay::~MemoryReplay() = default;
+
+bool MemoryReplay::Start(Time now) {
+  now_ = now;
+  flags_ = Bit(MemoryFlag::HeldAtStart);
+  std::vector<StartingBlock> held;
+  for (const Index row : space_.starting_events) {
+    held.push_back({events_[row].address, RequestedBytes(events_[row]), events_[row].block});
+  }
+  std::optional<std::vector<Grant>> grants;
+  if (is_recorded_allocator_) grants = allocator_->Adopt(space_.starting_segments, held);
+  if (grants) {
+    for (const StartingSegment& segment : space_.starting_segments) {
+      ledger_->Change(segment.is_mapped ? MemoryAction::SegmentMap : MemoryAction::SegmentAllocate,
+                      segment.address, segment.bytes,
+                      {.stream = segment.stream, .pool = segment.pool});
+    }
+  }
+  for (size_t i = 0; i < held.size(); ++i) {
+    const Index row = space_.starting_events[i];
+    if (grants) {
+      Granted(row, (*grants)[i]);
+    } else if (!TryAllocate(row)) {
+      return Fail(row) != Next::kFailed;
+    }
+  }
+  for (Index row = 0; row < events_.size() && Has(events_[row].flags, MemoryFlag::HeldAtStart);
+       ++row) {
+    const MemoryStep& step = plan_.memory.steps[row];
+    if (step.space != kNoIndex && &plan_.memory.spaces[step.space] == &space_ &&
+        step.kind != Kind::kAllocate) {
+      Run(row, now);
+    }
+  }
+  flags_ = 0;
+  // A smaller card would never have cached so much.
+  if (reserved_ > totals_.capacity) {
+    allocator_->Trim(0);
+    totals_.peak_reserved = reserved_;
+  }
+  must_drain_ = false;
+  if (reserved_ > totals_.capacity) totals_.failed_allocation = 0;
+  return !totals_.failed_allocation;
+}
+
+MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
+  const MemoryEvent& event = events_[row];
+  const MemoryStep& step = plan_.memory.steps[row];
+  now_ = now;
+  thread_ = event.thread;
+  newly_deferred_ = 0;
+  switch (step.kind) {
+    case Kind::kAllocate:
+    case Kind::kCaughtFailure:
+    case Kind::kFatalFailure:
+      if (TryAllocate(row)) break;
+      return AllocatorFor(event).RetriesAfterFlush(RequestOf(row)) ? Next::kDrainDeviceAndRetry
+                                                                   : Fail(row);
+    case Kind::kFree:
+    case Kind::kDeferredFree:
+      Free(row);
+      break;
+    case Kind::kComplete:
+      if (trusts_recorded_frees_) pending_.Complete(step.block);
+      break;
+    case Kind::kCompleteInFlush:
+      if (trusts_recorded_frees_) complete_after_request_.push_back(step.block);
+      break;
+    case Kind::kReleasePool:
+    case Kind::kEmptyCache:
+      if (event.pool != 0) allocator_->ReleasePool(event.pool);
+      // A pool's trim waits for nothing; a framework's first waits for its pending frees.
+      if (event.layer == MemoryLayer::Framework) return Next::kDrainDeviceAndRetry;
+      return Retry(row, now);
+    case Kind::kConfigure:
+      if (IsChosenLayer(event)) allocator_->Configure(event.action, event.bytes);
+      Emit(event);
+      break;
+    case Kind::kCopy:
+      if (const auto block = live_.find(event.address); block != live_.end()) {
+        MemoryEvent use = event;
+        use.address = block->second;
+        Emit(use);
+      }
+      break;
+    case Kind::kNone:
+      break;
+  }
+  return DoneOrDrain();
+}
+
+MemoryReplay::Next MemoryReplay::Retry(Index row, Time now) {
+  const MemoryEvent& event = events_[row];
+  const Kind kind = plan_.memory.steps[row].kind;
+  now_ = now;
+  thread_ = event.thread;
+  if (kind == Kind::kEmptyCache || kind == Kind::kReleasePool) {
+    const bool is_explicit = event.action == MemoryAction::EmptyCache;
+    if (is_explicit && event.layer != MemoryLayer::Framework) {
+      pending_.CompleteFinished();
+    } else {
+      pending_.CompleteAll();
+    }
+    const int64_t keep = is_explicit ? std::max<int64_t>(event.bytes, 0) : 0;
+    Emit({.bytes = keep, .layer = shown_layer_, .action = MemoryAction::EmptyCache});
+    allocator_->Trim(keep);
+    return DoneOrDrain();
+  }
+  ++totals_.retries;
+  pending_.CompleteAll();
+  allocator_->Trim(0);
+  is_retrying_ = true;
+  const bool granted = TryAllocate(row);
+  is_retrying_ = must_drain_ = false;
+  return granted ? Next::kDone : Fail(row);
+}
+
+void MemoryReplay::HostSynchronized(Time now) {
+  now_ = now;
+  allocator_->HostSynchronized();
+}
+
+bool MemoryReplay::IsChosenLayer(const MemoryEvent& event) const {
+  return event.layer == space_.layer || space_.layer == MemoryLayer::Direct;
+}
+
+Allocator& MemoryReplay::AllocatorFor(const MemoryEvent& event) {
+  return IsChosenLayer(event) ? *allocator_ : *direct_;
+}
+
+Request MemoryReplay::RequestOf(Index row) const {
+  const MemoryEvent& event = events_[row];
+  // The driver's pools are not private in PyTorch's sense.
+  const uint32_t pool = event.layer == MemoryLayer::Framework ? event.pool : 0;
+  return {RequestedBytes(event), event.stream, pool, plan_.order.queued[row], is_retrying_};
+}
+
+bool MemoryReplay::TryAllocate(Index row) {
+  Allocator& allocator = AllocatorFor(events_[row]);
+  const Request request = RequestOf(row);
+  // During a capture, nobody may ask whether an event has fired.
+  if (allocator_->free_rule() != FreeRule::kStreamOrdered && request.pool == 0) {
+    pending_.CompleteFinished();
+  }
+  const std::optional<Grant> grant = allocator.Allocate(request);
+  if (!grant) return false;
+  Granted(row, *grant);
+  for (const Index block : std::exchange(complete_after_request_, {})) pending_.Complete(block);
+
+  const MemoryStep& step = plan_.memory.steps[row];
+  if (step.kind != Kind::kAllocate && step.call != kNoIndex) sink_.CallReturned(step.call, 0);
+  // The job went on without it, so the trace has no free for it.
+  if (step.kind == Kind::kCaughtFailure) Free(row);
+  return true;
+}
+
+void MemoryReplay::Granted(Index row, const Grant& grant) {
+  Block& block = blocks_[plan_.memory.steps[row].block];
+  block = {grant, row};
+  requested_ += RequestedBytes(events_[row]);
+  allocated_ += grant.block;
+  totals_.allocations += flags_ == 0 ? 1 : 0;
+  totals_.peak_requested = std::max(totals_.peak_requested, requested_);
+  totals_.peak_allocated = std::max(totals_.peak_allocated, allocated_);
+  if (space_.records_streams) live_[events_[row].address] = grant.address;
+  Emit(Describe(block, MemoryAction::Allocate));
+}
+
+MemoryReplay::Next MemoryReplay::Fail(Index row) {
+  const MemoryStep& step = plan_.memory.steps[row];
+  MemoryEvent failure = Describe({Grant(), row}, MemoryAction::OutOfMemory);
+  failure.block = std::max<int64_t>(totals_.capacity - reserved_, 0);
+  Emit(failure);
+  if (step.call != kNoIndex) sink_.CallReturned(step.call, kOutOfMemoryStatus);
+  if (step.kind != Kind::kCaughtFailure && !totals_.failed_allocation) {
+    totals_.failed_allocation = totals_.allocations;
+    totals_.failed_bytes = failure.bytes;
+    totals_.failed_at = now_;
+  }
+  // Where the job failed too, the trace shows what it did next.
+  return step.kind == Kind::kAllocate ? Next::kFailed : Next::kDone;
+}
+
+void MemoryReplay::Free(Index row) {
+  const MemoryEvent& event = events_[row];
+  const MemoryStep& step = plan_.memory.steps[row];
+  Block& block = blocks_[step.block];
+  if (!block.grant) return;
+  const MemoryEvent& allocation = events_[block.row];
+  Allocator& allocator = AllocatorFor(allocation);
+  const FreeRule rule = allocator.free_rule();
+  requested_ -= RequestedBytes(allocation);
+  allocated_ -= block.grant->block;
+  if (space_.records_streams) live_.erase(allocation.address);
+
+  const std::span<const Index> elsewhere = plan_.order.queued_elsewhere[row];
+  const bool as_recorded = trusts_recorded_frees_ && event.layer != MemoryLayer::Pool;
+  const bool waits_for_record = as_recorded && step.kind == Kind::kDeferredFree;
+  const bool on_other_stream =
+      event.layer == MemoryLayer::Pool && event.stream != allocation.stream;
+  works_.clear();
+  if (!as_recorded) works_.assign(elsewhere.begin(), elsewhere.end());
+  const bool reusable_on_stream = works_.empty() && !waits_for_record && !reuse_at_completion_;
+  if (!waits_for_record &&
+      (rule == FreeRule::kStreamOrdered || reuse_at_completion_ || on_other_stream)) {
+    const std::span<const Index> own = plan_.order.queued[row];
+    works_.insert(works_.end(), own.begin(), own.end());
+  }
+
+  const bool is_pending =
+      rule != FreeRule::kWaitsForDevice && (waits_for_record || !works_.empty());
+  MemoryEvent free = Describe(block, is_pending ? MemoryAction::FreeRequested : MemoryAction::Free);
+  if (event.stream != kNoIndex) free.stream = event.stream;
+  Emit(free);
+  if (!is_pending) return allocator.Free(*std::exchange(block.grant, std::nullopt));
+
+  awaiting_ += block.grant->block;
+  if (!reusable_on_stream || on_other_stream) newly_deferred_ = block.grant->block;
+  pending_.Add(step.block, reusable_on_stream ? free.stream : kNoIndex, works_);
+  totals_.peak_awaiting = std::max(totals_.peak_awaiting, awaiting_);
+}
+
+void MemoryReplay::Completed(Index index) {
+  Block& block = blocks_[index];
+  awaiting_ -= block.grant->block;
+  MemoryEvent completion = Describe(block, MemoryAction::FreeCompleted);
+  if (completion.layer == MemoryLayer::Pool) completion.flags = Bit(MemoryFlag::Inferred);
+  Emit(completion);
+  AllocatorFor(events_[block.row]).Free(*std::exchange(block.grant, std::nullopt));
+}
+
+MemoryReplay::Next MemoryReplay::DoneOrDrain() {
+  return std::exchange(must_drain_, false) ? Next::kDrainDevice : Next::kDone;
+}
+
+MemoryEvent MemoryReplay::Describe(const Block& block, MemoryAction action) const {
+  const MemoryEvent& allocation = events_[block.row];
+  return {.address = block.grant->address,
+          .bytes = RequestedBytes(allocation),
+          .block = block.grant->block,
+          .stream = allocation.stream,
+          .stack = allocation.stack,
+          .pool = allocation.pool,
+          .layer = IsChosenLayer(allocation) ? shown_layer_ : allocation.layer,
+          .action = action};
+}
+
+void MemoryReplay::Emit(MemoryEvent event) {
+  event.time = now_;
+  event.thread = thread_;
+  event.device = space_.device;
+  event.flags |= flags_;
+  sink_.Memory(event);
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "replay/allocators/pending_frees.h"
+#include "replay/engine/plan.h"
+#include "replay/engine/sink.h"
+
+namespace gpurewind {
+
+struct MemoryTotals {
+  int64_t capacity = kLargestValue;
+  int64_t allocations = 0;
+  int64_t driver_allocations = 0;
+  int64_t retries = 0;
+  int64_t peak_requested = 0;
+  int64_t peak_allocated = 0;
+  int64_t peak_awaiting = 0;
+  int64_t peak_reserved = 0;
+  // Successful requests before the one that failed for good.
+  std::optional<int64_t> failed_allocation;
+  int64_t failed_bytes = 0;
+  Time failed_at = 0;
+};
+
+// Serves one memory space's requests from an allocator model, above a driver of fixed capacity.
+class MemoryReplay {
+ public:
+  enum class Next {
+    kDone,
+    kDrainDevice,          // done, once the device has finished all its work
+    kDrainDeviceAndRetry,  // then call Retry
+    kFailed,
+  };
+
+  MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
+               const AllocatorFactory& allocator, bool is_recorded_allocator,
+               bool trusts_recorded_frees, DeviceProgress& device, Sink& sink);
+  ~MemoryReplay();
+
+  // Takes on what was held at the start. False if even that does not fit.
+  bool Start(Time now);
+  Next Run(Index row, Time now);
+  Next Retry(Index row, Time now);
+  void HostSynchronized(Time now);
+
+  const MemoryTotals& totals() const { return totals_; }
+  // Bytes that the last Run left waiting for queued work.
+  int64_t newly_deferred() const { return newly_deferred_; }
+
+ private:
+  class Ledger;
+
+  struct Block {
+    std::optional<Grant> grant;
+    Index row = 0;  // of its allocation
+  };
+
+  bool IsChosenLayer(const MemoryEvent& event) const;
+  Allocator& AllocatorFor(const MemoryEvent& event);
+  Request RequestOf(Index row) const;
+  bool TryAllocate(Index row);
+  void Granted(Index row, const Grant& grant);
+  Next Fail(Index row);
+  void Free(Index row);
+  void Completed(Index block);
+  Next DoneOrDrain();
+  MemoryEvent Describe(const Block& block, MemoryAction action) const;
+  void Emit(MemoryEvent event);
+
+  const ProcessPlan& plan_;
+  const std::vector<MemoryEvent>& events_;
+  const MemorySpace& space_;
+  bool is_recorded_allocator_;
+  bool trusts_recorded_frees_;
+  bool reuse_at_completion_;
+  Sink& sink_;
+
+  Time now_ = 0;
+  Index thread_ = kNoIndex;
+  uint8_t flags_ = 0;
+  MemoryLayer shown_layer_;
+  int64_t requested_ = 0;
+  int64_t allocated_ = 0;
+  int64_t awaiting_ = 0;
+  int64_t reserved_ = 0;
+  int64_t device_memory_;
+  int64_t newly_deferred_ = 0;
+  bool must_drain_ = false;
+  bool is_retrying_ = false;
+  MemoryTotals totals_;
+
+  std::vector<Block> blocks_;
+  std::unordered_map<uint64_t, uint64_t> live_;  // replayed addresses by recorded ones
+  std::vector<Index> complete_after_request_;
+  std::vector<Index> works_;  // scratch
+  PendingFrees pending_;
+  std::unique_ptr<Ledger> ledger_;
+  std::unique_ptr<Ledger> direct_ledger_;
+  std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Allocator> direct_;
+};
+
+}  // namespace gpurewind

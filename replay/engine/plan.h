@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pacing/pacer.h"
+#include "replay/allocators/registry.h"
+#include "replay/engine/host_program.h"
+#include "replay/engine/meetings.h"
+#include "replay/engine/memory_program.h"
+
+namespace gpurewind {
+
+struct ProcessPlan {
+  const Process* process;
+  StreamOrder order;
+  MemoryProgram memory;
+  HostProgram host;
+
+  // When a replay's process ends, given when its last step did. Empty if the trace cannot tell.
+  std::optional<Time> EndOfReplay(Time last_step, bool played_every_step) const;
+};
+
+// All that can be worked out from a trace before choosing settings. Any number of replays, on any
+// threads, can share one. It refers to the trace, which must outlive it.
+struct Plan {
+  const Trace* trace;
+  std::vector<ProcessPlan> processes;
+  Meetings meetings;
+  QueueLimits recorded_limits;
+};
+
+Plan MakePlan(const Trace& trace);
+
+// What a replay changes. Whatever is empty stays as recorded.
+struct Settings {
+  QueueLimits limits;
+  std::optional<AllocatorModel> allocator;
+  std::optional<int64_t> capacity;
+  std::optional<int64_t> host_capacity;
+  std::optional<int64_t> driver_queue;  // 0 for none
+  // A freed block waits for the work queued on its own stream too.
+  bool reuse_at_completion = false;
+
+  // For finding out how much a result depends on luck.
+  bool falling_addresses = false;
+  double device_time_scale = 1;
+};
+
+struct ChosenAllocator {
+  AllocatorModel model;
+  bool is_recorded;
+};
+
+// Empty if the settings leave the space alone and its recorded allocator cannot be modelled.
+std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const Settings& settings);
+
+}  // namespace gpurewind

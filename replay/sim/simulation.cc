@@ -1,0 +1,335 @@
+#include "replay/sim/simulation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <queue>
+#include <unordered_map>
+
+#include "replay/diagnose/figures.h"
+#include "replay/engine/cursor.h"
+#include "replay/engine/trace_sink.h"
+#include "replay/trace/series.h"
+
+namespace gpurewind {
+namespace {
+
+Time Plus(Time time, Time length) {
+  return std::min(time + std::min(length, kLargestValue - 1), kLargestValue);
+}
+
+std::optional<int64_t> PeakReserved(const std::vector<SpaceTotals>& spaces, bool on_host) {
+  std::optional<int64_t> peak;
+  for (const SpaceTotals& space : spaces) {
+    if (space.space->is_host != on_host) continue;
+    peak = std::max(peak.value_or(0), space.totals.peak_reserved);
+  }
+  return peak;
+}
+
+class Simulation;
+
+// One process's devices. A work's times follow from its issue and from what it waits for, so they
+// are computed as soon as those are known, ahead of the clock.
+class SimulatedProcess : public Engine {
+ public:
+  struct WorkState {
+    Time issued = kNever;
+    Time start = kNever;
+    Time end = kNever;
+    Index meeting = kNoIndex;
+    // Works that cannot be timed before this one is, as a linked list.
+    Index first_dependent = kNoIndex;
+    Index next_dependent = kNoIndex;
+  };
+
+  SimulatedProcess(Simulation& owner, const Plan& whole, Index number, const Settings& settings,
+                   Keep keep);
+
+  Time Now() const override;
+  bool HasFinished(Index work) const override;
+  void MakeStreamWait(Index stream, Index work) override {
+    if (works[work].issued != kNever) waits_of_next_work[stream].push_back(work);
+  }
+  void StepReached(Index step, Need::Kind milestone) override;
+
+  Simulation& simulation;
+  const ProcessPlan& plan;
+  Index index;
+  Time clock_offset;  // the simulation runs on the first process's clock
+  std::vector<WorkState> works;
+  std::vector<uint8_t> milestones;  // by step: 0, then kStepIssued, then kStepDone
+  std::unordered_map<Index, std::vector<Index>> waits_of_next_work;  // by stream
+  std::unordered_map<Index, std::vector<Index>> added_waits;         // by work
+  std::vector<std::pair<Need, Index>> blocked;                       // with their cursors
+  std::unique_ptr<Sink> sink;
+  std::optional<ProcessReplay> replay;
+  size_t unfinished_threads = 0;
+  Time last_step = 0;
+};
+
+class Simulation {
+ public:
+  Simulation(const Plan& plan, const Settings& settings, Keep keep)
+      : plan_(plan), settings_(settings), keep_(keep), arrivals_(plan.meetings.all.size()) {
+    for (Index index = 0; index < plan.processes.size(); ++index) {
+      now_ = plan.processes[index].host.start + plan.meetings.clock_offsets[index];
+      SimulatedProcess& process = processes_.emplace_back(*this, plan, index, settings, keep);
+      for (Index thread = 0; thread < process.plan.host.threads.size(); ++thread) {
+        if (process.plan.host.threads[thread].empty()) continue;
+        ready_.emplace(now_, threads_.size());
+        threads_.push_back({&process, process.replay->Play(thread)});
+        ++process.unfinished_threads;
+      }
+    }
+    for (Index meeting = 0; meeting < plan.meetings.all.size(); ++meeting) {
+      for (const Attendee& attendee : plan.meetings.all[meeting]) {
+        processes_[attendee.process].works[attendee.work].meeting = meeting;
+      }
+    }
+  }
+
+  Run Play() {
+    while (!ready_.empty()) {
+      const auto [time, thread] = ready_.top();
+      ready_.pop();
+      now_ = time;
+      Resume(thread);
+    }
+    return Summarize();
+  }
+
+  Time now() const { return now_; }
+
+  void WakeThreads(SimulatedProcess& process) {
+    std::erase_if(process.blocked, [&](const std::pair<Need, Index>& waiter) {
+      const Time time = TimeOf(process, waiter.first);
+      if (time != kNever) ready_.emplace(std::max(time, now_), waiter.second);
+      return time != kNever;
+    });
+  }
+
+ private:
+  // When the need is met: kNever if that is not known yet.
+  Time TimeOf(const SimulatedProcess& process, const Need& need) const {
+    switch (need.kind) {
+      case Need::Kind::kThink:
+        return Plus(now_, need.time);
+      case Need::Kind::kWorkDone:
+        return process.works[need.index].end;
+      case Need::Kind::kStepIssued:
+        return process.milestones[need.index] >= 1 ? now_ : kNever;
+      case Need::Kind::kStepDone:
+        return process.milestones[need.index] >= 2 ? now_ : kNever;
+      default:
+        return now_;
+    }
+  }
+
+  struct PlayedThread {
+    SimulatedProcess* process;
+    Cursor cursor;
+  };
+
+  void Resume(Index thread) {
+    SimulatedProcess& process = *threads_[thread].process;
+    while (const Need* need = threads_[thread].cursor.Next()) {
+      if (need->kind == Need::Kind::kIssue) Issue(process, need->index);
+      const Time time = TimeOf(process, *need);
+      if (time == kNever) {
+        process.blocked.emplace_back(*need, thread);
+        return;
+      }
+      if (time <= now_) continue;
+      if (!ready_.empty() && ready_.top().first <= time) return ready_.emplace(time, thread);
+      now_ = time;
+    }
+    --process.unfinished_threads;
+  }
+
+  void Issue(SimulatedProcess& process, Index work) {
+    process.works[work].issued = now_;
+    if (auto waits = process.waits_of_next_work.extract(process.plan.order.works[work].stream)) {
+      process.added_waits[work] = std::move(waits.mapped());
+    }
+    to_time_.emplace_back(&process, work);
+    while (!to_time_.empty()) {
+      const auto [owner, next] = to_time_.back();
+      to_time_.pop_back();
+      TryToStart(*owner, next);
+    }
+  }
+
+  void TryToStart(SimulatedProcess& process, Index index) {
+    SimulatedProcess::WorkState& work = process.works[index];
+    const WorkTiming& timing = process.plan.host.works[index];
+    Time start = Plus(work.issued, timing.latency);
+    const auto follows = [&](Index earlier) {
+      SimulatedProcess::WorkState& before = process.works[earlier];
+      if (before.end == kNever) {
+        work.next_dependent = std::exchange(before.first_dependent, index);
+        return false;
+      }
+      start = std::max({start, Plus(before.end, timing.gap), before.start});
+      return true;
+    };
+    if (!std::ranges::all_of(process.plan.order.before[index], follows)) return;
+    if (const auto added = process.added_waits.find(index); added != process.added_waits.end()) {
+      if (!std::ranges::all_of(added->second, follows)) return;
+    }
+    work.start = start;
+    if (work.meeting == kNoIndex) return Finish(process, index, start, timing.duration);
+
+    const Meeting& meeting = plan_.meetings.all[work.meeting];
+    if (++arrivals_[work.meeting] < meeting.size()) return;
+    for (const Attendee& attendee : meeting) {
+      start = std::max(start, processes_[attendee.process].works[attendee.work].start);
+    }
+    for (const Attendee& attendee : meeting) {
+      Finish(processes_[attendee.process], attendee.work, start, attendee.transfer);
+    }
+  }
+
+  void Finish(SimulatedProcess& process, Index index, Time from, Time duration) {
+    if (settings_.device_time_scale != 1) {
+      duration = std::llround(static_cast<double>(duration) * settings_.device_time_scale);
+    }
+    SimulatedProcess::WorkState& work = process.works[index];
+    work.end = Plus(from, duration);
+    process.sink->WorkRan(index, work.start - process.clock_offset,
+                          work.end - process.clock_offset);
+    for (Index next = work.first_dependent; next != kNoIndex;
+         next = process.works[next].next_dependent) {
+      to_time_.emplace_back(&process, next);
+    }
+    WakeThreads(process);
+  }
+
+  Outcome OutcomeOf(const Run& run) const {
+    const Trace& trace = *plan_.trace;
+    if (LacksEvents(trace)) return Outcome::kUnknown;
+    if (run.failure() != nullptr) return Outcome::kOutOfMemory;
+    // A collective may wait for ever although every thread got to its end.
+    for (Index meeting = 0; meeting < arrivals_.size(); ++meeting) {
+      if (arrivals_[meeting] < plan_.meetings.all[meeting].size()) return Outcome::kDeadlock;
+    }
+    if (std::ranges::any_of(processes_, &SimulatedProcess::unfinished_threads)) {
+      return Outcome::kDeadlock;
+    }
+    return HasDeviceFault(trace) ? Outcome::kFault : Outcome::kFits;
+  }
+
+  static void WidenByWorks(const SimulatedProcess& process, Time until,
+                           std::optional<Interval>& span) {
+    for (Index index = 0; index < process.works.size(); ++index) {
+      const SimulatedProcess::WorkState& work = process.works[index];
+      if (work.end == kNever) continue;
+      const Time last = process.plan.order.works[index].estimated ? until : kNever;
+      Widen(span, std::min(work.start - process.clock_offset, last),
+            std::min(work.end - process.clock_offset, last));
+    }
+  }
+
+  Run Summarize() {
+    Run run;
+    if (keep_ == Keep::kTrace) {
+      run.trace = Trace{plan_.trace->facts, plan_.trace->names, {}, plan_.trace->gaps};
+    }
+    std::optional<Interval> span;
+    std::optional<Interval> drained;
+    std::optional<Interval> span_of_steps;
+    for (SimulatedProcess& process : processes_) {
+      const std::vector<MemorySpace>& spaces = process.plan.memory.spaces;
+      for (Index space = 0; space < spaces.size(); ++space) {
+        const MemoryReplay* memory = process.replay->memory(space);
+        if (memory != nullptr)
+          run.memory.push_back({process.index, &spaces[space], memory->totals()});
+      }
+      run.driver_stall += process.replay->driver_stall();
+
+      const bool complete = process.unfinished_threads == 0 && !process.replay->has_died();
+      const std::optional<Time> end = process.plan.EndOfReplay(process.last_step, complete);
+      if (const auto calls = process.replay->calls()) Widen(span, calls->start, calls->end);
+      WidenByWorks(process, end.value_or(kNever), span);
+      WidenByWorks(process, kNever, drained);
+      if (!process.plan.host.steps.empty()) {
+        Widen(span_of_steps, process.plan.host.start, process.last_step);
+      }
+      if (run.trace) {
+        run.trace->processes.push_back(
+            std::move(static_cast<TraceSink&>(*process.sink)).Finish(process.last_step, complete));
+      }
+    }
+    if (!span) span = span_of_steps;
+    if (span && !plan_.trace->facts.contains(kUntimedFact)) {
+      Widen(drained, span->start, span->end);
+      run.span = span->length();
+      run.drained = drained->length();
+    }
+    run.outcome = OutcomeOf(run);
+    if (run.trace) Normalize(*run.trace);
+    return run;
+  }
+
+  const Plan& plan_;
+  const Settings& settings_;
+  Keep keep_;
+  Time now_ = 0;
+  std::deque<SimulatedProcess> processes_;
+  std::vector<PlayedThread> threads_;
+  std::priority_queue<std::pair<Time, Index>, std::vector<std::pair<Time, Index>>, std::greater<>>
+      ready_;
+  std::vector<size_t> arrivals_;  // by meeting
+  std::vector<std::pair<SimulatedProcess*, Index>> to_time_;
+};
+
+SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index number,
+                                   const Settings& settings, Keep keep)
+    : simulation(owner),
+      plan(whole.processes[number]),
+      index(number),
+      clock_offset(whole.meetings.clock_offsets[number]),
+      works(plan.order.works.size()),
+      milestones(plan.host.steps.size()),
+      sink(keep == Keep::kTrace ? std::make_unique<TraceSink>(plan) : std::make_unique<Sink>()),
+      last_step(plan.host.start) {
+  replay.emplace(whole, number, settings, *this, *sink);
+}
+
+Time SimulatedProcess::Now() const { return simulation.now() - clock_offset; }
+
+bool SimulatedProcess::HasFinished(Index work) const { return works[work].end <= simulation.now(); }
+
+void SimulatedProcess::StepReached(Index step, Need::Kind milestone) {
+  milestones[step] = milestone == Need::Kind::kStepDone ? 2 : 1;
+  last_step = Now();
+  simulation.WakeThreads(*this);
+}
+
+}  // namespace
+
+std::string_view NameOf(Outcome outcome) {
+  constexpr std::string_view kNames[] = {"fits", "oom", "deadlock", "fault", "unknown"};
+  return kNames[static_cast<int>(outcome)];
+}
+
+const SpaceTotals* Run::failure() const {
+  const SpaceTotals* first = nullptr;
+  for (const SpaceTotals& space : memory) {
+    if (space.totals.failed_allocation &&
+        (first == nullptr || space.totals.failed_at < first->totals.failed_at)) {
+      first = &space;
+    }
+  }
+  return first;
+}
+
+std::optional<int64_t> Run::peak_reserved() const { return PeakReserved(memory, false); }
+
+std::optional<int64_t> Run::peak_pinned() const { return PeakReserved(memory, true); }
+
+Run Simulate(const Plan& plan, const Settings& settings, Keep keep) {
+  return Simulation(plan, settings, keep).Play();
+}
+
+}  // namespace gpurewind

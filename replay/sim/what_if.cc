@@ -1,0 +1,253 @@
+#include "replay/sim/what_if.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "replay/diagnose/figures.h"
+#include "replay/trace/series.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr double kSpanTolerance = 0.03;
+constexpr double kSpeedVariation = 0.05;
+
+template <typename Filter>
+bool AnySpace(const Plan& plan, Filter matches) {
+  return std::ranges::any_of(plan.processes, [&](const ProcessPlan& process) {
+    return std::ranges::any_of(process.memory.spaces, matches);
+  });
+}
+
+// Successful requests before the one that the job did not survive.
+std::optional<int64_t> RecordedFailure(const ProcessPlan& plan, const MemorySpace& space) {
+  int64_t allocations = 0;
+  for (Index row = 0; row < plan.memory.steps.size(); ++row) {
+    const MemoryStep& step = plan.memory.steps[row];
+    if (step.space == kNoIndex || &plan.memory.spaces[step.space] != &space) continue;
+    if (step.kind == MemoryStep::Kind::kFatalFailure) return allocations;
+    const bool held = Has(plan.process->memory[row].flags, MemoryFlag::HeldAtStart);
+    if (step.kind == MemoryStep::Kind::kAllocate && !held) ++allocations;
+  }
+  return std::nullopt;
+}
+
+std::string Ending(std::optional<int64_t> failure) {
+  return failure ? fmt::format("ran out of memory after {} requests", FormatCount(*failure))
+                 : "fitted";
+}
+
+void Include(std::optional<std::pair<int64_t, int64_t>>& range, std::optional<int64_t> value) {
+  if (!value) return;
+  range = range ? std::pair(std::min(range->first, *value), std::max(range->second, *value))
+                : std::pair(*value, *value);
+}
+
+void Include(Spread& spread, const Run& run) {
+  Include(spread.peak_reserved, run.peak_reserved());
+  Include(spread.peak_pinned, run.peak_pinned());
+  if (std::ranges::find(spread.outcomes, run.outcome) == spread.outcomes.end()) {
+    spread.outcomes.push_back(run.outcome);
+  }
+}
+
+void DescribeAllocators(const Plan& plan, WhatIf& answer) {
+  const auto note = [&](const std::string& caveat) {
+    if (std::ranges::find(answer.caveats, caveat) == answer.caveats.end()) {
+      answer.caveats.push_back(caveat);
+    }
+  };
+  answer.allocator = answer.settings.allocator ? answer.settings.allocator->spelling : "recorded";
+  for (const ProcessPlan& process : plan.processes) {
+    for (const MemorySpace& space : process.memory.spaces) {
+      if (space.is_host) continue;
+      const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, answer.settings);
+      if (!chosen) {
+        note("memory is shown as recorded: the trace has block sizes, but no requests or streams");
+        continue;
+      }
+      answer.allocator = chosen->model.spelling;
+      std::ranges::for_each(chosen->model.caveats, note);
+      if (space.recorded_allocator.empty()) {
+        note("block sizes stand in for requests, and the model could not be checked on this trace");
+      } else if (!chosen->is_recorded && !space.starting_events.empty()) {
+        note("memory held at the start is laid out afresh, without its earlier fragmentation");
+      }
+    }
+  }
+  for (const ProcessPlan& process : plan.processes) {
+    const auto estimated = std::ranges::count_if(process.order.works, &Work::estimated);
+    if (answer.settings.limits.any() &&
+        std::cmp_greater(estimated * 2, process.order.works.size())) {
+      note(
+          "most device times in this trace are estimates, and so are the times predicted from "
+          "them");
+    }
+  }
+  if (LacksEvents(*plan.trace)) note("the trace has lost events, so no outcome can be told");
+}
+
+void StampSettings(WhatIf& answer) {
+  Trace& trace = *answer.run.trace;
+  trace.facts[kOriginFact] = kReplayOrigin;
+  trace.facts[kEngineFact] = "sim";
+  trace.facts[kAllocatorFact] = answer.allocator;
+  trace.facts[kOutcomeFact] = NameOf(answer.run.outcome);
+  const QueueLimits& limits = answer.settings.limits;
+  for (const auto& [key, value] :
+       {std::pair<const char*, int64_t>(kMaxInflightFact, limits.operations),
+        {kMaxInflightBytesFact, limits.bytes},
+        {kMaxInflightCollectivesFact, limits.collectives},
+        {kMaxInflightStepsFact, limits.steps},
+        {kSyncEveryFact, limits.sync_every},
+        {kCapacityFact, answer.settings.capacity.value_or(0)}}) {
+    trace.facts.erase(key);
+    if (value > 0) trace.facts[key] = std::to_string(value);
+  }
+  if (answer.settings.allocator) {
+    const std::string_view spelling = answer.allocator;
+    for (Process& process : trace.processes) {
+      process.facts[kAllocatorSettingsFact] =
+          spelling.starts_with("torch:") ? spelling.substr(6) : "";
+    }
+  }
+}
+
+}  // namespace
+
+Baseline CheckBaseline(const Plan& plan) {
+  Baseline baseline{.run = Simulate(plan, {.limits = plan.recorded_limits}, Keep::kTotals)};
+  const Run& run = baseline.run;
+  if (run.outcome == Outcome::kUnknown) return baseline;
+  bool compared = false;
+
+  for (const SpaceTotals& replayed : run.memory) {
+    const MemorySpace& space = *replayed.space;
+    const ProcessPlan& process = plan.processes[replayed.process];
+    const std::string where = fmt::format(
+        "{} of {}", space.is_host ? "pinned memory" : fmt::format("device {}", space.device),
+        ProcessLabel(*process.process));
+    compared = true;
+    if (const auto failure = RecordedFailure(process, space);
+        failure != replayed.totals.failed_allocation) {
+      baseline.same_outcome = false;
+      baseline.differences.push_back(fmt::format("{}: the recording {}, the replay {}", where,
+                                                 Ending(failure),
+                                                 Ending(replayed.totals.failed_allocation)));
+    }
+    if (space.is_host) continue;
+    const std::optional<Series> reserved = DeviceMemory(*process.process, space.device).reserved;
+    if (reserved && reserved->Peak() != replayed.totals.peak_reserved) {
+      baseline.differences.push_back(
+          fmt::format("{}: peak reserved was {} bytes, and is {} in the replay", where,
+                      FormatCount(reserved->Peak()), FormatCount(replayed.totals.peak_reserved)));
+    }
+  }
+  if (run.outcome == Outcome::kDeadlock) {
+    baseline.same_outcome = false;
+    baseline.differences.emplace_back("the replay deadlocks");
+  }
+
+  const Contents contents = ContentsOf(*plan.trace);
+  if (const std::optional<Interval> span = Span(*plan.trace); span && run.span && contents.calls) {
+    compared = true;
+    if (static_cast<double>(std::abs(*run.span - span->length())) >
+        kSpanTolerance * static_cast<double>(span->length())) {
+      baseline.differences.push_back(fmt::format("the span was {}, and is {} in the replay",
+                                                 FormatDuration(span->length()),
+                                                 FormatDuration(*run.span)));
+    }
+  }
+  if (compared) baseline.reproduced = baseline.differences.empty();
+  return baseline;
+}
+
+Status CheckAnswerable(const Plan& plan, const Settings& settings) {
+  const Trace& trace = *plan.trace;
+  const Contents contents = ContentsOf(trace);
+  const bool has_requests = AnySpace(plan, [](const MemorySpace& space) { return !space.is_host; });
+  if (!contents.calls && !contents.operations && !has_requests) {
+    return Status::Error("holds no CUDA calls and no allocations, so there is nothing to replay");
+  }
+  if ((settings.limits.any() || settings.reuse_at_completion) &&
+      !(contents.operations && contents.calls)) {
+    return Status::Error(
+        "holds no launches, so it has no queue to limit; gpurewind record and torch.profiler (with "
+        "CUDA activities) both capture them");
+  }
+  const auto has_steps = [](const Process& process) {
+    return std::ranges::count(process.ranges, RangeKind::Step, &Range::kind) > 0;
+  };
+  if (settings.limits.steps > 0 && std::ranges::none_of(trace.processes, has_steps)) {
+    return Status::Error("shows no training steps; put an NVTX range named 'step' around each");
+  }
+  if (!settings.allocator) return {};
+
+  const bool changes_allocator = AnySpace(plan, [&](const MemorySpace& space) {
+    return !space.is_host && !ChooseAllocator(space, settings)->is_recorded;
+  });
+  if (changes_allocator && HoldsOnlySegments(trace)) {
+    return Status::Error(
+        "holds only a framework's segments, not its tensors, so another allocator cannot be "
+        "judged; "
+        "for JAX and TensorFlow, record with --expose-allocations");
+  }
+  if (settings.allocator->needs_capacity && !settings.capacity &&
+      AnySpace(plan, [](const MemorySpace& space) { return !space.is_host && !space.capacity; })) {
+    return Status::Error(
+        fmt::format("does not give the size of the card, which {} takes a share of; "
+                    "add --capacity",
+                    settings.allocator->spelling));
+  }
+  return {};
+}
+
+WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
+  WhatIf answer{.settings = settings, .run = Simulate(plan, settings, keep)};
+  DescribeAllocators(plan, answer);
+  if (answer.run.trace) StampSettings(answer);
+  Include(answer.spread, answer.run);
+  if (answer.run.memory.empty()) return answer;
+
+  Settings variant = settings;
+  variant.falling_addresses = true;
+  Include(answer.spread, Simulate(plan, variant, Keep::kTotals));
+  const bool depends_on_timing =
+      settings.reuse_at_completion ||
+      AnySpace(plan, [](const MemorySpace& space) { return space.defers_frees; });
+  if (depends_on_timing && ContentsOf(*plan.trace).operations) {
+    for (const double scale : {1 - kSpeedVariation, 1 + kSpeedVariation}) {
+      variant = settings;
+      variant.device_time_scale = scale;
+      Include(answer.spread, Simulate(plan, variant, Keep::kTotals));
+    }
+  }
+  return answer;
+}
+
+std::vector<WhatIf> AskWhatIfs(const Plan& plan, const std::vector<Settings>& settings,
+                               const std::function<void(WhatIf&, size_t)>& on_done, Keep keep) {
+  std::vector<WhatIf> answers(settings.size());
+  std::atomic<size_t> next = 0;
+  std::mutex reporting;
+  const auto work = [&] {
+    for (size_t index = next++; index < settings.size(); index = next++) {
+      answers[index] = AskWhatIf(plan, settings[index], keep);
+      const std::lock_guard lock(reporting);
+      on_done(answers[index], index);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), settings.size());
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  return answers;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,50 @@
+// Replays that say how far they can be trusted.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "replay/sim/simulation.h"
+#include "schema/status.h"
+
+namespace gpurewind {
+
+// Whether the recorded settings, replayed, give the recording again: the same outcome, failing
+// request and peak reserved, and the span within 3%.
+struct Baseline {
+  std::optional<bool> reproduced;  // empty if the trace holds nothing to compare
+  bool same_outcome = true;        // and failing request, whatever else differs
+  std::vector<std::string> differences;
+  Run run;
+};
+
+Baseline CheckBaseline(const Plan& plan);
+
+// Fails, saying what is missing and how to record it, if the trace cannot answer for the settings.
+Status CheckAnswerable(const Plan& plan, const Settings& settings);
+
+// Over replays that differ only by luck: the order of segment addresses, and the device's speed.
+struct Spread {
+  std::optional<std::pair<int64_t, int64_t>> peak_reserved;
+  std::optional<std::pair<int64_t, int64_t>> peak_pinned;
+  std::vector<Outcome> outcomes;  // each once
+};
+
+struct WhatIf {
+  Settings settings;
+  std::string allocator;  // as --allocator names it; "recorded" where no model was used
+  Run run;
+  Spread spread;
+  std::vector<std::string> caveats;
+};
+
+WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep);
+
+// The same for many settings, on all cores. `on_done` is called from one thread at a time.
+std::vector<WhatIf> AskWhatIfs(const Plan& plan, const std::vector<Settings>& settings,
+                               const std::function<void(WhatIf&, size_t index)>& on_done,
+                               Keep keep);
+
+}  // namespace gpurewind
