@@ -1,7 +1,16 @@
-add_executable(gpurewind arguments.cc export_command.cc figures_output.cc output.cc record_command.cc
+add_executable(gpurewind
+  arguments.cc
+  export_command.cc
+  figures_output.cc
+  output.cc
+  record_command.cc
+  replay_command.cc
+  replay_options.cc
   report_command.cc
+  run_output.cc
+  tune_command.cc
   view_command.cc)
-target_link_libraries(gpurewind PRIVATE diagnose formats supervisor
+target_link_libraries(gpurewind PRIVATE diagnose formats native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Optimising CLI11 takes most of a minute, and gains nothing.
 set_source_files_properties(arguments.cc PROPERTIES

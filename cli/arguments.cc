@@ -5,8 +5,10 @@
 #include "cli/export_command.h"
 #include "cli/output.h"
 #include "cli/record_command.h"
+#include "cli/replay_command.h"
 #include "cli/report_command.h"
 #include "cli/view_command.h"
+#include "cli/tune_command.h"
 
 namespace gpurewind {
 namespace {
@@ -63,6 +65,72 @@ void AddReport(CLI::App& app, std::function<int()>& chosen) {
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 
+void AddLimitFlags(CLI::App& command, LimitOptions& options) {
+  const auto add = [&](const char* flag, std::vector<std::string>& values, const char* type,
+                       const char* help) {
+    command.add_option(flag, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name(type);
+  };
+  add("--max-inflight", options.operations, "N|none",
+      "Operations issued and not finished, per device");
+  add("--max-inflight-bytes", options.bytes, "SIZE", "Freed memory that queued work may hold");
+  add("--max-inflight-collectives", options.collectives, "N",
+      "Collectives issued and not finished");
+  add("--max-inflight-steps", options.steps, "N", "Training steps begun and not finished");
+  add("--sync-every", options.sync_every, "N", "Wait for the device after every N operations");
+}
+
+void AddMachineFlags(CLI::App& command, MachineOptions& options) {
+  command
+      .add_option("--capacity", options.capacity,
+                  "Memory that each device may reserve: 8GiB, or 80%")
+      ->type_name("SIZE");
+  command
+      .add_option("--host-capacity", options.host_capacity,
+                  "Pinned memory that each process may hold")
+      ->type_name("SIZE");
+  command
+      .add_option("--driver-queue", options.driver_queue,
+                  "Depth at which a launch blocks in the driver")
+      ->type_name("N|none");
+  command
+      .add_option(
+          "--reuse", options.reuse,
+          "When a freed block is reusable: at once on its stream, or when queued work completes")
+      ->check(CLI::IsMember({"stream", "completion"}));
+}
+
+void AddReplay(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("replay", "Run a trace again under other limits and allocators");
+  ReplayOptions& options = Bind(command, RunReplay, chosen);
+  command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddLimitFlags(command, options.limits);
+  command
+      .add_option("--allocator", options.allocators,
+                  "torch, async, direct, bfc or cupy; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("NAME[:OPTIONS]");
+  AddMachineFlags(command, options.machine);
+  command.add_option("--engine", options.engine, "What runs it")->check(CLI::IsMember({"sim"}));
+  command.add_option("-o,--output", options.output, "Store the run as a trace");
+  command.add_flag("--force", options.force, "Replace a trace that is already there");
+  command.add_flag("--json", options.json, "Print one JSON object");
+  command.footer(
+      "Each limit takes a list, as in --max-inflight 8,32,none; every combination is run.");
+}
+
+void AddTune(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("tune", "Find the cheapest limit and allocator setting that fits");
+  TuneOptions& options = Bind(command, RunTune, chosen);
+  command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddMachineFlags(command, options.machine);
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
 void AddExport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("export", "Write a Perfetto trace, or the series as CSV");
   ExportOptions& options = Bind(command, RunExport, chosen);
@@ -101,6 +169,8 @@ int Run(int argc, char** argv) {
   AddRecord(app, chosen, TakeJob(argc, argv));
   AddReport(app, chosen);
   AddView(app, chosen);
+  AddReplay(app, chosen);
+  AddTune(app, chosen);
   AddExport(app, chosen);
 
   try {

@@ -23,6 +23,10 @@ int Fail(const Status& failure, int exit_code) {
   return exit_code;
 }
 
+Status About(const std::string& path, const Status& failure) {
+  return Status::Error(path + ": " + failure.message());
+}
+
 void Warn(std::string_view warning) {
   std::fprintf(stderr, "gpurewind: warning: %s\n", Printable(warning).c_str());
 }
@@ -56,6 +60,18 @@ std::string FormatTable(const std::vector<std::vector<std::string>>& rows,
     table += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
   return table;
+}
+
+std::string FormatTableWithoutEmptyColumns(std::vector<std::vector<std::string>> rows,
+                                           std::string alignment) {
+  for (auto column = static_cast<ptrdiff_t>(alignment.size()); column-- > 0;) {
+    if (std::any_of(rows.begin() + 1, rows.end(),
+                    [&](const auto& row) { return row[column] != "-"; }))
+      continue;
+    for (std::vector<std::string>& row : rows) row.erase(row.begin() + column);
+    alignment.erase(column, 1);
+  }
+  return FormatTable(rows, alignment);
 }
 
 }  // namespace gpurewind

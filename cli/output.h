@@ -16,6 +16,9 @@ inline constexpr int kWrongUsage = 2;
 // Prints the failure as one line, and returns `exit_code`.
 int Fail(const Status& failure, int exit_code = kUnusableInput);
 
+// The same failure, with the file that it concerns in front.
+Status About(const std::string& path, const Status& failure);
+
 void Warn(std::string_view warning);
 
 // OpenTrace, with the reader's warnings printed.
@@ -27,5 +30,9 @@ int Answer(std::string_view text);
 // Aligns columns. `alignment` has an 'l' or an 'r' for each; the first row is the heading.
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows,
                         std::string_view alignment, std::string_view indent = "");
+
+// The same, without the columns in which every cell is "-".
+std::string FormatTableWithoutEmptyColumns(std::vector<std::vector<std::string>> rows,
+                                           std::string alignment);
 
 }  // namespace gpurewind

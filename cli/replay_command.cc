@@ -1,0 +1,114 @@
+#include "cli/replay_command.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/output.h"
+#include "cli/run_output.h"
+#include "replay/native/native.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+// Allocators change slowest. With no `plan`, only checks the spelling.
+Result<std::vector<Settings>> ListSettings(const ReplayOptions& options, const Plan* plan) {
+  ASSIGN_OR_RETURN(Settings settings, ParseMachine(options.machine, plan));
+  ASSIGN_OR_RETURN(const std::vector<QueueLimits> limits,
+                   ParseLimits(options.limits, settings.limits));
+  std::vector<Settings> all;
+  for (size_t i = 0; i < std::max<size_t>(options.allocators.size(), 1); ++i) {
+    if (i < options.allocators.size()) {
+      ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(options.allocators[i]));
+    }
+    for (const QueueLimits& limit : limits) {
+      settings.limits = limit;
+      all.push_back(settings);
+    }
+  }
+  if (!options.output.empty() && all.size() > 1) {
+    return Status::Error(fmt::format("-o stores one run, and these flags ask for {}", all.size()));
+  }
+  return all;
+}
+
+std::string RunsTable(const std::vector<WhatIf>& answers,
+                      const std::vector<std::vector<DeviceFigures>>& figures) {
+  std::vector<std::vector<std::string>> rows = {{"limit", "allocator", "outcome", "in flight",
+                                                 "awaiting", "reserved", "pinned", "retries",
+                                                 "time"}};
+  for (size_t i = 0; i < answers.size(); ++i) {
+    const WhatIf& answer = answers[i];
+    std::optional<int64_t> in_flight;
+    std::optional<int64_t> reserved;
+    for (const DeviceFigures& device : figures[i]) {
+      in_flight = std::max(in_flight, device.peak_in_flight);
+      reserved = std::max(reserved, device.peak_reserved);
+    }
+    std::optional<int64_t> awaiting;
+    std::optional<int64_t> retries;
+    for (const SpaceTotals& space : answer.run.memory) {
+      if (space.space->is_host) continue;
+      awaiting = std::max(awaiting.value_or(0), space.totals.peak_awaiting);
+      retries = retries.value_or(0) + space.totals.retries;
+    }
+    const bool is_modelled = answer.spread.peak_reserved.has_value();
+    rows.push_back(
+        {LimitsText(answer.settings.limits),
+         is_modelled || reserved ? Printable(answer.allocator) : "-", OutcomeText(answer),
+         in_flight ? FormatCount(*in_flight) : "-", awaiting ? FormatBytes(*awaiting) : "-",
+         !is_modelled && reserved ? FormatBytes(*reserved) : RangeText(answer.spread.peak_reserved),
+         RangeText(answer.spread.peak_pinned), retries ? FormatCount(*retries) : "-",
+         answer.run.drained ? FormatDuration(*answer.run.drained) : "-"});
+  }
+  return FormatTableWithoutEmptyColumns(std::move(rows), "lllrrrrrr");
+}
+
+}  // namespace
+
+int RunReplay(const ReplayOptions& options) {
+  if (const auto spelled = ListSettings(options, nullptr); !spelled.ok()) {
+    return Fail(spelled.status(), kWrongUsage);
+  }
+  const Result<Trace> trace = OpenAndWarn(options.trace);
+  if (!trace.ok()) return Fail(trace.status());
+  const Plan plan = MakePlan(*trace);
+  const Result<std::vector<Settings>> all = ListSettings(options, &plan);
+  if (!all.ok()) return Fail(About(options.trace, all.status()));
+  for (const Settings& settings : *all) {
+    const Status answerable = CheckAnswerable(plan, settings);
+    if (!answerable.ok()) return Fail(About(options.trace, answerable));
+  }
+
+  const Baseline baseline = CheckBaseline(plan);
+  std::vector<std::vector<DeviceFigures>> figures(all->size());
+  Status stored;
+  size_t done = 0;
+  const auto on_done = [&](WhatIf& answer, size_t index) {
+    figures[index] = FiguresOf(*answer.run.trace);
+    if (!options.output.empty())
+      stored = WriteNative(*answer.run.trace, options.output, options.force);
+    answer.run.trace.reset();
+    ShowProgress(++done, all->size());
+  };
+  const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, Keep::kTrace);
+  if (!stored.ok()) return Fail(stored);
+
+  if (options.json) {
+    Json runs = Json::array();
+    for (size_t i = 0; i < answers.size(); ++i)
+      runs.push_back(RunJson(*trace, answers[i], figures[i]));
+    return Answer(FormatJson({{"version", kJsonVersion},
+                              {"baseline_reproduced", OrNull(baseline.reproduced)},
+                              {"baseline_differences", baseline.differences},
+                              {"runs", runs}}));
+  }
+  std::vector<const WhatIf*> shown;
+  shown.reserve(answers.size());
+  for (const WhatIf& answer : answers) shown.push_back(&answer);
+  return Answer("Simulated peaks, on the fullest device:\n\n" + RunsTable(answers, figures) + '\n' +
+                BaselineText(baseline) + NotesText(shown));
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/replay_options.h"
+
+namespace gpurewind {
+
+struct ReplayOptions {
+  std::string trace;
+  LimitOptions limits;
+  MachineOptions machine;
+  std::vector<std::string> allocators;
+  std::string engine = "sim";
+  std::string output;
+  bool force = false;
+  bool json = false;
+};
+
+int RunReplay(const ReplayOptions& options);
+
+}  // namespace gpurewind

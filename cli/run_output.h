@@ -1,0 +1,32 @@
+// How replay and tune both print a what-if.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/figures_output.h"
+#include "replay/sim/what_if.h"
+
+namespace gpurewind {
+
+// `figures` are those of the run's trace.
+Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
+
+// "8", "none", or "8, 2 collectives".
+std::string LimitsText(const QueueLimits& limits);
+
+// "fits", "fits or oom", or "oom at request 57".
+std::string OutcomeText(const WhatIf& what_if);
+
+// "1.50 GiB", or "1.50 GiB to 1.52 GiB".
+std::string RangeText(const std::optional<std::pair<int64_t, int64_t>>& bytes);
+
+std::string BaselineText(const Baseline& baseline);
+
+// Each distinct caveat on a line of its own.
+std::string NotesText(const std::vector<const WhatIf*>& what_ifs);
+
+// Counts on standard error, if that is a terminal and the work has taken a while.
+void ShowProgress(size_t done, size_t total);
+
+}  // namespace gpurewind
