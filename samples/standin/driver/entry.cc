@@ -123,8 +123,12 @@ class DriverEnd final : public Channel {
   }
 };
 
+struct LogListener {};
+using LogListeners = Handles<LogListener, CUlogsCallbackHandle, CUDA_ERROR_INVALID_VALUE>;
+
 bool WorksBeforeStart(std::string_view symbol) {
-  return symbol.starts_with("cuGet") || symbol == "cuInit" || symbol == "cuDriverGetVersion";
+  return symbol.starts_with("cuGet") || symbol.starts_with("cuLogs") || symbol == "cuInit" ||
+         symbol == "cuDriverGetVersion";
 }
 
 int Run(const Call& call) try {
@@ -231,6 +235,14 @@ void GetProcAddress(const char* name, void** address, int version, cuuint64_t fl
   GetProcAddress_v2(name, address, version, flags, nullptr);
   Require(*address != nullptr, CUDA_ERROR_NOT_FOUND);
 }
+
+// This driver logs nothing, so a listener is never called.
+void LogsRegisterCallback(CUlogsCallback callback, void*, CUlogsCallbackHandle* handle) {
+  RequireValid(callback != nullptr);
+  SetIfAsked(handle, LogListeners::Add());
+}
+
+void LogsUnregisterCallback(CUlogsCallbackHandle handle) { LogListeners::Remove(handle); }
 
 // With no profiler attached, these do nothing on a real device either.
 void ProfilerStart() { CurrentContext(); }

@@ -66,6 +66,11 @@ void RefuseIfCapturing(const Stream& stream);
 void RefuseIfUnsafeForCapture();
 void JoinCapture(const StreamPtr& stream, const Event& event);
 
+// graphs.cc
+Command NodeCommand(const CUgraphNodeParams& node);
+// A node keeps its type.
+void Replace(Node& node, Command command);
+
 // launches.cc and copies.cc
 Command KernelCommand(const CUDA_KERNEL_NODE_PARAMS& parameters, Context* context);
 Command HostCommand(const CUDA_HOST_NODE_PARAMS& parameters);

@@ -70,9 +70,7 @@ void Shutdown() {
   --users;
 }
 
-void SystemGetDriverVersion(char* version, unsigned room) {
-  Write("0.0 (stand-in)", version, room);
-}
+void SystemGetDriverVersion(char* version, unsigned room) { Write("0.0.0", version, room); }
 
 void SystemGetCudaDriverVersion_v2(int* version) { Out(version) = CUDA_VERSION; }
 
@@ -114,6 +112,28 @@ void DeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor)
   Card(device);
   Out(major) = kComputeMajor;
   Out(minor) = kComputeMinor;
+}
+
+void DeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* info) {
+  Card(device);
+  Out(info).state = NVML_GPU_FABRIC_STATE_NOT_SUPPORTED;
+}
+
+// The link that gives kHostBytesPerNanosecond.
+void DeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* generation) {
+  Card(device);
+  Out(generation) = 4;
+}
+
+void DeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* lanes) {
+  Card(device);
+  Out(lanes) = 16;
+}
+
+// The answer of a card without NVLink.
+nvmlReturn_t DeviceGetNvLinkState(nvmlDevice_t device, unsigned, nvmlEnableState_t*) {
+  Card(device);
+  return NVML_ERROR_NOT_SUPPORTED;
 }
 
 void DeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
