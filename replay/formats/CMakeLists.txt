@@ -1,5 +1,3 @@
-find_package(SQLite3 REQUIRED)
-
 add_library(formats STATIC
   open_trace.cc input.cc gzip.cc text_encodings.cc
   # Syntax

@@ -25,9 +25,11 @@ int32_t PeerOf(std::string_view label) {
   return AsSmallNumber(Value::String(label.substr(arrow + 2)).integer()).value_or(-1);
 }
 
-CollectiveState StateOf(Value entry) {
+CollectiveState StateOf(Value entry, std::string_view label) {
   const std::string_view state = entry["state"].text();
   if (state == "completed") return CollectiveState::Completed;
+  // Gloo leaves every entry scheduled, and retires it whether it succeeded or failed.
+  if (entry["retired"].is_true() && label.starts_with("gloo")) return CollectiveState::Unknown;
   if (state == "started") return CollectiveState::Started;
   return state == "scheduled" ? CollectiveState::Scheduled : CollectiveState::Unknown;
 }
@@ -128,7 +130,7 @@ class FlightReader {
         .stack = values_.Stack(entry["frames"]),
         .communicator = GroupOf(group),
         .peer = PeerOf(label),
-        .state = StateOf(entry),
+        .state = StateOf(entry, label),
     });
     return {};
   }

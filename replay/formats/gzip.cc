@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include "replay/formats/input_limits.h"
 
@@ -38,9 +39,13 @@ Result<Decompressed> Gunzip(const Input& input) {
       stated / kLargestExpansion <= input.bytes.size()) {
     out.bytes.reserve(stated + kStep);
   }
+  // Zeros at the end are either part of the trailer, or what a crash left unwritten. They are
+  // offered last, and count only if they complete the stream.
+  const size_t zeros = input.bytes.size() - (input.bytes.find_last_not_of('\0') + 1);
+  std::optional<size_t> size_before_zeros;
   std::string_view rest = input.bytes;
   while (true) {
-    const size_t offered = std::min(rest.size(), kStep);
+    const size_t offered = std::min(rest.size() - (size_before_zeros ? 0 : zeros), kStep);
     const size_t filled = out.bytes.size();
     out.bytes.resize(filled + kStep);
     stream.next_in = reinterpret_cast<const Bytef*>(rest.data());
@@ -62,7 +67,10 @@ Result<Decompressed> Gunzip(const Input& input) {
     if (result == Z_STREAM_END) {
       if (rest.find_first_not_of('\0') == std::string_view::npos) return out;
       inflateReset(&stream);
-    } else if (result == Z_BUF_ERROR) {
+    } else if (result == Z_BUF_ERROR && !size_before_zeros) {
+      size_before_zeros = out.bytes.size();
+    } else if (size_before_zeros) {
+      out.bytes.resize(*size_before_zeros);
       out.cut_off = true;
       return out;
     } else if (result != Z_OK) {

@@ -63,10 +63,9 @@ std::string Repaired(std::string_view bytes) {
 
 std::optional<Value> ParseAtom(std::string_view token, Arena& arena) {
   token = token.substr(0, token.find_last_not_of(kSpace) + 1);
-  const char* end = token.data() + token.size();
   const auto spells = [&](auto& number) {
-    const auto [stop, error] = std::from_chars(token.data(), end, number);
-    return stop == end && error == std::errc();
+    const auto [stop, error] = std::from_chars(token.data(), token.data() + token.size(), number);
+    return stop == token.data() + token.size() && error == std::errc();
   };
   if (int64_t number = 0; spells(number)) return Value::Integer(number);
   if (uint64_t bits = 0; spells(bits)) return Value::Integer(static_cast<int64_t>(bits));

@@ -9,68 +9,14 @@
 #include "replay/formats/json_parser.h"
 #include "replay/formats/kernel_collectives.h"
 #include "replay/formats/kineto_memory.h"
+#include "replay/formats/kineto_names.h"
 #include "replay/formats/timeline_builder.h"
 #include "replay/formats/value_reader.h"
 
 namespace gpurewind::formats {
 namespace {
 
-enum class Category { kOther, kIgnored, kCall, kKernel, kCopy, kMemset, kSync, kLabel, kOperator };
-
-constexpr std::pair<std::string_view, Category> kCategories[] = {
-    {"cpu_op", Category::kOperator},
-    {"Operator", Category::kOperator},
-    {"operator", Category::kOperator},
-    {"python_function", Category::kIgnored},
-    {"cuda_runtime", Category::kCall},
-    {"cuda_driver", Category::kCall},
-    {"Runtime", Category::kCall},
-    {"runtime", Category::kCall},
-    {"kernel", Category::kKernel},
-    {"Kernel", Category::kKernel},
-    {"gpu_memcpy", Category::kCopy},
-    {"Memcpy", Category::kCopy},
-    {"memcpy", Category::kCopy},
-    {"gpu_memset", Category::kMemset},
-    {"Memset", Category::kMemset},
-    {"memset", Category::kMemset},
-    {"cuda_sync", Category::kSync},
-    {"user_annotation", Category::kLabel},
-    {"gpu_user_annotation", Category::kIgnored},
-};
-
-constexpr std::string_view kStepPrefix = "ProfilerStep#";
-constexpr std::string_view kCollectivePrefix = "nccl:";
-constexpr std::string_view kCollectiveOperator = "record_param_comms";
-constexpr int kMicrosecondPlaces = 3;
-
-Category CategoryOf(std::string_view name) {
-  for (const auto& [spelling, category] : kCategories) {
-    if (name == spelling) return category;
-  }
-  return Category::kOther;
-}
-
-// Older files have no category for the user's labels, and file them among PyTorch's operators.
-bool IsLabelAmongOperators(std::string_view name) {
-  return name.starts_with(kStepPrefix) || name.starts_with(kCollectivePrefix) ||
-         name.starts_with("Optimizer.") || name.starts_with("enumerate(DataLoader)");
-}
-
-// From a name such as "Memcpy HtoD (Pageable -> Device)".
-CopyRoute RouteOf(std::string_view name) {
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-  if (has("-> Pageable")) return CopyRoute::kToPageable;
-  if (has("(Pageable")) return CopyRoute::kFromPageable;
-  if (has("DtoH") || has("HtoH")) return CopyRoute::kToPinned;
-  return has("HtoD") ? CopyRoute::kFromPinned : CopyRoute::kOther;
-}
-
-// A pid or tid: 7, "7" or "stream 7".
-std::optional<int64_t> TrackNumber(Value id) {
-  if (!id.is_string()) return id.integer();
-  return Value::String(id.text().substr(id.text().rfind(' ') + 1)).integer();
-}
+using kineto::Category;
 
 class KinetoReader {
  public:
@@ -144,9 +90,10 @@ class KinetoReader {
       has_events_ = true;
       return value.text() != "s" && value.text() != "f";
     }
-    if (key == "cat") category_ = CategoryOf(value.text());
+    if (key == "cat") category_ = kineto::CategoryOf(value.text());
     if (key == "name" && category_ == Category::kOperator) {
-      return value.text() == kCollectiveOperator || IsLabelAmongOperators(value.text());
+      return value.text() == kineto::kCollectiveOperator ||
+             kineto::IsLabelAmongOperators(value.text());
     }
     return category_ != Category::kIgnored;
   }
@@ -171,10 +118,10 @@ class KinetoReader {
     }
     if (event.name == "[memory]" || event.name == "[OutOfMemory]") return AddMemory(event);
     if (category_ == Category::kOther) return {};
-    if (category_ == Category::kOperator && IsLabelAmongOperators(event.name)) {
+    if (category_ == Category::kOperator && kineto::IsLabelAmongOperators(event.name)) {
       category_ = Category::kLabel;
     }
-    if (category_ == Category::kOperator && event.name != kCollectiveOperator) return {};
+    if (category_ == Category::kOperator && event.name != kineto::kCollectiveOperator) return {};
     if (phase != "X") {
       ++skipped_;
       return {};
@@ -182,7 +129,8 @@ class KinetoReader {
     RETURN_IF_ERROR(ReadTimes(event, /*has_duration=*/true));
     switch (category_) {
       case Category::kCall:
-        if (const auto pid = AsSmallNumber(TrackNumber(event.fields["pid"]))) pids_.insert(*pid);
+        if (const auto pid = AsSmallNumber(kineto::TrackNumber(event.fields["pid"])))
+          pids_.insert(*pid);
         timeline_.AddCall({.start = event.start,
                            .end = event.end,
                            .name = names_.Intern(event.name),
@@ -205,10 +153,10 @@ class KinetoReader {
   }
 
   Status ReadTimes(Event& event, bool has_duration) {
-    const std::optional<Time> start = event.fields["ts"].Scaled(kMicrosecondPlaces);
+    const std::optional<Time> start = event.fields["ts"].Scaled(kineto::kMicrosecondPlaces);
     if (start <= -kLargestValue || start >= kLargestValue) return BadField(event, "ts");
     const std::optional<Time> length =
-        has_duration ? event.fields["dur"].Scaled(kMicrosecondPlaces) : 0;
+        has_duration ? event.fields["dur"].Scaled(kineto::kMicrosecondPlaces) : 0;
     if (!length || length >= kLargestValue) return BadField(event, "dur");
     backwards_ += length < 0 ? 1 : 0;
     event.start = *start;
@@ -228,14 +176,14 @@ class KinetoReader {
   }
 
   int64_t ThreadId(Value tid) {
-    if (const std::optional<int64_t> id = TrackNumber(tid)) return *id;
+    if (const std::optional<int64_t> id = kineto::TrackNumber(tid)) return *id;
     return -static_cast<int64_t>(names_.Intern(tid.text()));
   }
 
   Index ThreadOf(const Event& event) { return timeline_.ThreadOf(ThreadId(event.fields["tid"])); }
 
   void AddMetadata(const Event& event) {
-    const std::optional<int32_t> pid = AsSmallNumber(TrackNumber(event.fields["pid"]));
+    const std::optional<int32_t> pid = AsSmallNumber(kineto::TrackNumber(event.fields["pid"]));
     if (!pid) return;
     const StringId name = names_.Intern(event.args["name"].text());
     if (event.name == "process_name") process_names_[*pid] = name;
@@ -245,7 +193,7 @@ class KinetoReader {
   Status AddOperation(const Event& event, OperationKind kind) {
     const auto stated = [&](std::string_view argument, std::string_view track) {
       const Value value = event.args[argument];
-      return value.is_null() ? TrackNumber(event.fields[track]) : value.integer();
+      return value.is_null() ? kineto::TrackNumber(event.fields[track]) : value.integer();
     };
     const std::optional<int16_t> device = AsDevice(stated("device", "pid"));
     if (!device) return BadField(event, "device");
@@ -259,7 +207,7 @@ class KinetoReader {
          .stream = timeline_.StreamOf(*device, *stream),
          .kind = kind},
         CorrelationOf(event),
-        kind == OperationKind::Copy ? RouteOf(event.name) : CopyRoute::kOther);
+        kind == OperationKind::Copy ? kineto::RouteOf(event.name) : CopyRoute::kOther);
     if (const auto facts = CollectiveFactsOf(event.args)) {
       collectives_.DescribeKernel(operation, *facts);
     }
@@ -280,22 +228,23 @@ class KinetoReader {
 
   void AddLabel(const Event& event) {
     const Index thread = ThreadOf(event);
-    if (event.name == kCollectiveOperator) {
+    if (event.name == kineto::kCollectiveOperator) {
       if (const auto facts = CollectiveFactsOf(event.args)) {
         collectives_.DescribeRange(thread, event.start, event.end, *facts);
       }
       return;
     }
     const StringId name = names_.Intern(event.name);
-    if (event.name.starts_with(kCollectivePrefix)) {
+    if (event.name.starts_with(kineto::kCollectivePrefix)) {
       collectives_.DescribeRange(thread, event.start, event.end, {.name = name});
     }
-    process_.ranges.push_back(
-        {.start = event.start,
-         .end = event.end,
-         .name = name,
-         .thread = thread,
-         .kind = event.name.starts_with(kStepPrefix) ? RangeKind::Step : RangeKind::Annotation});
+    process_.ranges.push_back({.start = event.start,
+                               .end = event.end,
+                               .name = name,
+                               .thread = thread,
+                               .kind = event.name.starts_with(kineto::kStepPrefix)
+                                           ? RangeKind::Step
+                                           : RangeKind::Annotation});
   }
 
   std::optional<CollectiveFacts> CollectiveFactsOf(Value args) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "replay/formats/input_limits.h"
 
@@ -214,7 +213,7 @@ class Unpickler {
       state_ = State::kCutOff;
       return std::nullopt;
     }
-    const std::string_view taken(rest_.data(), count);
+    const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
   }
@@ -222,7 +221,7 @@ class Unpickler {
   template <typename Number>
   bool Read(Number& number) {
     const std::optional<std::string_view> bytes = Take(sizeof number);
-    if (bytes) std::memcpy(&number, bytes->data(), sizeof number);
+    if (bytes) bytes->copy(reinterpret_cast<char*>(&number), sizeof number);
     return bytes.has_value();
   }
 
@@ -329,6 +328,11 @@ class Unpickler {
       stack_.resize(has_owner ? mark - 1 : mark);
       marks_.resize(i);
     }
+    // So is one that has only just been created.
+    const size_t floor = marks_.empty() ? 1 : marks_.back();
+    if (stack_.size() > floor && stack_.back().is_dict() && stack_.back().items()->empty()) {
+      stack_.pop_back();
+    }
     if (stack_.empty()) return {};
     if (marks_.empty() || marks_.front() != 1) marks_.insert(marks_.begin(), 1);
     for (; !marks_.empty(); marks_.pop_back()) {
@@ -347,8 +351,7 @@ class Unpickler {
       if (container.is_dict() && loose[i].is_string() && i + 1 < loose.size()) {
         items->push_back(loose[i++]);
         items->push_back(open_list = loose[i]);
-      } else if (open_list.is_list() && loose[i].items() != nullptr &&
-                 (loose[i].is_list() || !loose[i].items()->empty())) {
+      } else if (open_list.is_list() && loose[i].items() != nullptr) {
         open_list.items()->push_back(loose[i]);
         // A list's only item is added without a mark, so it lies right after its list.
         if (container.is_dict()) open_list = loose[i];

@@ -81,7 +81,7 @@ const ValueReader::KnownFrame& ValueReader::FrameOf(Value frame) {
     const bool is_allocator =
         ContainsAny(function.text().substr(0, kTellingLength),
                     {"torch::unwind", "CapturedTraceback", "gather_with_cpp", "CachingAllocator"});
-    known.kind = is_allocator ? FrameKind::kAllocator : FrameKind::kNative;
+    known.kind = is_allocator || known.frame.line == 0 ? FrameKind::kUseless : FrameKind::kNative;
   }
   return known;
 }
@@ -92,15 +92,14 @@ StackId ValueReader::Stack(Value frames) {
   if (!is_new) return entry->second;
 
   std::vector<Frame> kept;
-  FrameKind best = FrameKind::kAllocator;
+  FrameKind best = FrameKind::kNative;
   for (const Value frame : Visit(frames)) {
     const KnownFrame& known = FrameOf(frame);
     if (known.kind > best) {
       best = known.kind;
       kept.clear();
     }
-    if (known.kind >= FrameKind::kLibrary || best < FrameKind::kLibrary)
-      kept.push_back(known.frame);
+    if (known.kind >= FrameKind::kLibrary || known.kind == best) kept.push_back(known.frame);
   }
   entry->second = names_.InternStack(std::move(kept));
   return entry->second;

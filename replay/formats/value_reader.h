@@ -26,12 +26,12 @@ class ValueReader {
   std::vector<int32_t> Ranks(Value ranks);
 
   // From a list of PyTorch's frames. It begins at the user's innermost Python frame; failing that,
-  // at the innermost Python frame; failing that, outside the allocator.
+  // at the innermost Python frame; failing that, it has the C++ frames that state a line.
   StackId Stack(Value frames);
 
  private:
   // From the least telling to the most.
-  enum class FrameKind : uint8_t { kAllocator, kNative, kLibrary, kUser };
+  enum class FrameKind : uint8_t { kUseless, kNative, kLibrary, kUser };
   struct KnownFrame {
     Frame frame;
     FrameKind kind;
