@@ -73,19 +73,19 @@ void DrawLanesPanel(const Panel& panel, size_t first, size_t rows) {
 
   const float pitch = std::floor(panel.box.height() / rows);
   const float inset = panel.painter.Px(pitch > panel.painter.Px(20) ? 3 : 1);
+  const float widest =
+      panel.painter.Width(fmt::format("stream {}", lanes.back().stream), Face::kSmall);
+  const char* prefix = widest + panel.painter.Px(6) <= panel.label_width ? "stream " : "";
   const std::optional<TimeWindow> pixel = panel.HoveredPixel();
   for (size_t row = 0; row < shown; ++row) {
     const StreamLane& lane = lanes[first + row];
     const float top = panel.box.top + row * pitch;
-    const std::string label = fmt::format("stream {}", lane.stream);
-    const bool fits =
-        panel.painter.Width(label, Face::kSmall) < panel.label_width - panel.painter.Px(6);
-    DrawLabel(panel, top + pitch / 2, fits ? label : std::to_string(lane.stream));
+    DrawLabel(panel, top + pitch / 2, fmt::format("{}{}", prefix, lane.stream));
     const Clip clip(panel.box);
     DrawLane(panel, lane.lane, top + inset, top + pitch - inset);
     if (!pixel || panel.pointer->y < top || panel.pointer->y >= top + pitch) continue;
     if (auto readout = ReadLane(panel.timeline, lane, *pixel)) {
-      panel.readouts.push_back(std::move(*readout));
+      panel.overlay.readouts.push_back(std::move(*readout));
     }
   }
 }

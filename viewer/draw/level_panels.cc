@@ -19,6 +19,8 @@ class LevelPlot {
     DrawBackdrop(panel);
     std::vector<double> values;
     for (const Tick& tick : ticks) {
+      if (Y(tick.value) < panel.box.top + panel.painter.Px(8))
+        continue;  // it would touch the title
       DrawLabel(panel, Y(tick.value), tick.label);
       if (tick.value > 0) values.push_back(tick.value);
     }
@@ -60,9 +62,9 @@ class LevelPlot {
     const Box& box = panel_.box;
     const float y = Y(value);
     painter.Dashes({box.left, y - painter.Px(1), box.right, y + painter.Px(1)}, kPalette.ink);
-    const float middle = y + painter.Px(12) * (y - box.top > painter.Px(22) ? -1 : 1);
-    painter.Tag(box.right - painter.TagWidth(label) - painter.Px(14), middle, label, kPalette.ink,
-                Faded(kPalette.panel, 0.75F));
+    const float middle = y + painter.Px(13) * (y - box.top > painter.Px(23) ? -1 : 1);
+    panel_.overlay.callouts.push_back({box.right - painter.TagWidth(label) - painter.Px(14), middle,
+                                       label, kPalette.ink, kPalette.panel});
   }
 
  private:
@@ -131,8 +133,8 @@ void DrawFailedRequests(const Panel& panel, const LevelPlot& plot) {
     const float width = painter.TagWidth(label);
     const bool fits_right = x + painter.Px(10) + width < panel.box.right;
     const float middle = std::min(plot.Y(base) + painter.Px(36), panel.box.bottom - painter.Px(12));
-    painter.Tag(fits_right ? x + painter.Px(10) : x - painter.Px(10) - width, middle, label,
-                kPalette.panel, kPalette.bad);
+    panel.overlay.callouts.push_back({fits_right ? x + painter.Px(10) : x - painter.Px(10) - width,
+                                      middle, label, kPalette.panel, kPalette.bad});
   }
 }
 
@@ -176,7 +178,7 @@ void DrawQueuePanel(const Panel& panel) {
   }
   DrawTitle(panel, title, legend);
   if (const auto pixel = panel.HoveredPixel()) {
-    panel.readouts.push_back(ReadQueue(panel.timeline, *pixel));
+    panel.overlay.readouts.push_back(ReadQueue(panel.timeline, *pixel));
   }
 }
 
@@ -210,7 +212,7 @@ void DrawMemoryPanel(const Panel& panel) {
   DrawFailedRequests(panel, plot);
   DrawTitle(panel, kTitle, legend);
   if (const auto pixel = panel.HoveredPixel()) {
-    panel.readouts.push_back(ReadMemory(panel.timeline, *pixel));
+    panel.overlay.readouts.push_back(ReadMemory(panel.timeline, *pixel));
   }
 }
 

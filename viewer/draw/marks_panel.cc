@@ -125,12 +125,12 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
   if (!panel.pointer) return;
   for (const Label& label : labels) {
     if (!label.box.Contains(*panel.pointer)) continue;
-    panel.readouts.push_back({label.mark->label, label.mark->detail});
+    panel.overlay.readouts.push_back({label.mark->label, label.mark->detail});
     return;
   }
   if (const auto pixel = panel.HoveredPixel()) {
     for (Readout& readout : ReadMarks(panel.timeline, *pixel)) {
-      panel.readouts.push_back(std::move(readout));
+      panel.overlay.readouts.push_back(std::move(readout));
     }
   }
 }

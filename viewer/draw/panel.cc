@@ -121,7 +121,7 @@ void DrawTimeAxis(const Panel& panel) {
     const float x = std::floor(panel.X(tick.value));
     const float half = painter.Width(tick.label, Face::kSmall) / 2;
     painter.Fill({x, box.top, x + painter.Px(1), box.top + painter.Px(5)}, kPalette.muted);
-    if (x - half < taken || x + half > box.right + painter.Px(14)) continue;
+    if (x - half < taken || x + half > box.right + painter.Px(6)) continue;
     painter.Text(x - half, middle, tick.label, Face::kSmall, kPalette.muted);
   }
 }

@@ -12,6 +12,21 @@
 
 namespace gpurewind {
 
+// A label within a panel. It is drawn last, so that no mark's line crosses it.
+struct Callout {
+  float left;
+  float middle;
+  std::string text;
+  Color ink;
+  Color plate;
+};
+
+// What panels leave to be drawn over all of them.
+struct Overlay {
+  std::vector<Callout> callouts;
+  std::vector<Readout> readouts;  // for the tooltip
+};
+
 struct Panel {
   const Painter& painter;
   const Timeline& timeline;
@@ -21,7 +36,7 @@ struct Panel {
   Box box;  // of the data; the title goes above it, and labels to its left
   float label_width;
   std::optional<ImVec2> pointer;
-  std::vector<Readout>& readouts;  // for the tooltip
+  Overlay& overlay;
 
   int pixels() const { return static_cast<int>(box.width()); }
   // Stays just outside the box for times that are far outside the window.

@@ -28,6 +28,21 @@ bool Pressed(std::initializer_list<ImGuiKey> keys) {
   return std::ranges::any_of(keys, [](ImGuiKey key) { return ImGui::IsKeyPressed(key); });
 }
 
+void DrawEmpty(const Painter& painter, const Column& column, Box box) {
+  const auto line = [&](std::string_view text, Face face) {
+    painter.CenteredText(box, text, face, kPalette.muted);
+    box.top += painter.Px(26);
+    box.bottom += painter.Px(26);
+  };
+  line(column.choices.size() > 1 ? "Nothing to draw for this choice" : "Nothing to draw",
+       Face::kTitle);
+  line("No GPU operations, and no memory events.", Face::kBody);
+  const Process* process = column.timeline.subject.process;
+  if (process && !process->collectives.empty()) {
+    line("Collectives alone are not drawn.", Face::kBody);
+  }
+}
+
 void DrawTooltip(const Painter& painter, const std::vector<Readout>& readouts) {
   if (readouts.empty() || !ImGui::BeginTooltip()) return;
   ImGui::PushTextWrapPos(painter.Px(460));
@@ -89,7 +104,7 @@ Screen::~Screen() {
 Screen::Layout Screen::Arrange(const Painter& painter) const {
   const ImVec2 size = ImGui::GetIO().DisplaySize;
   const Scales& scales = comparison_.scales();
-  Layout layout{.margin = painter.Px(16), .label_width = painter.Px(66)};
+  Layout layout{.margin = painter.Px(16), .label_width = painter.Px(74)};
   layout.column_pitch = std::floor((size.x - layout.margin) / comparison_.columns().size());
 
   float y = painter.Px(12);
@@ -166,19 +181,15 @@ void Screen::HandleInput(const Layout& layout) {
 }
 
 void Screen::DrawColumn(const Painter& painter, const Layout& layout, size_t index,
-                        std::vector<Readout>& readouts) {
+                        Overlay& overlay) {
   const Column& column = comparison_.columns()[index];
   if (const auto choice = DrawHeader(painter, column, layout.Whole(index, layout.header))) {
     return comparison_.Choose(index, *choice);
   }
   const Timeline& timeline = column.timeline;
   if (timeline.empty()) {
-    return painter.CenteredText(
-        layout.Whole(index, {layout.header.bottom, layout.hints.top}),
-        column.choices.size() > 1
-            ? "Nothing to draw: this device has no operations and no memory events."
-            : "Nothing to draw: this trace has no GPU operations and no memory events.",
-        Face::kBody, kPalette.muted);
+    return DrawEmpty(painter, column,
+                     layout.Whole(index, {layout.header.bottom, layout.hints.top}));
   }
 
   const TimeWindow window = comparison_.WindowOf(column);
@@ -193,7 +204,7 @@ void Screen::DrawColumn(const Painter& painter, const Layout& layout, size_t ind
                  layout.Data(index, row),
                  layout.label_width,
                  pointer_,
-                 readouts};
+                 overlay};
   };
   std::vector<Box> boxes;
   for (const Row row : {layout.queue, layout.memory, layout.lanes}) {
@@ -231,11 +242,14 @@ void Screen::BuildFrame(float scale) {
 
   const Layout layout = Arrange(painter);
   HandleInput(layout);
-  std::vector<Readout> readouts;
+  Overlay overlay;
   for (size_t i = 0; i < comparison_.columns().size(); ++i) {
     ImGui::PushID(static_cast<int>(i));
-    DrawColumn(painter, layout, i, readouts);
+    DrawColumn(painter, layout, i, overlay);
     ImGui::PopID();
+  }
+  for (const auto& [left, middle, text, ink, plate] : overlay.callouts) {
+    painter.Tag(left, middle, text, ink, plate);
   }
   if (!layout.hints.empty()) {
     std::string hints = "Wheel or W, S: zoom     Drag or A, D: move     F: fit     Ctrl+Q: quit";
@@ -243,7 +257,7 @@ void Screen::BuildFrame(float scale) {
     painter.Text(layout.margin, layout.hints.top + painter.Px(10), hints, Face::kSmall,
                  kPalette.muted);
   }
-  if (!is_dragging_) DrawTooltip(painter, readouts);
+  if (!is_dragging_) DrawTooltip(painter, overlay.readouts);
   ImGui::End();
   ImGui::Render();
 }

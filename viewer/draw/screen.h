@@ -1,11 +1,9 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
-#include "viewer/draw/painter.h"
+#include "viewer/draw/panel.h"
 #include "viewer/model/comparison.h"
-#include "viewer/model/readout.h"
 
 namespace gpurewind {
 
@@ -27,8 +25,7 @@ class Screen {
 
   Layout Arrange(const Painter& painter) const;
   void HandleInput(const Layout& layout);
-  void DrawColumn(const Painter& painter, const Layout& layout, size_t index,
-                  std::vector<Readout>& readouts);
+  void DrawColumn(const Painter& painter, const Layout& layout, size_t index, Overlay& overlay);
 
   Comparison& comparison_;
   bool is_interactive_;
