@@ -251,6 +251,18 @@ TEST(Comparison, StartsEachTraceAtZeroOnSharedScales) {
   EXPECT_GT(comparison.scales().memory, (64 + 8) * kMebibyte) << "the failed request must show";
 }
 
+TEST(Comparison, OpensOnACrashThatALongReplayWouldDwarf) {
+  Trace paced = PacedJob(0);
+  AddKernel(paced, paced.processes[0], 90 * kMillisecond, 90 * kMillisecond, 5000 * kMillisecond);
+  Comparison comparison;
+  comparison.Add("crashed", CrashedJob(0));
+  comparison.Add("paced", std::move(paced));
+  const auto window = [&] { return comparison.WindowOf(comparison.columns()[0]); };
+  EXPECT_NEAR(window().FractionOf(100 * kMillisecond), 0.75, 0.2);
+  comparison.Fit();
+  EXPECT_GT(window().end, 5000 * kMillisecond);
+}
+
 TEST(Comparison, LeavesADistantCapacityOffTheScale) {
   Trace trace = PacedJob(0);
   trace.processes[0].devices[0].total_memory = 80'000 * kMebibyte;

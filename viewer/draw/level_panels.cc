@@ -63,8 +63,8 @@ class LevelPlot {
     const float y = Y(value);
     painter.Dashes({box.left, y - painter.Px(1), box.right, y + painter.Px(1)}, kPalette.ink);
     const float middle = y + painter.Px(13) * (y - box.top > painter.Px(23) ? -1 : 1);
-    panel_.overlay.callouts.push_back({box.right - painter.TagWidth(label) - painter.Px(14), middle,
-                                       label, kPalette.ink, kPalette.panel});
+    panel_.overlay.callouts.push_back(
+        {box.left + painter.Px(14), middle, label, kPalette.ink, kPalette.panel});
   }
 
  private:

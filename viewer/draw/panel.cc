@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "replay/trace/text.h"
+
 namespace gpurewind {
 namespace {
 
@@ -76,8 +78,15 @@ void DrawBackdrop(const Panel& panel) {
   }
 }
 
-void DrawAfterEnd(const Panel& panel) {
+void DrawEnd(const Panel& panel) {
   const Timeline& timeline = panel.timeline;
+  if (timeline.timed && timeline.known_until > panel.window.end) {
+    const std::string words = "goes on to " + FormatDuration(timeline.known_until) + " →";
+    const float left = panel.box.right - panel.painter.Width(words, Face::kSmall);
+    panel.painter.Text(left - panel.painter.Px(6), panel.box.top + panel.painter.Px(9), words,
+                       Face::kSmall, kPalette.muted);
+    return;
+  }
   const char* words = timeline.marks.Of(MarkKind::kDeath).empty() ? "trace ended" : "process dead";
   Box blank = panel.box;
   blank.left = std::max(blank.left, panel.X(timeline.known_until));

@@ -60,8 +60,8 @@ void DrawTitle(const Panel& panel, std::string_view title, const std::vector<Leg
 // The empty panel, with the time grid.
 void DrawBackdrop(const Panel& panel);
 
-// Explains the blank stretch after the trace's end, if there is room.
-void DrawAfterEnd(const Panel& panel);
+// Explains the blank stretch after the trace's end, or says that the end is out of sight.
+void DrawEnd(const Panel& panel);
 
 // For a column that lacks what its neighbours show.
 void DrawAbsent(const Panel& panel, std::string_view title, std::string_view message);

@@ -218,7 +218,7 @@ void Screen::DrawColumn(const Painter& painter, const Layout& layout, size_t ind
   if (!layout.marks.empty()) DrawMarksPanel(panel(layout.marks), boxes);
   DrawTimeAxis(panel(layout.axis));
   if (timeline.queue || timeline.memory) {
-    DrawAfterEnd(panel(timeline.queue ? layout.queue : layout.memory));
+    DrawEnd(panel(timeline.queue ? layout.queue : layout.memory));
   }
 
   if (!pointer_fraction_) return;

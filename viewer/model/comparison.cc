@@ -13,6 +13,7 @@ namespace {
 
 // Keeps events at the very ends clear of the frame.
 constexpr double kTimeMargin = 0.015;
+constexpr double kRoomAfterFailure = 1.4;
 constexpr double kHeadroom = 1.12;
 // A limit this many times the peak would flatten the data, so it is left off the scale.
 constexpr double kFarthestLimit = 3;
@@ -118,6 +119,19 @@ void Comparison::Add(std::string name, Trace trace) {
   Show(column, choice.value_or(FirstWithOperations(column.choices)));
   columns_.push_back(std::move(column));
   Rescale();
+  window_ = OpeningWindow();
+}
+
+// A job that runs ahead dies long before the work that it queued is done, so beside its replay it
+// would be a sliver.
+TimeWindow Comparison::OpeningWindow() const {
+  double failed_by = 0;
+  for (const Column& column : columns_) {
+    if (column.summary.tone != Tone::kBad || !column.timeline.timed) continue;
+    failed_by = std::max<double>(failed_by, column.timeline.known_until);
+  }
+  if (failed_by <= 0 || failed_by > longest_ / 2) return whole_;
+  return {-kTimeMargin * failed_by, kRoomAfterFailure * failed_by};
 }
 
 void Comparison::Choose(size_t column, size_t choice) {

@@ -55,6 +55,7 @@ class Comparison {
 
  private:
   void Rescale();
+  TimeWindow OpeningWindow() const;
 
   std::vector<Column> columns_;
   Scales scales_;

@@ -79,6 +79,12 @@ std::vector<Figure> Settings(const Timeline& timeline) {
     add("device", timeline.trace->names[device->name]);
   }
   add("max in flight", SettingOf(timeline, kMaxInflightFact));
+  if (const auto bytes = PositiveNumber(SettingOf(timeline, kMaxInflightBytesFact))) {
+    add("max bytes in flight", FormatBytes(*bytes));
+  }
+  add("max collectives in flight", SettingOf(timeline, kMaxInflightCollectivesFact));
+  add("max steps in flight", SettingOf(timeline, kMaxInflightStepsFact));
+  add("sync every", SettingOf(timeline, kSyncEveryFact));
   add("allocator", SettingOf(timeline, kAllocatorFact));
   if (timeline.memory && timeline.memory->capacity && !SettingOf(timeline, kCapacityFact).empty()) {
     add("capacity", FormatBytes(*timeline.memory->capacity));
@@ -88,15 +94,17 @@ std::vector<Figure> Settings(const Timeline& timeline) {
 
 std::vector<Figure> Peaks(const Timeline& timeline) {
   std::vector<Figure> peaks;
-  if (const std::optional<Interval> span = Span(*timeline.trace); span && timeline.timed) {
-    peaks.push_back({"span", FormatDuration(span->length())});
-  }
   if (timeline.queue) {
-    peaks.push_back({"peak in flight", FormatCount(timeline.queue->in_flight.peak())});
+    peaks.push_back({"in flight", FormatCount(timeline.queue->in_flight.peak())});
   }
   if (const std::optional<MemoryTrack>& memory = timeline.memory) {
-    if (memory->live) peaks.push_back({"peak live", FormatBytes(memory->live->peak())});
-    if (memory->reserved) peaks.push_back({"peak reserved", FormatBytes(memory->reserved->peak())});
+    if (memory->live) peaks.push_back({"live", FormatBytes(memory->live->peak())});
+    if (memory->held) peaks.push_back({"awaiting", FormatBytes(memory->peak_awaiting)});
+    if (memory->reserved) peaks.push_back({"reserved", FormatBytes(memory->reserved->peak())});
+  }
+  if (!peaks.empty()) peaks[0].name.insert(0, "peaks: ");
+  if (const std::optional<Interval> span = Span(*timeline.trace); span && timeline.timed) {
+    peaks.insert(peaks.begin(), {"span", FormatDuration(span->length())});
   }
   return peaks;
 }

@@ -119,13 +119,6 @@ Series Sum(const Series& live, const Series& awaiting) {
   return sum;
 }
 
-std::optional<int64_t> PositiveNumber(std::string_view text) {
-  int64_t value = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, value).ptr != end || value <= 0) return std::nullopt;
-  return value;
-}
-
 std::optional<QueueTrack> BuildQueue(const Timeline& timeline) {
   const Process& process = *timeline.subject.process;
   QueueSeries series = QueueDepth(process, timeline.subject.device);
@@ -166,7 +159,8 @@ std::optional<MemoryTrack> BuildMemory(const Timeline& timeline) {
   MemoryTrack track;
   if (series.allocated || series.requested) {
     Series live = take(series.allocated ? &MemorySeries::allocated : &MemorySeries::requested);
-    if (series.awaiting && series.awaiting->Peak() > 0) {
+    track.peak_awaiting = series.awaiting ? series.awaiting->Peak() : 0;
+    if (track.peak_awaiting > 0) {
       track.held.emplace(Sum(live, take(&MemorySeries::awaiting)));
     }
     track.live.emplace(std::move(live));
@@ -226,6 +220,13 @@ std::string_view SettingOf(const Timeline& timeline, std::string_view key) {
   const Process* process = timeline.subject.process;
   const std::string_view whole = FactOf(timeline.trace->facts, key);
   return whole.empty() && process ? FactOf(process->facts, key) : whole;
+}
+
+std::optional<int64_t> PositiveNumber(std::string_view text) {
+  int64_t value = 0;
+  const char* end = std::from_chars(text.begin(), text.end(), value).ptr;
+  if (end != text.end() || value <= 0) return std::nullopt;
+  return value;
 }
 
 const Device* FindDevice(Subject subject) {

@@ -37,6 +37,7 @@ struct MemoryTrack {
   std::optional<Pyramid> held;      // adds what is awaiting
   std::optional<Pyramid> reserved;  // adds what is cached
   std::optional<int64_t> capacity;
+  int64_t peak_awaiting = 0;
 
   const Pyramid& top() const { return reserved ? *reserved : held ? *held : *live; }
 };
@@ -76,6 +77,9 @@ Timeline BuildTimeline(const Trace& trace, Subject subject);
 
 // A setting that the whole trace, or else the process, ran under. Empty if absent.
 std::string_view SettingOf(const Timeline& timeline, std::string_view key);
+
+// Empty for anything else, such as "none".
+std::optional<int64_t> PositiveNumber(std::string_view text);
 
 const Device* FindDevice(Subject subject);
 
