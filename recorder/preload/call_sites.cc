@@ -153,7 +153,7 @@ bool IsUsersFile(std::string_view file) {
       char buffer[1024];
       const auto file = Encode(layout, Field<const char*>(code, layout.code_file), buffer);
       // The interpreter puts frames of its own where native code calls Python.
-      if (file == "<shim>" || (users_only && !IsUsersFile(file))) return;
+      if (file == "<shim>" || file == "__init__" || (users_only && !IsUsersFile(file))) return;
       const uint32_t file_text = Text(file);
       const auto name = Encode(layout, Field<const char*>(code, layout.code_name), buffer);
       frames[count++] = {file_text, Text(name),

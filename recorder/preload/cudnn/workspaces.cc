@@ -1,22 +1,13 @@
 // cuDNN's workspaces: the size that it asked for, the size that it got, and, when it refuses a
 // call, the size that it asks for now.
-#include <cudnn.h>
-
 #include <tuple>
 
-#include "recorder/preload/library_call.h"
+#include "recorder/preload/cudnn/descriptors.h"
 
 namespace gpurewind::preload {
 namespace {
 
 using schema::WorkspaceAction;
-using CudnnCall = LibraryCall<cudnnStatus_t>;
-
-struct CudnnLayer : LibraryLayer<cudnnStatus_t, false> {
-  static constexpr cudnnStatus_t kMissing = CUDNN_STATUS_NOT_INITIALIZED;
-  // libcudnn is a shim that looks the same names up in libcudnn_graph and its like.
-  static bool IsOwner(std::string_view file_name) { return file_name.starts_with("libcudnn"); }
-};
 
 PER_PROCESS LockedMap<uint64_t> workspace_by_pack;
 
@@ -29,24 +20,32 @@ int64_t Answer(cudnnStatus_t status, auto bytes) {
   return status == CUDNN_STATUS_SUCCESS ? static_cast<int64_t>(bytes) : kUnknownSize;
 }
 
-// A legacy size query. Its arguments between the handle and the answer identify the problem.
+template <typename Argument>
+uint64_t Identify(Argument argument) {
+  if constexpr (std::is_pointer_v<Argument>) {
+    return ContentOf(argument);
+  } else {
+    return Word(argument);
+  }
+}
+
+// A legacy size query. The first `identifying` arguments after the handle say what the problem is:
+// for the optional ones that follow, callers pass one thing to the query and another to the call.
 template <typename Function>
 struct SizeQuery {
   template <typename... Problem>
   uint64_t ProblemOf(Problem... problem) const {
-    return HashOf(HashBytes(symbol), problem...);
+    uint64_t hash = HashBytes(symbol);
+    int index = 0;
+    ((hash = index++ < identifying ? Mix(hash, Identify(problem)) : hash), ...);
+    return hash;
   }
 
   // Serves as the query's own handler.
-  template <typename... Arguments>
-  cudnnStatus_t operator()(CudnnCall& call, cudnnHandle_t /*handle*/, Arguments... rest) const {
-    const std::tuple arguments(rest...);
-    const size_t* answer = std::get<sizeof...(rest) - 1>(arguments);
-    const uint64_t problem = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-      return ProblemOf(std::get<kIndex>(arguments)...);
-    }(std::make_index_sequence<sizeof...(rest) - 1>());
+  cudnnStatus_t operator()(CudnnCall& call, cudnnHandle_t /*handle*/, auto... rest) const {
+    const size_t* answer = std::get<sizeof...(rest) - 1>(std::tuple(rest...));
     const cudnnStatus_t status = call.Forward();
-    Write(call, call.name(), WorkspaceAction::Queried, problem,
+    Write(call, call.name(), WorkspaceAction::Queried, ProblemOf(rest...),
           Answer(status, answer != nullptr ? *answer : 0), status);
     return status;
   }
@@ -70,15 +69,17 @@ struct SizeQuery {
   }
 
   const char* symbol;
+  int identifying;
 };
 
-#define SIZE_QUERY(symbol) SizeQuery<decltype(&::symbol)>(#symbol)
-constexpr auto kForward = SIZE_QUERY(cudnnGetConvolutionForwardWorkspaceSize);
-constexpr auto kBackwardData = SIZE_QUERY(cudnnGetConvolutionBackwardDataWorkspaceSize);
-constexpr auto kBackwardFilter = SIZE_QUERY(cudnnGetConvolutionBackwardFilterWorkspaceSize);
-constexpr auto kNormForward = SIZE_QUERY(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize);
-constexpr auto kNormBackward = SIZE_QUERY(cudnnGetBatchNormalizationBackwardExWorkspaceSize);
-constexpr auto kNormReserve = SIZE_QUERY(cudnnGetBatchNormalizationTrainingExReserveSpaceSize);
+#define SIZE_QUERY(symbol, identifying) SizeQuery<decltype(&::symbol)>(#symbol, identifying)
+constexpr auto kForward = SIZE_QUERY(cudnnGetConvolutionForwardWorkspaceSize, 5);
+constexpr auto kBackwardData = SIZE_QUERY(cudnnGetConvolutionBackwardDataWorkspaceSize, 5);
+constexpr auto kBackwardFilter = SIZE_QUERY(cudnnGetConvolutionBackwardFilterWorkspaceSize, 5);
+constexpr auto kNormForward =
+    SIZE_QUERY(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize, 3);
+constexpr auto kNormBackward = SIZE_QUERY(cudnnGetBatchNormalizationBackwardExWorkspaceSize, 3);
+constexpr auto kNormReserve = SIZE_QUERY(cudnnGetBatchNormalizationTrainingExReserveSpaceSize, 4);
 
 using Tensor = cudnnTensorDescriptor_t;
 using Filter = cudnnFilterDescriptor_t;
@@ -86,6 +87,33 @@ using Convolution = cudnnConvolutionDescriptor_t;
 using Activation = cudnnActivationDescriptor_t;
 using Sequences = cudnnRNNDataDescriptor_t;
 using Data = const void*;
+
+// A ranking of algorithms answers the size query for each.
+template <const auto& kQuery>
+cudnnStatus_t Rank(CudnnCall& call, cudnnHandle_t /*handle*/, auto first, auto second,
+                   Convolution convolution, auto result, int /*wanted*/, const int* count,
+                   const auto* choices) {
+  const cudnnStatus_t status = call.Forward();
+  for (int i = 0; status == CUDNN_STATUS_SUCCESS && i < *count; ++i) {
+    const auto& choice = choices[i];
+    if (choice.status != CUDNN_STATUS_SUCCESS) continue;
+    const uint64_t problem = kQuery.ProblemOf(
+        first, second, ContentOf(convolution, choice.mathType), result, choice.algo);
+    Write(call, call.name(), WorkspaceAction::Queried, problem, Answer(status, choice.memory),
+          status);
+  }
+  return status;
+}
+
+// The same, by trying each on the data that follows each descriptor.
+template <const auto& kQuery>
+cudnnStatus_t RankByTrial(CudnnCall& call, cudnnHandle_t handle, auto first, Data, auto second,
+                          Data, Convolution convolution, auto result, Data, int wanted,
+                          const int* count, const auto* choices, Data, size_t) {
+  call.Begin();
+  return call.End(
+      Rank<kQuery>(call, handle, first, second, convolution, result, wanted, count, choices));
+}
 
 cudnnStatus_t Convolve(CudnnCall& call, cudnnHandle_t handle, Data, Tensor x, Data, Filter w, Data,
                        Convolution convolution, cudnnConvolutionFwdAlgo_t algorithm, Data,
@@ -215,27 +243,35 @@ cudnnStatus_t Execute(CudnnCall& call, cudnnHandle_t /*handle*/, cudnnBackendDes
 
 }  // namespace
 
-#define CALL(symbol, handler) GPUREWIND_HOOK(symbol, decltype(&::symbol), CudnnLayer, handler)
-CALL(cudnnGetConvolutionForwardWorkspaceSize, kForward)
-CALL(cudnnGetConvolutionBackwardDataWorkspaceSize, kBackwardData)
-CALL(cudnnGetConvolutionBackwardFilterWorkspaceSize, kBackwardFilter)
-CALL(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize, kNormForward)
-CALL(cudnnGetBatchNormalizationBackwardExWorkspaceSize, kNormBackward)
-CALL(cudnnGetBatchNormalizationTrainingExReserveSpaceSize, kNormReserve)
-CALL(cudnnGetRNNTempSpaceSizes, QueryRecurrent)
-CALL(cudnnConvolutionForward, Convolve)
-CALL(cudnnConvolutionBiasActivationForward, Convolve)
-CALL(cudnnConvolutionBackwardData, ConvolveBackToData)
-CALL(cudnnConvolutionBackwardFilter, ConvolveBackToFilter)
-CALL(cudnnBatchNormalizationForwardTrainingEx, Normalize)
-CALL(cudnnBatchNormalizationBackwardEx, NormalizeBack)
-CALL(cudnnRNNForward, RunRecurrent)
-CALL(cudnnRNNBackwardData_v8, RecurBackToData)
-CALL(cudnnRNNBackwardWeights_v8, RecurBackToWeights)
-CALL(cudnnBackendGetAttribute, GetAttribute)
-CALL(cudnnBackendSetAttribute, SetAttribute)
-CALL(cudnnBackendDestroyDescriptor, DestroyDescriptor)
-CALL(cudnnBackendExecute, Execute)
-CALL(cudnnBackendPopulateCudaGraph, Execute)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionForwardWorkspaceSize, kForward)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionBackwardDataWorkspaceSize, kBackwardData)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionBackwardFilterWorkspaceSize, kBackwardFilter)
+GPUREWIND_CUDNN_HOOK(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize, kNormForward)
+GPUREWIND_CUDNN_HOOK(cudnnGetBatchNormalizationBackwardExWorkspaceSize, kNormBackward)
+GPUREWIND_CUDNN_HOOK(cudnnGetBatchNormalizationTrainingExReserveSpaceSize, kNormReserve)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionForwardAlgorithm_v7, Rank<kForward>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionForwardAlgorithm, Rank<kForward>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionForwardAlgorithmEx, RankByTrial<kForward>)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionBackwardDataAlgorithm_v7, Rank<kBackwardData>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionBackwardDataAlgorithm, Rank<kBackwardData>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionBackwardDataAlgorithmEx, RankByTrial<kBackwardData>)
+GPUREWIND_CUDNN_HOOK(cudnnGetConvolutionBackwardFilterAlgorithm_v7, Rank<kBackwardFilter>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionBackwardFilterAlgorithm, Rank<kBackwardFilter>)
+GPUREWIND_CUDNN_HOOK(cudnnFindConvolutionBackwardFilterAlgorithmEx, RankByTrial<kBackwardFilter>)
+GPUREWIND_CUDNN_HOOK(cudnnGetRNNTempSpaceSizes, QueryRecurrent)
+GPUREWIND_CUDNN_HOOK(cudnnConvolutionForward, Convolve)
+GPUREWIND_CUDNN_HOOK(cudnnConvolutionBiasActivationForward, Convolve)
+GPUREWIND_CUDNN_HOOK(cudnnConvolutionBackwardData, ConvolveBackToData)
+GPUREWIND_CUDNN_HOOK(cudnnConvolutionBackwardFilter, ConvolveBackToFilter)
+GPUREWIND_CUDNN_HOOK(cudnnBatchNormalizationForwardTrainingEx, Normalize)
+GPUREWIND_CUDNN_HOOK(cudnnBatchNormalizationBackwardEx, NormalizeBack)
+GPUREWIND_CUDNN_HOOK(cudnnRNNForward, RunRecurrent)
+GPUREWIND_CUDNN_HOOK(cudnnRNNBackwardData_v8, RecurBackToData)
+GPUREWIND_CUDNN_HOOK(cudnnRNNBackwardWeights_v8, RecurBackToWeights)
+GPUREWIND_CUDNN_HOOK(cudnnBackendGetAttribute, GetAttribute)
+GPUREWIND_CUDNN_HOOK(cudnnBackendSetAttribute, SetAttribute)
+GPUREWIND_CUDNN_HOOK(cudnnBackendDestroyDescriptor, DestroyDescriptor)
+GPUREWIND_CUDNN_HOOK(cudnnBackendExecute, Execute)
+GPUREWIND_CUDNN_HOOK(cudnnBackendPopulateCudaGraph, Execute)
 
 }  // namespace gpurewind::preload
