@@ -1,3 +1,32 @@
+add_compile_options(-O0)
+
 add_executable(dump_trace dump_trace.cc)
-target_compile_options(dump_trace PRIVATE -O0)
 target_link_libraries(dump_trace PRIVATE native nlohmann_json::nlohmann_json)
+
+add_executable(cuda_job jobs/scenario.cc jobs/driver_scenarios.cc jobs/library_scenarios.cc)
+target_link_libraries(cuda_job PRIVATE nvidia_headers standin_driver standin_runtime standin_cupti
+  standin_cudnn standin_nccl Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(lookup_job jobs/lookup_job.cc)
+target_link_libraries(lookup_job PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+foreach(role other_preload dependency newer_driver plugin)
+  string(TOUPPER ${role} definition)
+  add_library(lookup_${role} SHARED jobs/lookup_libraries.cc)
+  target_compile_definitions(lookup_${role} PRIVATE ${definition})
+  target_link_libraries(lookup_${role} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(lookup_job lookup_${role})
+endforeach()
+target_link_libraries(lookup_plugin PRIVATE lookup_dependency)
+
+foreach(runtime cudart cudart_static)
+  add_executable(${runtime}_job jobs/runtime_job.cc)
+  target_link_libraries(${runtime}_job PRIVATE CUDA::${runtime})
+endforeach()
+
+add_unit_test(recorder_test
+  SOURCES recorded_job.cc supervisor_test.cc driver_test.cc libraries_test.cc lookup_test.cc
+  LIBRARIES native nvidia_headers ${CMAKE_DL_LIBS} util
+  RUNS gpurewind gpurewind-standin cuda_job lookup_job cudart_job cudart_static_job)
+find_library(REAL_CUPTI cupti HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
+set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS
+  "REAL_CUPTI=\"${REAL_CUPTI}\";CUDA_INCLUDE_DIR=\"${CUPTI_INCLUDE_DIR}\";OBJDUMP=\"${CMAKE_OBJDUMP}\"")

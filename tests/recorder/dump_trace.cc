@@ -83,6 +83,7 @@ Json Describe(const Process& process, const Names& names) {
   });
   json["workspaces"] = Table(process.workspaces, [&](const WorkspaceEvent& event) -> Json {
     return {{"action", EnumNameWorkspaceAction(event.action)},
+            {"name", names[event.name]},
             {"problem", event.problem},
             {"bytes", event.bytes},
             {"status", event.status}};

@@ -1,0 +1,195 @@
+// The preload library beside the dynamic loader, and beside NVIDIA's real libraries and headers.
+#include <dlfcn.h>
+#include <rapidcheck.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "recorder/preload/containers.h"
+#include "recorder/preload/cupti/activity.h"
+#include "tests/recorder/recorded_job.h"
+
+namespace gpurewind::test {
+namespace {
+
+using ::testing::AnyOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::Field;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+// The last word of each line of objdump's that holds `marker`.
+Words Inspect(const std::string& flag, std::string_view marker) {
+  std::istringstream lines(
+      RunCommand({OBJDUMP, flag, BuildPath("lib/libgpurewind_preload.so")}).out);
+  Words words;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(marker) != std::string::npos) words.push_back(line.substr(line.rfind(' ') + 1));
+  }
+  return words;
+}
+
+TEST(PreloadLibrary, NeedsOnlyGlibcAndExportsOnlyHooks) {
+  EXPECT_THAT(Inspect("-p", "NEEDED"), Each(AnyOf("libc.so.6", "libdl.so.2", "libpthread.so.0")));
+  EXPECT_THAT(Inspect("-p", "PATH"), IsEmpty());
+  const Words exports = Inspect("-T", " Base ");
+  EXPECT_GT(exports.size(), 200);
+  EXPECT_THAT(exports, Each(AnyOf(StartsWith("cu"), StartsWith("nccl"), StartsWith("wait"), "dlsym",
+                                  "InitializeInjectionNvtx2", StartsWith("_ZN3c10"),
+                                  StartsWith("_ZN5torch"))));
+}
+
+class Lookups : public RecordingTest {
+ protected:
+  static Words LookupJob() {
+    return {BuildPath("tests/lookup_job"), BuildPath("tests/liblookup_plugin.so")};
+  }
+};
+
+TEST_F(Lookups, MeanWhatTheyWouldWithoutTheRecorder) {
+  const Words environment = {"LD_PRELOAD=" +
+                             BuildPath("tests/liblookup_other_preload.so").string()};
+  const std::string expected = "driver: 0, error: 1\nnext: " + std::to_string(getpagesize() + 1) +
+                               "\nown dependency: 1\nlinked: 5\nmissing: 0, error: 1\n";
+  ASSERT_EQ(RunCommand(LookupJob(), environment).out, expected);
+  EXPECT_EQ(RunCommand(RecordCommand(LookupJob()), environment).out, expected);
+  ReadTrace();
+  // The library's call to itself is no second call.
+  ASSERT_THAT(job().ranges, ElementsAre(Field(&Range::status, 5)));
+  EXPECT_EQ(Name(job().ranges[0].name), "ncclGroupStart");
+}
+
+TEST_F(Lookups, AFunctionThatANewerDriverChangedPassesThroughAndIsCounted) {
+  Words command = LookupJob();
+  command.push_back(BuildPath("tests/liblookup_newer_driver.so"));
+  EXPECT_THAT(RunCommand(RecordCommand(command)).out,
+              HasSubstr("unchanged: 100\nchanged: 6\nabsent: 1\n"));
+  ReadTrace();
+  ASSERT_THAT(job().calls, ElementsAre(Field(&Call::status, 100)));
+  EXPECT_THAT(Gaps(), ElementsAre("UnknownEntryPoint: cuMemFree as of CUDA 14.0"));
+}
+
+// With no GPU, it fetches several hundred functions and then stops at a private table.
+TEST_F(Lookups, NvidiasRealRuntimeGetsOnlyEntryPointsThatWeKnow) {
+  const Words environment = {"LD_PRELOAD=" + BuildPath("lib/standin/libcuda.so.1").string()};
+  for (const char* program : {"tests/cudart_job", "tests/cudart_static_job"}) {
+    const CommandResult result =
+        RunCommand(RecordCommand({BuildPath(program)}, {"--force"}), environment);
+    EXPECT_EQ(result.exit_code, 0);
+    EXPECT_EQ(result.out, RunCommand({BuildPath(program)}, environment).out);
+    ReadTrace();
+    EXPECT_THAT(CallsNamed("cuInit"), Not(IsEmpty())) << program;
+    EXPECT_THAT(Gaps(), Not(::testing::Contains(HasSubstr("UnknownEntryPoint"))));
+  }
+}
+
+// A form that the table lacked would get the wrapper of the form before it.
+TEST(DriverTable, HasEveryLaterFormThatTheHeaderDeclares) {
+  const std::string header = ReadFile(CUDA_INCLUDE_DIR "/cudaTypedefs.h");
+  std::istringstream table(ReadFile(SourcePath("recorder/preload/driver/table.cc")));
+  std::map<std::string, std::set<std::string>> forms;
+  for (std::string line; std::getline(table, line);) {
+    if (!line.starts_with("CALL(") && !line.starts_with("STREAM_CALL(")) continue;
+    std::erase(line, ' ');
+    std::istringstream fields(line.substr(line.find('(') + 1));
+    Words row;
+    for (std::string field; std::getline(fields, field, ',');) row.push_back(field);
+    forms[row[0]].insert(row[2]);
+    if (row.size() > 4) forms[row[0]].insert(row[4] + row[3]);
+  }
+  ASSERT_GT(forms.size(), 100);
+  for (const auto& [name, known] : forms) {
+    const std::string start = "*PFN_" + name + "_v";
+    ASSERT_NE(header.find(start), std::string::npos) << name;
+    for (size_t at = 0; (at = header.find(start, at)) != std::string::npos;) {
+      at += start.size();
+      const std::string form = header.substr(at, header.find(')', at) - at);
+      const bool is_32_bit = std::stoi(form) < 3020 && known.contains("3020");
+      EXPECT_TRUE(known.contains(form) || is_32_bit) << name << " " << form;
+    }
+  }
+}
+
+TEST(RealCupti, StepsThroughRecordsThatWeRead) {
+  void* library = dlopen(REAL_CUPTI, RTLD_LAZY);
+  ASSERT_NE(library, nullptr) << dlerror();
+  uint32_t version = 0;
+  reinterpret_cast<CUptiResult (*)(uint32_t*)>(dlsym(library, "cuptiGetVersion"))(&version);
+  EXPECT_TRUE(preload::CanReadActivitiesOf(version));
+
+  // Built from the newest structures, and read through the oldest that are supported.
+  struct {
+    CUpti_ActivityKernel11 kernel, running, reversed;
+    CUpti_ActivityMemcpy6 copy;
+    CUpti_ActivityMemcpyPtoP4 peer;
+    CUpti_ActivityMemset4 memset;
+  } buffer{};
+  uint32_t number = 0;
+  const auto fill = [&](auto& record, CUpti_ActivityKind kind, uint64_t start, uint64_t end) {
+    record.kind = kind;
+    record.start = start;
+    record.end = end;
+    record.correlationId = ++number;
+    record.streamId = 10 + number;
+    record.deviceId = 20 + number;
+    if constexpr (requires { record.bytes; }) record.bytes = 100 * number;
+  };
+  fill(buffer.kernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 1, 2);
+  fill(buffer.running, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 3, 0);
+  fill(buffer.reversed, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 5, 4);
+  fill(buffer.copy, CUPTI_ACTIVITY_KIND_MEMCPY, 6, 7);
+  fill(buffer.peer, CUPTI_ACTIVITY_KIND_MEMCPY2, 8, 9);
+  fill(buffer.memset, CUPTI_ACTIVITY_KIND_MEMSET, 10, 11);
+  buffer.kernel.name = "gemm";
+
+  const auto next = reinterpret_cast<decltype(&cuptiActivityGetNextRecord)>(
+      dlsym(library, "cuptiActivityGetNextRecord"));
+  Words lines;
+  for (CUpti_Activity* record = nullptr;
+       next(reinterpret_cast<uint8_t*>(&buffer), sizeof buffer, &record) == CUPTI_SUCCESS;) {
+    const preload::DeviceActivity read = preload::ReadActivity(*record).value();
+    std::ostringstream line;
+    line << EnumNameOperationKind(read.kind) << ' ' << read.start << '-' << read.end << ' '
+         << read.correlation << ' ' << read.stream << ' ' << read.device << ' ' << read.bytes
+         << (read.kernel_name != nullptr ? read.kernel_name : "");
+    lines.push_back(line.str());
+  }
+  EXPECT_THAT(lines, ElementsAre("Kernel 1-2 1 11 21 -1gemm", "Kernel 3-0 2 12 22 -1",
+                                 "Kernel 0-0 3 13 23 -1", "Copy 6-7 4 14 24 400",
+                                 "Copy 8-9 5 15 25 500", "Memset 10-11 6 16 26 600"));
+}
+
+TEST(PreloadTables, AgreeWithAStandardMap) {
+  EXPECT_TRUE(rc::check([](uint32_t seed) {
+    preload::LockedMap<int> locked;
+    preload::SharedIndex<int> shared;
+    std::map<uint64_t, int> model;
+    for (int step = 1; step < 2000; ++step) {
+      const uint64_t random = preload::HashOf(seed, step);
+      const uint64_t key = (random % 300 + 1) << 21;
+      const int expected = model.contains(key) ? model[key] : 0;
+      RC_ASSERT(locked.Find(key).value_or(0) == expected && shared.Find(key) == expected);
+      if (step % 500 == 0) {
+        locked.RemoveIf([](uint64_t /*key*/, int value) { return value % 2 == 0; });
+        shared.ForgetIf([](int value) { return value % 2 == 0; });
+        std::erase_if(model, [](const auto& entry) { return entry.second % 2 == 0; });
+      } else if (random >> 62 == 0) {
+        locked.Take(key);
+        shared.Set(key, 0);
+        model.erase(key);
+      } else {
+        locked.Set(key, model[key] = step);
+        shared.Set(key, step);
+      }
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace gpurewind::test
