@@ -173,8 +173,7 @@ void DrawQueuePanel(const Panel& panel) {
     }
   }
   if (const int64_t unlaunched = panel.timeline.unlaunched; unlaunched > 0) {
-    legend.push_back(
-        {FormatCount(unlaunched) + " left out", 0, Swatch::kNone, "launch not in the trace"});
+    legend.push_back({FormatCount(unlaunched) + " with no launch", 0, Swatch::kNone, "left out"});
   }
   DrawTitle(panel, title, legend);
   if (const auto pixel = panel.HoveredPixel()) {

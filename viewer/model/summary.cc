@@ -102,7 +102,7 @@ std::vector<Figure> Peaks(const Timeline& timeline) {
     if (memory->held) peaks.push_back({"awaiting", FormatBytes(memory->peak_awaiting)});
     if (memory->reserved) peaks.push_back({"reserved", FormatBytes(memory->reserved->peak())});
   }
-  if (!peaks.empty()) peaks[0].name.insert(0, "peaks: ");
+  if (!peaks.empty()) peaks[0].name.insert(0, peaks.size() == 1 ? "peak " : "peaks: ");
   if (const std::optional<Interval> span = Span(*timeline.trace); span && timeline.timed) {
     peaks.insert(peaks.begin(), {"span", FormatDuration(span->length())});
   }
