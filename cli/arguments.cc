@@ -7,8 +7,8 @@
 #include "cli/record_command.h"
 #include "cli/replay_command.h"
 #include "cli/report_command.h"
-#include "cli/view_command.h"
 #include "cli/tune_command.h"
+#include "cli/view_command.h"
 
 namespace gpurewind {
 namespace {

@@ -17,6 +17,7 @@ Json DeviceJson(const Trace& trace, const DeviceFigures& figures) {
           {"kernels", OrNull(figures.kernels)},
           {"allocations", OrNull(figures.allocations)},
           {"collectives", OrNull(figures.collectives)},
+          {"steps", OrNull(figures.steps)},
           {"peak_in_flight", OrNull(figures.peak_in_flight)},
           {"peak_requested", OrNull(figures.peak_requested)},
           {"peak_allocated", OrNull(figures.peak_allocated)},

@@ -158,7 +158,8 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
   if (device.total_memory >= 0) text += ", " + FormatBytes(device.total_memory);
 
   std::vector<std::vector<std::string>> rows = {
-      {"work", Known(FormatCount, {{figures.kernels, "kernels"},
+      {"work", Known(FormatCount, {{figures.steps, "steps"},
+                                   {figures.kernels, "kernels"},
                                    {figures.allocations, "allocations"},
                                    {figures.collectives, "collectives"}})},
       {"peak queue", QueueText(figures)},

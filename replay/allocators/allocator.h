@@ -89,6 +89,8 @@ class Allocator {
   virtual void HostSynchronized() {}
   // One of the Set actions, which the job itself made.
   virtual void Configure(MemoryAction, int64_t /*value*/) {}
+  // Gives back one unused segment, as the recorded allocator did for a reason that the trace lacks.
+  virtual void ReleaseSegment(uint64_t /*address*/, int64_t /*bytes*/) {}
   // Nothing will use the private pool again.
   virtual void ReleasePool(uint32_t /*pool*/) {}
 

@@ -60,6 +60,16 @@ class Torch : public Allocator {
     limit_ = value >= 0 ? std::optional(value) : std::nullopt;
   }
 
+  void ReleaseSegment(uint64_t address, int64_t bytes) override {
+    for (Index arena = 0; arena < arenas_.size(); ++arena) {
+      const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
+      const auto key = free.lower_bound({bytes, address, 0});
+      if (key != free.end() && key->address == address && heap_[key->block].is_whole_segment()) {
+        return Release(key->block);
+      }
+    }
+  }
+
   void ReleasePool(uint32_t pool) override { released_pools_.insert(pool); }
 
   std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment> segments,

@@ -27,6 +27,9 @@ bool AnyGap(const Trace& trace, bool (*matches)(const Gap&)) {
 DeviceFigures FiguresOf(const Process& process, const Device& device, bool sees_calls,
                         bool sees_memory, bool sees_collectives) {
   DeviceFigures figures{.device = device};
+  if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
+    figures.steps = steps;
+  }
   int64_t kernels = 0;
   for (const Operation& operation : process.operations) {
     if (process.DeviceOf(operation) != device.ordinal) continue;

@@ -25,6 +25,7 @@ struct DeviceFigures {
   std::optional<int64_t> peak_awaiting;
   std::optional<int64_t> peak_reserved;
   std::vector<StreamFigures> streams;
+  std::optional<int64_t> steps;  // of its process
   int64_t operations = 0;
   int64_t estimated_operations = 0;
 };

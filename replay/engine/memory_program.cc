@@ -185,20 +185,26 @@ class SpaceBuilder {
   void FindFlushes(bool records_cache_flushes) {
     const bool ran_out =
         Any([](const MemoryEvent& event) { return event.action == MemoryAction::OutOfMemory; });
-    const bool trims_itself =
-        space_.recorded_allocator.find("garbage_collection") != std::string::npos &&
-        Any([](const MemoryEvent& event) { return event.action == MemoryAction::SetLimit; });
+    const auto has_setting = [&](std::string_view key) {
+      return space_.recorded_allocator.find(key) != std::string::npos;
+    };
+    const bool collects = has_setting("garbage_collection_threshold");
+    const bool releases_some = collects || has_setting("max_split_size_mb");
+    const bool knows_limit =
+        collects ? Any([](const MemoryEvent& e) { return e.action == MemoryAction::SetLimit; })
+                 : ran_out;
     for (size_t first = 0, end = 0; first < rows_.size(); first = end + 1) {
       for (end = first; end < rows_.size() && IsSegmentRelease(EventAt(end));) ++end;
       const bool fails = end < rows_.size() && EventAt(end).action == MemoryAction::OutOfMemory;
       if (end == first && !fails) continue;
       const bool serves_request = fails || (end < rows_.size() && IsSegmentGrowth(EventAt(end)));
-      const bool model_finds_it =
-          records_cache_flushes || (serves_request && (ran_out || trims_itself));
+      const bool model_finds_it = records_cache_flushes || (serves_request && knows_limit);
       for (size_t i = first; i < end; ++i) {
         if (EventAt(i).pool != 0) StepAt(i).kind = Kind::kReleasePool;
       }
-      if (!model_finds_it) {
+      if (!model_finds_it && serves_request && releases_some) {
+        for (size_t i = first; i < end; ++i) StepAt(i).kind = Kind::kReleaseSegment;
+      } else if (!model_finds_it) {
         StepAt(end - 1).kind = Kind::kEmptyCache;
       } else if (serves_request && space_.layer == MemoryLayer::Framework) {
         for (size_t i = first; i-- > 0 && StepAt(i).kind == Kind::kComplete;) {

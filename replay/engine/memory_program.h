@@ -43,6 +43,7 @@ struct MemoryStep {
     kCompleteInFlush,  // only because a flush waited for it
     kEmptyCache,
     kReleasePool,
+    kReleaseSegment,  // under pressure from a limit that the trace does not give
     kConfigure,
   };
 

@@ -197,6 +197,9 @@ MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
       // A pool's trim waits for nothing; a framework's first waits for its pending frees.
       if (event.layer == MemoryLayer::Framework) return Next::kDrainDeviceAndRetry;
       return Retry(row, now);
+    case Kind::kReleaseSegment:
+      if (is_recorded_allocator_) allocator_->ReleaseSegment(event.address, event.bytes);
+      break;
     case Kind::kConfigure:
       if (IsChosenLayer(event)) allocator_->Configure(event.action, event.bytes);
       Emit(event);

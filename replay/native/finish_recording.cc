@@ -4,6 +4,7 @@
 #include <set>
 
 #include "replay/native/estimate_times.h"
+#include "replay/trace/steps.h"
 #include "replay/trace/stream_order.h"
 
 namespace gpurewind {
@@ -194,6 +195,7 @@ Process FinishProcess(SourceContents contents, const Names& names) {
   EstimateTimes(process, order);
   CompletePoolFrees(process, order);
   TieCollectivesToKernels(process, names);
+  FindSteps(process, names);
   return std::move(process);
 }
 

@@ -1,1 +1,5 @@
 add_subdirectory(formats)
+
+add_unit_test(replay_test
+  SOURCES allocators_test.cc native_test.cc real_traces_test.cc simulation_test.cc trace_test.cc
+  LIBRARIES formats native sim nlohmann_json::nlohmann_json)
