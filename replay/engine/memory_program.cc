@@ -89,27 +89,31 @@ class SpaceBuilder {
     const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
     const std::pair place(event.layer, event.address);
     MemoryStep& step = StepAt(i);
-    step = {Kind::kNone, index_};
+    step = {.kind = Kind::kNone, .space = index_};
     switch (event.action) {
       case MemoryAction::Allocate:
-        step = {Kind::kAllocate, index_, space_.block_count++};
+        step.kind = Kind::kAllocate;
+        step.block = space_.block_count++;
         live_[place] = step.block;
         if (held) space_.starting_events.push_back(rows_[i]);
         break;
       case MemoryAction::OutOfMemory:
-        step = {Kind::kCaughtFailure, index_, space_.block_count++};
+        step.kind = Kind::kCaughtFailure;
+        step.block = space_.block_count++;
         break;
       case MemoryAction::Free:
       case MemoryAction::FreeRequested:
         if (const auto block = live_.extract(place)) {
-          step = {CompletesAtOnce(i) ? Kind::kFree : Kind::kDeferredFree, index_, block.mapped()};
+          step.kind = CompletesAtOnce(i) ? Kind::kFree : Kind::kDeferredFree;
+          step.block = block.mapped();
           if (step.kind == Kind::kDeferredFree) awaiting_[place] = step.block;
           space_.defers_frees |= step.kind == Kind::kDeferredFree;
         }
         break;
       case MemoryAction::FreeCompleted:
         if (const auto block = awaiting_.extract(place)) {
-          step = {Kind::kComplete, index_, block.mapped()};
+          step.kind = Kind::kComplete;
+          step.block = block.mapped();
         }
         break;
       case MemoryAction::SegmentAllocate:
@@ -201,6 +205,9 @@ class SpaceBuilder {
       const bool model_finds_it = records_cache_flushes || (serves_request && knows_limit);
       for (size_t i = first; i < end; ++i) {
         if (EventAt(i).pool != 0) StepAt(i).kind = Kind::kReleasePool;
+      }
+      if (!model_finds_it && serves_request && end + 1 < rows_.size()) {
+        StepAt(end + 1).forces_growth = EventAt(end).action == MemoryAction::SegmentAllocate;
       }
       if (!model_finds_it && serves_request && releases_some) {
         for (size_t i = first; i < end; ++i) StepAt(i).kind = Kind::kReleaseSegment;

@@ -48,6 +48,9 @@ struct MemoryStep {
   };
 
   Kind kind = Kind::kCopy;
+  // The recorded allocator gave up on its cache for this request, under a limit that the trace
+  // lacks.
+  bool forces_growth = false;
   Index space = kNoIndex;
   Index block = kNoIndex;
   Index call = kNoIndex;  // that made the request

@@ -260,7 +260,8 @@ Request MemoryReplay::RequestOf(Index row) const {
   const MemoryEvent& event = events_[row];
   // The driver's pools are not private in PyTorch's sense.
   const uint32_t pool = event.layer == MemoryLayer::Framework ? event.pool : 0;
-  return {RequestedBytes(event), event.stream, pool, plan_.order.queued[row], is_retrying_};
+  return {RequestedBytes(event), event.stream, pool, plan_.order.queued[row],
+          is_retrying_ || (is_recorded_allocator_ && plan_.memory.steps[row].forces_growth)};
 }
 
 bool MemoryReplay::TryAllocate(Index row) {

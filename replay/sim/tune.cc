@@ -17,6 +17,8 @@ namespace {
 constexpr double kSlowdownStep = 0.02;
 constexpr double kHeadroomStep = 0.05;
 
+constexpr int64_t kLargeCard = int64_t{1} << 44;
+
 struct AllocatorChoice {
   std::string spelling;  // empty for the recorded one
   std::string apply;
@@ -121,49 +123,43 @@ std::optional<std::pair<int64_t, double>> Headroom(const Run& run) {
   return least;
 }
 
-// How much more memory would let the settings fit, to within a few megabytes.
-std::optional<int64_t> MissingBytes(const Plan& plan, const WhatIf& failed) {
-  const SpaceTotals& failure = *failed.run.failure();
-  const auto run_with = [&](int64_t capacity) {
-    Settings settings = failed.settings;
-    (failure.space->is_host ? settings.host_capacity : settings.capacity) = capacity;
-    return Simulate(plan, settings, Keep::kTotals);
-  };
-  const Run ample = run_with(int64_t{1} << 44);
-  if (ample.outcome != Outcome::kFits) return std::nullopt;
-  int64_t too_little = failure.totals.capacity;
-  int64_t enough = *(failure.space->is_host ? ample.peak_pinned() : ample.peak_reserved());
-  // Otherwise the job's own limit is what it met.
-  if (enough <= too_little) return std::nullopt;
-  while (enough - too_little > 2 * kMiB) {
-    const int64_t middle = too_little + (enough - too_little) / 2;
-    (run_with(middle).outcome == Outcome::kFits ? enough : too_little) = middle;
-  }
-  return enough - failure.totals.capacity;
+Run RunWithCapacity(const Plan& plan, const WhatIf& failed, int64_t capacity) {
+  Settings settings = failed.settings;
+  (failed.run.failure()->space->is_host ? settings.host_capacity : settings.capacity) = capacity;
+  return Simulate(plan, settings, Keep::kTotals);
 }
 
+// For each allocator, takes the limit that needs least on a large card, and narrows down the
+// smallest card that it fits.
 std::optional<Shortfall> FindShortfall(const Plan& plan, const std::vector<Candidate>& candidates) {
-  // For each allocator, the limit that got furthest, and held least on the way.
-  std::map<std::string, size_t> furthest;
-  const auto progress = [&](size_t index) {
-    const MemoryTotals& totals = candidates[index].what_if.run.failure()->totals;
-    return std::pair(*totals.failed_allocation, -totals.peak_awaiting);
-  };
+  std::map<std::string, std::pair<int64_t, size_t>> leanest;
   for (size_t index = 0; index < candidates.size(); ++index) {
     const WhatIf& what_if = candidates[index].what_if;
     if (what_if.run.outcome != Outcome::kOutOfMemory) continue;
-    size_t& best = furthest.try_emplace(what_if.allocator, index).first->second;
-    if (progress(index) > progress(best)) best = index;
+    const Run ample = RunWithCapacity(plan, what_if, kLargeCard);
+    if (ample.outcome != Outcome::kFits) continue;
+    const std::pair peak(
+        *(what_if.run.failure()->space->is_host ? ample.peak_pinned() : ample.peak_reserved()),
+        index);
+    auto& least = leanest.try_emplace(what_if.allocator, peak).first->second;
+    least = std::min(least, peak);
   }
-  std::optional<Shortfall> least;
-  for (const auto& [allocator, index] : furthest) {
+  std::optional<Shortfall> nearest;
+  for (const auto& [allocator, least] : leanest) {
+    auto [enough, index] = least;
     const WhatIf& what_if = candidates[index].what_if;
-    const std::optional<int64_t> bytes = MissingBytes(plan, what_if);
-    if (bytes && (!least || *bytes < least->bytes)) {
-      least = {index, *bytes, what_if.run.failure()->space->is_host};
+    const SpaceTotals& failure = *what_if.run.failure();
+    for (int64_t too_little = failure.totals.capacity; enough - too_little > 2 * kMiB;) {
+      const int64_t middle = too_little + (enough - too_little) / 2;
+      const bool fits = RunWithCapacity(plan, what_if, middle).outcome == Outcome::kFits;
+      (fits ? enough : too_little) = middle;
+    }
+    const int64_t missing = enough - failure.totals.capacity;
+    if (missing > 0 && (!nearest || missing < nearest->bytes)) {
+      nearest = {index, missing, failure.space->is_host};
     }
   }
-  return least;
+  return nearest;
 }
 
 Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan& plan,
