@@ -1,0 +1,107 @@
+// Replay against traces from real GPUs, and against PyTorch's real allocator.
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "replay/formats/open_trace.h"
+#include "replay/sim/what_if.h"
+#include "replay/trace/series.h"
+#include "tests/support/files.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+using test::RealDataPath;
+
+std::vector<uint64_t> Addresses(const Trace& trace) {
+  std::vector<uint64_t> addresses;
+  for (const MemoryEvent& event : trace.processes.at(0).memory) {
+    if (event.action == MemoryAction::Allocate && !Has(event.flags, MemoryFlag::HeldAtStart)) {
+      addresses.push_back(event.address);
+    }
+  }
+  return addresses;
+}
+
+TEST(RealTraces, EveryRowOfTheAllocatorOracleMatches) {
+  SKIP_WITHOUT_REAL_DATA();
+  const fs::path folder = RealDataPath("allocator-oracle");
+  const auto rows = nlohmann::json::parse(test::ReadFile(folder / "index.json"));
+  ASSERT_FALSE(rows.empty());
+  for (const nlohmann::json& row : rows) {
+    SCOPED_TRACE(row["name"]);
+    const Trace trace = *OpenTrace(folder / row["requests"].get<std::string>());
+    const Settings settings{.allocator = *ParseAllocator(row["allocator"].get<std::string>()),
+                            .capacity = row["capacity"].get<int64_t>()};
+    const MemoryTotals totals =
+        Simulate(MakePlan(trace), settings, Keep::kTotals).memory.at(0).totals;
+    EXPECT_EQ(totals.peak_allocated, row["peak_allocated"]);
+    EXPECT_EQ(totals.peak_reserved, row["peak_reserved"]);
+    EXPECT_EQ(totals.driver_allocations, row["driver_allocations"]);
+    EXPECT_EQ(totals.retries, row["retries"]);
+    EXPECT_EQ(totals.failed_allocation.value_or(-1),
+              row["failed_allocation"].is_null() ? -1 : row["failed_allocation"].get<int64_t>());
+  }
+}
+
+TEST(RealTraces, EverySnapshotReplaysToTheRecordedAddresses) {
+  SKIP_WITHOUT_REAL_DATA();
+  size_t compared = 0;
+  for (const char* folder : {"snapshots", "allocator-oracle"}) {
+    for (const auto& file : fs::directory_iterator(RealDataPath(folder))) {
+      if (file.path().extension() == ".json") continue;
+      const Trace trace = *OpenTrace(file.path());
+      const std::vector<uint64_t> recorded = Addresses(trace);
+      std::vector<uint64_t> replayed =
+          Addresses(*Simulate(MakePlan(trace), {}, Keep::kTrace).trace);
+      // A snapshot does not give a memory fraction, so a request that broke one succeeds here.
+      if (FatalOutOfMemory(trace.processes[0]) != nullptr) replayed.resize(recorded.size());
+      EXPECT_TRUE(replayed == recorded)
+          << file.path() << " differs at request "
+          << std::ranges::mismatch(recorded, replayed).in1 - recorded.begin();
+      compared += recorded.size();
+    }
+  }
+  EXPECT_GT(compared, 15'000);
+}
+
+TEST(RealTraces, ProfilerBaselinesAreReproducedAndNoLimitDeadlocks) {
+  SKIP_WITHOUT_REAL_DATA();
+  for (const char* folder : {"kineto", "nsys"}) {
+    for (const auto& file : fs::directory_iterator(RealDataPath(folder))) {
+      SCOPED_TRACE(file.path());
+      const Trace trace = *OpenTrace(file.path());
+      const Plan plan = MakePlan(trace);
+      const Baseline baseline = CheckBaseline(plan);
+      const auto span = static_cast<double>(Span(trace)->length());
+      EXPECT_EQ(baseline.reproduced, true);
+      EXPECT_NEAR(*baseline.run.span, span, 0.03 * span);
+
+      const auto paced = Simulate(plan, {.limits = {.operations = 1}}, Keep::kTrace);
+      EXPECT_EQ(paced.outcome, Outcome::kFits);
+      for (const Process& process : paced.trace->processes) {
+        for (const Device& device : process.devices) {
+          EXPECT_LE(QueueDepth(process, device.ordinal).in_flight.Peak(), 1);
+        }
+      }
+    }
+  }
+}
+
+TEST(RealTraces, ErasedLaunchStallsArePredictedAgain) {
+  SKIP_WITHOUT_REAL_DATA();
+  // Measured apart from this code: its launches spent this long on a full queue of 1022.
+  constexpr double kStalled = 234.1e6;
+  const Trace trace = *OpenTrace(RealDataPath("kineto/v100-queue-saturated.json.gz"));
+  const Plan plan = MakePlan(trace);
+  EXPECT_EQ(plan.processes[0].host.driver_queue, 1022);
+  EXPECT_NEAR(Simulate(plan, {}, Keep::kTotals).driver_stall, kStalled, 0.02 * kStalled);
+  // With the stalls erased and no queue, the host is never held up.
+  EXPECT_GT(QueueDepth(Simulate(plan, {.driver_queue = 0}, Keep::kTrace).trace->processes[0], 0)
+                .in_flight.Peak(),
+            1100);
+}
+
+}  // namespace
+}  // namespace gpurewind

@@ -1,0 +1,249 @@
+// Expected times are worked out by hand from the jobs, in microseconds.
+#include "replay/sim/simulation.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "replay/sim/tune.h"
+#include "replay/trace/series.h"
+#include "tests/support/job_builder.h"
+
+namespace gpurewind {
+namespace {
+
+using test::JobBuilder;
+using test::kMebibyte;
+using test::kMicrosecond;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Replay : public testing::Test {
+ protected:
+  const Plan& PlanOf(std::initializer_list<Process> processes) {
+    trace_.processes = processes;
+    Normalize(trace_);
+    plan_ = MakePlan(trace_);
+    return plan_;
+  }
+
+  gpurewind::Run Play(const Settings& settings) {
+    return Simulate(PlanOf({job_.process}), settings, Keep::kTrace);
+  }
+
+  static std::vector<Time> Starts(const gpurewind::Run& run, size_t process = 0) {
+    std::vector<Time> starts;
+    for (const Operation& operation : run.trace->processes[process].operations) {
+      starts.push_back((operation.start - JobBuilder::kEpoch) / kMicrosecond);
+    }
+    return starts;
+  }
+
+  // Launched 2 apart; each takes 100 and starts 5 after its launch or at once after the last.
+  void LaunchBurst(int count) {
+    for (int i = 0; i < count; ++i) job_.Launch(0, 2 * i, 5 + 100 * i, 105 + 100 * i);
+  }
+
+  // Each step loads a 64 MiB batch on stream 0, uses it on stream 1, and frees it there.
+  void RunAhead(int steps) {
+    job_.layer = MemoryLayer::Pool;
+    job_.Memory(MemoryAction::SetReuse, 0, 0, Bit(PoolReuse::Opportunistic));
+    for (int i = 0; i < steps; ++i) {
+      job_.Memory(MemoryAction::Allocate, 10 * i, i + 1, 64 * kMebibyte, 0);
+      job_.Launch(1, 10 * i + 1, 6 + 1000 * i, 1006 + 1000 * i);
+      job_.Memory(MemoryAction::FreeRequested, 10 * i + 3, i + 1, 64 * kMebibyte, 1);
+    }
+  }
+
+  Trace trace_;
+  JobBuilder job_{trace_, 2, 2};
+  Plan plan_;
+};
+
+TEST_F(Replay, ALimitOfOnePutsTheLaunchLatencyBetweenKernels) {
+  LaunchBurst(4);
+  EXPECT_THAT(Starts(Play({})), ElementsAre(5, 105, 205, 305));
+  EXPECT_THAT(Starts(Play({.limits = {.operations = 1}})), ElementsAre(5, 110, 215, 320));
+  EXPECT_THAT(Starts(Play({.limits = {.operations = 2}})), ElementsAre(5, 105, 205, 305));
+  EXPECT_THAT(Starts(Play({.limits = {.sync_every = 2}})), ElementsAre(5, 105, 210, 310));
+}
+
+TEST_F(Replay, InFlightReachesTheLimitAndNoMore) {
+  LaunchBurst(50);
+  for (const int64_t limit : {1, 2, 7, 32}) {
+    const auto run = Play({.limits = {.operations = limit}});
+    EXPECT_EQ(QueueDepth(run.trace->processes[0], 0).in_flight.Peak(), limit);
+  }
+}
+
+TEST_F(Replay, TimeBlockedInASynchronisationIsDerivedAgain) {
+  LaunchBurst(4);
+  job_.AddCall(CallKind::StreamSynchronize, 8, 408, 0);
+  // The last kernel now ends at 420, and the call takes its recorded 3 after that.
+  EXPECT_EQ(Play({.limits = {.operations = 1}}).span, 423 * kMicrosecond);
+}
+
+TEST_F(Replay, AReplayOfAPacedRunCanLiftTheLimitAgain) {
+  LaunchBurst(4);
+  const Process paced = Play({.limits = {.operations = 1}}).trace->processes[0];
+  EXPECT_THAT(Starts(Simulate(PlanOf({paced}), {}, Keep::kTrace)), ElementsAre(5, 105, 205, 305));
+}
+
+TEST_F(Replay, AStreamWaitsForAnEventOnAnother) {
+  LaunchBurst(2);
+  job_.AddCall(CallKind::EventRecord, 4, 5, 0, 77);
+  job_.AddCall(CallKind::StreamWaitEvent, 6, 7, 1, 77);
+  job_.Launch(1, 8, 205, 210);
+  EXPECT_THAT(Starts(Play({.device_time_scale = 2})), ElementsAre(5, 205, 405));
+}
+
+TEST_F(Replay, AWaitThatTheTraceDoesNotNameIsInferredFromTheTimes) {
+  LaunchBurst(2);
+  job_.Launch(1, 8, 207, 210);
+  EXPECT_THAT(Starts(Play({.device_time_scale = 2})), ElementsAre(5, 205, 407));
+}
+
+TEST_F(Replay, AThreadThatTookOverFromAnotherStillFollowsIt) {
+  LaunchBurst(3);
+  job_.thread = 1;
+  job_.AddCall(CallKind::Other, 50, 51);
+  // The last launch now returns at 211 rather than 5.
+  const auto run = Play({.limits = {.operations = 1}});
+  EXPECT_EQ(run.trace->processes[0].calls.back().start, JobBuilder::At(256));
+}
+
+TEST_F(Replay, TheDriversQueueBlocksLaunches) {
+  LaunchBurst(4);
+  // The third launch waits from 4 to 105, and the fourth from 107 to 205.
+  EXPECT_EQ(Play({.driver_queue = 2}).driver_stall, 199 * kMicrosecond);
+}
+
+TEST_F(Replay, StepAndCollectiveLimitsCountTheirOwnUnits) {
+  for (int i = 0; i < 4; ++i) {
+    job_.Launch(0, 10 * i, 5 + 100 * i, 55 + 100 * i);
+    job_.AllReduce(0, i + 1, 0, 10 * i + 2, 55 + 100 * i, 105 + 100 * i);
+    job_.process.ranges.push_back(
+        {JobBuilder::At(10 * i), JobBuilder::At(10 * i + 4), 0, 0, 0, 0, RangeKind::Step});
+  }
+  const auto in_flight = [&](const QueueLimits& limits) {
+    return QueueDepth(Play({.limits = limits}).trace->processes[0], 0).in_flight.Peak();
+  };
+  EXPECT_EQ(in_flight({}), 8);
+  EXPECT_EQ(in_flight({.steps = 2}), 4);
+  EXPECT_EQ(in_flight({.collectives = 2}), 5);
+}
+
+TEST_F(Replay, WaitingForAPeerIsDerivedAgain) {
+  LaunchBurst(2);
+  job_.AllReduce(0, 1, 0, 4, 205, 215);
+  JobBuilder peer(trace_, 1);
+  peer.AllReduce(0, 1, 0, 0, 5, 215);
+  const auto run =
+      Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, Keep::kTrace);
+  // The late rank now arrives at 215, and the transfer still takes 10.
+  EXPECT_EQ(run.trace->processes[1].operations[0].end, JobBuilder::At(225));
+}
+
+TEST_F(Replay, RanksThatIssueCollectivesInOppositeOrderDeadlockAtALimitOfOne) {
+  job_.AllReduce(0, 1, 0, 0, 5, 50);
+  job_.AllReduce(1, 1, 1, 10, 15, 50);
+  JobBuilder peer(trace_, 2);
+  peer.AllReduce(1, 1, 1, 0, 5, 50);
+  peer.AllReduce(0, 1, 0, 10, 15, 50);
+  const Plan& plan = PlanOf({job_.process, peer.process});
+  EXPECT_EQ(Simulate(plan, {.limits = {.operations = 1}}, Keep::kTrace).outcome,
+            Outcome::kDeadlock);
+  EXPECT_EQ(Simulate(plan, {.limits = {.operations = 2}}, Keep::kTrace).outcome, Outcome::kFits);
+
+  // Within one NCCL group nobody is held back.
+  for (Process* process : {&job_.process, &peer.process}) {
+    process->ranges.push_back({JobBuilder::At(0), JobBuilder::At(12),
+                               trace_.names.Intern("ncclGroupEnd"), 0, 0, 0, RangeKind::Library});
+  }
+  EXPECT_EQ(
+      Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, Keep::kTotals)
+          .outcome,
+      Outcome::kFits);
+}
+
+TEST_F(Replay, PendingFreesFillTheDeviceUnlessTheQueueIsLimited) {
+  RunAhead(20);
+  const auto unlimited = Play({.capacity = 640 * kMebibyte});
+  EXPECT_EQ(unlimited.outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(unlimited.failure()->totals.failed_allocation, 10);
+
+  // Four batches are in flight, and a fifth is allocated before its launch waits.
+  const auto paced = Play({.limits = {.operations = 4}, .capacity = 640 * kMebibyte});
+  EXPECT_EQ(paced.outcome, Outcome::kFits);
+  EXPECT_EQ(paced.peak_reserved(), 5 * 64 * kMebibyte);
+  // Two may await when a launch goes, so its own free makes three, and the next batch four.
+  EXPECT_EQ(Play({.limits = {.bytes = 128 * kMebibyte}}).peak_reserved(), 4 * 64 * kMebibyte);
+}
+
+TEST_F(Replay, OtherAllocatorsPayForRunAheadInWaiting) {
+  RunAhead(20);
+  const auto with = [&](const char* name) {
+    return Play({.allocator = *ParseAllocator(name), .capacity = 640 * kMebibyte});
+  };
+  EXPECT_EQ(with("direct").peak_reserved(), 64 * kMebibyte);
+  EXPECT_EQ(with("async:internal_dependencies:True").outcome, Outcome::kFits);
+  EXPECT_EQ(with("torch").outcome, Outcome::kFits);
+  EXPECT_EQ(with("torch").memory[0].totals.retries, 1);
+  EXPECT_EQ(with("bfc:fraction:1").outcome, Outcome::kOutOfMemory);
+}
+
+TEST_F(Replay, ReuseAtCompletionMakesOneStreamGrowWithItsQueue) {
+  for (int i = 0; i < 10; ++i) {
+    job_.Memory(MemoryAction::Allocate, 10 * i, 1, 20 * kMebibyte);
+    job_.Launch(0, 10 * i + 1, 6 + 1000 * i, 1006 + 1000 * i);
+    job_.Memory(MemoryAction::Free, 10 * i + 3, 1, 20 * kMebibyte);
+  }
+  EXPECT_EQ(Play({}).peak_reserved(), 20 * kMebibyte);
+  EXPECT_EQ(Play({.reuse_at_completion = true}).peak_reserved(), 200 * kMebibyte);
+  EXPECT_EQ(Play({.limits = {.operations = 2}, .reuse_at_completion = true}).peak_reserved(),
+            60 * kMebibyte);
+}
+
+TEST_F(Replay, LostEventsMakeTheOutcomeUnknown) {
+  LaunchBurst(2);
+  job_.process.gaps.push_back({.count = 3});
+  EXPECT_EQ(Play({}).outcome, Outcome::kUnknown);
+  EXPECT_EQ(CheckBaseline(plan_).reproduced, std::nullopt);
+}
+
+TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproducedAndGivesNoAdvice) {
+  RunAhead(3);
+  job_.Memory(MemoryAction::OutOfMemory, 40, 0, 64 * kMebibyte);
+  const Tuning tuning = Tune(PlanOf({job_.process}), {}, [](size_t, size_t) {});
+  EXPECT_EQ(tuning.baseline.reproduced, false);
+  EXPECT_FALSE(tuning.has_best);
+}
+
+TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
+  job_.layer = MemoryLayer::Direct;
+  job_.Memory(MemoryAction::Allocate, 0, 1, 20 * kMebibyte);
+  job_.process.gaps.push_back({.kind = GapKind::NoAllocatorEvents});
+  const Plan& plan = PlanOf({job_.process});
+  EXPECT_TRUE(CheckAnswerable(plan, {}).ok());
+  EXPECT_THAT(CheckAnswerable(plan, {.limits = {.operations = 8}}).message(),
+              HasSubstr("no launches"));
+  EXPECT_THAT(CheckAnswerable(plan, {.allocator = *ParseAllocator("torch")}).message(),
+              HasSubstr("segments"));
+}
+
+TEST_F(Replay, TuneNamesALimitThatCostsNoTimeOrSaysHowMuchIsMissing) {
+  RunAhead(40);
+  const Plan& plan = PlanOf({job_.process});
+  const Tuning roomy = Tune(plan, {.capacity = 640 * kMebibyte}, [](size_t, size_t) {});
+  ASSERT_TRUE(roomy.has_best);
+  EXPECT_TRUE(roomy.candidates[0].always_fits());
+  EXPECT_THAT(roomy.candidates[0].apply, HasSubstr("gpurewind record --max-inflight"));
+  EXPECT_LT(*roomy.candidates[0].slowdown, 1.02);
+
+  // Even a limit of one holds two batches.
+  const Tuning tight = Tune(plan, {.capacity = 100 * kMebibyte}, [](size_t, size_t) {});
+  EXPECT_FALSE(tight.has_best);
+  EXPECT_NEAR(tight.shortfall->bytes, 28 * kMebibyte, 2 * kMebibyte);
+}
+
+}  // namespace
+}  // namespace gpurewind
