@@ -1,6 +1,7 @@
 """Unmodified PyTorch runs on the stand-in."""
 
 import json
+import shutil
 import sys
 import textwrap
 from collections import Counter
@@ -69,8 +70,8 @@ def test_each_allocator_runs_out_of_memory_and_recovers(standin, allocator):
         values = torch.arange(1000)
         peer = values.pin_memory().cuda(non_blocking=True).clone().to("cuda:1")
         assert peer.cpu().equal(values)
-        device = torch.cuda.get_device_properties(1)
-        assert (device.major, device.multi_processor_count, device.L2_cache_size) == (8, 108, 40 << 20)
+        card = torch.cuda.get_device_properties(1)
+        assert (card.major, card.multi_processor_count, card.L2_cache_size) == (8, 108, 40 << 20)
         """,
         env={"PYTORCH_CUDA_ALLOC_CONF": allocator},
         gpus=2,
@@ -89,6 +90,25 @@ def test_a_graph_replays_a_whole_step(standin):
     (counts,) = run_sample(standin, "cuda_graph.py")
     assert counts["graph_launches"] == 3
     assert counts["kernels"] > 4 * 100
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="Triton builds its launcher with gcc")
+def test_compiled_functions_launch_triton_kernels(standin, tmp_path):
+    run_python(
+        standin,
+        """
+        import torch
+        fused = torch.compile(lambda x: (x * 2 + 1).sin())
+        x = torch.empty(100, device="cuda")
+        fused(x)
+        with torch.profiler.profile() as profile:
+            fused(x)
+            torch.cuda.synchronize()
+        names = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+        assert any(name.startswith("triton_") for name in names), names
+        """,
+        env={"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)},
+    )
 
 
 def test_loader_workers_leave_the_device_alone(standin):

@@ -289,6 +289,36 @@ TEST_F(StandinDriver, CapturedWorkRunsAtEachLaunchAndCanBeUpdated) {
   EXPECT_EQ(read(), 7);
 }
 
+TEST_F(StandinDriver, AGraphBuiltByHandRunsInTheOrderOfItsEdges) {
+  CUdeviceptr memory = 0;
+  CUgraph child = nullptr;
+  CUgraph graph = nullptr;
+  CUgraphNode nodes[3];
+  ASSERT_OK(cuMemAlloc(&memory, 4));
+  ASSERT_OK(cuGraphCreate(&child, 0));
+  ASSERT_OK(cuGraphCreate(&graph, 0));
+  CUgraphNodeParams fill = {.type = CU_GRAPH_NODE_TYPE_MEMSET,
+                            .memset = {memory, 0, 0x11, 1, 2, 1}};
+  ASSERT_OK(cuGraphAddNode(&nodes[0], child, nullptr, nullptr, 0, &fill));
+  ASSERT_OK(cuGraphAddChildGraphNode(&nodes[1], graph, nullptr, 0, child));
+  fill.memset = {memory, 0, 0x22, 1, 4, 1};
+  ASSERT_OK(cuGraphAddNode(&nodes[2], graph, nullptr, nullptr, 0, &fill));
+  ASSERT_OK(cuGraphAddDependencies(graph, &nodes[2], &nodes[1], nullptr, 1));
+  CUgraphExec executable = nullptr;
+  ASSERT_OK(cuGraphInstantiate(&executable, graph, 0));
+  ASSERT_OK(cuGraphDestroy(graph));
+
+  Hold(first_);
+  ASSERT_OK(cuGraphLaunch(executable, first_));
+  ASSERT_OK(cuCtxRecordEvent(context_, event_));
+  EXPECT_EQ(cuEventQuery(event_), CUDA_ERROR_NOT_READY);
+  Open();
+  ASSERT_OK(cuEventSynchronize(event_));
+  unsigned value = 0;
+  ASSERT_OK(cuMemcpyDtoH(&value, memory, 4));
+  EXPECT_EQ(value, 0x22221111);
+}
+
 TEST_F(StandinDriver, AQueryFromAnotherThreadBreaksAGlobalCaptureUnlessRelaxed) {
   const auto capture_beside = [&](CUstreamCaptureMode mode, CUresult expected) {
     EXPECT_OK(cuStreamBeginCapture(first_, CU_STREAM_CAPTURE_MODE_GLOBAL));

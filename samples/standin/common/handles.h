@@ -35,9 +35,15 @@ class Handles {
 
   static std::shared_ptr<Object> Remove(const void* handle) {
     std::shared_ptr<Object> object = Get(handle);
+    Forget(handle);
+    return object;
+  }
+
+  // Like Remove, but a stale handle is no error.
+  static void Forget(const void* handle) {
+    const std::shared_ptr<Object> destroyed_unlocked = Find(handle);
     const std::lock_guard lock(The<Handles>().mutex_);
     The<Handles>().objects_.erase(handle);
-    return object;
   }
 
  private:

@@ -60,7 +60,7 @@ void ExtendFrontier(Stream& stream, std::span<const CUgraphNode> nodes) {
 }  // namespace
 
 Graph::~Graph() {
-  for (CUgraphNode node : nodes) Nodes::Remove(node);
+  for (CUgraphNode node : nodes) Nodes::Forget(node);
 }
 
 CUgraphNode Graph::Add(Command command, std::vector<CUgraphNode> dependencies) {

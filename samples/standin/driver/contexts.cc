@@ -49,9 +49,7 @@ void Drain(const Context& context) {
 void Deactivate(Context& context) {
   Drain(context);
   SetActive(context, false);
-  for (const StreamPtr& stream : context.streams) {
-    if (Streams::Find(stream.get())) Streams::Remove(stream.get());
-  }
+  for (const StreamPtr& stream : context.streams) Streams::Forget(stream.get());
   context.streams.clear();
   context.per_thread_streams.clear();
   context.peers.clear();

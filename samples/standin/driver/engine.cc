@@ -156,7 +156,7 @@ void Engine::WakeAt(Nanoseconds time) {
 void Engine::Sleep(std::condition_variable& condition, Nanoseconds until) {
   std::unique_lock lock(mutex, std::adopt_lock);
   if (until == kNever) {
-    condition.wait(lock);
+    condition.wait(lock);  // NOLINT(bugprone-spuriously-wake-up-functions): every caller loops
   } else {
     condition.wait_for(lock, std::chrono::nanoseconds(until - Now()));
   }

@@ -122,6 +122,22 @@ void GraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecUpdate
   *info = {CU_GRAPH_EXEC_UPDATE_SUCCESS};
 }
 
+void GraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode* node,
+                     CUgraphExecUpdateResult* result) {
+  CUgraphExecUpdateResultInfo info = {CU_GRAPH_EXEC_UPDATE_ERROR};
+  const auto tell = [&] {
+    SetIfAsked(node, info.errorNode);
+    SetIfAsked(result, info.result);
+  };
+  try {
+    GraphExecUpdate_v2(executable, graph, &info);
+  } catch (const Failure&) {
+    tell();
+    throw;
+  }
+  tell();
+}
+
 void GraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode node,
                                      const CUDA_KERNEL_NODE_PARAMS* parameters) {
   Replace(StepFor(executable, node).node, KernelCommand(Out(parameters), nullptr));

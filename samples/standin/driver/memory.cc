@@ -4,8 +4,6 @@
 
 #include <sys/mman.h>
 
-#include <cstring>
-
 #include "samples/standin/driver/graph.h"
 
 namespace gpurewind::standin {
@@ -28,6 +26,7 @@ struct AddressSpace {
   }
 
   CUdeviceptr base;
+  CUdeviceptr highest_used = 0;
   std::map<CUdeviceptr, size_t> holes;
 };
 
@@ -74,7 +73,7 @@ void FreeForCall(CUdeviceptr address, Region::Origin origin, bool host, CUresult
 
 template <typename T>
 void Answer(void* out, T value) {
-  std::memcpy(out, &value, sizeof value);
+  *static_cast<T*>(out) = value;
 }
 
 void DescribePointer(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
@@ -97,7 +96,7 @@ void DescribePointer(void* out, CUpointer_attribute attribute, CUdeviceptr addre
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       return Answer(out, region.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return Answer(out, region.kind == MemoryKind::kManaged);
+      return Answer<unsigned>(out, region.kind == MemoryKind::kManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return Answer(out, region.device);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
@@ -125,6 +124,7 @@ CUdeviceptr ReserveAddresses(size_t bytes, size_t alignment, CUdeviceptr hint) {
     const CUdeviceptr address = hint != 0 ? hint : RoundUp(start, alignment);
     if (address < start || bytes > size || address - start > size - bytes) continue;
     holes.erase(start);
+    The<AddressSpace>().highest_used = std::max(The<AddressSpace>().highest_used, address + bytes);
     if (address > start) holes[start] = address - start;
     if (address + bytes < start + size) holes[address + bytes] = start + size - address - bytes;
     return address;
@@ -136,8 +136,9 @@ CUdeviceptr ReserveAddresses(size_t bytes, size_t alignment, CUdeviceptr hint) {
 void ReleaseAddresses(CUdeviceptr address, size_t bytes) {
   auto& holes = The<AddressSpace>().holes;
   if (const auto next = holes.extract(address + bytes)) bytes += next.mapped();
-  auto before = holes.lower_bound(address);
-  if (before != holes.begin() && (--before, before->first + before->second == address)) {
+  const auto after = holes.lower_bound(address);
+  const auto before = after != holes.begin() ? std::prev(after) : holes.end();
+  if (before != holes.end() && before->first + before->second == address) {
     before->second += bytes;
   } else {
     holes[address] = bytes;
@@ -197,6 +198,7 @@ void FreeAllOf(const Context& context) {
   for (CUdeviceptr address : owned) Free(address);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the device was checked when the memory was allocated
 GraphAllocation::~GraphAllocation() {
   if (address != 0) Free(address);
 }
@@ -213,10 +215,12 @@ bool Mapped(CUdeviceptr address) {
   return found != nullptr && found->second.accessible;
 }
 
-bool Dangling(CUdeviceptr address) { return InAddressSpace(address) && !Mapped(address); }
+bool Dangling(CUdeviceptr address) {
+  return InAddressSpace(address) && address <= The<AddressSpace>().highest_used && !Mapped(address);
+}
 
 Region Locate(CUdeviceptr address, size_t bytes) {
-  RequireValid(address != 0 && !Dangling(address));
+  RequireValid(address != 0 && (!InAddressSpace(address) || Mapped(address)));
   const Regions::value_type* first = RegionAt(address);
   if (first == nullptr) return {.kind = MemoryKind::kPageable};
   // A range may run on through neighbouring mappings, or through a pool's pieces.

@@ -40,7 +40,8 @@ void Free(CUdeviceptr address);
 void FreeAllOf(const Context& context);
 Regions::value_type* RegionAt(CUdeviceptr address);
 bool Mapped(CUdeviceptr address);
-// Whether the address is one of the device's, and has nothing behind it.
+// Whether the address is among those handed out so far, and has nothing behind it. Far higher
+// values do not count, because they are more often integers than pointers.
 bool Dangling(CUdeviceptr address);
 // What holds these bytes; unknown host memory is pageable. Throws if they are not all mapped.
 Region Locate(CUdeviceptr address, size_t bytes);

@@ -49,8 +49,8 @@ CodePtr FindCode(Image& image, const char* name) {
   return image.kernels[name] = NewKernelCode(name);
 }
 
-const Image& Listed(const Image& image) {
-  if (image.listed) return image;
+const std::map<std::string, CodePtr>& ListKernels(const Image& image) {
+  if (image.listed) return image.kernels;
   throw Failure{Unimplemented("listing a compressed image", CUDA_ERROR_NOT_SUPPORTED)};
 }
 
@@ -167,11 +167,11 @@ void ModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) 
 }
 
 void ModuleGetFunctionCount(unsigned* count, CUmodule module) {
-  Out(count) = Listed(*Modules::Get(module)->image).kernels.size();
+  Out(count) = ListKernels(*Modules::Get(module)->image).size();
 }
 
 void ModuleEnumerateFunctions(CUfunction* functions, unsigned room, CUmodule module) {
-  for (const auto& [name, code] : Listed(*Modules::Get(module)->image).kernels) {
+  for (const auto& [name, code] : ListKernels(*Modules::Get(module)->image)) {
     if (room-- == 0) return;
     ModuleGetFunction(functions++, module, code->name);
   }
@@ -218,11 +218,11 @@ void LibraryGetKernel(CUkernel* kernel, CUlibrary handle, const char* name) {
 }
 
 void LibraryGetKernelCount(unsigned* count, CUlibrary library) {
-  Out(count) = Listed(*Libraries::Get(library)->image).kernels.size();
+  Out(count) = ListKernels(*Libraries::Get(library)->image).size();
 }
 
 void LibraryEnumerateKernels(CUkernel* kernels, unsigned room, CUlibrary library) {
-  for (const auto& [name, code] : Listed(*Libraries::Get(library)->image).kernels) {
+  for (const auto& [name, code] : ListKernels(*Libraries::Get(library)->image)) {
     if (room-- == 0) return;
     LibraryGetKernel(kernels++, library, code->name);
   }

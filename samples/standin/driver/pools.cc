@@ -51,7 +51,9 @@ class Pool {
 
   PoolAllocation At(CUdeviceptr address) {
     auto found = live_.upper_bound(address);
-    if (found == live_.begin() || (--found, address - found->first >= found->second)) return {};
+    if (found == live_.begin()) return {};
+    --found;
+    if (address - found->first >= found->second) return {};
     return {reinterpret_cast<CUmemoryPool>(this), found->first, found->second};
   }
 

@@ -264,6 +264,19 @@ void EventRecordWithFlags(CUevent event_handle, CUstream stream_handle, unsigned
 
 void EventRecord(CUevent event, CUstream stream) { EventRecordWithFlags(event, stream, 0); }
 
+// The event follows all work of the context, and holds none of its streams.
+void CtxRecordEvent(CUcontext context_handle, CUevent event_handle) {
+  const std::shared_ptr<Event> event = GetEvent(event_handle);
+  Context& context = *Contexts::Get(context_handle);
+  Require(event->context == &context, CUDA_ERROR_INVALID_HANDLE);
+  std::vector<OperationPtr> ends;
+  for (const StreamPtr& stream : context.streams) {
+    RefuseIfCapturing(*stream);
+    ends.push_back(stream->last);
+  }
+  *event = {&context, event->flags, The<Engine>().Issue({}, ends, context.fault)};
+}
+
 CUresult EventQuery(CUevent event) {
   return Finished(RecordedWork(event)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

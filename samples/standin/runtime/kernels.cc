@@ -192,6 +192,20 @@ void LaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, voi
   DRIVER(cuLaunchKernelEx, 11060)(&converted, Launchable(function), arguments, nullptr);
 }
 
+void LibraryLoadData(cudaLibrary_t* library, const void* image, cudaJitOption* jit_options,
+                     void** jit_values, unsigned jit_count, cudaLibraryOption* options,
+                     void** values, unsigned count) {
+  StartDriver();
+  DRIVER(cuLibraryLoadData, 12000)(library, image, As<CUjit_option>(jit_options), jit_values,
+                                   jit_count, As<CUlibraryOption>(options), values, count);
+}
+
+void LibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  DRIVER(cuLibraryGetKernel, 12000)(kernel, library, name);
+}
+
+void LibraryUnload(cudaLibrary_t library) { DRIVER(cuLibraryUnload, 12000)(library); }
+
 void GetKernel(cudaKernel_t* kernel, const void* function) { *kernel = KernelFor(function); }
 
 void GetFuncBySymbol(cudaFunction_t* handle, const void* function) {

@@ -87,10 +87,10 @@ void PointerGetAttributes(cudaPointerAttributes* out, const void* pointer) {
                                  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                                  CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
                                  CU_POINTER_ATTRIBUTE_HOST_POINTER};
-  bool managed = false;
+  unsigned managed = 0;
   void* answers[] = {&out->type, &managed, &out->device, &out->devicePointer, &out->hostPointer};
   DRIVER(cuPointerGetAttributes, 7000)(std::size(asked), asked, answers, Address(pointer));
-  if (managed) out->type = cudaMemoryTypeManaged;
+  if (managed != 0) out->type = cudaMemoryTypeManaged;
 }
 
 void MemAdvise(const void* pointer, size_t bytes, cudaMemoryAdvise advice,

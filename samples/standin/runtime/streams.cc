@@ -132,6 +132,14 @@ void StreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   DRIVER(cuStreamBeginCapture, 10010)(stream, static_cast<CUstreamCaptureMode>(mode));
 }
 
+void StreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* after,
+                               const cudaGraphEdgeData* edges, size_t count,
+                               cudaStreamCaptureMode mode) {
+  Prepare();
+  DRIVER(cuStreamBeginCaptureToGraph, 12030)(stream, graph, after, As<const CUgraphEdgeData>(edges),
+                                             count, static_cast<CUstreamCaptureMode>(mode));
+}
+
 void StreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   Prepare();
   DRIVER(cuStreamEndCapture, 10000)(stream, graph);
