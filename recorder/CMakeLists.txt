@@ -1,7 +1,7 @@
 # Loaded into other people's programs: it needs only glibc, and exports only its hooks.
 add_library(gpurewind_preload MODULE
   preload/call_sites.cc preload/hook.cc preload/nccl.cc preload/nvtx.cc
-  preload/process_facts.cc preload/recording.cc
+  preload/opaque_allocators.cc preload/process_facts.cc preload/recording.cc
   preload/cudnn/descriptors.cc preload/cudnn/workspaces.cc
   preload/cupti/device_times.cc preload/cupti/library.cc
   preload/driver/api.cc preload/driver/call.cc preload/driver/copies.cc preload/driver/launches.cc

@@ -49,8 +49,15 @@ struct Python {
   int (*line_at)(const void* code, int offset) = nullptr;
 };
 
+struct alignas(8) Site {
+  uint32_t stack = 0;
+  uint32_t is_users = 0;  // a word, so that the whole is one atomic value
+
+  bool operator==(const Site&) const = default;
+};
+
 constinit std::atomic<const Python*> known_python = nullptr;
-PER_PROCESS SharedIndex<uint32_t> stack_by_position;
+PER_PROCESS SharedIndex<Site> site_by_position;
 PER_PROCESS std::atomic<uint32_t> backward_pass_site = 0;
 
 template <typename T>
@@ -135,42 +142,51 @@ std::string_view Encode(const Layout& layout, const char* string, std::span<char
   return {buffer.data(), size};
 }
 
-bool IsUsersFile(std::string_view file) {
+// CPython adds frames of its own where native code calls Python, and around __init__.
+bool IsInterpreters(std::string_view file) { return file == "<shim>" || file == "__init__"; }
+
+// Libraries generate code too, so "<string>" is the user's only in a program given with -c.
+bool IsUsersFile(std::string_view file, bool program_is_string) {
   const auto has = [&](std::string_view part) { return file.find(part) != std::string_view::npos; };
-  if (file.starts_with('<')) return file == "<string>" || file == "<stdin>" || has("input");
+  if (file == "<string>") return program_is_string;
+  if (file.starts_with('<')) return has("stdin") || has("input");
   const bool is_installed_command = has("/bin/") && !file.ends_with(".py");
   return !is_installed_command && !has("/site-packages/") && !has("/dist-packages/") &&
          !has("/lib/python3.") && !has("/lib64/python3.") && !has("/torchinductor_");
 }
 
-[[gnu::noinline]] uint32_t DefineStack(const Python& python, const char* innermost) {
+[[gnu::noinline]] Site DefineSite(const Python& python, const char* innermost) {
   const Layout& layout = *python.layout;
   schema::Frame frames[kFramesKept];
   size_t count = 0;
+  char buffer[1024];
+  bool program_is_string = false;
+  ForEachFrame(python, innermost, [&](const char* code, int /*offset*/) {
+    const auto file = Encode(layout, Field<const char*>(code, layout.code_file), buffer);
+    if (!IsInterpreters(file)) program_is_string = file == "<string>";
+  });
   for (const bool users_only : {true, false}) {
     ForEachFrame(python, innermost, [&](const char* code, int offset) {
       if (count == kFramesKept) return;
-      char buffer[1024];
       const auto file = Encode(layout, Field<const char*>(code, layout.code_file), buffer);
-      // The interpreter puts frames of its own where native code calls Python.
-      if (file == "<shim>" || file == "__init__" || (users_only && !IsUsersFile(file))) return;
+      if (IsInterpreters(file) || (users_only && !IsUsersFile(file, program_is_string))) return;
       const uint32_t file_text = Text(file);
       const auto name = Encode(layout, Field<const char*>(code, layout.code_name), buffer);
       frames[count++] = {file_text, Text(name),
                          static_cast<uint32_t>(std::max(python.line_at(code, offset), 0))};
     });
-    if (count > 0) break;
+    if (count > 0) return {StackOf({frames, count}), users_only};
   }
-  return StackOf({frames, count});
+  return {};
 }
 
-uint32_t PythonCallSite() {
+Site PythonCallSite() {
   const Python* python = known_python.load(std::memory_order_acquire);
   if (python == nullptr) python = FindPython();
   // Finalising frees the state of threads that still run.
   if (python == nullptr || python->layout == nullptr || !python->is_initialized() ||
       python->is_finalizing()) {
-    return 0;
+    return {};
   }
   const Layout& layout = *python->layout;
   const char* frame = python->this_thread_state();
@@ -178,7 +194,7 @@ uint32_t PythonCallSite() {
   if (frame != nullptr && layout.cframe_frame != kAbsent) {
     frame = Field<const char*>(frame, layout.cframe_frame);
   }
-  if (frame == nullptr) return 0;
+  if (frame == nullptr) return {};
 
   // A code object's address alone would not do, since it may be freed and reused.
   uint64_t position = 1;
@@ -190,21 +206,21 @@ uint32_t PythonCallSite() {
         Mix(position, Mix(Mix(Word(code), names), line << 32 | static_cast<uint32_t>(offset)));
   });
   position |= 1;
-  if (const uint32_t stack = stack_by_position.Find(position)) return stack;
-  const uint32_t stack = DefineStack(*python, frame);
-  stack_by_position.Set(position, stack);
-  return stack;
+  if (const Site known = site_by_position.Find(position); known.stack != 0) return known;
+  const Site site = DefineSite(*python, frame);
+  site_by_position.Set(position, site);
+  return site;
 }
 
 }  // namespace
 
 uint32_t CallSite(const Thread& thread) {
-  const uint32_t stack = PythonCallSite();
-  return stack == 0 && thread.runs_autograd ? backward_pass_site.load() : stack;
+  const Site site = PythonCallSite();
+  return site.is_users == 0 && thread.runs_autograd ? backward_pass_site.load() : site.stack;
 }
 
 void NoteBackwardPass(const Thread& thread) {
-  if (!thread.runs_autograd) backward_pass_site = PythonCallSite();
+  if (!thread.runs_autograd) backward_pass_site = PythonCallSite().stack;
 }
 
 }  // namespace gpurewind::preload

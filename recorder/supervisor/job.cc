@@ -91,6 +91,7 @@ void JobRunner::Become(const std::vector<std::string>& command) {
 pid_t JobRunner::Start(const std::vector<std::string>& command, const Variables& variables) {
   int failure[2];
   if (pipe2(failure, O_CLOEXEC) != 0) return -1;
+  sigpending(&sent_before_start_);
   pid_ = fork();
   if (pid_ == 0) {
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -144,7 +145,9 @@ void JobRunner::PassOn(const siginfo_t& signal) {
   // Some programs signal their parent to say that they are ready.
   if (is_from_a_process && signal.si_pid == pid_) return;
 
-  if (getpgid(pid_) == getpgrp() && witness_->AlsoGot(signal)) return;
+  const bool came_early = sigismember(&sent_before_start_, number) == 1;
+  sigdelset(&sent_before_start_, number);
+  if (getpgid(pid_) == getpgrp() && witness_->AlsoGot(signal) && !came_early) return;
   if (signal.si_code == SI_QUEUE) {
     sigqueue(pid_, number, signal.si_value);
   } else {

@@ -47,6 +47,7 @@ class JobRunner {
 
   sigset_t signals_{};
   sigset_t inherited_mask_{};
+  sigset_t sent_before_start_{};  // which the witness got, and the job could not
   struct sigaction inherited_child_action_{};
   std::optional<SignalWitness> witness_;
   pid_t pid_ = -1;

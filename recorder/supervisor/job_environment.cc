@@ -18,7 +18,9 @@ constexpr char kPreloadName[] = "libgpurewind_preload.so";
 
 // Documented settings under which a framework asks the driver for each buffer.
 constexpr std::pair<const char*, const char*> kExposingVariables[] = {
-    {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+    // Not `platform`, under which JAX 0.10 still keeps a pool of its own.
+    {"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
+    {"XLA_PYTHON_CLIENT_PREALLOCATE", "false"},
     {"TF_GPU_ALLOCATOR", "cuda_malloc_async"},
 };
 

@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Time kListedAfter = 500'000'000;
+constexpr Time kListedAfter = 10'000'000'000;
+constexpr Time kLongestNoticeDelay = 500'000'000;
 constexpr size_t kLongestCommand = 2048;
 
 std::string ReadProcFile(pid_t pid, std::string_view name) {
@@ -125,7 +126,7 @@ void ProcessTree::Scan() {
       const int32_t rank = RankOf(pid);
       entry.rank = rank != RankOf(parent) ? rank : -1;
     }
-    if (now - entry.first_seen >= kListedAfter) List(pid, entry);
+    if (entry.rank >= 0 || now - entry.first_seen >= kListedAfter) List(pid, entry);
   }
   for (auto item = entries_.begin(); item != entries_.end();) {
     auto& [pid, entry] = *item;
@@ -133,7 +134,7 @@ void ProcessTree::Scan() {
     const bool is_missing =
         !parents.contains(pid) && access(fmt::format("/proc/{}", pid).c_str(), F_OK) != 0;
     if (is_missing) entry.missing_since = std::min(entry.missing_since, now);
-    const bool is_gone = is_missing && now - entry.missing_since >= kListedAfter;
+    const bool is_gone = is_missing && now - entry.missing_since >= kLongestNoticeDelay;
     if (is_gone) End(pid, entry, entry.missing_since, -1, 0);
     item = is_gone ? entries_.erase(item) : std::next(item);
   }

@@ -1,5 +1,6 @@
 // Records the start and end of the job's descendants, which mostly never touch CUDA. A process is
-// listed if it records anything or lives for a while; a script's thousand short commands are not.
+// listed if it records anything, has a rank, is killed or lives long; a script's or a compiler's
+// thousand short commands are not.
 #pragma once
 
 #include <map>

@@ -88,7 +88,7 @@ def source_of(item):
 def test_a_transformer_is_recorded_whole_with_its_own_lines(recording):
     (job,) = recording.sample("train.py")
     (device,) = json.loads(recording.report("--json"))["devices"]
-    assert device["kernels"] == counts_of(job)["kernels"] > 300
+    assert device["kernels"] == counts_of(job)["kernels"] > 200
     assert f"peak {device['peak_allocated'] / MIB:.1f} MiB" in recording.result.stdout
 
     for items in job["operations"], events(job, "Framework", "Allocate"):

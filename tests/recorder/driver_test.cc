@@ -224,6 +224,27 @@ TEST_F(RecordedDriver, SaysHowFarAHungStreamGot) {
   EXPECT_GE(finished, 200 - 65);
 }
 
+TEST_F(RecordedDriver, DoesNotTakeASlowQueueForAHang) {
+  RecordScenario({"SlowQueue"});
+  EXPECT_EQ(CountTimed(Timing::Measured), 200);
+}
+
+TEST_F(RecordedDriver, SaysWhenAFrameworkHidesItsRequests) {
+  // The job's own code stands for XLA's, which is known by the name of its file.
+  const std::string plugin = folder_ / "xla_cuda_plugin.so";
+  std::filesystem::create_symlink(BuildPath("tests/cuda_job"), plugin);
+  const auto gaps_with = [&](const Words& flags) {
+    Words command = ScenarioCommand({"Memory"}, flags);
+    command.end()[-2] = plugin;
+    EXPECT_EQ(RunCommand(command, {"XLA_PYTHON_CLIENT_ALLOCATOR"}).exit_code, 0);
+    ReadTrace();
+    EXPECT_EQ(FactOf(job().facts, kFrameworkFact), "JAX");
+    return Gaps();
+  };
+  EXPECT_THAT(gaps_with({}), ElementsAre(HasSubstr("NoAllocatorEvents")));
+  EXPECT_THAT(gaps_with({"--force", "--expose-allocations"}), IsEmpty());
+}
+
 TEST_F(RecordedDriver, MarkersSurviveAnotherContextsEndAndCanBeTurnedOff) {
   RecordScenario({"TwoContexts"});
   EXPECT_THAT(job().progress, Not(IsEmpty()));

@@ -105,7 +105,7 @@ TEST_F(Supervisor, ExposesAllocationsOnlyWhenAsked) {
   const Words unset = {"XLA_PYTHON_CLIENT_ALLOCATOR", "TF_GPU_ALLOCATOR"};
   EXPECT_EQ(RecordShell(script, {}, unset).out, "\n");
   EXPECT_EQ(RecordShell(script, {"--force", "--expose-allocations"}, unset).out,
-            "platform cuda_malloc_async\n");
+            "cuda_async cuda_malloc_async\n");
 }
 
 TEST_F(Supervisor, DeliversEachSignalOnce) {
@@ -172,7 +172,8 @@ TEST_F(Supervisor, FollowsDescendantsThatNeverUseCuda) {
   const std::string go = folder_ / "go";
   const std::string wait = "until test -e " + go + "; do sleep 0.05; done; ";
   RunningCommand running(RecordCommand(
-      {"sh", "-c", "RANK=3 sh -c '" + wait + "kill -KILL $$' & sh -c '" + wait + "exit 7'; wait"}));
+      {"sh", "-c",
+       "RANK=3 sh -c '" + wait + "kill -KILL $$' & RANK=4 sh -c '" + wait + "exit 7'; wait"}));
   const auto children = [&] {
     std::vector<Process> found;
     for (const Process& process : trace_.processes) {

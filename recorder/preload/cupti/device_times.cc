@@ -17,9 +17,10 @@ namespace {
 
 constexpr Time kMillisecond = 1'000'000;
 // Records that are still in a buffer die with the process, so buffers are small and flushed often.
-constexpr size_t kBufferSize = 256 << 10;
+constexpr size_t kBufferSize = 32 << 10;
 constexpr Time kFlushEvery = 100 * kMillisecond;
 constexpr Time kStalledAfter = 3000 * kMillisecond;
+constexpr Time kLongestPatience = 60'000 * kMillisecond;
 constexpr Time kLongestStop = 5000 * kMillisecond;
 constexpr Time kLargestClockDrift = 20'000;
 
@@ -62,6 +63,7 @@ struct Tracer {
   std::atomic<Time> clock_offset;  // from CUPTI's clock to ours
   std::atomic<Time> last_delivery;
   std::atomic<bool> has_new_work;
+  std::atomic<bool> has_lost_times;
   std::atomic<int64_t> missed_calls;
   std::atomic<int64_t> dropped_records;
 };
@@ -124,6 +126,7 @@ void TakeBuffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t /*si
          tracer.api.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
     const std::optional<DeviceActivity> activity = ReadActivity(*record);
     if (!activity) continue;
+    if (activity->end == 0) tracer.has_lost_times = true;
     thread->Write(schema::Activity(
         our_time(activity->start), our_time(activity->end), activity->bytes, activity->stream,
         activity->correlation, NameOf(*activity), kNoIndex, static_cast<int16_t>(activity->device),
@@ -182,6 +185,33 @@ class LossReporter {
   Time interval_ = kFlushEvery / 2;
 };
 
+// An unfinished kernel holds back the finished ones in its buffer. Forcing a flush releases them,
+// and gives up the times of all that is unfinished, so it is kept for when nothing moves.
+class StallDetector {
+ public:
+  bool ShouldForce() {
+    const Time now = Now();
+    if (tracer.has_new_work.exchange(false)) work_since_ = std::min(work_since_, now);
+    // A job whose kernels are merely long must not lose their times again and again.
+    if (tracer.has_lost_times.exchange(false))
+      patience_ = std::min(patience_ * 2, kLongestPatience);
+    const std::atomic<Time>* words = ProgressWords();
+    const Time progress = *std::max_element(words, words + schema::kProgressWords);
+    if (std::exchange(progress_, progress) != progress) moved_ = now;
+
+    if (now - std::max({work_since_, moved_, tracer.last_delivery.load()}) <= patience_)
+      return false;
+    work_since_ = kNever;
+    return true;
+  }
+
+ private:
+  Time work_since_ = kNever;
+  Time progress_ = 0;
+  Time moved_ = 0;
+  Time patience_ = kStalledAfter;
+};
+
 bool WaitFor(sem_t& semaphore, Time duration) {
   const Time deadline = schema::ReadClock(CLOCK_REALTIME) + duration;
   const timespec until{deadline / 1'000'000'000, deadline % 1'000'000'000};
@@ -203,17 +233,11 @@ void* Flush(void* /*unused*/) {
   LossReporter losses[] = {
       {tracer.missed_calls, GapKind::MissedCalls, "CUPTI saw driver calls that the hooks did not"},
       {tracer.dropped_records, GapKind::DroppedActivities, "CUPTI ran out of buffer space"}};
-  Time work_since = kNever;
+  StallDetector stall;
   while (!WaitFor(tracer.asked_to_stop, kFlushEvery)) {
     CalibrateClock();
     tracer.api.ActivityFlushAll(0);
-    if (tracer.has_new_work.exchange(false)) work_since = std::min(work_since, Now());
-    // An unfinished kernel holds back the finished ones in its buffer. Forcing releases them, and
-    // gives up the times of all that is unfinished, so it is kept for a stall.
-    if (Now() - std::max(work_since, tracer.last_delivery.load()) > kStalledAfter) {
-      tracer.api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-      work_since = kNever;
-    }
+    if (stall.ShouldForce()) tracer.api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     for (LossReporter& loss : losses) loss.Report(false);
   }
   tracer.api.ActivityFlushAll(0);

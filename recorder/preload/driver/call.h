@@ -41,6 +41,7 @@ class DriverCall {
   Stream* stream() const { return stream_; }
   // The stream's context, or else the current one. Null if there is none.
   Context* context() const { return stream_ != nullptr ? stream_->context : CurrentContext(); }
+  const void* caller() const { return real_.caller(); }
   uint32_t stack() const { return entry_.stack(); }
   bool is_captured() const { return Has(entry_.flags(), CallFlag::Captured); }
 

@@ -1,6 +1,7 @@
 #include "recorder/preload/driver/memory.h"
 
 #include "recorder/preload/driver/pools.h"
+#include "recorder/preload/opaque_allocators.h"
 
 namespace gpurewind::preload {
 namespace {
@@ -55,6 +56,7 @@ int64_t RecordFreeLevel(Thread& thread, const Allocation& allocation) {
 // `address_of` reads the driver's answer, and may correct the allocation.
 template <typename Reader>
 CUresult Allocate(DriverCall& call, Allocation allocation, Reader&& address_of) {
+  NoteAllocationFrom(call.caller());
   call.Begin(CallKind::Allocate);
   Context* context = call.context();
   if (context != nullptr && allocation.device != kNoDevice &&

@@ -143,9 +143,13 @@ Stream* FindStream(CUstream handle, bool per_thread) {
   return known != nullptr ? known : Add(key, handle, context);
 }
 
-Stream* LegacyStreamOf(int16_t device) {
-  if (DeviceOf(CurrentContext()) == device) return FindStream(CU_STREAM_LEGACY);
-  const Context* context = newest_contexts.Find(device + 1);
+const Stream* KnownStream(CUstream handle, int16_t device) {
+  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+    return streams.Find(Word(handle));
+  }
+  if (DeviceOf(CurrentContext()) == device) return FindStream(handle);
+  const Context* context =
+      handle != CU_STREAM_PER_THREAD ? newest_contexts.Find(device + 1) : nullptr;
   return context != nullptr ? streams.Find(Word(context)) : nullptr;
 }
 

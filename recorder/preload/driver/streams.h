@@ -32,8 +32,9 @@ void ForgetContext(const Context& context);
 
 // Null if the handle is invalid. `per_thread` says which default stream a null handle means.
 Stream* FindStream(CUstream handle, bool per_thread = false);
-// Of the device's newest context, whichever is current.
-Stream* LegacyStreamOf(int16_t device);
+// For a handle that the job is not using right now: it may be destroyed, so the driver is not
+// asked, and `device` need not be current.
+const Stream* KnownStream(CUstream handle, int16_t device);
 Stream* AddStream(CUstream handle);
 void ForgetStream(CUstream handle);
 

@@ -85,11 +85,6 @@ uint32_t PoolOf(const TraceEntry& entry, const Stream* stream) {
   }
 }
 
-// The device that the allocator names need not be the thread's current one.
-const Stream* StreamOn(int16_t device, CUstream handle) {
-  return handle == nullptr ? LegacyStreamOf(device) : FindStream(handle);
-}
-
 void WriteAwaiting(Thread& thread) {
   if (awaiting_block) thread.Write(*awaiting_block);
   awaiting_block.reset();
@@ -105,7 +100,7 @@ void Track(const TraceEntry& entry) {
   if (thread == nullptr || (Word(entry.action) >= std::size(kActions) && !has_failed)) return;
   WriteAwaiting(*thread);
 
-  const Stream* stream = StreamOn(entry.device, entry.stream);
+  const Stream* stream = KnownStream(entry.stream, entry.device);
   auto change = Change(
       MemoryLayer::Framework, has_failed ? MemoryAction::OutOfMemory : kActions[entry.action],
       entry.device, has_failed ? 0 : entry.address, entry.size, PoolOf(entry, stream));
@@ -135,7 +130,7 @@ void RecordStream(void* self, const torch::DataPtr* pointer, torch::CudaStream s
   Thread* thread = TrackedThread();
   if (thread == nullptr || pointer->data == nullptr) return;
   const int8_t device = torch::DeviceIn(stream.device).index;
-  const Stream* used_on = StreamOn(device, originals.stream_handle(&stream));
+  const Stream* used_on = KnownStream(originals.stream_handle(&stream), device);
   auto change = Change(MemoryLayer::Framework, MemoryAction::RecordStream,
                        torch::DeviceIn(pointer->device).index, Word(pointer->data), kUnknownSize);
   change.mutate_stream(IndexOf(used_on));

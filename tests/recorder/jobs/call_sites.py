@@ -62,6 +62,7 @@ thing.割り当て()
 list(generate())
 [allocate() for _ in range(2)]
 sorted([1], key=lambda _: allocate())
+eval("allocate()")
 asyncio.run(wait())
 recurse(400)
 with through_the_standard_library():

@@ -200,6 +200,13 @@ SCENARIO(Hang) {
   cuStreamSynchronize(device.stream);
 }
 
+// One of CUPTI's buffers takes longer to finish than a stall would, yet the stream keeps moving.
+SCENARIO(SlowQueue) {
+  const Device device;
+  for (int i = 0; i < 200; ++i) OK(device.Launch("timer", device.stream, 25'000'000));
+  OK(cuCtxSynchronize());
+}
+
 // Launch N has N blocks, and is logged once it has returned. Another thread never returns.
 SCENARIO(UntilKilled) {
   const Device device;

@@ -1,0 +1,58 @@
+#include "recorder/preload/opaque_allocators.h"
+
+#include <dlfcn.h>
+
+#include "recorder/preload/recording.h"
+#include "schema/facts.h"
+
+namespace gpurewind::preload {
+namespace {
+
+struct Framework {
+  const char* name;
+  const char* path_part;
+  const char* variable;
+  // Under a value of `variable` that starts so, each request reaches the driver.
+  std::string_view exposing;
+};
+
+constexpr Framework kFrameworks[] = {
+    {"JAX", "xla_cuda_plugin", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
+    {"JAX", "/jaxlib/", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
+    {"TensorFlow", "tensorflow", "TF_GPU_ALLOCATOR", "cuda_malloc"},
+};
+
+PER_PROCESS SharedIndex<bool> seen_callers;
+PER_PROCESS std::atomic<bool> has_said = false;
+
+// The part of a path that a user's own folder names cannot reach.
+std::string_view LastTwoComponents(std::string_view path) {
+  const size_t last = path.rfind('/');
+  const size_t before = last != std::string_view::npos && last > 0 ? path.rfind('/', last - 1) : 0;
+  if (before != std::string_view::npos) path.remove_prefix(before);
+  return path;
+}
+
+}  // namespace
+
+void NoteAllocationFrom(const void* caller) {
+  if (has_said || seen_callers.Find(Word(caller))) return;
+  seen_callers.Set(Word(caller), true);
+  Dl_info library{};
+  if (dladdr(caller, &library) == 0) return;
+  const std::string_view path = LastTwoComponents(library.dli_fname);
+  for (const Framework& framework : kFrameworks) {
+    if (path.find(framework.path_part) == std::string_view::npos || has_said.exchange(true))
+      continue;
+    WriteFact(kFrameworkFact, framework.name);
+    const char* value = std::getenv(framework.variable);
+    if (value != nullptr && std::string_view(value).starts_with(framework.exposing)) return;
+    char reason[128];
+    std::snprintf(reason, sizeof reason,
+                  "%s serves its own requests; record with --expose-allocations to see them",
+                  framework.name);
+    WriteGap(GapKind::NoAllocatorEvents, reason, Now());
+  }
+}
+
+}  // namespace gpurewind::preload
