@@ -94,6 +94,7 @@ def test_a_graph_replays_a_whole_step(standin):
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="Triton builds its launcher with gcc")
 def test_compiled_functions_launch_triton_kernels(standin, tmp_path):
+    pytest.importorskip("triton.runtime.build")  # in 2.5.1 it needs setuptools, undeclared
     run_python(
         standin,
         """
