@@ -12,7 +12,7 @@ add_library(gpurewind_preload MODULE
   preload/torch/vtable.cc)
 target_include_directories(gpurewind_preload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # PyTorch's exceptions pass through our frames, which takes unwind tables and nothing more.
-target_compile_options(gpurewind_preload PRIVATE -fno-exceptions -fno-rtti -fno-threadsafe-statics
+target_compile_options(gpurewind_preload PRIVATE -fno-exceptions -fno-rtti
   -fasynchronous-unwind-tables -fvisibility=hidden -ftls-model=initial-exec)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 target_link_options(gpurewind_preload PRIVATE -nostdlib++ -static-libgcc

@@ -164,7 +164,7 @@ uint64_t HashBytes(std::string_view bytes) { return XXH64(bytes.data(), bytes.si
 
 uint32_t Text(std::string_view text) {
   return Intern<schema::Blob>(text_by_hash, process.texts,
-                              {text.data(), std::min(text.size(), kLongestText)});
+                              {text.begin(), text.begin() + std::min(text.size(), kLongestText)});
 }
 
 uint32_t StackOf(std::span<const schema::Frame> frames) {

@@ -1,4 +1,4 @@
-"""Unmodified PyTorch under the recorder, checked against the stand-in's and PyTorch's own counts."""
+"""Unmodified PyTorch under the recorder, against the stand-in's and PyTorch's own counts."""
 
 import json
 import pickle
@@ -243,11 +243,16 @@ def test_the_users_profiler_keeps_working(recording, tmp_path):
     assert job["facts"]["allocator_settings"] == "expandable_segments:True,max_split_size_mb:64"
 
 
-def test_a_stripped_pytorch_falls_back_to_block_sizes_and_says_so(recording, tmp_path):
+@pytest.mark.parametrize("reason", ["no symbol table", "release is not known"])
+def test_an_unknown_pytorch_falls_back_to_block_sizes_and_says_so(recording, tmp_path, reason):
     library = Path(find_spec("torch").origin).parent / "lib/libc10_cuda.so"
     copy = bytearray(library.read_bytes())
-    copy[0x3C:0x3E] = b"\0\0"  # no section headers, and so no symbol table
-    (tmp_path / library.name).write_bytes(copy)
+    if reason == "no symbol table":
+        copy[0x3C:0x3E] = b"\0\0"  # the number of sections
+    else:
+        (tmp_path / "version.py").write_text("__version__ = '3.0.0'")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / library.name).write_bytes(copy)
     job = recording.script(
         """
         import ctypes, sys
@@ -257,10 +262,10 @@ def test_a_stripped_pytorch_falls_back_to_block_sizes_and_says_so(recording, tmp
         torch.empty(1000, dtype=torch.uint8, device="cuda")
         """,
         library.with_name("libc10.so"),
-        tmp_path / library.name,
+        tmp_path / "lib" / library.name,
     )
     assert [gap["kind"] for gap in recording.gaps] == ["NoAllocatorEvents"]
-    assert "no symbol table" in recording.gaps[0]["reason"]
+    assert reason in recording.gaps[0]["reason"]
     assert [(e["action"], e["bytes"], e["block"]) for e in events(job, "Framework")] == [
         ("ReservedLevel", 2 * MIB, -1),
         ("Allocate", -1, 1024),

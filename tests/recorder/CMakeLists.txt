@@ -27,6 +27,10 @@ add_unit_test(recorder_test
   SOURCES recorded_job.cc supervisor_test.cc driver_test.cc libraries_test.cc lookup_test.cc
   LIBRARIES native nvidia_headers ${CMAKE_DL_LIBS} util
   RUNS gpurewind gpurewind-standin cuda_job lookup_job cudart_job cudart_static_job)
-find_library(REAL_CUPTI cupti HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
-set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS
-  "REAL_CUPTI=\"${REAL_CUPTI}\";CUDA_INCLUDE_DIR=\"${CUPTI_INCLUDE_DIR}\";OBJDUMP=\"${CMAKE_OBJDUMP}\"")
+set(paths CUDA_INCLUDE_DIR="${CUPTI_INCLUDE_DIR}" OBJDUMP="${CMAKE_OBJDUMP}")
+foreach(library cupti nccl cudnn)
+  string(TOUPPER REAL_${library} variable)
+  find_library(${variable} ${library} HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
+  list(APPEND paths ${variable}="${${variable}}")
+endforeach()
+set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS "${paths}")

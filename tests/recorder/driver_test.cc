@@ -245,6 +245,12 @@ TEST_F(RecordedDriver, SaysWhenAFrameworkHidesItsRequests) {
   EXPECT_THAT(gaps_with({"--force", "--expose-allocations"}), IsEmpty());
 }
 
+TEST_F(RecordedDriver, MarkersStopAtTheirFirstError) {
+  RecordScenario({"LaunchesAfterAFault"});
+  EXPECT_THAT(job().facts, Contains(Pair("progress_markers", HasSubstr("719"))));
+  EXPECT_THAT(job().operations, SizeIs(1));
+}
+
 TEST_F(RecordedDriver, MarkersSurviveAnotherContextsEndAndCanBeTurnedOff) {
   RecordScenario({"TwoContexts"});
   EXPECT_THAT(job().progress, Not(IsEmpty()));

@@ -89,6 +89,38 @@ TEST_F(Lookups, NvidiasRealRuntimeGetsOnlyEntryPointsThatWeKnow) {
   }
 }
 
+// NCCL's broadcast calls another of its exports, and cuDNN's shim looks its own names up in a
+// second library. With no GPU, both refuse these arguments before they do anything.
+TEST_F(Lookups, NvidiasRealLibrariesCallsToThemselvesAreNotRecorded) {
+  const Words command = {"python3", "-c", R"(
+import ctypes, sys
+nccl, cudnn = map(ctypes.CDLL, sys.argv[1:])
+print(nccl.ncclBcast(None, None, 0, 0, None, None), cudnn.cudnnBackendExecute(None, None, None))
+)",
+                         REAL_NCCL, REAL_CUDNN};
+  const CommandResult result = RunCommand(RecordCommand(command));
+  ASSERT_EQ(result.exit_code, 0) << result.err;
+  EXPECT_EQ(result.out, RunCommand(command).out);
+  ReadTrace();
+  ASSERT_EQ(job().ranges.size(), 2);
+  EXPECT_EQ(Name(job().ranges[0].name), "ncclBcast");
+  EXPECT_EQ(Name(job().ranges[1].name), "cudnnBackendExecute");
+  EXPECT_EQ(result.out, std::to_string(job().ranges[0].status) + " " +
+                            std::to_string(job().ranges[1].status) + "\n");
+}
+
+// It cannot work without a real driver, which makes it a CUPTI that fails.
+TEST_F(Lookups, TheJobGoesOnWhenNvidiasRealCuptiRefuses) {
+  const std::string preload =
+      "LD_PRELOAD=" + BuildPath("lib/standin/libcuda.so.1").string() + ":" REAL_CUPTI;
+  EXPECT_EQ(
+      RunCommand(RecordCommand({BuildPath("tests/cuda_job"), "Launches", "3"}), {preload}).out,
+      "done 0\n");
+  ReadTrace();
+  EXPECT_EQ(job().operations.size(), 3);
+  EXPECT_THAT(Gaps(), ElementsAre(StartsWith("NoDeviceTimes")));
+}
+
 // A form that the table lacked would get the wrapper of the form before it.
 TEST(DriverTable, HasEveryLaterFormThatTheHeaderDeclares) {
   const std::string header = ReadFile(CUDA_INCLUDE_DIR "/cudaTypedefs.h");

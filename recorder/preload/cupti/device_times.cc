@@ -46,6 +46,7 @@ constexpr CUpti_ActivityKind kOptionalKind = CUPTI_ACTIVITY_KIND_MEMCPY2;
   CALL(Unsubscribe)
 
 struct CuptiApi {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define GPUREWIND_DECLARE(name) decltype(&cupti##name) name;
   GPUREWIND_CUPTI_CALLS(GPUREWIND_DECLARE)
 #undef GPUREWIND_DECLARE

@@ -44,6 +44,7 @@ struct OptionalCall {
 };
 
 struct DriverApi {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define GPUREWIND_DECLARE(name, version, suffix) OptionalCall<PFN_cu##name##_v##version> name;
   GPUREWIND_OWN_DRIVER_CALLS(GPUREWIND_DECLARE)
 #undef GPUREWIND_DECLARE

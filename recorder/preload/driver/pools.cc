@@ -38,7 +38,8 @@ Pool* FindOrAdd(CUmemoryPool handle, int16_t device, bool may_be_default = true)
   }
   adding.lock();
   Pool* pool = pools.Find(Word(handle));
-  if (pool == nullptr && (pool = NewForever<Pool>()) != nullptr) {
+  if (Pool* added = pool == nullptr ? NewForever<Pool>() : nullptr) {
+    pool = added;
     pool->handle = handle;
     pool->place = {device, handle == default_pool ? 0 : ++created_pools};
     pool->next = newest_pool;

@@ -93,7 +93,8 @@ schema::StreamInfo Describe(CUstream handle, const Context& context) {
 
   first_sight.lock();
   Stream* stream = streams.Find(key);
-  if (stream == nullptr && (stream = NewForever<Stream>()) != nullptr) {
+  if (Stream* added = stream == nullptr ? NewForever<Stream>() : nullptr) {
+    stream = added;
     info.mutate_index(stream_count);
     stream->handle = handle;
     stream->context = context;

@@ -45,7 +45,7 @@ int ReadVersion(void* library) {
 
 // PyTorch resets these keys whenever it reads settings; any other keeps its last value.
 bool OutlivesChange(std::string_view item, std::string_view change) {
-  const std::string_view key(item.data(), std::min(item.find(':'), item.size()));
+  const std::string_view key(item.begin(), std::ranges::find(item, ':'));
   return key != "max_split_size_mb" && key != "garbage_collection_threshold" &&
          key != "roundup_power2_divisions" && change.find(key) == std::string_view::npos;
 }

@@ -24,7 +24,7 @@ std::span<const T> ArrayIn(std::span<const char> file, uint64_t offset, uint64_t
 bool Matches(std::string_view name, std::string_view pattern) {
   const size_t star = pattern.find('*');
   if (star == std::string_view::npos) return name.ends_with(pattern);
-  const std::string_view part(pattern.data(), star);
+  const std::string_view part(pattern.begin(), pattern.begin() + star);
   pattern.remove_prefix(star + 1);
   return name.find(part) != std::string_view::npos && name.ends_with(pattern);
 }

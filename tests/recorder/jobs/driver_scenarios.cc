@@ -315,6 +315,19 @@ SCENARIO(Profiler) {
   Log("seen", seen);
 }
 
+SCENARIO(LaunchesAfterAFault) {
+  const Device device;
+  CUfunction plain = device.Kernel("plain");
+  OK(device.Launch("crash", device.stream));
+  REQUIRE(cuCtxSynchronize() == CUDA_ERROR_LAUNCH_FAILED);
+  uint64_t value = 0;
+  void* arguments[] = {&value};
+  for (int i = 0; i < 200; ++i) {
+    REQUIRE(cuLaunchKernel(plain, 1, 1, 1, 1, 1, 1, 0, device.stream, arguments, nullptr) ==
+            CUDA_ERROR_LAUNCH_FAILED);
+  }
+}
+
 // The first context's markers must not die with the second, nor the reverse.
 SCENARIO(TwoContexts) {
   const Device first;
