@@ -11,14 +11,17 @@
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <utility>
 
 namespace gpurewind {
 namespace {
 
 constexpr Time kMillisecond = 1'000'000;
-constexpr Time kLongestWait = 250 * kMillisecond;
+// A scheduler signals a job's processes one by one.
+constexpr Time kSpread = 50 * kMillisecond;
+constexpr Time kLongestWait = 2000 * kMillisecond;
 // An older sighting is of some other signal, which never reached the supervisor.
-constexpr Time kSightingLifetime = 2000 * kMillisecond;
+constexpr Time kSightingLifetime = 5000 * kMillisecond;
 
 // `pkill gpurewind` must miss the witness, as it misses the job.
 void ChangeName() {
@@ -68,19 +71,26 @@ bool SignalWitness::AlsoGot(const siginfo_t& signal) {
     return true;
   }
   const Time asked = schema::Now();
-  pollfd ready{input_, POLLIN, 0};
-  do {
+  const auto claim = [&](int number, pid_t sender) {
+    Sighting& sighting = unclaimed_.at(number);
+    const bool fits = sighting.signal != 0 && sighting.sender == sender &&
+                      asked - sighting.time < kSightingLifetime;
+    if (fits) sighting = {};
+    return fits;
+  };
+  bool has_probed = false;
+  for (pollfd ready{input_, POLLIN, 0}; pid_ > 0 && (ready.revents & POLLHUP) == 0;
+       poll(&ready, 1, 10)) {
     for (Sighting sighting; read(input_, &sighting, sizeof sighting) == sizeof sighting;) {
       unclaimed_.at(sighting.signal) = sighting;
     }
-    Sighting& sighting = unclaimed_.at(signal.si_signo);
-    if (sighting.signal != 0 && sighting.sender == signal.si_pid &&
-        asked - sighting.time < kSightingLifetime) {
-      sighting = {};
-      return true;
-    }
-  } while (pid_ > 0 && (ready.revents & POLLHUP) == 0 && schema::Now() - asked < kLongestWait &&
-           poll(&ready, 1, 10) >= 0);
+    // Signals are taken in order of number, so once the probe is back, all before it has been told.
+    const bool is_probe_back = claim(SIGRTMAX, getpid()) && has_probed;
+    if (claim(signal.si_signo, signal.si_pid)) return true;
+    const Time waited = schema::Now() - asked;
+    if (is_probe_back || (has_probed && waited > kLongestWait)) break;
+    if (waited > kSpread && !std::exchange(has_probed, true)) kill(pid_, SIGRTMAX);
+  }
   return false;
 }
 

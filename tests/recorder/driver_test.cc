@@ -208,9 +208,7 @@ TEST_F(RecordedDriver, SaysHowFarAHungStreamGot) {
   // The hung kernel shares a buffer with its finished neighbours, until a flush is forced.
   ASSERT_TRUE(Eventually([&] {
     if (running.OutputSoFar().empty()) return false;
-    ReadTrace();
-    return !trace_.processes.empty() && CountTimed(Timing::Measured) == 200 &&
-           !job().progress.empty();
+    return TryReadTrace() && CountTimed(Timing::Measured) == 200 && !job().progress.empty();
   }));
   kill(std::stoi(running.OutputSoFar().substr(4)), SIGKILL);
   running.Wait();

@@ -58,6 +58,12 @@ void RecordingTest::ReadTrace() {
   trace_ = std::move(*trace);
 }
 
+bool RecordingTest::TryReadTrace() {
+  Result<Trace> trace = ReadNativeFolder(output_);
+  if (trace.ok()) trace_ = std::move(*trace);
+  return trace.ok() && std::ranges::any_of(trace_.processes, &Process::is_job);
+}
+
 const Process& RecordingTest::job() const {
   const auto found = std::ranges::find(trace_.processes, true, &Process::is_job);
   if (found == trace_.processes.end()) throw std::runtime_error("the trace has no job");

@@ -32,6 +32,8 @@ class RecordingTest : public ::testing::Test {
   CommandResult RecordScenario(const Words& scenario, const Words& flags = {},
                                const Words& environment = {});
   void ReadTrace();
+  // For a job that still runs: false until its trace has reached the disk.
+  bool TryReadTrace();
 
   const Process& job() const;
   std::string Name(StringId id) const { return std::string(trace_.names[id]); }

@@ -181,10 +181,7 @@ TEST_F(Supervisor, FollowsDescendantsThatNeverUseCuda) {
     }
     return found;
   };
-  ASSERT_TRUE(Eventually([&] {
-    if (fs::exists(output_) && std::distance(fs::directory_iterator(output_), {}) > 1) ReadTrace();
-    return children().size() == 2;
-  }));
+  ASSERT_TRUE(Eventually([&] { return TryReadTrace() && children().size() == 2; }));
   WriteFile(go, "");
   EXPECT_EQ(running.Wait().exit_code, 0);
   ReadTrace();
@@ -262,10 +259,11 @@ TEST_F(Supervisor, AFullDiskIsReportedAndCostsTheJobNothing) {
 TEST_F(Supervisor, TakesAQuarterOfSmallSharedMemoryAndReusesRings) {
   if (!CanMount()) GTEST_SKIP() << "needs user namespaces";
   Words command = ScenarioCommand({"ThreadChurn"});
-  command.insert(command.end() - 2, {"sh", "-c", R"("$@" && du -sk "$GPUREWIND_RINGS")", "sh"});
+  command.insert(command.end() - 2,
+                 {"sh", "-c", R"(od -An -td8 -j8 -N8 "$GPUREWIND_RINGS/budget"; exec "$@")", "sh"});
   const CommandResult result = RunCommand(WithTmpfs(rings_, "16m", R"("$@")", command));
   ASSERT_EQ(result.exit_code, 0) << result.err;
-  EXPECT_LE(std::stol(result.out), 4 << 10);
+  EXPECT_EQ(std::stol(result.out), 4 * kMiB);
   ReadTrace();
   EXPECT_THAT(Gaps(), IsEmpty());
   EXPECT_THAT(trace_.processes,
@@ -279,8 +277,7 @@ TEST_P(Killed, EveryReturnedCallIsThereOnceAndSoIsTheOpenOne) {
   RunningCommand running(ScenarioCommand({"UntilKilled"}));
   ASSERT_TRUE(Eventually([&] {
     if (running.OutputSoFar().find("returned 1000\n") == std::string::npos) return false;
-    ReadTrace();
-    return !CallsNamed("cuStreamSynchronize").empty();
+    return TryReadTrace() && !CallsNamed("cuStreamSynchronize").empty();
   }));
   const pid_t pid = std::stoi(running.OutputSoFar().substr(4));
   if (with_supervisor) {
