@@ -57,7 +57,7 @@ class Torch : public Allocator {
 
   void Configure(MemoryAction action, int64_t value) override {
     if (action != MemoryAction::SetLimit || settings_.memory_fraction < 1) return;
-    limit_ = value >= 0 ? std::optional(value) : std::nullopt;
+    limit_ = value >= 0 && value < driver_.device_memory() ? std::optional(value) : std::nullopt;
   }
 
   void ReleaseSegment(uint64_t address, int64_t bytes) override {

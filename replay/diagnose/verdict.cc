@@ -63,11 +63,13 @@ std::optional<Verdict> OutOfMemory(const Trace& trace) {
     if (failure == nullptr) continue;
     Verdict verdict;
     const std::string site = CallSite(trace.names, failure->stack);
-    verdict.summary =
-        fmt::format("A request for {} on device {} of {} ran out of memory{}.",
-                    failure->bytes >= 0 ? FormatBytes(failure->bytes) : "memory", failure->device,
-                    ProcessLabel(process), site.empty() ? "" : " at " + site);
-    const MemorySeries memory = DeviceMemory(process, failure->device);
+    const bool is_pinned = failure->layer == MemoryLayer::FrameworkPinned;
+    verdict.summary = fmt::format(
+        "{} of {} ran out of memory on a request for {}{}.",
+        is_pinned ? "The pinned host allocator" : fmt::format("Device {}", failure->device),
+        ProcessLabel(process), failure->bytes >= 0 ? FormatBytes(failure->bytes) : "an unknown size",
+        site.empty() ? "" : " at " + site);
+    const MemorySeries memory = is_pinned ? PinnedMemory(process) : DeviceMemory(process, failure->device);
     const auto note = [&](const std::optional<Series>& series, std::string_view meaning) {
       if (!series) return;
       verdict.evidence.push_back(
@@ -80,7 +82,7 @@ std::optional<Verdict> OutOfMemory(const Trace& trace) {
       note(memory.reserved, "were reserved from the driver");
     }
     verdict.advice = {
-        "gpurewind replay tries the same run under other queue limits and allocators"};
+        "gpurewind tune searches for a queue limit or an allocator setting that fits"};
     return verdict;
   }
   return std::nullopt;

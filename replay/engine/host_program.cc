@@ -199,20 +199,30 @@ class Builder {
     std::ranges::stable_sort(steps_, {}, &TimedStep::start);
   }
 
-  // A live job can be held back before an NCCL call, but not between the launches that it makes.
+  // A live job can be held back before an NCCL call or group, but not between the launches in it.
   void ExemptNcclLaunches() {
-    std::map<Index, Time> exempt_until;  // by thread
-    std::map<Index, Time> call_ends;
+    struct Nesting {
+      int groups = 0;
+      Time inside_until = 0;
+      bool has_launched = false;
+    };
+    std::map<Index, Nesting> threads;
     auto range = process_.ranges.begin();
     for (TimedStep& timed : steps_) {
       for (; range != process_.ranges.end() && range->start <= timed.start; ++range) {
-        if (range->kind == RangeKind::Library && names_[range->name].starts_with("nccl")) {
-          call_ends[range->thread] = std::max(call_ends[range->thread], range->end);
-        }
+        const std::string_view name = names_[range->name];
+        if (range->kind != RangeKind::Library || !name.starts_with("nccl")) continue;
+        Nesting& nesting = threads[range->thread];
+        if (nesting.groups == 0) nesting.has_launched = false;
+        if (name == "ncclGroupStart") ++nesting.groups;
+        if (name == "ncclGroupEnd" && nesting.groups > 0) --nesting.groups;
+        nesting.inside_until = nesting.groups > 0 ? kNever : range->end;
       }
-      if (timed.step.work == kNoIndex || call_ends.empty()) continue;
-      timed.step.may_pace = timed.start >= exempt_until[timed.thread];
-      exempt_until[timed.thread] = call_ends[timed.thread];
+      const auto nesting = threads.find(timed.thread);
+      if (timed.step.work != kNoIndex && nesting != threads.end() &&
+          timed.start < nesting->second.inside_until) {
+        timed.step.may_pace = !std::exchange(nesting->second.has_launched, true);
+      }
     }
   }
 

@@ -35,7 +35,7 @@ class SpaceBuilder {
     for (size_t i = 0; i < rows_.size(); ++i) Classify(i);
     MarkFatalFailures();
     FindFlushes(records_cache_flushes);
-    if (!space_.is_host) FindCapacity();
+    space_.is_host ? FindHostCapacity() : FindCapacity();
     std::ranges::sort(space_.starting_segments, {}, &StartingSegment::address);
     std::ranges::stable_sort(space_.starting_events, {},
                              [&](Index row) { return process_.memory[row].address; });
@@ -130,7 +130,7 @@ class SpaceBuilder {
         break;
       case MemoryAction::RecordStream:
         step.kind = Kind::kCopy;
-        space_.records_streams = true;
+        space_.records_streams = space_.defers_frees = true;
         break;
       default:
         break;
@@ -142,13 +142,7 @@ class SpaceBuilder {
     if (event.action == MemoryAction::Free) return true;
     return event.layer != MemoryLayer::Pool && i + 1 < rows_.size() &&
            EventAt(i + 1).action == MemoryAction::FreeCompleted &&
-           EventAt(i + 1).address == event.address && !UsedElsewhere(i);
-  }
-
-  // A free may complete before the next event and still have had to wait.
-  bool UsedElsewhere(size_t i) const {
-    return i > 0 && EventAt(i - 1).action == MemoryAction::RecordStream &&
-           EventAt(i - 1).address == EventAt(i).address;
+           EventAt(i + 1).address == event.address;
   }
 
   void NoteSegment(const MemoryEvent& event, bool held) {
@@ -218,6 +212,14 @@ class SpaceBuilder {
           StepAt(i).kind = Kind::kCompleteInFlush;
         }
       }
+    }
+  }
+
+  // Nothing says how much can be pinned, until a request fails: then it was about what was held.
+  void FindHostCapacity() {
+    const std::optional<Series> reserved = PinnedMemory(process_).reserved;
+    if (reserved && Any([](const MemoryEvent& e) { return e.action == MemoryAction::OutOfMemory; })) {
+      space_.capacity = reserved->Peak();
     }
   }
 

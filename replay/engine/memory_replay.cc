@@ -193,7 +193,7 @@ MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
       break;
     case Kind::kReleasePool:
     case Kind::kEmptyCache:
-      if (event.pool != 0) allocator_->ReleasePool(event.pool);
+      if (event.action != MemoryAction::EmptyCache) allocator_->ReleasePool(event.pool);
       // A pool's trim waits for nothing; a framework's first waits for its pending frees.
       if (event.layer == MemoryLayer::Framework) return Next::kDrainDeviceAndRetry;
       return Retry(row, now);

@@ -149,6 +149,16 @@ void CompletePoolFrees(Process& process, const StreamOrder& order) {
   process.memory = std::move(memory);
 }
 
+// PyTorch's pinned allocator has no event for a failure: its request to the driver stands for one.
+void LiftPinnedFailures(Process& process) {
+  if (std::ranges::count(process.memory, MemoryLayer::FrameworkPinned, &MemoryEvent::layer) == 0) return;
+  for (MemoryEvent& event : process.memory) {
+    if (event.layer != MemoryLayer::Pinned || event.action != MemoryAction::OutOfMemory) continue;
+    event.layer = MemoryLayer::FrameworkPinned;
+    event.device = kNoDevice;
+  }
+}
+
 // NCCL launches at the end of a group, and sometimes from a thread of its own, but always on the
 // stream that it was given.
 void TieCollectivesToKernels(Process& process, const Names& names) {
@@ -194,6 +204,7 @@ Process FinishProcess(SourceContents contents, const Names& names) {
   StreamOrder order = FindStreamOrder(process);
   EstimateTimes(process, order);
   CompletePoolFrees(process, order);
+  LiftPinnedFailures(process);
   TieCollectivesToKernels(process, names);
   FindSteps(process, names);
   return std::move(process);

@@ -96,6 +96,10 @@ std::vector<QueueLimits> LimitChoices(const Plan& plan) {
     deepest = std::max(deepest, figures.peak_in_flight.value_or(0));
     most_awaiting = std::max(most_awaiting, figures.peak_awaiting.value_or(0));
   }
+  for (const Process& process : plan.trace->processes) {
+    const std::optional<Series> pinned = PinnedMemory(process).awaiting;
+    if (pinned) most_awaiting = std::max(most_awaiting, pinned->Peak());
+  }
   for (int64_t limit = 512; limit >= 1; limit /= 2) {
     if (limit < deepest) choices.push_back({.operations = limit});
   }

@@ -140,8 +140,7 @@ Baseline CheckBaseline(const Plan& plan) {
                                                  Ending(failure),
                                                  Ending(replayed.totals.failed_allocation)));
     }
-    if (space.is_host) continue;
-    const std::optional<Series> reserved = DeviceMemory(*process.process, space.device).reserved;
+    const std::optional<Series> reserved = (space.is_host ? PinnedMemory(*process.process) : DeviceMemory(*process.process, space.device)).reserved;
     if (reserved && reserved->Peak() != replayed.totals.peak_reserved) {
       baseline.differences.push_back(
           fmt::format("{}: peak reserved was {} bytes, and is {} in the replay", where,

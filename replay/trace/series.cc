@@ -47,6 +47,71 @@ class Total {
   bool touched_ = false;
 };
 
+bool IsPinnedTensor(const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; }
+
+template <typename Filter>
+MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts) {
+  Total requested;
+  Total allocated;
+  Total awaiting;
+  Total reserved;
+  std::map<uint32_t, int64_t> pool_levels;
+  bool uses_pool = false;
+  bool defers_frees = !has_framework;
+
+  for (const MemoryEvent& event : process.memory) {
+    if (!counts(event)) continue;
+    const bool is_unpooled =
+        event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
+    const int64_t held = event.block != kUnknownSize ? event.block : event.bytes;
+    const auto change_live = [&](int sign) {
+      requested.Add(event.time, sign, event.bytes);
+      allocated.Add(event.time, sign, is_unpooled ? held : event.block);
+      if (is_unpooled) reserved.Add(event.time, sign, held);
+    };
+    switch (event.action) {
+      case MemoryAction::Allocate:
+        change_live(+1);
+        uses_pool |= event.layer == MemoryLayer::Pool;
+        break;
+      case MemoryAction::Free:
+        change_live(-1);
+        break;
+      case MemoryAction::FreeRequested:
+        requested.Add(event.time, -1, event.bytes);
+        allocated.Add(event.time, -1, is_unpooled ? held : event.block);
+        awaiting.Add(event.time, +1, held);
+        defers_frees = true;
+        break;
+      case MemoryAction::FreeCompleted:
+        awaiting.Add(event.time, -1, held);
+        if (is_unpooled) reserved.Add(event.time, -1, held);
+        break;
+      case MemoryAction::SegmentAllocate:
+      case MemoryAction::SegmentMap:
+        reserved.Add(event.time, +1, event.bytes);
+        break;
+      case MemoryAction::SegmentFree:
+      case MemoryAction::SegmentUnmap:
+        reserved.Add(event.time, -1, event.bytes);
+        break;
+      case MemoryAction::ReservedLevel: {
+        if (event.bytes < 0) break;
+        const int64_t change = event.bytes - std::exchange(pool_levels[event.pool], event.bytes);
+        reserved.Add(event.time, change < 0 ? -1 : +1, std::abs(change));
+        break;
+      }
+      default:
+        break;
+    }
+  }
+  if (uses_pool && pool_levels.empty()) reserved.Forget();
+
+  MemorySeries series{requested.Take(), allocated.Take(), std::nullopt, reserved.Take()};
+  if (defers_frees && (series.requested || series.allocated)) series.awaiting = awaiting.Take(true);
+  return series;
+}
+
 }  // namespace
 
 void Series::Set(Time time, int64_t value) {
@@ -111,79 +176,31 @@ bool CountsOnDevice(const MemoryEvent& event, bool has_framework_memory) {
 
 MemorySeries DeviceMemory(const Process& process, int16_t device) {
   const bool has_framework = HasFrameworkMemory(process, device);
-  Total requested;
-  Total allocated;
-  Total awaiting;
-  Total reserved;
-  std::map<uint32_t, int64_t> pool_levels;
-  bool uses_pool = false;
-  bool defers_frees = !has_framework;
-
-  for (const MemoryEvent& event : process.memory) {
-    if (event.device != device || !CountsOnDevice(event, has_framework)) continue;
-    const bool is_unpooled =
-        event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
-    const int64_t held = event.block != kUnknownSize ? event.block : event.bytes;
-    const auto change_live = [&](int sign) {
-      requested.Add(event.time, sign, event.bytes);
-      allocated.Add(event.time, sign, is_unpooled ? held : event.block);
-      if (is_unpooled) reserved.Add(event.time, sign, held);
-    };
-    switch (event.action) {
-      case MemoryAction::Allocate:
-        change_live(+1);
-        uses_pool |= event.layer == MemoryLayer::Pool;
-        break;
-      case MemoryAction::Free:
-        change_live(-1);
-        break;
-      case MemoryAction::FreeRequested:
-        requested.Add(event.time, -1, event.bytes);
-        allocated.Add(event.time, -1, is_unpooled ? held : event.block);
-        awaiting.Add(event.time, +1, held);
-        defers_frees = true;
-        break;
-      case MemoryAction::FreeCompleted:
-        awaiting.Add(event.time, -1, held);
-        if (is_unpooled) reserved.Add(event.time, -1, held);
-        break;
-      case MemoryAction::SegmentAllocate:
-      case MemoryAction::SegmentMap:
-        reserved.Add(event.time, +1, event.bytes);
-        break;
-      case MemoryAction::SegmentFree:
-      case MemoryAction::SegmentUnmap:
-        reserved.Add(event.time, -1, event.bytes);
-        break;
-      case MemoryAction::ReservedLevel: {
-        if (event.bytes < 0) break;
-        const int64_t change = event.bytes - std::exchange(pool_levels[event.pool], event.bytes);
-        reserved.Add(event.time, change < 0 ? -1 : +1, std::abs(change));
-        break;
-      }
-      default:
-        break;
-    }
-  }
-  if (uses_pool && pool_levels.empty()) reserved.Forget();
-
-  MemorySeries series{requested.Take(), allocated.Take(), std::nullopt, reserved.Take()};
-  if (defers_frees && (series.requested || series.allocated)) series.awaiting = awaiting.Take(true);
-  return series;
+  return MemoryOf(process, has_framework, [&](const MemoryEvent& event) {
+    return event.device == device && CountsOnDevice(event, has_framework);
+  });
 }
+
+MemorySeries PinnedMemory(const Process& process) { return MemoryOf(process, true, IsPinnedTensor); }
 
 const MemoryEvent* FatalOutOfMemory(const Process& process) {
   const MemoryEvent* first = nullptr;
-  for (const Device& device : process.devices) {
-    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
+  const auto look_at = [&](auto counts) {
     for (auto event = process.memory.rbegin(); event != process.memory.rend(); ++event) {
-      if (event->device != device.ordinal || !CountsOnDevice(*event, has_framework)) continue;
+      if (!counts(*event)) continue;
       if (event->action == MemoryAction::Allocate) break;
       if (event->action == MemoryAction::OutOfMemory && (first == nullptr || &*event < first)) {
         first = &*event;
       }
     }
+  };
+  for (const Device& device : process.devices) {
+    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
+    look_at([&](const MemoryEvent& event) {
+      return event.device == device.ordinal && CountsOnDevice(event, has_framework);
+    });
   }
+  look_at(IsPinnedTensor);
   return first;
 }
 

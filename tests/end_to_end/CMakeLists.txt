@@ -1,0 +1,1 @@
+add_unit_test(commands_test SOURCES commands_test.cc LIBRARIES nlohmann_json::nlohmann_json RUNS demo)

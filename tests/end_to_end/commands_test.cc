@@ -1,0 +1,124 @@
+// The commands together, as a user runs them.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "tests/support/run_command.h"
+
+namespace gpurewind {
+namespace {
+
+using nlohmann::json;
+using test::BuildPath;
+using test::CommandResult;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+class Commands : public testing::Test {
+ protected:
+  static CommandResult Gpurewind(std::vector<std::string> arguments) {
+    arguments.insert(arguments.begin(), BuildPath("bin/gpurewind"));
+    return test::RunCommand(arguments, {"DISPLAY", "WAYLAND_DISPLAY"});
+  }
+
+  static json Json(std::vector<std::string> arguments) {
+    arguments.emplace_back("--json");
+    const CommandResult result = Gpurewind(arguments);
+    EXPECT_EQ(result.exit_code, 0) << result.err;
+    return json::parse(result.out);
+  }
+
+  CommandResult RecordRunAhead(const std::vector<std::string>& flags, const std::vector<std::string>& job_flags = {}) {
+    std::vector<std::string> command = {BuildPath("bin/gpurewind-standin"), "--memory", "80GiB", "--",
+                                        BuildPath("bin/gpurewind"), "record", "-o", trace_};
+    command.insert(command.end(), flags.begin(), flags.end());
+    command.insert(command.end(), {"--", BuildPath("samples/run_ahead")});
+    command.insert(command.end(), job_flags.begin(), job_flags.end());
+    return test::RunCommand(command);
+  }
+
+  void ExpectTheCrashAndItsCure(const CommandResult& job) {
+    std::smatch step;
+    ASSERT_TRUE(std::regex_search(job.err, step, std::regex("step (\\d+): out of memory"))) << job.err;
+    EXPECT_EQ(job.exit_code, 1);
+
+    const json replay = Json({"replay", trace_, "--max-inflight", "none,18"});
+    EXPECT_EQ(replay["baseline_reproduced"], true) << replay["baseline_differences"];
+    EXPECT_EQ(replay["runs"][0]["outcome"], "oom");
+    EXPECT_EQ(replay["runs"][0]["max_inflight"], nullptr);
+    // One request a step, by the job's own count.
+    EXPECT_EQ(replay["runs"][0]["failed_allocation"], std::stoi(step[1]));
+    EXPECT_EQ(replay["runs"][1]["outcome"], "fits");
+    EXPECT_EQ(replay["runs"][1]["failed_allocation"], nullptr);
+    EXPECT_EQ(replay["runs"][1]["devices"][0]["peak_in_flight"], 18);
+  }
+
+  test::ScratchFolder folder_;
+  std::string trace_ = folder_ / "run.rewind";
+};
+
+TEST_F(Commands, TheDemoTellsTheWholeStory) {
+  const CommandResult demo = test::RunCommand(
+      {test::SourcePath("samples/demo.sh"), BuildPath(""), folder_.path()}, {"DISPLAY", "WAYLAND_DISPLAY"});
+  ASSERT_EQ(demo.exit_code, 0) << demo.out << demo.err;
+  EXPECT_THAT(demo.out, ContainsRegex("this machine's GPU|on the stand-in device"));
+  EXPECT_THAT(demo.out, ContainsRegex("\nnone +async +oom"));
+  EXPECT_THAT(demo.out, ContainsRegex("\n8 +async +fits"));
+  EXPECT_THAT(demo.out, HasSubstr("run_ahead: finished"));
+  EXPECT_THAT(test::ReadFile(folder_ / "demo.png"), testing::StartsWith("\x89PNG"));
+}
+
+TEST_F(Commands, ReplayFailsAtTheRequestWhereTheJobDid) { ExpectTheCrashAndItsCure(RecordRunAhead({})); }
+
+TEST_F(Commands, AStoredReplayIsATraceLikeAnyOther) {
+  ASSERT_EQ(RecordRunAhead({}, {"--steps", "10"}).exit_code, 0);
+  EXPECT_EQ(Json({"report", trace_})["verdict"]["kind"], "healthy");
+  const std::string paced = folder_ / "paced.rewind";
+  const json run = Json({"replay", trace_, "--max-inflight", "4", "-o", paced})["runs"][0];
+  const json report = Json({"report", paced});
+  EXPECT_EQ(report["devices"][0]["kernels"], 10 * 9);
+  EXPECT_EQ(report["devices"][0]["peak_in_flight"], 4);
+  EXPECT_EQ(report["devices"][0]["peak_reserved"], run["devices"][0]["peak_reserved"]);
+  EXPECT_EQ(report["span_ns"], run["span_ns"]);
+  EXPECT_EQ(Json({"replay", paced})["baseline_reproduced"], true);
+
+  const CommandResult again = Gpurewind({"replay", trace_, "-o", paced});
+  EXPECT_EQ(again.exit_code, 1);
+  EXPECT_THAT(again.err, HasSubstr("--force"));
+}
+
+TEST_F(Commands, ARealSaturatedQueueIsReportedReplayedAndViewed) {
+  SKIP_WITHOUT_REAL_DATA();
+  const std::string real = test::RealDataPath("kineto/v100-queue-saturated.json.gz");
+  EXPECT_EQ(Json({"report", real})["devices"][0]["streams"],
+            json::parse(R"([{"stream": 7, "peak_queued": 1022}])"));
+  EXPECT_EQ(Json({"replay", real, "--max-inflight", "32", "-o", trace_})["runs"][0]["devices"][0]["peak_in_flight"], 32);
+  EXPECT_EQ(Gpurewind({"view", real, trace_, "--screenshot", folder_ / "both.png"}).exit_code, 0);
+}
+
+TEST_F(Commands, WrongUsageExitsTwoAndUnusableInputOne) {
+  for (const std::vector<std::string>& words : std::vector<std::vector<std::string>>{
+           {},
+           {"rewind"},
+           {"report"},
+           {"replay", "t", "--max-inflight", "0"},
+           {"replay", "t", "--max-inflight", "8k"},
+           {"replay", "t", "--capacity", "lots"},
+           {"replay", "t", "--allocator", "tcmalloc"},
+           {"replay", "t", "--max-inflight", "8,32", "-o", "out"},
+           {"tune", "t", "--reuse", "never"}}) {
+    const CommandResult result = Gpurewind(words);
+    EXPECT_EQ(result.exit_code, 2) << testing::PrintToString(words);
+    EXPECT_EQ(result.out, "");
+  }
+  for (const char* command : {"report", "replay", "tune"}) {
+    const CommandResult result = Gpurewind({command, trace_});
+    EXPECT_EQ(result.exit_code, 1);
+    EXPECT_THAT(result.err, testing::MatchesRegex("gpurewind: [^\n]*run.rewind[^\n]*\n"));
+  }
+}
+
+}  // namespace
+}  // namespace gpurewind
