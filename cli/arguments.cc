@@ -32,9 +32,26 @@ std::vector<std::string> TakeJob(int& argc, char** argv) {
   return {dashes + 1, end};
 }
 
+void AddLimitFlags(CLI::App& command, LimitOptions& options) {
+  const auto add = [&](const char* flag, std::vector<std::string>& values, const char* type,
+                       const char* help) {
+    command.add_option(flag, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name(type);
+  };
+  add("--max-inflight", options.operations, "N|none",
+      "Operations issued and not finished, per device");
+  add("--max-inflight-bytes", options.bytes, "SIZE", "Freed memory that queued work may hold");
+  add("--max-inflight-collectives", options.collectives, "N",
+      "Collectives issued and not finished");
+  add("--max-inflight-steps", options.steps, "N", "Training steps begun and not finished");
+  add("--sync-every", options.sync_every, "N", "Wait for the device after every N operations");
+}
+
 void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {
   CLI::App& command = *app.add_subcommand("record", "Run a job and record it; exit as it did");
-  RecordOptions& options = Bind(command, RunRecord, chosen);
+  RecordArguments& options = Bind(command, RunRecord, chosen);
   options.command = std::move(job);
   command.add_option("-o,--output", options.output,
                      "The trace folder to make; default: a new name");
@@ -52,6 +69,13 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       "Store no Python files, functions or lines");
   command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
       ->capture_default_str();
+  AddLimitFlags(command, options.limits);
+  command
+      .add_option("--pace-deadline", options.pace_deadline_seconds,
+                  "Seconds after which a wait for a limit lets go")
+      ->check(CLI::Range(0.001, 1e6).description(""))
+      ->type_name("SECONDS")
+      ->capture_default_str();
   command.usage("gpurewind record [OPTIONS] -- COMMAND [ARGUMENT...]");
   command.parse_complete_callback([&options] {
     if (options.command.empty()) throw CLI::RequiredError("-- COMMAND");
@@ -63,23 +87,6 @@ void AddReport(CLI::App& app, std::function<int()>& chosen) {
   ReportOptions& options = Bind(command, RunReport, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
   command.add_flag("--json", options.json, "Print one JSON object");
-}
-
-void AddLimitFlags(CLI::App& command, LimitOptions& options) {
-  const auto add = [&](const char* flag, std::vector<std::string>& values, const char* type,
-                       const char* help) {
-    command.add_option(flag, values, help)
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->type_name(type);
-  };
-  add("--max-inflight", options.operations, "N|none",
-      "Operations issued and not finished, per device");
-  add("--max-inflight-bytes", options.bytes, "SIZE", "Freed memory that queued work may hold");
-  add("--max-inflight-collectives", options.collectives, "N",
-      "Collectives issued and not finished");
-  add("--max-inflight-steps", options.steps, "N", "Training steps begun and not finished");
-  add("--sync-every", options.sync_every, "N", "Wait for the device after every N operations");
 }
 
 void AddMachineFlags(CLI::App& command, MachineOptions& options) {

@@ -1,10 +1,16 @@
 #pragma once
 
+#include "cli/replay_options.h"
 #include "recorder/supervisor/record.h"
 
 namespace gpurewind {
 
+struct RecordArguments : RecordOptions {
+  LimitOptions limits;
+  double pace_deadline_seconds = static_cast<double>(pacing.deadline) / 1e9;
+};
+
 // Returns only if the job was not started.
-int RunRecord(const RecordOptions& options);
+int RunRecord(const RecordArguments& arguments);
 
 }  // namespace gpurewind

@@ -69,6 +69,19 @@ std::vector<std::string> NotCovered(const Trace& trace) {
   return lines;
 }
 
+// How often a queue limit held the job back, and how often it gave up at the deadline.
+std::pair<int64_t, int64_t> PacedWaits(const Trace& trace) {
+  std::pair<int64_t, int64_t> waits;
+  for (const Process& process : trace.processes) {
+    for (const Range& range : process.ranges) {
+      if (range.kind != RangeKind::Paced) continue;
+      ++waits.first;
+      waits.second += range.status != 0 ? 1 : 0;
+    }
+  }
+  return waits;
+}
+
 Json OwnersJson(const Trace& trace, const DeviceFigures& figures) {
   Json owners = Json::array();
   for (const MemoryOwner& owner : TopOwners(trace, figures, kOwnersInJson)) {
@@ -107,6 +120,8 @@ Json ReportJson(const Trace& trace, const Verdict& verdict) {
             {"advice", verdict.advice}}},
           {"processes", processes},
           {"devices", devices},
+          {"paced_waits", PacedWaits(trace).first},
+          {"overdue_waits", PacedWaits(trace).second},
           {"not_covered", NotCovered(trace)}};
 }
 
@@ -192,6 +207,12 @@ std::string ReportText(const Trace& trace, const Verdict& verdict) {
   text += Section("Evidence", verdict.evidence) + Section("What to try", verdict.advice);
   text += ProcessesText(trace);
   for (const DeviceFigures& figures : FiguresOf(trace)) text += DeviceText(trace, figures);
+  if (const auto [waits, overdue] = PacedWaits(trace); waits > 0) {
+    text += fmt::format("\nQueue limits held the job back {} times", FormatCount(waits));
+    text += overdue == 0 ? ".\n"
+                         : fmt::format("; {} of those waits let go at the deadline.\n",
+                                       FormatCount(overdue));
+  }
   text += Section("Not covered", NotCovered(trace));
   const std::optional<Interval> span = Span(trace);
   return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n",

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "pacing/pacer.h"
 #include "schema/records.h"
 
 namespace gpurewind {
@@ -13,6 +14,14 @@ namespace gpurewind {
 inline constexpr char kNoDeviceTimesVariable[] = "GPUREWIND_NO_DEVICE_TIMES";
 inline constexpr char kNoProgressMarkersVariable[] = "GPUREWIND_NO_PROGRESS_MARKERS";
 inline constexpr char kNoCallSitesVariable[] = "GPUREWIND_NO_CALL_SITES";
+
+// Holds a Pacing's six numbers, in order, between spaces.
+inline constexpr char kPacingVariable[] = "GPUREWIND_PACING";
+
+struct Pacing {
+  QueueLimits limits;
+  Time deadline = 10'000'000'000;  // for one wait
+};
 
 // A FIFO of ProcessNotices in the ring folder. Only a parent learns how its child ended, often in
 // a signal handler, where it could not set up a ring.

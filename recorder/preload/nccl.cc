@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/library_call.h"
 
@@ -174,7 +175,15 @@ ncclResult_t Destroy(NcclCall& call, ncclComm_t handle) {
   return call.Run();
 }
 
+// The last moment at which the group's launches can be held back.
+ncclResult_t StartGroup(NcclCall& call) {
+  if (IsPaced()) WaitForRoom(call.thread(), DeviceOf(CurrentContext()), true);
+  ++call.thread().nccl_groups;
+  return call.Run();
+}
+
 ncclResult_t EndGroup(NcclCall& call) {
+  call.thread().nccl_groups = std::max(call.thread().nccl_groups - 1, 0);
   const ncclResult_t status = call.Run();
   FindAwaitedHandles();
   return status;
@@ -213,6 +222,8 @@ ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cu
   // A captured collective runs when its graph does.
   if (communicator == nullptr || IsCapturing(stream)) return call.Run();
   if (!communicator->is_defined) AskAndDefine(call, handle, *communicator);
+
+  if (IsPaced() && stream != nullptr) WaitForRoom(call.thread(), stream->context->device, true);
 
   int64_t sequence = 0;
   if (request.is_transfer) {
@@ -277,7 +288,7 @@ CALL(ncclCommRevoke, Plain)
 CALL(ncclCommDestroy, Destroy)
 CALL(ncclCommAbort, Destroy)
 CALL(ncclCommGetAsyncError, GetAsyncError)
-CALL(ncclGroupStart, Plain)
+CALL(ncclGroupStart, StartGroup)
 CALL(ncclGroupEnd, EndGroup)
 CALL(ncclAllReduce, Reducing("all_reduce"))
 CALL(ncclReduceScatter, Reducing("reduce_scatter"))

@@ -3,7 +3,9 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
+#include "pacing/step_names.h"
 #include "recorder/preload/call_sites.h"
+#include "recorder/preload/driver/pacing.h"
 
 namespace gpurewind::preload {
 namespace {
@@ -14,6 +16,7 @@ constexpr size_t kLongestName = 256;
 struct OpenRange {
   uint64_t begin;
   nvtxDomainHandle_t domain;
+  uint32_t name;
 };
 
 struct RangeStack {
@@ -33,6 +36,7 @@ struct StartedRange {
 constinit thread_local RangeStack stack{};
 PER_PROCESS std::atomic<uint64_t> epoch = 0;
 PER_PROCESS LockedMap<StartedRange> started;
+PER_PROCESS SharedIndex<bool> step_names;
 constinit std::atomic<uint64_t> started_count = 0;
 
 // Handles outlive a fork, unlike text ids, so each is a copy of its text.
@@ -53,7 +57,16 @@ bool IsLibrarys(nvtxDomainHandle_t domain) {
   return name == "NCCL" || name == "CCCL" || name == "cuBLAS" || name == "cuDNN";
 }
 
-uint32_t NameOf(const char* text) { return text != nullptr ? Text(text) : 0; }
+// Remembers which names are those of training steps, if steps are limited.
+uint32_t NameOf(std::string_view text) {
+  const uint32_t name = Text(text);
+  if (name != 0 && GetSettings().pacing.limits.steps > 0 && NamesTrainingStep(text)) {
+    step_names.Set(name, true);
+  }
+  return name;
+}
+
+uint32_t NameOf(const char* text) { return text != nullptr ? NameOf(std::string_view(text)) : 0; }
 
 uint32_t NameOf(const wchar_t* text) {
   char narrow[kLongestName];
@@ -61,7 +74,7 @@ uint32_t NameOf(const wchar_t* text) {
   for (; text != nullptr && text[size] != 0 && size < sizeof narrow; ++size) {
     narrow[size] = text[size] > 0 && text[size] < 0x80 ? static_cast<char>(text[size]) : '?';
   }
-  return Text({narrow, size});
+  return NameOf(std::string_view(narrow, size));
 }
 
 uint32_t NameOf(const nvtxEventAttributes_t* event) {
@@ -71,10 +84,14 @@ uint32_t NameOf(const nvtxEventAttributes_t* event) {
     case NVTX_MESSAGE_TYPE_UNICODE:
       return NameOf(event->message.unicode);
     case NVTX_MESSAGE_TYPE_REGISTERED:
-      return StaticText(reinterpret_cast<const char*>(event->message.registered));
+      return NameOf(reinterpret_cast<const char*>(event->message.registered));
     default:
       return 0;
   }
+}
+
+void NoteEnd(uint32_t name) {
+  if (name != 0 && step_names.Find(name)) NoteEndOfStep();
 }
 
 Thread* ThreadFor(nvtxDomainHandle_t domain) {
@@ -93,7 +110,7 @@ int Push(nvtxDomainHandle_t domain, Name name) {
   if (stack.depth < kDeepestRange) {
     const schema::RangeBegin begin(Now(), NameOf(name), CallSite(*thread),
                                    schema::RangeKind::Annotation);
-    stack.ranges[stack.depth] = {thread->Write(begin), domain};
+    stack.ranges[stack.depth] = {thread->Write(begin), domain, begin.name()};
   }
   return stack.depth++;
 }
@@ -106,6 +123,7 @@ int Pop(nvtxDomainHandle_t domain) {
   for (int at = stack.depth - 1; at >= 0; --at) {
     if (stack.ranges[at].domain != domain) continue;
     thread->Write(schema::RangeEnd(Now(), stack.ranges[at].begin, 0));
+    NoteEnd(stack.ranges[at].name);
     std::copy(stack.ranges + at + 1, stack.ranges + stack.depth, stack.ranges + at);
     return --stack.depth;
   }
@@ -128,6 +146,7 @@ void End(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
   const uint64_t begin = thread->Write(
       schema::RangeBegin(range->start, range->name, range->stack, schema::RangeKind::Annotation));
   thread->Write(schema::RangeEnd(Now(), begin, 0));
+  NoteEnd(range->name);
 }
 
 template <auto kFunction, typename... Arguments>

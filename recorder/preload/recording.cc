@@ -11,6 +11,7 @@
 #define XXH_NO_XXH3
 #include <xxhash.h>
 
+#include "pacing/limit_facts.h"
 #include "recorder/job_contract.h"
 #include "recorder/preload/process_facts.h"
 
@@ -80,6 +81,12 @@ void ReadSettings() {
   settings.device_times = std::getenv(kNoDeviceTimesVariable) == nullptr;
   settings.progress_markers = std::getenv(kNoProgressMarkersVariable) == nullptr;
   settings.call_sites = std::getenv(kNoCallSitesVariable) == nullptr;
+  if (char* numbers = std::getenv(kPacingVariable)) {
+    for (const auto& [key, limit] : kLimitFacts) {
+      settings.pacing.limits.*limit = std::strtoll(numbers, &numbers, 10);
+    }
+    settings.pacing.deadline = std::strtoll(numbers, &numbers, 10);
+  }
 }
 
 template <typename T>

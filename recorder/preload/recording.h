@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "recorder/job_contract.h"
 #include "recorder/preload/containers.h"
 #include "schema/records.h"
 #include "schema/ring_writer.h"
@@ -27,6 +28,7 @@ struct Settings {
   bool device_times;
   bool progress_markers;
   bool call_sites;
+  Pacing pacing{.deadline = 0};
 };
 
 // As the environment was when the program started.
@@ -34,10 +36,16 @@ const Settings& GetSettings();
 
 bool CountLostRecord();
 
+// For a limit on the bytes that await queued work; driver/pacing.cc keeps the count.
+void CountAwaitingBytes(const schema::MemoryChange& change);
+
 struct Thread {
   // Returns the record's sequence number.
   template <typename T>
   uint64_t Write(const T& record) {
+    if constexpr (std::is_same_v<T, schema::MemoryChange>) {
+      if (GetSettings().pacing.limits.bytes > 0) CountAwaitingBytes(record);
+    }
     return ring.has_ring() ? ring.Write(record) : CountLostRecord();
   }
 
@@ -48,6 +56,7 @@ struct Thread {
   bool in_driver = false;
   bool in_library = false;
   bool in_collective = false;  // the library is NCCL
+  int32_t nccl_groups = 0;     // open ones
   uint32_t calls_without_ring = 0;
   // CUPTI's number for the driver call in progress.
   uint32_t correlation = 0;

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "pacing/limit_facts.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/say.h"
 #include "schema/ring_layout.h"
@@ -67,6 +68,10 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
   if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
   if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");
+  std::string pacing;
+  for (const auto& [key, limit] : kLimitFacts)
+    pacing += fmt::format("{} ", options.pacing.limits.*limit);
+  variables.emplace_back(kPacingVariable, pacing + std::to_string(options.pacing.deadline));
   if (!options.expose_allocations) return variables;
 
   for (const auto& [name, value] : kExposingVariables) {

@@ -47,6 +47,7 @@ Status RecordAndExit(const RecordOptions& options) {
     RunUnrecorded(job, options, opened.status());
   }
   Recorder& recorder = **opened;
+  recorder.NoteLimits(options.pacing.limits);
 
   const Time start = schema::Now();
   const pid_t pid =

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "recorder/job_contract.h"
 #include "schema/status.h"
 
 namespace gpurewind {
@@ -17,6 +18,7 @@ struct RecordOptions {
   bool progress_markers = true;
   bool call_sites = true;
   bool expose_allocations = false;
+  Pacing pacing;
   std::filesystem::path ring_parent = "/dev/shm";
 };
 

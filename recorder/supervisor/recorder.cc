@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "pacing/limit_facts.h"
 #include "recorder/supervisor/say.h"
 #include "schema/ring_writer.h"
 
@@ -60,6 +61,15 @@ Recorder::Recorder(schema::Session session, File notices, pid_t ignored_child)
     : session_(std::move(session)),
       notices_(std::move(notices)),
       tree_(session_.writer(), ignored_child) {}
+
+void Recorder::NoteLimits(const QueueLimits& limits) {
+  schema::SourceWriter& writer = session_.writer();
+  for (const auto& [key, limit] : kLimitFacts) {
+    if (limits.*limit == 0) continue;
+    writer.Write(schema::kDefinitionRing,
+                 schema::Fact(writer.Text(key), writer.Text(std::to_string(limits.*limit))));
+  }
+}
 
 void Recorder::Follow(pid_t job, Time start, const std::vector<std::string>& command) {
   tree_.AddJob(job, start, command);

@@ -23,6 +23,9 @@ class Recorder {
 
   const std::filesystem::path& ring_folder() const { return session_.ring_folder(); }
 
+  // Call before Follow.
+  void NoteLimits(const QueueLimits& limits);
+
   void Follow(pid_t job, Time start, const std::vector<std::string>& command);
 
   // Any thread may call this.

@@ -67,9 +67,11 @@ std::optional<Verdict> OutOfMemory(const Trace& trace) {
     verdict.summary = fmt::format(
         "{} of {} ran out of memory on a request for {}{}.",
         is_pinned ? "The pinned host allocator" : fmt::format("Device {}", failure->device),
-        ProcessLabel(process), failure->bytes >= 0 ? FormatBytes(failure->bytes) : "an unknown size",
+        ProcessLabel(process),
+        failure->bytes >= 0 ? FormatBytes(failure->bytes) : "an unknown size",
         site.empty() ? "" : " at " + site);
-    const MemorySeries memory = is_pinned ? PinnedMemory(process) : DeviceMemory(process, failure->device);
+    const MemorySeries memory =
+        is_pinned ? PinnedMemory(process) : DeviceMemory(process, failure->device);
     const auto note = [&](const std::optional<Series>& series, std::string_view meaning) {
       if (!series) return;
       verdict.evidence.push_back(

@@ -218,7 +218,8 @@ class SpaceBuilder {
   // Nothing says how much can be pinned, until a request fails: then it was about what was held.
   void FindHostCapacity() {
     const std::optional<Series> reserved = PinnedMemory(process_).reserved;
-    if (reserved && Any([](const MemoryEvent& e) { return e.action == MemoryAction::OutOfMemory; })) {
+    if (reserved &&
+        Any([](const MemoryEvent& e) { return e.action == MemoryAction::OutOfMemory; })) {
       space_.capacity = reserved->Peak();
     }
   }

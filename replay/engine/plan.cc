@@ -3,18 +3,19 @@
 #include <algorithm>
 #include <charconv>
 
+#include "pacing/limit_facts.h"
+
 namespace gpurewind {
 namespace {
 
 QueueLimits RecordedLimits(const Trace& trace) {
-  const auto limit = [&](std::string_view key) {
+  QueueLimits limits;
+  for (const auto& [key, limit] : kLimitFacts) {
     const std::string_view text = FactOf(trace.facts, key);
-    int64_t number = 0;
-    std::from_chars(text.begin(), text.end(), number);
-    return std::max<int64_t>(number, 0);
-  };
-  return {limit(kMaxInflightFact), limit(kMaxInflightBytesFact), limit(kMaxInflightCollectivesFact),
-          limit(kMaxInflightStepsFact), limit(kSyncEveryFact)};
+    std::from_chars(text.begin(), text.end(), limits.*limit);
+    limits.*limit = std::max<int64_t>(limits.*limit, 0);
+  }
+  return limits;
 }
 
 }  // namespace

@@ -151,7 +151,8 @@ void CompletePoolFrees(Process& process, const StreamOrder& order) {
 
 // PyTorch's pinned allocator has no event for a failure: its request to the driver stands for one.
 void LiftPinnedFailures(Process& process) {
-  if (std::ranges::count(process.memory, MemoryLayer::FrameworkPinned, &MemoryEvent::layer) == 0) return;
+  if (std::ranges::count(process.memory, MemoryLayer::FrameworkPinned, &MemoryEvent::layer) == 0)
+    return;
   for (MemoryEvent& event : process.memory) {
     if (event.layer != MemoryLayer::Pinned || event.action != MemoryAction::OutOfMemory) continue;
     event.layer = MemoryLayer::FrameworkPinned;

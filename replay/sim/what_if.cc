@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "pacing/limit_facts.h"
 #include "replay/diagnose/figures.h"
 #include "replay/trace/series.h"
 #include "replay/trace/text.h"
@@ -98,17 +99,12 @@ void StampSettings(WhatIf& answer) {
   trace.facts[kEngineFact] = "sim";
   trace.facts[kAllocatorFact] = answer.allocator;
   trace.facts[kOutcomeFact] = NameOf(answer.run.outcome);
-  const QueueLimits& limits = answer.settings.limits;
-  for (const auto& [key, value] :
-       {std::pair<const char*, int64_t>(kMaxInflightFact, limits.operations),
-        {kMaxInflightBytesFact, limits.bytes},
-        {kMaxInflightCollectivesFact, limits.collectives},
-        {kMaxInflightStepsFact, limits.steps},
-        {kSyncEveryFact, limits.sync_every},
-        {kCapacityFact, answer.settings.capacity.value_or(0)}}) {
+  const auto set = [&](const char* key, int64_t value) {
     trace.facts.erase(key);
-    if (value > 0) trace.facts[key] = std::to_string(value);
-  }
+    if (value > 0 && value < kLargestValue) trace.facts[key] = std::to_string(value);
+  };
+  for (const auto& [key, limit] : kLimitFacts) set(key, answer.settings.limits.*limit);
+  set(kCapacityFact, answer.settings.capacity.value_or(0));
   if (answer.settings.allocator) {
     const std::string_view spelling = answer.allocator;
     for (Process& process : trace.processes) {
@@ -140,7 +136,10 @@ Baseline CheckBaseline(const Plan& plan) {
                                                  Ending(failure),
                                                  Ending(replayed.totals.failed_allocation)));
     }
-    const std::optional<Series> reserved = (space.is_host ? PinnedMemory(*process.process) : DeviceMemory(*process.process, space.device)).reserved;
+    const std::optional<Series> reserved =
+        (space.is_host ? PinnedMemory(*process.process)
+                       : DeviceMemory(*process.process, space.device))
+            .reserved;
     if (reserved && reserved->Peak() != replayed.totals.peak_reserved) {
       baseline.differences.push_back(
           fmt::format("{}: peak reserved was {} bytes, and is {} in the replay", where,

@@ -47,7 +47,9 @@ class Total {
   bool touched_ = false;
 };
 
-bool IsPinnedTensor(const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; }
+bool IsPinnedTensor(const MemoryEvent& event) {
+  return event.layer == MemoryLayer::FrameworkPinned;
+}
 
 template <typename Filter>
 MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts) {
@@ -181,7 +183,9 @@ MemorySeries DeviceMemory(const Process& process, int16_t device) {
   });
 }
 
-MemorySeries PinnedMemory(const Process& process) { return MemoryOf(process, true, IsPinnedTensor); }
+MemorySeries PinnedMemory(const Process& process) {
+  return MemoryOf(process, true, IsPinnedTensor);
+}
 
 const MemoryEvent* FatalOutOfMemory(const Process& process) {
   const MemoryEvent* first = nullptr;

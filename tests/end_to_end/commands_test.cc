@@ -30,9 +30,11 @@ class Commands : public testing::Test {
     return json::parse(result.out);
   }
 
-  CommandResult RecordRunAhead(const std::vector<std::string>& flags, const std::vector<std::string>& job_flags = {}) {
-    std::vector<std::string> command = {BuildPath("bin/gpurewind-standin"), "--memory", "80GiB", "--",
-                                        BuildPath("bin/gpurewind"), "record", "-o", trace_};
+  CommandResult RecordRunAhead(const std::vector<std::string>& flags,
+                               const std::vector<std::string>& job_flags = {}) {
+    std::vector<std::string> command = {
+        BuildPath("bin/gpurewind-standin"), "--memory", "80GiB", "--",
+        BuildPath("bin/gpurewind"),         "record",   "-o",    trace_};
     command.insert(command.end(), flags.begin(), flags.end());
     command.insert(command.end(), {"--", BuildPath("samples/run_ahead")});
     command.insert(command.end(), job_flags.begin(), job_flags.end());
@@ -41,7 +43,8 @@ class Commands : public testing::Test {
 
   void ExpectTheCrashAndItsCure(const CommandResult& job) {
     std::smatch step;
-    ASSERT_TRUE(std::regex_search(job.err, step, std::regex("step (\\d+): out of memory"))) << job.err;
+    ASSERT_TRUE(std::regex_search(job.err, step, std::regex("step (\\d+): out of memory")))
+        << job.err;
     EXPECT_EQ(job.exit_code, 1);
 
     const json replay = Json({"replay", trace_, "--max-inflight", "none,18"});
@@ -60,8 +63,9 @@ class Commands : public testing::Test {
 };
 
 TEST_F(Commands, TheDemoTellsTheWholeStory) {
-  const CommandResult demo = test::RunCommand(
-      {test::SourcePath("samples/demo.sh"), BuildPath(""), folder_.path()}, {"DISPLAY", "WAYLAND_DISPLAY"});
+  const CommandResult demo =
+      test::RunCommand({test::SourcePath("samples/demo.sh"), BuildPath(""), folder_.path()},
+                       {"DISPLAY", "WAYLAND_DISPLAY"});
   ASSERT_EQ(demo.exit_code, 0) << demo.out << demo.err;
   EXPECT_THAT(demo.out, ContainsRegex("this machine's GPU|on the stand-in device"));
   EXPECT_THAT(demo.out, ContainsRegex("\nnone +async +oom"));
@@ -70,7 +74,31 @@ TEST_F(Commands, TheDemoTellsTheWholeStory) {
   EXPECT_THAT(test::ReadFile(folder_ / "demo.png"), testing::StartsWith("\x89PNG"));
 }
 
-TEST_F(Commands, ReplayFailsAtTheRequestWhereTheJobDid) { ExpectTheCrashAndItsCure(RecordRunAhead({})); }
+TEST_F(Commands, ReplayFailsAtTheRequestWhereTheJobDid) {
+  ExpectTheCrashAndItsCure(RecordRunAhead({}));
+}
+
+TEST_F(Commands, ReplayFailsThereWithEstimatedDeviceTimesToo) {
+  ExpectTheCrashAndItsCure(RecordRunAhead({"--no-device-times"}));
+}
+
+TEST_F(Commands, ALimitOnOperationsCuresTheLiveJob) {
+  ASSERT_EQ(RecordRunAhead({"--max-inflight", "18"}, {"--steps", "70"}).exit_code, 0);
+  const json report = Json({"report", trace_});
+  EXPECT_EQ(report["devices"][0]["peak_in_flight"], 18);
+  EXPECT_GT(report["paced_waits"], 0);
+  EXPECT_EQ(report["overdue_waits"], 0);
+  EXPECT_EQ(report["lost_events"], 0);
+  // A replay knows the limit that the job ran under, and can lift it.
+  EXPECT_EQ(Json({"replay", trace_})["runs"][0]["max_inflight"], 18);
+}
+
+TEST_F(Commands, ALimitOnBytesCuresTheLiveJob) {
+  ASSERT_EQ(RecordRunAhead({"--max-inflight-bytes", "4GiB"}, {"--steps", "70"}).exit_code, 0);
+  // Two batches of 1696 MiB may await; a third is freed and a fourth allocated before the next
+  // wait.
+  EXPECT_EQ(Json({"report", trace_})["devices"][0]["peak_reserved"], 4 * (int64_t{1696} << 20));
+}
 
 TEST_F(Commands, AStoredReplayIsATraceLikeAnyOther) {
   ASSERT_EQ(RecordRunAhead({}, {"--steps", "10"}).exit_code, 0);
@@ -94,21 +122,23 @@ TEST_F(Commands, ARealSaturatedQueueIsReportedReplayedAndViewed) {
   const std::string real = test::RealDataPath("kineto/v100-queue-saturated.json.gz");
   EXPECT_EQ(Json({"report", real})["devices"][0]["streams"],
             json::parse(R"([{"stream": 7, "peak_queued": 1022}])"));
-  EXPECT_EQ(Json({"replay", real, "--max-inflight", "32", "-o", trace_})["runs"][0]["devices"][0]["peak_in_flight"], 32);
+  EXPECT_EQ(Json({"replay", real, "--max-inflight", "32", "-o",
+                  trace_})["runs"][0]["devices"][0]["peak_in_flight"],
+            32);
   EXPECT_EQ(Gpurewind({"view", real, trace_, "--screenshot", folder_ / "both.png"}).exit_code, 0);
 }
 
 TEST_F(Commands, WrongUsageExitsTwoAndUnusableInputOne) {
-  for (const std::vector<std::string>& words : std::vector<std::vector<std::string>>{
-           {},
-           {"rewind"},
-           {"report"},
-           {"replay", "t", "--max-inflight", "0"},
-           {"replay", "t", "--max-inflight", "8k"},
-           {"replay", "t", "--capacity", "lots"},
-           {"replay", "t", "--allocator", "tcmalloc"},
-           {"replay", "t", "--max-inflight", "8,32", "-o", "out"},
-           {"tune", "t", "--reuse", "never"}}) {
+  for (const std::vector<std::string>& words :
+       std::vector<std::vector<std::string>>{{},
+                                             {"rewind"},
+                                             {"report"},
+                                             {"replay", "t", "--max-inflight", "0"},
+                                             {"replay", "t", "--max-inflight", "8k"},
+                                             {"replay", "t", "--capacity", "lots"},
+                                             {"replay", "t", "--allocator", "tcmalloc"},
+                                             {"replay", "t", "--max-inflight", "8,32", "-o", "out"},
+                                             {"tune", "t", "--reuse", "never"}}) {
     const CommandResult result = Gpurewind(words);
     EXPECT_EQ(result.exit_code, 2) << testing::PrintToString(words);
     EXPECT_EQ(result.out, "");

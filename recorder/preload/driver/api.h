@@ -19,6 +19,10 @@ namespace gpurewind::preload {
   CALL(DevicePrimaryCtxGetState, 7000, "")   \
   CALL(DeviceTotalMem, 3020, "_v2")          \
   CALL(DriverGetVersion, 2020, "")           \
+  CALL(EventCreate, 2000, "")                \
+  CALL(EventDestroy, 4000, "_v2")            \
+  CALL(EventQuery, 2000, "")                 \
+  CALL(EventRecord, 2000, "")                \
   CALL(FuncGetName, 12030, "")               \
   CALL(KernelGetName, 12030, "")             \
   CALL(MemGetInfo, 3020, "_v2")              \
@@ -31,7 +35,8 @@ namespace gpurewind::preload {
   CALL(StreamGetId, 12000, "")               \
   CALL(StreamGetPriority, 5050, "")          \
   CALL(StreamIsCapturing, 10000, "")         \
-  CALL(StreamWriteValue64, 11070, "_v2")
+  CALL(StreamWriteValue64, 11070, "_v2")     \
+  CALL(ThreadExchangeStreamCaptureMode, 10010, "")
 
 template <typename Function>
 struct OptionalCall {

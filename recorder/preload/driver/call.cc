@@ -1,6 +1,7 @@
 #include "recorder/preload/driver/call.h"
 
 #include "recorder/preload/call_sites.h"
+#include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/driver/progress.h"
 
 namespace gpurewind::preload {
@@ -51,8 +52,10 @@ CUresult DriverCall::End(CUresult status) {
 }
 
 CUresult DriverCall::Issue(CallKind kind) {
+  if (stream_ == nullptr || is_captured()) return Run(kind);
+  const bool is_paced = IsPaced();
+  if (is_paced && !thread_.in_collective) WaitForRoom(thread_, stream_->context->device, false);
   Begin(kind);
-  if (stream_ == nullptr || is_captured()) return End(Forward());
 
   // A collective may wait for its peers for ever, so the stream reports on both sides of it.
   const bool is_collective = thread_.in_collective && kind == CallKind::Kernel;
@@ -62,6 +65,7 @@ CUresult DriverCall::Issue(CallKind kind) {
   // Within the call, so that time lost to a full queue is not taken for the job's own.
   if (unmarked >= kOperationsPerMarker || (is_collective && unmarked > 0)) MarkProgress(*stream_);
   const CUresult status = End(Forward());
+  if (is_paced && status == CUDA_SUCCESS) NoteLaunched(*stream_, is_collective);
   if (is_collective && status == CUDA_SUCCESS) MarkProgress(*stream_);
   return status;
 }

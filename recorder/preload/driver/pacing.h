@@ -1,0 +1,20 @@
+// Applies queue limits to the live job: the one case in which the recorder makes it wait. It never
+// does so during a capture, within an NCCL call or group, or within an allocator.
+#pragma once
+
+#include "recorder/preload/driver/streams.h"
+#include "recorder/preload/recording.h"
+
+namespace gpurewind::preload {
+
+inline bool IsPaced() { return GetSettings().pacing.limits.any(); }
+
+// Returns when the limits allow one more operation on the device, or at the deadline.
+void WaitForRoom(Thread& thread, int16_t device, bool is_collective);
+
+// Counts an operation that has just gone onto the stream, and marks its end with an event.
+void NoteLaunched(const Stream& stream, bool is_collective);
+
+void NoteEndOfStep();
+
+}  // namespace gpurewind::preload
