@@ -50,7 +50,7 @@ Json Describe(const Process& process, const Names& names) {
   });
   json["calls"] = Table(process.calls, [&](const Call& call) -> Json {
     return {
-        {"name", names[call.name]}, {"kind", EnumNameCallKind(call.kind)}, {"status", call.status}};
+        {"name", names[call.name]}, {"kind", EnumNameCallKind(call.kind)}, {"status", call.status}, {"start", call.start}, {"end", call.end}};
   });
   json["memory"] = Table(process.memory, [&](const MemoryEvent& event) -> Json {
     return {{"layer", EnumNameMemoryLayer(event.layer)},
@@ -65,7 +65,8 @@ Json Describe(const Process& process, const Names& names) {
   json["ranges"] = Table(process.ranges, [&](const Range& range) -> Json {
     return {{"kind", EnumNameRangeKind(range.kind)},
             {"name", names[range.name]},
-            {"is_open", range.end == kNever},
+            {"start", range.start},
+{"is_open", range.end == kNever},
             {"stack", stack(range.stack)}};
   });
   json["collectives"] = Table(process.collectives, [&](const Collective& collective) -> Json {
