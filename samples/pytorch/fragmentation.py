@@ -1,4 +1,4 @@
-"""Runs out of memory with most of the card unused.
+"""Runs out of memory with almost nothing in use.
 
 Sequences grow from step to step, and each step keeps a small result. That result is cut from the
 large block that the step has just freed, so the block's segment can neither serve the next, longer
@@ -22,10 +22,10 @@ def main() -> None:
     results: list[torch.Tensor] = []
 
     def step(number: int) -> None:
-        size = free // 8 + number * (free // 200)
+        size = free // 2 + number * (free // 100)
         scores = torch.zeros(size, dtype=torch.uint8, device="cuda")
         del scores
-        results.append(torch.zeros(size // 64, dtype=torch.uint8, device="cuda"))
+        results.append(torch.zeros(size // 200, dtype=torch.uint8, device="cuda"))
 
     run_steps(step, options.steps)
 

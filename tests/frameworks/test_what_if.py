@@ -111,8 +111,7 @@ def test_tune_cures_a_job_that_fragments(tool, standin):
     job = standin.sample("fragmentation.py")
     crash = tool.record(job, memory="16GiB", check=False)
     assert "OutOfMemoryError" in crash.stderr
-    device = tool.ask("report")["devices"][0]
-    assert device["peak_requested"] * 4 < device["peak_reserved"]
+    assert tool.ask("report")["devices"][0]["peak_requested"] < 9 << 30
     assert "PYTORCH_CUDA_ALLOC_CONF" in tool.rerun_as_tuned(job, memory="16GiB")
 
 

@@ -49,8 +49,11 @@ Json Describe(const Process& process, const Names& names) {
             {"stack", stack(call != nullptr ? call->stack : 0)}};
   });
   json["calls"] = Table(process.calls, [&](const Call& call) -> Json {
-    return {
-        {"name", names[call.name]}, {"kind", EnumNameCallKind(call.kind)}, {"status", call.status}, {"start", call.start}, {"end", call.end}};
+    return {{"name", names[call.name]},
+            {"kind", EnumNameCallKind(call.kind)},
+            {"status", call.status},
+            {"start", call.start},
+            {"end", call.end}};
   });
   json["memory"] = Table(process.memory, [&](const MemoryEvent& event) -> Json {
     return {{"layer", EnumNameMemoryLayer(event.layer)},
@@ -66,7 +69,7 @@ Json Describe(const Process& process, const Names& names) {
     return {{"kind", EnumNameRangeKind(range.kind)},
             {"name", names[range.name]},
             {"start", range.start},
-{"is_open", range.end == kNever},
+            {"is_open", range.end == kNever},
             {"stack", stack(range.stack)}};
   });
   json["collectives"] = Table(process.collectives, [&](const Collective& collective) -> Json {
