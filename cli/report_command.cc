@@ -131,15 +131,22 @@ std::string Section(std::string_view title, const std::vector<std::string>& line
 }
 
 std::string ProcessesText(const Trace& trace) {
+  size_t helpers = 0;
   std::vector<std::vector<std::string>> rows;
   for (const Process& process : trace.processes) {
     if (!process.end && process.command == 0) continue;
+    if (!process.is_job && process.calls.empty() && !process.rank && !process.signal) {
+      ++helpers;
+      continue;
+    }
     const std::string_view command = trace.names[process.command];
     rows.push_back({ProcessLabel(process), HowItEnded(process),
                     Printable(command.substr(0, kLongestCommand)) +
                         (command.size() > kLongestCommand ? "..." : "")});
   }
-  return rows.empty() ? "" : "\nProcesses\n" + FormatTable(rows, "lll", "  ");
+  if (rows.empty()) return "";
+  return "\nProcesses\n" + FormatTable(rows, "lll", "  ") +
+         (helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", helpers) : "");
 }
 
 // "12 kernels, 3 allocations", leaving out what the trace cannot tell.
@@ -147,7 +154,9 @@ std::string Known(std::string (*format)(int64_t),
                   std::initializer_list<std::pair<std::optional<int64_t>, const char*>> items) {
   std::vector<std::string> parts;
   for (const auto& [value, word] : items) {
-    if (value) parts.push_back(format(*value) + ' ' + word);
+    if (!value) continue;
+    std::string& part = parts.emplace_back(format(*value) + ' ' + word);
+    if (*value == 1 && part.ends_with('s')) part.pop_back();
   }
   return fmt::to_string(fmt::join(parts, ", "));
 }
@@ -160,7 +169,7 @@ std::string QueueText(DeviceFigures figures) {
                         i == 0 ? " queued" : "", figures.streams[i].stream);
   }
   if (figures.streams.size() > kStreamsInText) {
-    text += fmt::format(", and {} more streams", figures.streams.size() - kStreamsInText);
+    text += fmt::format(", and {} more", figures.streams.size() - kStreamsInText);
   }
   return text;
 }
@@ -195,8 +204,7 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
     rows.push_back(
         {FormatBytes(owner.bytes),
          fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
-         owner.site != Frame() ? CallSite(trace.names, owner.site)
-                               : "no Python line (such as a backward pass)"});
+         owner.site != Frame() ? CallSite(trace.names, owner.site) : "no Python line"});
   }
   if (!rows.empty()) text += "  held at the peak\n" + FormatTable(rows, "rrl", "    ");
   return text;
@@ -212,6 +220,14 @@ std::string ReportText(const Trace& trace, const Verdict& verdict) {
     text += overdue == 0 ? ".\n"
                          : fmt::format("; {} of those waits let go at the deadline.\n",
                                        FormatCount(overdue));
+  }
+  for (const Process& process : trace.processes) {
+    const MemorySeries pinned = PinnedMemory(process);
+    if (!pinned.requested) continue;
+    text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n", ProcessLabel(process),
+                        Known(FormatBytes, {{PeakOf(pinned.requested), "requested"},
+                                            {PeakOf(pinned.awaiting), "awaiting"},
+                                            {PeakOf(pinned.reserved), "reserved"}}));
   }
   text += Section("Not covered", NotCovered(trace));
   const std::optional<Interval> span = Span(trace);

@@ -55,6 +55,12 @@ std::string ApplyText(const Candidate& candidate) {
   return Printable(candidate.apply) + (records ? " -- COMMAND" : "");
 }
 
+// Whether it changes all that `other` does, and more.
+bool Includes(const Candidate& candidate, const Candidate& other) {
+  return candidate.apply.starts_with(other.apply + ' ') ||
+         candidate.apply.ends_with(' ' + other.apply);
+}
+
 std::string NothingFitsText(const Tuning& tuning) {
   const size_t tried = tuning.candidates.size();
   if (tuning.candidates.front().what_if.run.outcome != Outcome::kOutOfMemory && !tuning.shortfall) {
@@ -89,8 +95,12 @@ std::string TuningText(const Tuning& tuning) {
       {"outcome", "time", "headroom", "reserved", "pinned", "setting"}};
   std::vector<const WhatIf*> shown;
   std::string side_effects;
-  for (size_t i = 0; i < std::min(fitting, kRowsShown); ++i) {
+  for (size_t i = 0; i < fitting && shown.size() < kRowsShown; ++i) {
     const Candidate& candidate = tuning.candidates[i];
+    if (std::ranges::any_of(tuning.candidates.begin(), tuning.candidates.begin() + i,
+                            [&](const Candidate& better) { return Includes(candidate, better); })) {
+      continue;
+    }
     std::string setting = ApplyText(candidate);
     for (const std::string& effect : candidate.side_effects) {
       if (side_effects.find(effect) == std::string::npos) {

@@ -7,10 +7,6 @@
 namespace gpurewind {
 namespace {
 
-std::optional<int64_t> PeakOf(const std::optional<Series>& series) {
-  return series ? std::optional(series->Peak()) : std::nullopt;
-}
-
 bool IsLoss(GapKind kind) {
   return kind == GapKind::LostRecords || kind == GapKind::DamagedChunk ||
          kind == GapKind::MissedCalls || kind == GapKind::CutOff ||

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace gpurewind {
 namespace {
@@ -60,8 +61,10 @@ MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts)
   std::map<uint32_t, int64_t> pool_levels;
   bool uses_pool = false;
   bool defers_frees = !has_framework;
+  std::set<uint64_t> used_on_other_streams;
 
-  for (const MemoryEvent& event : process.memory) {
+  for (auto next = process.memory.begin(); next != process.memory.end();) {
+    const MemoryEvent& event = *next++;
     if (!counts(event)) continue;
     const bool is_unpooled =
         event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
@@ -79,11 +82,23 @@ MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts)
       case MemoryAction::Free:
         change_live(-1);
         break;
+      case MemoryAction::RecordStream:
+        used_on_other_streams.insert(event.address);
+        break;
       case MemoryAction::FreeRequested:
+        defers_frees = true;
+        // PyTorch reports every free in two halves, whether or not it had to wait.
+        next = std::find_if(next, process.memory.end(), counts);
+        if (used_on_other_streams.erase(event.address) == 0 &&
+            event.layer == MemoryLayer::Framework && next != process.memory.end() &&
+            next->action == MemoryAction::FreeCompleted && next->address == event.address) {
+          ++next;
+          change_live(-1);
+          break;
+        }
         requested.Add(event.time, -1, event.bytes);
         allocated.Add(event.time, -1, is_unpooled ? held : event.block);
         awaiting.Add(event.time, +1, held);
-        defers_frees = true;
         break;
       case MemoryAction::FreeCompleted:
         awaiting.Add(event.time, -1, held);

@@ -20,6 +20,10 @@ struct Series {
   int64_t At(Time time) const;
 };
 
+inline std::optional<int64_t> PeakOf(const std::optional<Series>& series) {
+  return series ? std::optional(series->Peak()) : std::nullopt;
+}
+
 struct StreamQueue {
   Index stream;
   Series queued;

@@ -65,6 +65,18 @@ TEST_F(OneJob, MemoryThatTheTraceDoesNotGiveIsUnknownNotZero) {
   EXPECT_FALSE(memory.reserved);
 }
 
+TEST_F(OneJob, OnlyAFreeThatHadToWaitIsAwaiting) {
+  for (const Time at : {10, 20}) {
+    job_.Memory(MemoryAction::Allocate, at, 0x100, 3000 - 100 * at);
+    if (at == 20) job_.Memory(MemoryAction::RecordStream, at + 1, 0x100, kUnknownSize, 1);
+    job_.Memory(MemoryAction::FreeRequested, at + 2, 0x100, kUnknownSize);
+    job_.Memory(MemoryAction::FreeCompleted, at + 3, 0x100, kUnknownSize);
+  }
+  const MemorySeries memory = DeviceMemory(Finish(), 0);
+  EXPECT_THAT(memory.requested->values, ElementsAre(2000, 0, 1000, 0));
+  EXPECT_THAT(memory.awaiting->values, ElementsAre(1000, 0));
+}
+
 TEST_F(OneJob, OwnersAreThoseAtThePeakNotAtTheEnd) {
   const auto allocate = [&](Time time, int64_t bytes, uint32_t line) {
     job_.Memory(MemoryAction::Allocate, time, time, bytes);
@@ -96,6 +108,11 @@ TEST_F(OneJob, StepsComeFromRepetitionNotFromLayersOrSetUp) {
     launch("loss"), launch("adam");
   }
   EXPECT_THAT(StepStarts(), ElementsAre(60, 180, 300, 420));
+}
+
+TEST_F(OneJob, OneKernelLaunchedOverAndOverIsNoTrainingLoop) {
+  for (Time now = 0; now < 500; now += 10) job_.Launch(0, now, now + 2, now + 3);
+  EXPECT_THAT(StepStarts(), testing::IsEmpty());
 }
 
 TEST_F(OneJob, StepsComeFromNvtxRangesNamedLikeSteps) {
