@@ -71,6 +71,10 @@ int RunReplay(const ReplayOptions& options) {
   if (const auto spelled = ListSettings(options, nullptr); !spelled.ok()) {
     return Fail(spelled.status(), kWrongUsage);
   }
+  if (std::error_code ignored;
+      std::filesystem::equivalent(options.trace, options.output, ignored)) {
+    return Fail(Status::Error("-o names the trace that is being replayed"), kWrongUsage);
+  }
   const Result<Trace> trace = OpenAndWarn(options.trace);
   if (!trace.ok()) return Fail(trace.status());
   const Plan plan = MakePlan(*trace);

@@ -27,7 +27,6 @@ Result<int64_t> ParseLimit(std::string_view flag, std::string_view text, bool is
 
 Result<std::optional<int64_t>> ParseCapacity(std::string_view flag, std::string_view text,
                                              const Plan* plan, bool on_host) {
-  if (text.empty()) return std::optional<int64_t>();
   if (text == "none") return std::optional(kLargestValue);
   double percent = 0;
   const bool is_share = !on_host && text.ends_with('%') &&
@@ -80,15 +79,19 @@ Result<std::vector<QueueLimits>> ParseLimits(const LimitOptions& options, const 
 }
 
 Result<Settings> ParseMachine(const MachineOptions& options, const Plan* plan) {
-  Settings settings{.reuse_at_completion = options.reuse == "completion"};
-  ASSIGN_OR_RETURN(settings.capacity, ParseCapacity("--capacity", options.capacity, plan, false));
-  ASSIGN_OR_RETURN(settings.host_capacity,
-                   ParseCapacity("--host-capacity", options.host_capacity, plan, true));
+  Settings settings = plan != nullptr ? plan->recorded : Settings();
+  if (!options.reuse.empty()) settings.reuse_at_completion = options.reuse == "completion";
+  if (!options.capacity.empty()) {
+    ASSIGN_OR_RETURN(settings.capacity, ParseCapacity("--capacity", options.capacity, plan, false));
+  }
+  if (!options.host_capacity.empty()) {
+    ASSIGN_OR_RETURN(settings.host_capacity,
+                     ParseCapacity("--host-capacity", options.host_capacity, plan, true));
+  }
   if (!options.driver_queue.empty()) {
     ASSIGN_OR_RETURN(settings.driver_queue,
                      ParseLimit("--driver-queue", options.driver_queue, false));
   }
-  if (plan != nullptr) settings.limits = plan->recorded_limits;
   return settings;
 }
 

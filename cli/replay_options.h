@@ -30,7 +30,7 @@ struct MachineOptions {
   std::string capacity;
   std::string host_capacity;
   std::string driver_queue;
-  std::string reuse = "stream";
+  std::string reuse;
 };
 
 // A capacity may be a percentage of the recorded one. With no `plan`, only checks the spelling.

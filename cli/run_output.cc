@@ -67,6 +67,9 @@ Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<Device
           {"driver_stall_ns", run.driver_stall},
           {"outcome", NameOf(run.outcome)},
           {"failed_allocation", failure ? OrNull(failure->totals.failed_allocation) : Json()},
+          {"failed_rank", failure ? OrNull(failure->rank) : Json()},
+          {"failed_device",
+           failure && !failure->space->is_host ? Json(failure->space->device) : Json()},
           {"failed_on_host", failure ? Json(failure->space->is_host) : Json()},
           {"peak_pinned", OrNull(run.peak_pinned())},
           {"range",
@@ -90,10 +93,14 @@ std::string LimitsText(const QueueLimits& limits) {
 std::string OutcomeText(const WhatIf& what_if) {
   std::vector<std::string> parts;
   for (const Outcome outcome : what_if.spread.outcomes) parts.emplace_back(NameOf(outcome));
-  if (what_if.run.outcome == Outcome::kOutOfMemory) {
+  if (what_if.run.outcome == Outcome::kOutOfMemory && what_if.run.failure() != nullptr) {
     const SpaceTotals& failure = *what_if.run.failure();
     parts.front() += fmt::format(" at {}request {}", failure.space->is_host ? "pinned " : "",
                                  FormatCount(*failure.totals.failed_allocation + 1));
+    if (failure.rank) parts.front() += fmt::format(" of rank {}", *failure.rank);
+    if (!failure.rank && failure.space->device > 0) {
+      parts.front() += fmt::format(" on device {}", failure.space->device);
+    }
   }
   return fmt::to_string(fmt::join(parts, " or "));
 }

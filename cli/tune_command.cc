@@ -68,7 +68,8 @@ std::string NothingFitsText(const Tuning& tuning) {
                        OutcomeText(tuning.candidates.front().what_if), tried);
   }
   std::string text = fmt::format("None of the {} settings tried fits.\n", tried);
-  if (!tuning.shortfall) return text + "The job sets a memory limit of its own, and meets that.\n";
+  if (!tuning.baseline.same_outcome) return text;
+  if (!tuning.shortfall) return text + "Nor does a larger card help.\n";
   return text + fmt::format("The nearest needs {} more {} memory: {}\n",
                             FormatBytes(tuning.shortfall->bytes),
                             tuning.shortfall->on_host ? "pinned" : "device",
@@ -80,10 +81,10 @@ std::string TuningText(const Tuning& tuning) {
   const Candidate& best = tuning.candidates.front();
   if (fitting == 0) {
     return NothingFitsText(tuning) + '\n' + BaselineText(tuning.baseline) +
-           NotesText({&best.what_if});
+           NotesText(
+               {&tuning.candidates[tuning.shortfall ? tuning.shortfall->candidate : 0].what_if});
   }
-  std::string text =
-      "No advice: under the recorded settings, the replay does not end as the job did.\n";
+  std::string text = "No advice: under the recorded settings, no model fails as the job did.\n";
   if (tuning.has_best) {
     text = best.apply.empty() ? "The recorded settings fit; nothing needs to change.\n"
                               : fmt::format("Try: {}\n", ApplyText(best));

@@ -87,6 +87,8 @@ class Allocator {
   // Gives unused memory back to the driver, until at most `keep` bytes are reserved.
   virtual void Trim(int64_t /*keep*/) {}
   virtual void HostSynchronized() {}
+  // The most that the job or the options let it reserve.
+  virtual std::optional<int64_t> limit() const { return std::nullopt; }
   // One of the Set actions, which the job itself made.
   virtual void Configure(MemoryAction, int64_t /*value*/) {}
   // Gives back one unused segment, as the recorded allocator did for a reason that the trace lacks.

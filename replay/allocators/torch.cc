@@ -55,6 +55,8 @@ class Torch : public Allocator {
     }
   }
 
+  std::optional<int64_t> limit() const override { return limit_; }
+
   void Configure(MemoryAction action, int64_t value) override {
     if (action != MemoryAction::SetLimit || settings_.memory_fraction < 1) return;
     limit_ = value >= 0 && value < driver_.device_memory() ? std::optional(value) : std::nullopt;

@@ -80,7 +80,10 @@ Status Apply(const Option& option, TorchSettings& settings) {
   } else if (option.key == "per_process_memory_fraction") {
     ASSIGN_OR_RETURN(settings.memory_fraction, option.AsFraction());
   } else if (option.key == "expandable_segments") {
-    ASSIGN_OR_RETURN(settings.expandable_segments, option.AsBool());
+    // PyTorch takes no other spelling.
+    settings.expandable_segments = option.value == "True";
+    if (!settings.expandable_segments && option.value != "False")
+      return option.Invalid("True or False");
   } else if (option.key == "backend") {
     settings.uses_driver_pool = option.value == "cudaMallocAsync";
     if (!settings.uses_driver_pool && option.value != "native") {

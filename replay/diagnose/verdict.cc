@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "replay/diagnose/figures.h"
+#include "replay/diagnose/missing_rank.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/series.h"
 #include "replay/trace/text.h"
 
@@ -15,13 +16,6 @@ namespace {
 constexpr int32_t kNotReady = 600;
 constexpr int32_t kLaunchTimeout = 702;
 constexpr size_t kMostOpenCalls = 8;
-
-bool IsSentFromOutside(int32_t signal) {
-  return signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
-         signal == SIGQUIT || signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGXCPU;
-}
-
-bool Failed(const Process& process) { return process.signal || process.exit_code > 0; }
 
 std::string Describe(const Trace& trace, const Process& process, const Call& call) {
   const std::string site = CallSite(trace.names, call.stack);
@@ -59,7 +53,7 @@ std::optional<Verdict> DeviceFault(const Trace& trace) {
 
 std::optional<Verdict> OutOfMemory(const Trace& trace) {
   for (const Process& process : trace.processes) {
-    const MemoryEvent* failure = process.exit_code != 0 ? FatalOutOfMemory(process) : nullptr;
+    const MemoryEvent* failure = FatalOutOfMemory(process);
     if (failure == nullptr) continue;
     Verdict verdict;
     const std::string site = CallSite(trace.names, failure->stack);
@@ -77,6 +71,10 @@ std::optional<Verdict> OutOfMemory(const Trace& trace) {
       verdict.evidence.push_back(
           fmt::format("{} {}", FormatBytes(series->At(failure->time)), meaning));
     };
+    if (Failed(process)) {
+      verdict.evidence.push_back("it made little or no progress after that, and " +
+                                 HowItEnded(process));
+    }
     // The frees that unwind the failure may share its time stamp.
     if (!trace.facts.contains(kUntimedFact)) {
       note(memory.requested, "were in use");
@@ -88,20 +86,6 @@ std::optional<Verdict> OutOfMemory(const Trace& trace) {
     return verdict;
   }
   return std::nullopt;
-}
-
-// Later deaths are often the launcher clearing up.
-const Process* FirstToFail(const Trace& trace) {
-  const Process* first = nullptr;
-  for (const Process& process : trace.processes) {
-    // Helpers that never touch CUDA often fail by design, as a shell's tests do.
-    const bool matters = process.is_job || process.rank || !process.calls.empty();
-    if (Failed(process) && matters &&
-        (first == nullptr || process.end.value_or(kNever) < first->end.value_or(kNever))) {
-      first = &process;
-    }
-  }
-  return first;
 }
 
 Verdict FromEnding(const Trace& trace) {
@@ -118,12 +102,15 @@ Verdict FromEnding(const Trace& trace) {
     verdict.evidence.emplace_back("the job as a whole exited with code 0");
   }
   if (failed == nullptr) {
-    verdict.summary = "The trace does not say how the job ended.";
+    const std::string_view outcome = FactOf(trace.facts, kOutcomeFact);
+    verdict.summary = outcome.empty() ? "The trace does not say how the job ended."
+                                      : fmt::format("This is a replay, whose outcome was: {}.",
+                                                    Printable(outcome));
     return verdict;
   }
   verdict.summary =
       fmt::format("The job failed: {} {}.", ProcessLabel(*failed), HowItEnded(*failed));
-  if (failed->signal && IsSentFromOutside(*failed->signal)) {
+  if (WasKilledFromOutside(*failed)) {
     verdict.kind = "killed";
     if (failed->rank) verdict.ranks = {*failed->rank};
     verdict.evidence.emplace_back("the trace does not say who sent the signal, or why");
@@ -160,6 +147,7 @@ void ListOpenCalls(const Trace& trace, Verdict& verdict) {
 
 Verdict Diagnose(const Trace& trace) {
   std::optional<Verdict> verdict = DeviceFault(trace);
+  if (!verdict) verdict = MissingRank(trace);
   if (!verdict) {
     verdict = FromEnding(trace);
     if (verdict->kind == "healthy") return *verdict;

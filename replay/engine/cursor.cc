@@ -25,9 +25,8 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
       issued_on_(process_.streams.size()),
       driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)) {
   // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
-  const bool same_timing = settings.limits == plan.recorded_limits && !settings.driver_queue &&
-                           !settings.reuse_at_completion && settings.device_time_scale == 1;
-  const bool trusts_recorded_frees = same_timing || plan_.order.works.empty();
+  const bool trusts_recorded_frees =
+      settings.HasTimingOf(plan.recorded) || plan_.order.works.empty();
 
   for (Index index = 0; index < plan_.memory.spaces.size(); ++index) {
     const MemorySpace& space = plan_.memory.spaces[index];

@@ -81,7 +81,7 @@ class ProcessReplay {
   // A request failed that had succeeded in the recording, so the trace cannot say what came next.
   bool has_died() const { return has_died_; }
   // By memory space; null where the recorded events were copied.
-  const MemoryReplay* memory(Index space) const { return memory_[space].get(); }
+  MemoryReplay* memory(Index space) { return memory_[space].get(); }
   // From the first call's start to the last one's end.
   std::optional<Interval> calls() const { return calls_; }
   Time driver_stall() const { return driver_stall_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <queue>
+#include <set>
 
 namespace gpurewind {
 namespace {
@@ -244,39 +245,50 @@ class Builder {
     }
     program_.threads.resize(process_.threads.size() + 1);
     program_.start = program_.last = steps_.empty() ? 0 : steps_.front().start;
-    std::vector<bool> launches(program_.threads.size());
+    std::vector<std::set<int16_t>> devices_of(program_.threads.size());
+    std::map<int16_t, Index> last_ended;  // among the calls of threads that launch on the device
     for (const Work& work : order_.works) {
-      if (work.call != kNoIndex) launches[process_.calls[work.call].thread] = true;
+      if (work.call == kNoIndex) continue;
+      const int16_t device = process_.streams[work.stream].device;
+      devices_of[process_.calls[work.call].thread].insert(device);
+      last_ended[device] = kNoIndex;
     }
 
     std::vector<Time> free_from(program_.threads.size(), program_.start);
     // Calls of launching threads that have begun, soonest end first.
     std::priority_queue<std::pair<Time, Index>, std::vector<std::pair<Time, Index>>, std::greater<>>
         running;
-    Index last_ended = kNoIndex;
-    Index last_request = kNoIndex;
+    std::map<int16_t, Index> last_request;
     std::map<int16_t, Index> last_issue;
     for (Index index = 0; index < steps_.size(); ++index) {
       const TimedStep& timed = steps_[index];
       Step step = timed.step;
       for (; !running.empty() && running.top().first <= timed.start; running.pop()) {
-        last_ended = running.top().second;
+        const Index ended = running.top().second;
+        for (const int16_t device : devices_of[steps_[ended].thread]) last_ended[device] = ended;
       }
-      // A thread that was quiet while another worked was probably waiting for it.
-      Time from = std::min(free_from[timed.thread], timed.start);
-      if (last_ended != kNoIndex && steps_[last_ended].end > free_from[timed.thread]) {
-        step.leader = last_ended;
-        from = steps_[last_ended].end;
+      // A thread that was quiet while another worked on its device was probably waiting for it.
+      const std::set<int16_t>& own_devices = devices_of[timed.thread];
+      Time from = free_from[timed.thread];
+      for (const auto& [device, ended] : last_ended) {
+        if (ended != kNoIndex && steps_[ended].end > from &&
+            (own_devices.empty() || own_devices.contains(device))) {
+          step.leader = ended;
+          from = steps_[ended].end;
+        }
       }
+      from = std::min(from, timed.start);
       step.think = timed.start - from - PacedTime(timed.thread, from, timed.start);
 
       if (step.kind == Step::Kind::kMemory) {
-        step.follows = std::exchange(last_request, index);
+        const int16_t device = process_.memory[step.row].device;
+        step.follows =
+            std::exchange(last_request.try_emplace(device, kNoIndex).first->second, index);
       } else if (step.work != kNoIndex) {
         const int16_t device = process_.streams[order_.works[step.work].stream].device;
         step.follows = std::exchange(last_issue.try_emplace(device, kNoIndex).first->second, index);
       }
-      if (step.kind == Step::Kind::kCall && launches[timed.thread] &&
+      if (step.kind == Step::Kind::kCall && !own_devices.empty() &&
           process_.calls[step.row].end != kNever) {
         running.emplace(timed.end, index);
       }

@@ -19,7 +19,7 @@ struct Step {
   Index row = 0;   // the call or the memory event
   Index work = kNoIndex;
   // Earlier steps of other threads: the one that this thread most likely waited for, and the one
-  // that must go first to keep a device's launches, or the process's requests, in order.
+  // that must go first to keep a device's launches, or its requests, in order.
   Index leader = kNoIndex;
   Index follows = kNoIndex;
   Kind kind = Kind::kCall;

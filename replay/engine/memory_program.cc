@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "replay/trace/endings.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {
@@ -33,7 +34,6 @@ class SpaceBuilder {
     space_ = std::move(space);
     ChooseLayer();
     for (size_t i = 0; i < rows_.size(); ++i) Classify(i);
-    MarkFatalFailures();
     FindFlushes(records_cache_flushes);
     space_.is_host ? FindHostCapacity() : FindCapacity();
     std::ranges::sort(space_.starting_segments, {}, &StartingSegment::address);
@@ -171,14 +171,6 @@ class SpaceBuilder {
     return std::ranges::lower_bound(rows_, &event - process_.memory.data()) - rows_.begin();
   }
 
-  void MarkFatalFailures() {
-    for (size_t i = rows_.size(); i-- > 0 && StepAt(i).kind != Kind::kAllocate;) {
-      if (StepAt(i).kind == Kind::kCaughtFailure && process_.exit_code != 0) {
-        StepAt(i).kind = Kind::kFatalFailure;
-      }
-    }
-  }
-
   // Segments go back to the driver in a flush: on empty_cache, or when a request finds no room.
   void FindFlushes(bool records_cache_flushes) {
     const bool ran_out =
@@ -224,26 +216,48 @@ class SpaceBuilder {
     }
   }
 
+  // What the driver had handed out beyond the framework's segments. The two accounts agree whenever
+  // a request has just been answered.
+  Series OutsideFramework(const Series& reserved, const std::optional<Series>& total) const {
+    Series outside;
+    if (space_.layer != MemoryLayer::Framework || !total) return outside;
+    const auto note = [&](Time time) {
+      outside.Set(time,
+                  std::clamp<int64_t>(total->At(time) - reserved.At(time), 0, kLargestRequest));
+    };
+    for (const Index row : rows_) {
+      const MemoryEvent& event = process_.memory[row];
+      if (event.action == MemoryAction::Allocate || event.action == MemoryAction::OutOfMemory) {
+        note(event.time);
+      }
+    }
+    note(kLargestValue);
+    return outside;
+  }
+
   // What the process had reserved, plus what was free, when it last could tell.
   void FindCapacity() {
+    space_.capacity = space_.device_memory;
     const std::optional<Series> reserved = DeviceMemory(process_, space_.device).reserved;
+    if (!reserved) return;
+    const std::optional<Series> total = DriverMemory(process_, space_.device).reserved;
+    const Series outside = OutsideFramework(*reserved, total);
     std::optional<int64_t> at_failure;
     std::optional<int64_t> at_reading;
     for (const MemoryEvent& event : process_.memory) {
-      if (event.device != space_.device || !reserved) continue;
+      if (event.device != space_.device) continue;
       const bool is_own = CountsOnDevice(event, space_.layer == MemoryLayer::Framework);
-      const auto plus_reserved = [&](int64_t free) {
-        return std::min(free, kLargestRequest) +
-               std::min(reserved->At(event.time), kLargestRequest);
-      };
       if (event.action == MemoryAction::OutOfMemory && is_own && event.block >= 0) {
-        at_failure = plus_reserved(event.block);
+        at_failure = std::min(event.block, kLargestRequest) +
+                     std::min(reserved->At(event.time), kLargestRequest) + outside.At(event.time);
       } else if (event.action == MemoryAction::DeviceFreeLevel && event.bytes >= 0) {
-        at_reading = plus_reserved(event.bytes);
+        at_reading = std::min(event.bytes, kLargestRequest) +
+                     (total ? std::min(total->At(event.time), kLargestRequest) : 0);
       }
     }
     if (at_reading) at_reading = std::max(*at_reading, std::min(reserved->Peak(), kLargestRequest));
-    space_.capacity = at_failure ? at_failure : at_reading ? at_reading : space_.device_memory;
+    if (at_failure || at_reading) space_.capacity = at_failure ? at_failure : at_reading;
+    if (space_.capacity) space_.held_outside = outside;
   }
 
   const Process& process_;
@@ -343,6 +357,9 @@ MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flus
   }
   build({.is_host = true},
         [](const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; });
+  for (const MemoryEvent* failure : FatalFailures(process)) {
+    program.steps[failure - process.memory.data()].kind = Kind::kFatalFailure;
+  }
   MatchCalls(process, program);
   return program;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "replay/allocators/allocator.h"
+#include "replay/trace/series.h"
 #include "replay/trace/stream_order.h"
 
 namespace gpurewind {
@@ -18,6 +19,8 @@ struct MemorySpace {
   // As --allocator would name it. Empty if the trace says too little to model it.
   std::string recorded_allocator;
   std::optional<int64_t> capacity;  // what the process could have reserved
+  // The part of that capacity which libraries beside a framework held, by recorded time.
+  Series held_outside;
   std::optional<int64_t> device_memory;
   Index block_count = 0;
   bool defers_frees = false;

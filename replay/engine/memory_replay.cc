@@ -77,7 +77,7 @@ class MemoryReplay::Ledger : public Driver {
   }
 
  private:
-  bool HasRoom(int64_t bytes) const { return bytes <= owner_.totals_.capacity - owner_.reserved_; }
+  bool HasRoom(int64_t bytes) const { return bytes <= owner_.FreeBytes(); }
 
   uint64_t FreshAddress(int64_t bytes) {
     const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kAddressUnit);
@@ -111,6 +111,8 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
   device_memory_ =
       asked ? *asked : space_.device_memory.value_or(space_.capacity.value_or(kHugeCard));
   device_memory_ = std::min(device_memory_, kHugeCard);
+
+  has_recorded_capacity_ = !asked;
 
   const bool falling = settings.falling_addresses;
   ledger_ = std::make_unique<Ledger>(*this, true, is_recorded_allocator, falling, kFirstAddress);
@@ -201,7 +203,7 @@ MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
       if (is_recorded_allocator_) allocator_->ReleaseSegment(event.address, event.bytes);
       break;
     case Kind::kConfigure:
-      if (IsChosenLayer(event)) allocator_->Configure(event.action, event.bytes);
+      if (IsChosenLayer(event)) allocator_->Configure(event.action, ScaledLimit(event));
       Emit(event);
       break;
     case Kind::kCopy:
@@ -248,6 +250,29 @@ void MemoryReplay::HostSynchronized(Time now) {
   allocator_->HostSynchronized();
 }
 
+void MemoryReplay::Finish() {
+  if (has_recorded_capacity_) held_outside_ = space_.held_outside.At(kLargestValue);
+  NoteHeadroom();
+}
+
+void MemoryReplay::NoteHeadroom() {
+  if (totals_.capacity < kLargestValue) totals_.headroom = std::min(totals_.headroom, FreeBytes());
+  if (const std::optional<int64_t> limit = allocator_->limit()) {
+    totals_.headroom = std::min(totals_.headroom, *limit - reserved_);
+  }
+}
+
+// A framework's limit is a fraction of the card, so another card changes it.
+int64_t MemoryReplay::ScaledLimit(const MemoryEvent& event) const {
+  if (event.action != MemoryAction::SetLimit || event.layer != MemoryLayer::Framework ||
+      has_recorded_capacity_ || !space_.device_memory || event.bytes < 0) {
+    return event.bytes;
+  }
+  const double fraction =
+      static_cast<double>(event.bytes) / static_cast<double>(*space_.device_memory);
+  return static_cast<int64_t>(std::min(fraction, 1.0) * static_cast<double>(device_memory_));
+}
+
 bool MemoryReplay::IsChosenLayer(const MemoryEvent& event) const {
   return event.layer == space_.layer || space_.layer == MemoryLayer::Direct;
 }
@@ -267,6 +292,7 @@ Request MemoryReplay::RequestOf(Index row) const {
 bool MemoryReplay::TryAllocate(Index row) {
   Allocator& allocator = AllocatorFor(events_[row]);
   const Request request = RequestOf(row);
+  if (has_recorded_capacity_) held_outside_ = space_.held_outside.At(events_[row].time);
   // During a capture, nobody may ask whether an event has fired.
   if (allocator_->free_rule() != FreeRule::kStreamOrdered && request.pool == 0) {
     pending_.CompleteFinished();
@@ -274,6 +300,7 @@ bool MemoryReplay::TryAllocate(Index row) {
   const std::optional<Grant> grant = allocator.Allocate(request);
   if (!grant) return false;
   Granted(row, *grant);
+  NoteHeadroom();
   for (const Index block : std::exchange(complete_after_request_, {})) pending_.Complete(block);
 
   const MemoryStep& step = plan_.memory.steps[row];
@@ -298,12 +325,12 @@ void MemoryReplay::Granted(Index row, const Grant& grant) {
 MemoryReplay::Next MemoryReplay::Fail(Index row) {
   const MemoryStep& step = plan_.memory.steps[row];
   MemoryEvent failure = Describe({Grant(), row}, MemoryAction::OutOfMemory);
-  failure.block = std::max<int64_t>(totals_.capacity - reserved_, 0);
+  failure.block = std::max<int64_t>(FreeBytes(), 0);
   Emit(failure);
   if (step.call != kNoIndex) sink_.CallReturned(step.call, kOutOfMemoryStatus);
   if (step.kind != Kind::kCaughtFailure && !totals_.failed_allocation) {
     totals_.failed_allocation = totals_.allocations;
-    totals_.failed_bytes = failure.bytes;
+    totals_.capacity_at_failure = totals_.capacity - held_outside_;
     totals_.failed_at = now_;
   }
   // Where the job failed too, the trace shows what it did next.

@@ -11,6 +11,7 @@ namespace gpurewind {
 
 struct MemoryTotals {
   int64_t capacity = kLargestValue;
+  int64_t headroom = kLargestValue;  // the least that was left, under the job's own limit too
   int64_t allocations = 0;
   int64_t driver_allocations = 0;
   int64_t retries = 0;
@@ -20,7 +21,7 @@ struct MemoryTotals {
   int64_t peak_reserved = 0;
   // Successful requests before the one that failed for good.
   std::optional<int64_t> failed_allocation;
-  int64_t failed_bytes = 0;
+  int64_t capacity_at_failure = 0;  // less what was held outside the allocator
   Time failed_at = 0;
 };
 
@@ -44,6 +45,8 @@ class MemoryReplay {
   Next Run(Index row, Time now);
   Next Retry(Index row, Time now);
   void HostSynchronized(Time now);
+  // Call when the last step has run.
+  void Finish();
 
   const MemoryTotals& totals() const { return totals_; }
   // Bytes that the last Run left waiting for queued work.
@@ -57,6 +60,9 @@ class MemoryReplay {
     Index row = 0;  // of its allocation
   };
 
+  int64_t FreeBytes() const { return totals_.capacity - held_outside_ - reserved_; }
+  void NoteHeadroom();
+  int64_t ScaledLimit(const MemoryEvent& event) const;
   bool IsChosenLayer(const MemoryEvent& event) const;
   Allocator& AllocatorFor(const MemoryEvent& event);
   Request RequestOf(Index row) const;
@@ -86,6 +92,8 @@ class MemoryReplay {
   int64_t awaiting_ = 0;
   int64_t reserved_ = 0;
   int64_t device_memory_;
+  bool has_recorded_capacity_;
+  int64_t held_outside_ = 0;
   int64_t newly_deferred_ = 0;
   bool must_drain_ = false;
   bool is_retrying_ = false;

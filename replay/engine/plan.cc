@@ -4,21 +4,48 @@
 #include <charconv>
 
 #include "pacing/limit_facts.h"
+#include "replay/trace/steps.h"
 
 namespace gpurewind {
 namespace {
 
-QueueLimits RecordedLimits(const Trace& trace) {
-  QueueLimits limits;
-  for (const auto& [key, limit] : kLimitFacts) {
+constexpr char kReuseFact[] = "reuse";
+constexpr std::pair<const char*, std::optional<int64_t> Settings::*> kMachineFacts[] = {
+    {kCapacityFact, &Settings::capacity},
+    {"host_capacity", &Settings::host_capacity},
+    {"driver_queue", &Settings::driver_queue}};
+
+Settings RecordedSettings(const Trace& trace) {
+  const auto number = [&](std::string_view key) -> std::optional<int64_t> {
     const std::string_view text = FactOf(trace.facts, key);
-    std::from_chars(text.begin(), text.end(), limits.*limit);
-    limits.*limit = std::max<int64_t>(limits.*limit, 0);
+    int64_t value = -1;
+    std::from_chars(text.begin(), text.end(), value);
+    return value >= 0 && value <= kLargestValue ? std::optional(value) : std::nullopt;
+  };
+  Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
+  for (const auto& [key, limit] : kLimitFacts) settings.limits.*limit = number(key).value_or(0);
+  for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
+  if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
+    settings.limits.steps = 0;
   }
-  return limits;
+  return settings;
 }
 
 }  // namespace
+
+void StoreSettings(const Settings& settings, Facts& facts) {
+  const auto set = [&](const char* key, bool is_set, int64_t value) {
+    facts.erase(key);
+    if (is_set) facts[key] = std::to_string(value);
+  };
+  for (const auto& [key, limit] : kLimitFacts)
+    set(key, settings.limits.*limit > 0, settings.limits.*limit);
+  for (const auto& [key, setting] : kMachineFacts) {
+    const int64_t value = (settings.*setting).value_or(kLargestValue);
+    set(key, value < kLargestValue, value);
+  }
+  facts[kReuseFact] = settings.reuse_at_completion ? "completion" : "stream";
+}
 
 std::optional<Time> ProcessPlan::EndOfReplay(Time last_step, bool played_every_step) const {
   if (!played_every_step) return last_step;
@@ -46,13 +73,18 @@ std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const S
 }
 
 Plan MakePlan(const Trace& trace) {
-  Plan plan{.trace = &trace, .recorded_limits = RecordedLimits(trace)};
+  Plan plan{.trace = &trace, .recorded = RecordedSettings(trace)};
   const std::string_view origin = FactOf(trace.facts, kOriginFact);
   plan.processes.reserve(trace.processes.size());
   std::vector<const StreamOrder*> orders;
   for (const Process& process : trace.processes) {
     ProcessPlan& part = plan.processes.emplace_back(&process, FindStreamOrder(process));
     part.memory = BuildMemoryProgram(process, origin == kRecordedOrigin || origin == kReplayOrigin);
+    const std::string_view replayed_with = FactOf(trace.facts, kAllocatorFact);
+    for (MemorySpace& space : part.memory.spaces) {
+      if (!space.is_host && ParseAllocator(replayed_with).ok())
+        space.recorded_allocator = replayed_with;
+    }
     part.host = BuildHostProgram(process, trace.names, part.order, part.memory.serves_allocator);
     orders.push_back(&part.order);
   }

@@ -11,6 +11,31 @@
 
 namespace gpurewind {
 
+// What a replay changes. Whatever is empty stays as recorded.
+struct Settings {
+  QueueLimits limits;
+  std::optional<AllocatorModel> allocator;
+  std::optional<int64_t> capacity;
+  std::optional<int64_t> host_capacity;
+  std::optional<int64_t> driver_queue;  // 0 for none
+  // A freed block waits for the work queued on its own stream too.
+  bool reuse_at_completion = false;
+
+  // For finding out how much a result depends on luck.
+  bool falling_addresses = false;
+  double device_time_scale = 1;
+
+  // Whether work would be issued and freed at the same moments under both.
+  bool HasTimingOf(const Settings& other) const {
+    return limits == other.limits && driver_queue == other.driver_queue &&
+           reuse_at_completion == other.reuse_at_completion &&
+           device_time_scale == other.device_time_scale;
+  }
+};
+
+// Keeps the settings with a replay's trace, so that it can be replayed as itself.
+void StoreSettings(const Settings& settings, Facts& facts);
+
 struct ProcessPlan {
   const Process* process;
   StreamOrder order;
@@ -27,25 +52,10 @@ struct Plan {
   const Trace* trace;
   std::vector<ProcessPlan> processes;
   Meetings meetings;
-  QueueLimits recorded_limits;
+  Settings recorded;  // what a paced job, or an earlier replay, ran under
 };
 
 Plan MakePlan(const Trace& trace);
-
-// What a replay changes. Whatever is empty stays as recorded.
-struct Settings {
-  QueueLimits limits;
-  std::optional<AllocatorModel> allocator;
-  std::optional<int64_t> capacity;
-  std::optional<int64_t> host_capacity;
-  std::optional<int64_t> driver_queue;  // 0 for none
-  // A freed block waits for the work queued on its own stream too.
-  bool reuse_at_completion = false;
-
-  // For finding out how much a result depends on luck.
-  bool falling_addresses = false;
-  double device_time_scale = 1;
-};
 
 struct ChosenAllocator {
   AllocatorModel model;

@@ -6,6 +6,7 @@
 #include "replay/native/finish_recording.h"
 #include "replay/native/native.h"
 #include "replay/native/source_reader.h"
+#include "replay/trace/steps.h"
 #include "schema/session.h"
 
 namespace gpurewind {
@@ -74,6 +75,13 @@ class Assembler {
     }
     for (auto& [id, session] : sessions_) FinishSession(session);
     Normalize(trace_);
+    if (trace_.facts.contains(kMaxInflightStepsFact) && !HasNamedSteps(trace_) &&
+        FactOf(trace_.facts, kOriginFact) == kRecordedOrigin) {
+      Warn(
+          fmt::format("{}: --max-inflight-steps had no effect, as the job has no NVTX range named "
+                      "like 'step'",
+                      name));
+    }
     return std::move(trace_);
   }
 

@@ -9,6 +9,7 @@
 #include "replay/diagnose/figures.h"
 #include "replay/engine/cursor.h"
 #include "replay/engine/trace_sink.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {
@@ -208,7 +209,7 @@ class Simulation {
   Outcome OutcomeOf(const Run& run) const {
     const Trace& trace = *plan_.trace;
     if (LacksEvents(trace)) return Outcome::kUnknown;
-    if (run.failure() != nullptr) return Outcome::kOutOfMemory;
+    if (run.failure() != nullptr || run.keeps_recorded_failure) return Outcome::kOutOfMemory;
     // A collective may wait for ever although every thread got to its end.
     for (Index meeting = 0; meeting < arrivals_.size(); ++meeting) {
       if (arrivals_[meeting] < plan_.meetings.all[meeting].size()) return Outcome::kDeadlock;
@@ -241,9 +242,14 @@ class Simulation {
     for (SimulatedProcess& process : processes_) {
       const std::vector<MemorySpace>& spaces = process.plan.memory.spaces;
       for (Index space = 0; space < spaces.size(); ++space) {
-        const MemoryReplay* memory = process.replay->memory(space);
-        if (memory != nullptr)
-          run.memory.push_back({process.index, &spaces[space], memory->totals()});
+        MemoryReplay* memory = process.replay->memory(space);
+        if (memory == nullptr) {
+          run.keeps_recorded_failure |= FatalOutOfMemory(*process.plan.process) != nullptr;
+          continue;
+        }
+        memory->Finish();
+        run.memory.push_back(
+            {process.index, process.plan.process->rank, &spaces[space], memory->totals()});
       }
       run.driver_stall += process.replay->driver_stall();
 

@@ -18,6 +18,7 @@ std::string_view NameOf(Outcome outcome);
 
 struct SpaceTotals {
   Index process;
+  std::optional<int32_t> rank;
   const MemorySpace* space;
   MemoryTotals totals;
 };
@@ -30,6 +31,8 @@ struct Run {
   std::optional<Time> drained;
   Time driver_stall = 0;  // in launches that waited for room in the driver's queue
   std::vector<SpaceTotals> memory;
+  // Memory that no model serves is copied, and so is its running out.
+  bool keeps_recorded_failure = false;
   std::optional<Trace> trace;
 
   // The space whose request failed first, or null.

@@ -75,6 +75,14 @@ std::vector<AllocatorChoice> TorchChoices(std::string_view recorded) {
   return choices;
 }
 
+bool UsesPrivatePools(const Plan& plan) {
+  return std::ranges::any_of(plan.trace->processes, [](const Process& process) {
+    return std::ranges::any_of(process.memory, [](const MemoryEvent& event) {
+      return event.layer == MemoryLayer::Framework && event.pool != 0;
+    });
+  });
+}
+
 std::vector<AllocatorChoice> AllocatorChoices(const Plan& plan) {
   std::vector<AllocatorChoice> choices(1);
   const MemorySpace* space = MainSpace(plan);
@@ -82,14 +90,17 @@ std::vector<AllocatorChoice> AllocatorChoices(const Plan& plan) {
   const std::string_view recorded = space->recorded_allocator;
   for (AllocatorChoice& choice :
        TorchChoices(recorded.substr(std::min<size_t>(6, recorded.size())))) {
-    choices.push_back(std::move(choice));
+    // The driver's pool cannot stand in for a private one.
+    if (choice.is_checked || !UsesPrivatePools(plan)) choices.push_back(std::move(choice));
   }
   return choices;
 }
 
 // Smaller limits are not always safer, so each is tried.
 std::vector<QueueLimits> LimitChoices(const Plan& plan) {
-  std::vector<QueueLimits> choices{plan.recorded_limits};
+  std::vector<QueueLimits> choices{plan.recorded.limits};
+  const bool was_paced = plan.recorded.limits.any();
+  if (was_paced) choices.emplace_back();
   int64_t deepest = 0;
   int64_t most_awaiting = 0;
   for (const DeviceFigures& figures : FiguresOf(*plan.trace)) {
@@ -101,7 +112,7 @@ std::vector<QueueLimits> LimitChoices(const Plan& plan) {
     if (pinned) most_awaiting = std::max(most_awaiting, pinned->Peak());
   }
   for (int64_t limit = 512; limit >= 1; limit /= 2) {
-    if (limit < deepest) choices.push_back({.operations = limit});
+    if (limit < deepest || (was_paced && limit > deepest)) choices.push_back({.operations = limit});
   }
   if (deepest > 1) {
     for (const int64_t share : {4, 16}) {
@@ -117,11 +128,10 @@ std::vector<QueueLimits> LimitChoices(const Plan& plan) {
 std::optional<std::pair<int64_t, double>> Headroom(const Run& run) {
   std::optional<std::pair<int64_t, double>> least;
   for (const SpaceTotals& space : run.memory) {
-    const int64_t capacity = space.totals.capacity;
-    if (capacity == kLargestValue) continue;
-    const int64_t left = capacity - space.totals.peak_reserved;
-    const double share =
-        static_cast<double>(left) / static_cast<double>(std::max<int64_t>(capacity, 1));
+    if (space.totals.headroom == kLargestValue) continue;
+    const int64_t left = std::max<int64_t>(space.totals.headroom, 0);
+    const double share = static_cast<double>(left) / static_cast<double>(std::max<int64_t>(
+                                                         left + space.totals.peak_reserved, 1));
     if (!least || share < least->second) least = {left, share};
   }
   return least;
@@ -139,7 +149,9 @@ std::optional<Shortfall> FindShortfall(const Plan& plan, const std::vector<Candi
   std::map<std::string, std::pair<int64_t, size_t>> leanest;
   for (size_t index = 0; index < candidates.size(); ++index) {
     const WhatIf& what_if = candidates[index].what_if;
-    if (what_if.run.outcome != Outcome::kOutOfMemory) continue;
+    if (what_if.run.outcome != Outcome::kOutOfMemory || what_if.run.failure() == nullptr ||
+        !candidates[index].is_checked)
+      continue;
     const Run ample = RunWithCapacity(plan, what_if, kLargeCard);
     if (ample.outcome != Outcome::kFits) continue;
     const std::pair peak(
@@ -153,12 +165,17 @@ std::optional<Shortfall> FindShortfall(const Plan& plan, const std::vector<Candi
     auto [enough, index] = least;
     const WhatIf& what_if = candidates[index].what_if;
     const SpaceTotals& failure = *what_if.run.failure();
-    for (int64_t too_little = failure.totals.capacity; enough - too_little > 2 * kMiB;) {
+    // A memory fraction makes the card that is needed larger than the peak.
+    while (enough < kLargeCard &&
+           RunWithCapacity(plan, what_if, enough).outcome != Outcome::kFits) {
+      enough += enough / 4 + kMiB;
+    }
+    for (int64_t too_little = failure.totals.capacity_at_failure; enough - too_little > 2 * kMiB;) {
       const int64_t middle = too_little + (enough - too_little) / 2;
       const bool fits = RunWithCapacity(plan, what_if, middle).outcome == Outcome::kFits;
       (fits ? enough : too_little) = middle;
     }
-    const int64_t missing = enough - failure.totals.capacity;
+    const int64_t missing = enough - failure.totals.capacity_at_failure;
     if (missing > 0 && (!nearest || missing < nearest->bytes)) {
       nearest = {index, missing, failure.space->is_host};
     }
@@ -168,11 +185,11 @@ std::optional<Shortfall> FindShortfall(const Plan& plan, const std::vector<Candi
 
 Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan& plan,
                    const Run& baseline) {
-  Candidate candidate{std::move(what_if), allocator.apply};
+  Candidate candidate{std::move(what_if), allocator.apply, allocator.is_checked};
   const Run& run = candidate.what_if.run;
   if (!allocator.side_effect.empty()) candidate.side_effects.push_back(allocator.side_effect);
   if (const QueueLimits& limits = candidate.what_if.settings.limits;
-      limits != plan.recorded_limits) {
+      limits != plan.recorded.limits) {
     candidate.apply += fmt::format("{}gpurewind record {}", candidate.apply.empty() ? "" : " ",
                                    LimitFlags(limits));
     candidate.side_effects.emplace_back(
@@ -254,7 +271,7 @@ Tuning Tune(const Plan& plan, const Settings& base,
     for (const SpaceTotals& space : run.memory) retries += space.totals.retries;
     const Rank rank(
         run.outcome != Outcome::kFits, !candidate.always_fits(), !candidate.apply.empty(),
-        !allocator_of[index]->is_checked,
+        !candidate.is_checked,
         std::llround(std::floor(std::max(candidate.slowdown.value_or(1) - 1, 0.0) / kSlowdownStep)),
         -std::llround(std::floor(Headroom(run).value_or(std::pair(0, 0)).second / kHeadroomStep)),
         candidate.side_effects.size(), retries, index);
@@ -264,8 +281,12 @@ Tuning Tune(const Plan& plan, const Settings& base,
   for (auto& [rank, candidate] : ranked) tuning.candidates.push_back(std::move(candidate));
 
   const bool any_fits = tuning.candidates.front().what_if.run.outcome == Outcome::kFits;
-  tuning.has_best = any_fits && tuning.baseline.same_outcome;
-  if (!any_fits) tuning.shortfall = FindShortfall(plan, tuning.candidates);
+  // Only a setting that cures something in the replay is advice about a job that failed.
+  const bool misses_failure =
+      UnmodelledFailure(plan) != nullptr && tuning.candidates.front().apply.empty();
+  tuning.has_best = any_fits && tuning.baseline.same_outcome && !misses_failure;
+  if (!any_fits && tuning.baseline.same_outcome)
+    tuning.shortfall = FindShortfall(plan, tuning.candidates);
   return tuning;
 }
 

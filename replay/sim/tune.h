@@ -13,6 +13,7 @@ namespace gpurewind {
 struct Candidate {
   WhatIf what_if;
   std::string apply;  // what to type; empty for the recorded settings
+  bool is_checked;    // false if it changes to an allocator whose model is not
   std::vector<std::string> side_effects;
   std::optional<double> slowdown;   // its time over the baseline's
   std::optional<int64_t> headroom;  // capacity less peak reserved, where that is least

@@ -7,9 +7,10 @@
 #include <future>
 #include <thread>
 
-#include "pacing/limit_facts.h"
 #include "replay/diagnose/figures.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/series.h"
+#include "replay/trace/steps.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -57,7 +58,7 @@ void Include(Spread& spread, const Run& run) {
   }
 }
 
-void DescribeAllocators(const Plan& plan, WhatIf& answer) {
+void ListCaveats(const Plan& plan, WhatIf& answer) {
   const auto note = [&](const std::string& caveat) {
     if (std::ranges::find(answer.caveats, caveat) == answer.caveats.end()) {
       answer.caveats.push_back(caveat);
@@ -90,6 +91,18 @@ void DescribeAllocators(const Plan& plan, WhatIf& answer) {
           "them");
     }
   }
+  if (!AnySpace(plan, [](const MemorySpace&) { return true; })) {
+    note("the trace holds no allocations, so only time is predicted");
+  }
+  if (answer.settings.limits.steps > 0 && !HasNamedSteps(*plan.trace)) {
+    note(
+        "steps were found from repetition; a live job needs an NVTX range named 'step' around "
+        "each");
+  }
+  if (const Process* failed = UnmodelledFailure(plan)) {
+    note(fmt::format("{} failed for a reason that a replay does not model; see gpurewind report",
+                     ProcessLabel(*failed)));
+  }
   if (LacksEvents(*plan.trace)) note("the trace has lost events, so no outcome can be told");
 }
 
@@ -99,25 +112,19 @@ void StampSettings(WhatIf& answer) {
   trace.facts[kEngineFact] = "sim";
   trace.facts[kAllocatorFact] = answer.allocator;
   trace.facts[kOutcomeFact] = NameOf(answer.run.outcome);
-  const auto set = [&](const char* key, int64_t value) {
-    trace.facts.erase(key);
-    if (value > 0 && value < kLargestValue) trace.facts[key] = std::to_string(value);
-  };
-  for (const auto& [key, limit] : kLimitFacts) set(key, answer.settings.limits.*limit);
-  set(kCapacityFact, answer.settings.capacity.value_or(0));
-  if (answer.settings.allocator) {
-    const std::string_view spelling = answer.allocator;
-    for (Process& process : trace.processes) {
-      process.facts[kAllocatorSettingsFact] =
-          spelling.starts_with("torch:") ? spelling.substr(6) : "";
-    }
-  }
+  StoreSettings(answer.settings, trace.facts);
 }
 
 }  // namespace
 
+const Process* UnmodelledFailure(const Plan& plan) {
+  const Process* failed = FirstToFail(*plan.trace);
+  const bool ran_out = std::ranges::any_of(plan.trace->processes, FatalOutOfMemory);
+  return ran_out ? nullptr : failed;
+}
+
 Baseline CheckBaseline(const Plan& plan) {
-  Baseline baseline{.run = Simulate(plan, {.limits = plan.recorded_limits}, Keep::kTotals)};
+  Baseline baseline{.run = Simulate(plan, plan.recorded, Keep::kTotals)};
   const Run& run = baseline.run;
   if (run.outcome == Outcome::kUnknown) return baseline;
   bool compared = false;
@@ -146,6 +153,8 @@ Baseline CheckBaseline(const Plan& plan) {
                       FormatCount(reserved->Peak()), FormatCount(replayed.totals.peak_reserved)));
     }
   }
+  // No model was shown to fail as the job did.
+  if (run.keeps_recorded_failure) baseline.same_outcome = false;
   if (run.outcome == Outcome::kDeadlock) {
     baseline.same_outcome = false;
     baseline.differences.emplace_back("the replay deadlocks");
@@ -168,15 +177,32 @@ Baseline CheckBaseline(const Plan& plan) {
 Status CheckAnswerable(const Plan& plan, const Settings& settings) {
   const Trace& trace = *plan.trace;
   const Contents contents = ContentsOf(trace);
-  const bool has_requests = AnySpace(plan, [](const MemorySpace& space) { return !space.is_host; });
-  if (!contents.calls && !contents.operations && !has_requests) {
-    return Status::Error("holds no CUDA calls and no allocations, so there is nothing to replay");
+  const auto has_requests = [&](bool on_host) {
+    return AnySpace(plan, [&](const MemorySpace& space) {
+      return space.is_host == on_host && space.block_count > space.starting_events.size();
+    });
+  };
+  constexpr char kHowToRecordMemory[] =
+      "gpurewind record and torch.cuda.memory._record_memory_history both capture them";
+  if (!contents.calls && !contents.operations && !has_requests(false)) {
+    return Status::Error(
+        fmt::format("holds no CUDA calls and no allocations to replay; {}", kHowToRecordMemory));
   }
-  if ((settings.limits.any() || settings.reuse_at_completion) &&
+  if ((settings.limits.any() || settings.reuse_at_completion || settings.driver_queue) &&
       !(contents.operations && contents.calls)) {
     return Status::Error(
         "holds no launches, so it has no queue to limit; gpurewind record and torch.profiler (with "
         "CUDA activities) both capture them");
+  }
+  if ((settings.capacity || settings.allocator || settings.reuse_at_completion) &&
+      !has_requests(false)) {
+    return Status::Error(
+        fmt::format("holds no allocations for a memory setting to act on; {}", kHowToRecordMemory));
+  }
+  if (settings.host_capacity && !has_requests(true)) {
+    return Status::Error(
+        "holds no requests to PyTorch's pinned allocator, which is all that --host-capacity "
+        "limits");
   }
   const auto has_steps = [](const Process& process) {
     return std::ranges::count(process.ranges, RangeKind::Step, &Range::kind) > 0;
@@ -195,8 +221,11 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
         "judged; "
         "for JAX and TensorFlow, record with --expose-allocations");
   }
-  if (settings.allocator->needs_capacity && !settings.capacity &&
-      AnySpace(plan, [](const MemorySpace& space) { return !space.is_host && !space.capacity; })) {
+  const auto lacks_size = [&](const MemorySpace& space) {
+    return !space.is_host &&
+           settings.capacity.value_or(space.capacity.value_or(kLargestValue)) == kLargestValue;
+  };
+  if (settings.allocator->needs_capacity && AnySpace(plan, lacks_size)) {
     return Status::Error(
         fmt::format("does not give the size of the card, which {} takes a share of; "
                     "add --capacity",
@@ -207,10 +236,19 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
 
 WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
   WhatIf answer{.settings = settings, .run = Simulate(plan, settings, keep)};
-  DescribeAllocators(plan, answer);
+  ListCaveats(plan, answer);
   if (answer.run.trace) StampSettings(answer);
   Include(answer.spread, answer.run);
-  if (answer.run.memory.empty()) return answer;
+  // What the recorded settings did is known, luck included.
+  const auto changes_memory = [&](const MemorySpace& space) {
+    const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
+    return chosen && !chosen->is_recorded;
+  };
+  const Settings& recorded = plan.recorded;
+  const bool is_as_recorded =
+      settings.HasTimingOf(recorded) && settings.capacity == recorded.capacity &&
+      settings.host_capacity == recorded.host_capacity && !AnySpace(plan, changes_memory);
+  if (answer.run.memory.empty() || is_as_recorded) return answer;
 
   Settings variant = settings;
   variant.falling_addresses = true;

@@ -22,6 +22,9 @@ struct Baseline {
 
 Baseline CheckBaseline(const Plan& plan);
 
+// The first process to fail, unless the job ran out of memory; then, or if none failed, null.
+const Process* UnmodelledFailure(const Plan& plan);
+
 // Fails, saying what is missing and how to record it, if the trace cannot answer for the settings.
 Status CheckAnswerable(const Plan& plan, const Settings& settings);
 

@@ -192,35 +192,20 @@ bool CountsOnDevice(const MemoryEvent& event, bool has_framework_memory) {
 }
 
 MemorySeries DeviceMemory(const Process& process, int16_t device) {
-  const bool has_framework = HasFrameworkMemory(process, device);
-  return MemoryOf(process, has_framework, [&](const MemoryEvent& event) {
-    return event.device == device && CountsOnDevice(event, has_framework);
+  if (!HasFrameworkMemory(process, device)) return DriverMemory(process, device);
+  return MemoryOf(process, true, [&](const MemoryEvent& event) {
+    return event.device == device && CountsOnDevice(event, true);
+  });
+}
+
+MemorySeries DriverMemory(const Process& process, int16_t device) {
+  return MemoryOf(process, false, [&](const MemoryEvent& event) {
+    return event.device == device && CountsOnDevice(event, false);
   });
 }
 
 MemorySeries PinnedMemory(const Process& process) {
   return MemoryOf(process, true, IsPinnedTensor);
-}
-
-const MemoryEvent* FatalOutOfMemory(const Process& process) {
-  const MemoryEvent* first = nullptr;
-  const auto look_at = [&](auto counts) {
-    for (auto event = process.memory.rbegin(); event != process.memory.rend(); ++event) {
-      if (!counts(*event)) continue;
-      if (event->action == MemoryAction::Allocate) break;
-      if (event->action == MemoryAction::OutOfMemory && (first == nullptr || &*event < first)) {
-        first = &*event;
-      }
-    }
-  };
-  for (const Device& device : process.devices) {
-    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
-    look_at([&](const MemoryEvent& event) {
-      return event.device == device.ordinal && CountsOnDevice(event, has_framework);
-    });
-  }
-  look_at(IsPinnedTensor);
-  return first;
 }
 
 void Widen(std::optional<Interval>& span, Time start, Time end) {
@@ -236,7 +221,7 @@ std::optional<Interval> Span(const Trace& trace) {
     for (const Call& call : process.calls) Widen(span, call.start, call.end);
     for (const Operation& operation : process.operations) {
       const Time last =
-          operation.timing == Timing::Measured ? kNever : process.end.value_or(kNever);
+          operation.timing == Timing::Estimated ? process.end.value_or(kNever) : kNever;
       Widen(span, std::min(operation.start, last), std::min(operation.end, last));
     }
   }

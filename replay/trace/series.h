@@ -53,12 +53,11 @@ bool CountsOnDevice(const MemoryEvent& event, bool has_framework_memory);
 
 MemorySeries DeviceMemory(const Process& process, int16_t device);
 
+// What the driver handed out, to a framework and to all else.
+MemorySeries DriverMemory(const Process& process, int16_t device);
+
 // Of PyTorch's pinned host allocator.
 MemorySeries PinnedMemory(const Process& process);
-
-// The first of the failed requests after which the process got no more of that memory; null
-// if there is none. Jobs often catch such an error and go on.
-const MemoryEvent* FatalOutOfMemory(const Process& process);
 
 struct Interval {
   Time start;

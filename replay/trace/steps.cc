@@ -78,4 +78,12 @@ void FindSteps(Process& process, const Names& names) {
   if (!MarkNamedSteps(process, names)) MarkRepeatedSteps(process);
 }
 
+bool HasNamedSteps(const Trace& trace) {
+  return std::ranges::any_of(trace.processes, [](const Process& process) {
+    return std::ranges::any_of(process.ranges, [](const Range& range) {
+      return range.kind == RangeKind::Step && range.name != 0;
+    });
+  });
+}
+
 }  // namespace gpurewind

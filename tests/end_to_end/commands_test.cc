@@ -93,6 +93,14 @@ TEST_F(Commands, ALimitOnOperationsCuresTheLiveJob) {
   EXPECT_EQ(Json({"replay", trace_})["runs"][0]["max_inflight"], 18);
 }
 
+TEST_F(Commands, AWaitThatMetItsDeadlineIsNotRepeatedForEveryLaunch) {
+  // Each kernel outlasts the deadline. The job then runs ahead, as it would with no limit.
+  RecordRunAhead({"--max-inflight", "1", "--pace-deadline", "0.001"}, {"--steps", "20"});
+  const json report = Json({"report", trace_});
+  EXPECT_GT(report["overdue_waits"], 0);
+  EXPECT_LT(report["overdue_waits"], 20 * 9 / 2);
+}
+
 TEST_F(Commands, ALimitOnBytesCuresTheLiveJob) {
   ASSERT_EQ(RecordRunAhead({"--max-inflight-bytes", "4GiB"}, {"--steps", "70"}).exit_code, 0);
   // Two batches of 1696 MiB may await; a third is freed and a fourth allocated before the next
@@ -112,6 +120,7 @@ TEST_F(Commands, AStoredReplayIsATraceLikeAnyOther) {
   EXPECT_EQ(report["span_ns"], run["span_ns"]);
   EXPECT_EQ(Json({"replay", paced})["baseline_reproduced"], true);
 
+  EXPECT_EQ(Gpurewind({"replay", trace_, "-o", trace_, "--force"}).exit_code, 2);
   const CommandResult again = Gpurewind({"replay", trace_, "-o", paced});
   EXPECT_EQ(again.exit_code, 1);
   EXPECT_THAT(again.err, HasSubstr("--force"));

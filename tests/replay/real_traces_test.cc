@@ -2,9 +2,13 @@
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
 
+#include "replay/diagnose/verdict.h"
 #include "replay/formats/open_trace.h"
 #include "replay/sim/what_if.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/series.h"
 #include "tests/support/files.h"
 
@@ -86,6 +90,35 @@ TEST(RealTraces, ProfilerBaselinesAreReproducedAndNoLimitDeadlocks) {
         }
       }
     }
+  }
+}
+
+TEST(RealTraces, HangsNameTheInjectedRanksAndNeverAVictim) {
+  SKIP_WITHOUT_REAL_DATA();
+  const auto expected = nlohmann::json::parse(test::ReadFile(RealDataPath("expected.json")));
+  for (const char* name : {"flight/gpu-error-2nd", "flight/lock-gil-1st"}) {
+    SCOPED_TRACE(name);
+    std::vector<int32_t> injected = expected[name]["expect"]["culprit_ranks"];
+    Trace trace = *OpenTrace(RealDataPath(name));
+    EXPECT_EQ(Diagnose(trace).ranks, injected);
+    for (size_t lost = 0; lost < trace.processes.size(); ++lost) {
+      Trace partial = trace;
+      partial.processes.erase(partial.processes.begin() + lost);
+      EXPECT_TRUE(std::ranges::includes(injected, Diagnose(partial).ranks)) << "without " << lost;
+    }
+
+    std::vector<int32_t> renumbered(trace.processes.size());
+    std::iota(renumbered.begin(), renumbered.end(), 0);
+    std::ranges::shuffle(renumbered, std::mt19937(1));
+    for (Process& process : trace.processes) {
+      process.rank = renumbered[*process.rank];
+      for (Communicator& group : process.communicators) {
+        for (int32_t& member : group.members) member = renumbered[member];
+      }
+    }
+    for (int32_t& rank : injected) rank = renumbered[rank];
+    std::ranges::sort(injected);
+    EXPECT_EQ(Diagnose(trace).ranks, injected);
   }
 }
 

@@ -218,6 +218,77 @@ TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproducedAndGivesNoAdvice) {
   EXPECT_FALSE(tuning.has_best);
 }
 
+TEST_F(Replay, AFailureThatIsNotModelledGetsNoAdvice) {
+  // It caught its out-of-memory error, worked on, and was killed.
+  job_.Memory(MemoryAction::Allocate, 0, 1, kMebibyte);
+  job_.Memory(MemoryAction::OutOfMemory, 1, 0, 4096 * kMebibyte);
+  job_.Launch(0, 2, 7, 20);
+  job_.process.signal = 9;
+  const Tuning tuning =
+      Tune(PlanOf({job_.process}), {.capacity = 1024 * kMebibyte}, [](size_t, size_t) {});
+  EXPECT_EQ(tuning.candidates[0].what_if.run.outcome, Outcome::kFits);
+  EXPECT_FALSE(tuning.has_best);
+}
+
+TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
+  job_.process.devices[0].total_memory = 100 * kMebibyte;
+  const auto reserve = [&](Time at, uint64_t address, int64_t bytes) {
+    job_.layer = MemoryLayer::Direct;
+    job_.Memory(MemoryAction::Allocate, at, address, bytes);
+    job_.layer = MemoryLayer::Framework;
+    job_.Memory(MemoryAction::SegmentAllocate, at + 1, address, bytes);
+    job_.Memory(MemoryAction::Allocate, at + 2, address, bytes);
+  };
+  reserve(0, 1 << 30, 20 * kMebibyte);
+  job_.layer = MemoryLayer::Direct;
+  job_.Memory(MemoryAction::Allocate, 5, 1, 50 * kMebibyte);
+  reserve(10, 2U << 30, 22 * kMebibyte);
+  EXPECT_EQ(Play({}).memory[0].totals.headroom, 8 * kMebibyte);
+  // Rounded to 24 and 24 it still fits beside the library; rounded up to a page of 32, it does not.
+  EXPECT_EQ(Play({.allocator = *ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
+            Outcome::kFits);
+  EXPECT_EQ(Play({.allocator =
+                      *ParseAllocator("torch:expandable_segments:True,large_segment_size_mb:32")})
+                .outcome,
+            Outcome::kOutOfMemory);
+}
+
+TEST_F(Replay, ThreadsOnDifferentDevicesDoNotHoldEachOtherBack) {
+  job_.process.streams[1].device = 1;
+  LaunchBurst(3);
+  job_.thread = 1;
+  job_.Launch(1, 50, 55, 60);
+  EXPECT_THAT(Starts(Play({.limits = {.operations = 1}})), ElementsAre(5, 55, 110, 215));
+}
+
+TEST_F(Replay, AStoredReplayKeepsItsSettings) {
+  RunAhead(20);
+  const Settings settings{.allocator = *ParseAllocator("bfc:fraction:1"),
+                          .capacity = 640 * kMebibyte};
+  const Trace stored = *AskWhatIf(PlanOf({job_.process}), settings, Keep::kTrace).run.trace;
+  const Plan plan = MakePlan(stored);
+  const Baseline baseline = CheckBaseline(plan);
+  EXPECT_EQ(baseline.reproduced, true);
+  EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 10);
+}
+
+TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
+  LaunchBurst(2);
+  const Plan& plan = PlanOf({job_.process});
+  EXPECT_THAT(CheckAnswerable(plan, {.capacity = kMebibyte}).message(),
+              HasSubstr("no allocations"));
+  EXPECT_THAT(CheckAnswerable(plan, {.host_capacity = kMebibyte}).message(), HasSubstr("pinned"));
+}
+
+TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
+  LaunchBurst(2);
+  job_.Memory(MemoryAction::Allocate, 5, 1, kUnknownSize);
+  job_.process.memory.back().block = kMebibyte;
+  job_.Memory(MemoryAction::OutOfMemory, 6, 0, 4096 * kMebibyte);
+  EXPECT_EQ(Play({}).outcome, Outcome::kOutOfMemory);
+  EXPECT_FALSE(Tune(plan_, {}, [](size_t, size_t) {}).has_best);
+}
+
 TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
   job_.layer = MemoryLayer::Direct;
   job_.Memory(MemoryAction::Allocate, 0, 1, 20 * kMebibyte);

@@ -130,7 +130,10 @@ TEST_F(OneJob, ACaughtOutOfMemoryIsNotBlamed) {
   job_.process.exit_code = 1;
   job_.Memory(MemoryAction::OutOfMemory, 1, 0, 1 << 30);
   EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
-  job_.Memory(MemoryAction::Allocate, 2, 0x100, 1 << 20);
+  // An error handler may still make a small tensor.
+  job_.Memory(MemoryAction::Allocate, 2, 0x100, 512);
+  EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
+  job_.Memory(MemoryAction::Allocate, 3, 0x1000, 1 << 29);
   EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("exited with code 1"));
   job_.process.exit_code = 0;
   EXPECT_EQ(Diagnose((Finish(), trace_)).kind, "healthy");

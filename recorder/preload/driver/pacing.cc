@@ -27,6 +27,8 @@ struct Window {
   Mutex mutex;
   Pacer pacer{GetSettings().pacing.limits};
   int64_t finished = 0;  // all operations up to this one
+  // A wait for this one met the deadline. Until it has finished, so would any other.
+  int64_t overdue = 0;
   Place places[kTracked];
 };
 
@@ -85,7 +87,10 @@ bool HasFinished(Window& window, int64_t operation) {
 
 // Polls, because a synchronisation has no deadline.
 void Wait(Thread& thread, Window& window, int64_t operation) {
-  if (HasFinished(window, operation)) return;
+  std::unique_lock lock(window.mutex);
+  const int64_t overdue = window.overdue;
+  lock.unlock();
+  if (!HasFinished(window, overdue) || HasFinished(window, operation)) return;
   const Time start = Now();
   const uint64_t begin = thread.Write(schema::RangeBegin(start, 0, 0, schema::RangeKind::Paced));
   bool is_overdue = false;
@@ -95,8 +100,8 @@ void Wait(Thread& thread, Window& window, int64_t operation) {
     waited < kSpinFor ? sched_yield() : nanosleep(&kNap, nullptr);
   }
   thread.Write(schema::RangeEnd(Now(), begin, is_overdue ? 1 : 0));
-  const std::lock_guard lock(window.mutex);
-  window.finished = std::max(window.finished, operation);
+  lock.lock();
+  if (is_overdue) window.overdue = operation;
 }
 
 }  // namespace
