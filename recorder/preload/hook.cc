@@ -84,6 +84,37 @@ void* FindInAnyLibrary(const char* name) {
   }
 }
 
+const char* SonameOf(void* library) {
+  link_map* map = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) {
+    return nullptr;
+  }
+  uintptr_t strings = 0;
+  uintptr_t offset = 0;
+  for (const ElfW(Dyn)* entry = map->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
+    if (entry->d_tag == DT_SONAME) offset = entry->d_un.d_val;
+  }
+  // The loader leaves a read-only dynamic section unrelocated.
+  if (strings < map->l_addr) strings += map->l_addr;
+  return offset != 0 ? reinterpret_cast<const char*>(strings + offset) : nullptr;
+}
+
+// NVIDIA versions a symbol with its library's soname, so the loader passes over another release.
+bool HasVersionThatOthersLack(const void* function, const char* symbol) {
+  void* library = LibraryAt(function);
+  const char* version = SonameOf(library);
+  const bool is_only_one = version != nullptr && dlvsym(library, symbol, version) == function &&
+                           dlvsym(RTLD_NEXT, symbol, version) == nullptr;
+  dlerror();
+  return is_only_one;
+}
+
+// Two packages in one process may each bring a release, whose handles the other cannot use.
+bool MayBeLoadedTwice(std::string_view symbol) {
+  return symbol.starts_with("cudnn") || symbol.starts_with("nccl") || symbol.starts_with("cupti");
+}
+
 Hook* HookFor(const char* name) {
   // Some allocators call dlsym while they start, so the common case touches nothing.
   if (name == nullptr || (std::strncmp(name, "cu", 2) != 0 && std::strncmp(name, "nccl", 4) != 0)) {
@@ -117,13 +148,25 @@ void* LibraryAt(const void* address) {
 }
 
 void* FindLinkedFunction(Hook& hook, const void* caller) {
+  PER_PROCESS static SharedIndex<void*> by_call_site;
+  const uint64_t call_site = HashOf(&hook, caller) | 1;
+  if (void* known = by_call_site.Find(call_site)) return known;
+
+  const bool depends_on_caller = MayBeLoadedTwice(hook.symbol);
   void* real = FindSymbol(RTLD_NEXT, hook.symbol);
-  if (real == nullptr) real = FindIn(LibraryAt(caller), hook.symbol);
+  if (real == nullptr || depends_on_caller) {
+    void* own = FindIn(LibraryAt(caller), hook.symbol);
+    if (real == nullptr || (own != real && HasVersionThatOthersLack(own, hook.symbol))) real = own;
+  }
   if (real == nullptr) real = FindInAnyLibrary(hook.symbol);
   if (real == nullptr) return nullptr;
   // The job's dlclose must not unload what a wrapper points to.
   if (caller != nullptr) LibraryAt(real);
-  hook.real[kLinked] = real;
+  if (depends_on_caller) {
+    by_call_site.Set(call_site, real);
+  } else {
+    hook.real[kLinked] = real;
+  }
   return real;
 }
 

@@ -65,6 +65,24 @@ TEST_F(Lookups, MeanWhatTheyWouldWithoutTheRecorder) {
   EXPECT_EQ(Name(job().ranges[0].name), "ncclGroupStart");
 }
 
+// PyTorch loads its cuDNN into the global scope, and another package may bring an older one.
+TEST_F(Lookups, EachPackageKeepsItsOwnReleaseOfALibrary) {
+  for (const char* scope : {"RTLD_LOCAL", "RTLD_GLOBAL"}) {
+    const Words command = {"python3",
+                           "-c",
+                           R"(
+import ctypes, sys
+packages = ctypes.CDLL(sys.argv[1], getattr(ctypes, sys.argv[3])), ctypes.CDLL(sys.argv[2])
+print(*(package.ReleaseInUse() for package in packages * 2))
+)",
+                           BuildPath("tests/liblookup_package_9.so"),
+                           BuildPath("tests/liblookup_package_8.so"),
+                           scope};
+    ASSERT_EQ(RunCommand(command).out, "9 8 9 8\n");
+    EXPECT_EQ(RunCommand(RecordCommand(command, {"--force"})).out, "9 8 9 8\n") << scope;
+  }
+}
+
 TEST_F(Lookups, AFunctionThatANewerDriverChangedPassesThroughAndIsCounted) {
   Words command = LookupJob();
   command.push_back(BuildPath("tests/liblookup_newer_driver.so"));

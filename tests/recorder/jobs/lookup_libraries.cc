@@ -37,6 +37,15 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, unsigned
   return 0;
 }
 
+#elif defined(RELEASE)
+
+int cudnnBackendDestroyDescriptor(void* /*descriptor*/) { return RELEASE; }
+
+#elif defined(PACKAGE)
+
+int cudnnBackendDestroyDescriptor(void* descriptor);
+int ReleaseInUse() { return cudnnBackendDestroyDescriptor(nullptr); }
+
 #else
 
 int ncclGroupStart();
