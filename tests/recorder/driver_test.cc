@@ -198,6 +198,14 @@ TEST_F(RecordedDriver, GivesCuptiUpToTheJobsProfiler) {
   EXPECT_EQ(CountTimed(Timing::Estimated), 5);
 }
 
+TEST_F(RecordedDriver, AForkedChildIgnoresItsParentsDeviceTimes) {
+  RecordScenario({"FlushInChild"});
+  EXPECT_EQ(CountTimed(Timing::Measured), 20);
+  for (const Process& process : trace_.processes) {
+    EXPECT_THAT(process.operations, SizeIs(process.is_job ? 20 : 0));
+  }
+}
+
 TEST_F(RecordedDriver, LeavesCuptiToAnInjectedTool) {
   RecordScenario({"Launches", "1"}, {}, {"CUDA_INJECTION64_PATH=/nowhere/libtool.so"});
   EXPECT_THAT(Gaps(), ElementsAre(HasSubstr("Nsight")));

@@ -56,6 +56,7 @@ enum class State { kIdle, kStarting, kRunning, kStopping, kOff };
 
 struct Tracer {
   std::atomic<State> state;
+  std::atomic<Time> changing_since;
   CuptiApi api;
   CUpti_SubscriberHandle subscriber;
   sem_t asked_to_stop;
@@ -117,6 +118,8 @@ uint32_t NameOf(const DeviceActivity& activity) {
 }
 
 void TakeBuffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t /*size*/, size_t used) {
+  // A forked child inherits CUPTI's buffers and this callback, but the records are its parent's.
+  if (tracer.api.ActivityGetNextRecord == nullptr) return std::free(buffer);
   Thread* thread = used > 0 ? RecordedThread() : nullptr;
   const Time offset = tracer.clock_offset;
   const auto our_time = [&](uint64_t time) {
@@ -231,6 +234,9 @@ void Detach() {
 
 void* Flush(void* /*unused*/) {
   pthread_setname_np(pthread_self(), "gpurewind");
+  // Whatever CUPTI asks of the driver on this thread must not break a capture on another.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  Driver().ThreadExchangeStreamCaptureMode(&mode);
   LossReporter losses[] = {
       {tracer.missed_calls, GapKind::MissedCalls, "CUPTI saw driver calls that the hooks did not"},
       {tracer.dropped_records, GapKind::DroppedActivities, "CUPTI ran out of buffer space"}};
@@ -238,7 +244,8 @@ void* Flush(void* /*unused*/) {
   while (!WaitFor(tracer.asked_to_stop, kFlushEvery)) {
     CalibrateClock();
     tracer.api.ActivityFlushAll(0);
-    if (stall.ShouldForce()) tracer.api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (!AnyCaptureIsOpen() && stall.ShouldForce())
+      tracer.api.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     for (LossReporter& loss : losses) loss.Report(false);
   }
   tracer.api.ActivityFlushAll(0);
@@ -256,6 +263,7 @@ void* Flush(void* /*unused*/) {
 // The flushing thread does the work, so that a stuck CUPTI cannot hold the job for long.
 bool Stop(bool give_way) {
   State running = State::kRunning;
+  if (tracer.state == running) tracer.changing_since = Now();
   if (!IsRecordingProcess() || !tracer.state.compare_exchange_strong(running, State::kStopping)) {
     return false;
   }
@@ -331,11 +339,25 @@ const char* Attach(std::span<char> message) {
   return describe("CUPTI could not be set up: error", status);
 }
 
+// Another thread may be half way through taking CUPTI, or through giving it up.
+void WaitUntilSettled() {
+  constexpr timespec kNap = {0, kMillisecond};
+  const auto is_changing = [](State state) {
+    return state == State::kStarting || state == State::kStopping;
+  };
+  while (!this_thread.in_driver && is_changing(tracer.state) &&
+         Now() - tracer.changing_since < kLongestStop) {
+    nanosleep(&kNap, nullptr);
+  }
+}
+
 CUptiResult GiveWay(const auto& call, auto... arguments) {
   State idle = State::kIdle;
   tracer.state.compare_exchange_strong(idle, State::kOff);
   const Time asked = Now();
+  WaitUntilSettled();
   if (Stop(true)) WriteGap(GapKind::NoDeviceTimes, kProfilerReason, asked);
+  WaitUntilSettled();
   return call.real(arguments...);
 }
 
@@ -347,6 +369,7 @@ struct CuptiLayer : PlainLayer {
 }  // namespace
 
 void StartDeviceTimes() {
+  tracer.changing_since = Now();
   State idle = State::kIdle;
   if (!tracer.state.compare_exchange_strong(idle, State::kStarting)) {
     WriteGap(GapKind::NoDeviceTimes, kProfilerReason, Now());

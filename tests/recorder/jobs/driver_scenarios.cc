@@ -315,6 +315,22 @@ SCENARIO(Profiler) {
   Log("seen", seen);
 }
 
+// A worker inherits records that CUPTI has not delivered, and flushes them as its exit would.
+SCENARIO(FlushInChild) {
+  const Device device;
+  for (int i = 0; i < 20; ++i) {
+    OK(device.Launch("plain", device.stream));
+    OK(cuCtxSynchronize());
+    if (fork() == 0) {
+      alarm(1);  // the fork may have caught one of CUPTI's own locks held
+      cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+      _exit(0);
+    }
+    int status = 0;
+    REQUIRE(wait(&status) > 0 && (status == 0 || WTERMSIG(status) == SIGALRM));
+  }
+}
+
 SCENARIO(LaunchesAfterAFault) {
   const Device device;
   CUfunction plain = device.Kernel("plain");
