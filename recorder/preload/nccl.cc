@@ -216,9 +216,15 @@ struct Request {
   bool is_transfer = false;
 };
 
+// A default stream is that of the communicator's device, whichever device is current.
+const Stream* StreamFor(const Communicator* communicator, cudaStream_t on) {
+  if (communicator == nullptr || communicator->device == kNoDevice) return FindStream(on);
+  return FindStreamOn(communicator->device, on);
+}
+
 ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cudaStream_t on) {
   Communicator* communicator = Find(handle);
-  const Stream* stream = FindStream(on);
+  const Stream* stream = StreamFor(communicator, on);
   // A captured collective runs when its graph does.
   if (communicator == nullptr || IsCapturing(stream)) return call.Run();
   if (!communicator->is_defined) AskAndDefine(call, handle, *communicator);

@@ -1,11 +1,13 @@
 // NVTX ranges. NVTX is compiled into each of its users, and calls whichever library
 // NVTX_INJECTION64_PATH names.
 #define NVTX_NO_IMPL
+#include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include "pacing/step_names.h"
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/pacing.h"
+#include "recorder/preload/hook.h"
 
 namespace gpurewind::preload {
 namespace {
@@ -33,7 +35,9 @@ struct StartedRange {
   uint32_t stack;
 };
 
-constinit thread_local RangeStack stack{};
+// Not thread_local: NVTX may load this library late, into a small reserve that others need too.
+pthread_key_t stack_key;
+constinit bool has_stack_key = false;
 PER_PROCESS std::atomic<uint64_t> epoch = 0;
 PER_PROCESS LockedMap<StartedRange> started;
 PER_PROCESS SharedIndex<bool> step_names;
@@ -95,37 +99,50 @@ void NoteEnd(uint32_t name) {
 }
 
 Thread* ThreadFor(nvtxDomainHandle_t domain) {
-  Thread* thread = IsLibrarys(domain) ? nullptr : RecordedThread();
-  if (thread == nullptr) return nullptr;
+  return IsLibrarys(domain) ? nullptr : RecordedThread();
+}
+
+RangeStack* ThisThreadsStack() {
+  if (!has_stack_key) return nullptr;
+  auto* stack = static_cast<RangeStack*>(pthread_getspecific(stack_key));
+  if (stack == nullptr) {
+    stack = NewForever<RangeStack>();
+    if (stack == nullptr || pthread_setspecific(stack_key, stack) != 0) {
+      std::free(stack);
+      return nullptr;
+    }
+  }
   uint64_t unset = 0;
   if (epoch.load(std::memory_order_relaxed) == 0) epoch.compare_exchange_strong(unset, Now());
-  if (std::exchange(stack.epoch, epoch) != epoch) stack.depth = 0;
-  return thread;
+  if (std::exchange(stack->epoch, epoch) != epoch) stack->depth = 0;
+  return stack;
 }
 
 template <typename Name>
 int Push(nvtxDomainHandle_t domain, Name name) {
   Thread* thread = ThreadFor(domain);
-  if (thread == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack.depth < kDeepestRange) {
+  RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
+  if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
+  if (stack->depth < kDeepestRange) {
     const schema::RangeBegin begin(Now(), NameOf(name), CallSite(*thread),
                                    schema::RangeKind::Annotation);
-    stack.ranges[stack.depth] = {thread->Write(begin), domain, begin.name()};
+    stack->ranges[stack->depth] = {thread->Write(begin), domain, begin.name()};
   }
-  return stack.depth++;
+  return stack->depth++;
 }
 
 int Pop(nvtxDomainHandle_t domain) {
   Thread* thread = ThreadFor(domain);
-  if (thread == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack.depth > kDeepestRange) return --stack.depth;
+  RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
+  if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
+  if (stack->depth > kDeepestRange) return --stack->depth;
   // Each domain nests by itself.
-  for (int at = stack.depth - 1; at >= 0; --at) {
-    if (stack.ranges[at].domain != domain) continue;
-    thread->Write(schema::RangeEnd(Now(), stack.ranges[at].begin, 0));
-    NoteEnd(stack.ranges[at].name);
-    std::copy(stack.ranges + at + 1, stack.ranges + stack.depth, stack.ranges + at);
-    return --stack.depth;
+  for (int at = stack->depth - 1; at >= 0; --at) {
+    if (stack->ranges[at].domain != domain) continue;
+    thread->Write(schema::RangeEnd(Now(), stack->ranges[at].begin, 0));
+    NoteEnd(stack->ranges[at].name);
+    std::copy(stack->ranges + at + 1, stack->ranges + stack->depth, stack->ranges + at);
+    return --stack->depth;
   }
   return -1;
 }
@@ -162,6 +179,20 @@ nvtxStringHandle_t RegisterString(nvtxDomainHandle_t /*domain*/, const char* tex
   return reinterpret_cast<nvtxStringHandle_t>(HandleFor(text));
 }
 
+void MakeStackKey() { has_stack_key = pthread_key_create(&stack_key, std::free) == 0; }
+
+// A script that sets LD_PRELOAD anew drops the hooks, and NVTX still loads this library.
+void SayIfNotPreloaded() {
+  PER_PROCESS static std::atomic<bool> has_looked = false;
+  if (has_looked.exchange(true)) return;
+  void* global_scope = dlopen(nullptr, RTLD_LAZY);
+  if (FindSymbol(global_scope, "InitializeInjectionNvtx2") == nullptr &&
+      RecordedThread() != nullptr) {
+    WriteGap(GapKind::MissedCalls, "LD_PRELOAD was replaced, so only NVTX ranges are recorded",
+             Now());
+  }
+}
+
 class Module {
  public:
   Module(const NvtxExportTableCallbacks& callbacks, NvtxCallbackModule id) {
@@ -188,6 +219,9 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
   const auto* callbacks =
       static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
   if (callbacks == nullptr) return 1;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, MakeStackKey);
+  SayIfNotPreloaded();
   using Event = const nvtxEventAttributes_t*;
   using Wide = const wchar_t*;
 #define SET(module, id, name, ...) \

@@ -52,6 +52,28 @@ TEST_F(RecordedLibraries, BothRanksAgreeOnCommunicatorsAndSequences) {
   EXPECT_THAT(Gaps(), IsEmpty());
 }
 
+TEST_F(RecordedLibraries, KeepsTheRanksOfOneProcessApart) {
+  RecordScenario({"AllDevices"});
+  ASSERT_THAT(job().collectives, SizeIs(2));
+  for (const int rank : {0, 1}) {
+    const Collective& collective = job().collectives[rank];
+    EXPECT_EQ(job().communicators.at(collective.communicator).rank, rank);
+    EXPECT_EQ(collective.device, rank);
+    EXPECT_EQ(collective.sequence, 1);
+    EXPECT_EQ(job().streams.at(job().operations.at(collective.operation).stream).device, rank);
+  }
+}
+
+TEST_F(RecordedLibraries, SaysWhenAScriptHasReplacedThePreload) {
+  const CommandResult result =
+      RunCommand(RecordCommand({"env", "LD_PRELOAD=", BuildPath("tests/cuda_job"), "Annotations"}),
+                 {"NVTX_INJECTION64_PATH"});
+  ASSERT_EQ(result.exit_code, 0) << result.err;
+  ReadTrace();
+  EXPECT_THAT(job().ranges, SizeIs(4));
+  EXPECT_THAT(Gaps(), ElementsAre(::testing::HasSubstr("LD_PRELOAD was replaced")));
+}
+
 TEST_F(RecordedLibraries, AsksCudnnAgainAfterItRefusesAWorkspace) {
   std::istringstream log(RecordScenario({"Workspace"}).out);
   std::string word;
@@ -84,6 +106,7 @@ TEST_F(RecordedLibraries, NestsNvtxRangesByDomain) {
   for (const Range& range : job().ranges) names.push_back(Name(range.name));
   ASSERT_THAT(names, ElementsAre("outer", "registered", "inner", "across threads"));
   const std::vector<Range>& ranges = job().ranges;
+  EXPECT_THAT(Gaps(), IsEmpty());
   EXPECT_EQ(ranges[0].end, kNever);
   EXPECT_LE(ranges[1].end, ranges[3].start);
   EXPECT_LE(ranges[3].end, ranges[2].end);

@@ -19,6 +19,10 @@ PER_PROCESS Mutex first_sight;
 
 constinit thread_local uint32_t thread_number = 0;
 
+bool IsDefault(CUstream handle) {
+  return handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
 int64_t DescribeDevice(CUdevice device) {
   char name[256] = {};
   Driver().DeviceGetName(name, static_cast<int>(sizeof name) - 1, device);
@@ -71,7 +75,7 @@ Context* ContextOfStream(CUstream stream) {
 }
 
 schema::StreamInfo Describe(CUstream handle, const Context& context) {
-  const bool is_default = handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+  const bool is_default = IsDefault(handle);
   unsigned long long id = Word(handle);
   unsigned flags = 0;
   int priority = 0;
@@ -130,7 +134,7 @@ void ForgetContext(const Context& context) {
 
 Stream* FindStream(CUstream handle, bool per_thread) {
   if (handle == nullptr) handle = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
-  if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+  if (!IsDefault(handle)) {
     Stream* known = streams.Find(Word(handle));
     return known != nullptr ? known : Add(Word(handle), handle, ContextOfStream(handle));
   }
@@ -144,10 +148,19 @@ Stream* FindStream(CUstream handle, bool per_thread) {
   return known != nullptr ? known : Add(key, handle, context);
 }
 
+Stream* FindStreamOn(int16_t device, CUstream handle) {
+  if (!IsDefault(handle) || DeviceOf(CurrentContext()) == device) return FindStream(handle);
+  const Context* context = newest_contexts.Find(device + 1);
+  if (context == nullptr || Driver().CtxPushCurrent(context->handle) != CUDA_SUCCESS)
+    return nullptr;
+  Stream* stream = FindStream(handle);
+  CUcontext popped = nullptr;
+  Driver().CtxPopCurrent(&popped);
+  return stream;
+}
+
 const Stream* KnownStream(CUstream handle, int16_t device) {
-  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
-    return streams.Find(Word(handle));
-  }
+  if (!IsDefault(handle)) return streams.Find(Word(handle));
   if (DeviceOf(CurrentContext()) == device) return FindStream(handle);
   const Context* context =
       handle != CU_STREAM_PER_THREAD ? newest_contexts.Find(device + 1) : nullptr;

@@ -32,6 +32,8 @@ void ForgetContext(const Context& context);
 
 // Null if the handle is invalid. `per_thread` says which default stream a null handle means.
 Stream* FindStream(CUstream handle, bool per_thread = false);
+// The same, where a default stream means that of `device`, which need not be current.
+Stream* FindStreamOn(int16_t device, CUstream handle);
 // For a handle that the job is not using right now: it may be destroyed, so the driver is not
 // asked, and `device` need not be current.
 const Stream* KnownStream(CUstream handle, int16_t device);

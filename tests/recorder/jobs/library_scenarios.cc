@@ -50,6 +50,25 @@ SCENARIO(Collectives) {
   if (child != 0) REQUIRE(waitpid(child, &status, 0) == child && status == 0);
 }
 
+// One thread drives both ranks, on each device's default stream, while device 0 stays current.
+SCENARIO(AllDevices) {
+  ncclComm_t ranks[2] = {};
+  char* memory[2] = {};
+  for (const int device : {1, 0}) {
+    OK(cudaSetDevice(device));
+    OK(cudaMalloc(&memory[device], kMiB));
+  }
+  OK(ncclCommInitAll(ranks, 2, nullptr));
+  OK(ncclGroupStart());
+  for (const int rank : {0, 1}) {
+    OK(ncclAllReduce(memory[rank], memory[rank], 10, ncclFloat, ncclSum, ranks[rank], nullptr));
+  }
+  OK(ncclGroupEnd());
+  int current = -1;
+  REQUIRE(cudaGetDevice(&current) == cudaSuccess && current == 0);
+  OK(cudaDeviceSynchronize());
+}
+
 // Freeing memory makes cuDNN want more than it first said. Logs both answers.
 SCENARIO(Workspace) {
   cudnnHandle_t handle = nullptr;
