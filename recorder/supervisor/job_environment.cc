@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kPreloadName[] = "libgpurewind_preload.so";
-
 // Documented settings under which a framework asks the driver for each buffer.
 constexpr std::pair<const char*, const char*> kExposingVariables[] = {
     // Not `platform`, under which JAX 0.10 still keeps a pool of its own.

@@ -10,6 +10,8 @@
 
 namespace gpurewind {
 
+inline constexpr char kPreloadName[] = "libgpurewind_preload.so";
+
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
 std::filesystem::path OwnExecutable();

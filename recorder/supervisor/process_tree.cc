@@ -8,6 +8,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "recorder/supervisor/job_environment.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
@@ -85,6 +86,21 @@ int32_t RankOf(pid_t pid) {
   });
 }
 
+// The environment is asked first, because a large process has a long list of mappings.
+bool UsesCudaUnhooked(pid_t pid) {
+  const std::string environment = '\0' + ReadProcFile(pid, "environ") + '\0';
+  const size_t start = environment.find(std::string_view("\0LD_PRELOAD=", 12));
+  if (start != std::string::npos &&
+      environment.find(kPreloadName, start) < environment.find('\0', start + 1)) {
+    return false;
+  }
+  const std::string mappings = ReadProcFile(pid, "maps");
+  // The stack comes last, so without it the process ended while the list was being read.
+  return mappings.find("[stack]") != std::string::npos &&
+         mappings.find("/libcuda.so") != std::string::npos &&
+         mappings.find(kPreloadName) == std::string::npos;
+}
+
 }  // namespace
 
 void ProcessTree::AddJob(pid_t pid, Time start, const std::vector<std::string>& command) {
@@ -101,6 +117,7 @@ void ProcessTree::Note(const ProcessNotice& notice) {
     if (entry.has_ended) entry = {};
     if (!entry.is_listed && entry.first_seen != 0) List(notice.pid, entry);
     entry.is_listed = true;
+    entry.is_accounted_for = true;
     return;
   }
   const auto found = entries_.find(notice.pid);
@@ -117,8 +134,12 @@ void ProcessTree::Scan() {
     if (pid == ignored_) continue;
     Entry& entry = entries_[pid];
     entry.missing_since = kNever;
+    SayIfUnrecorded(pid, entry);
     if (entry.is_listed || entry.has_ended) continue;
-    if (entry.first_seen == 0) entry = {.first_seen = now, .parent = parent};
+    if (entry.first_seen == 0) {
+      entry.first_seen = now;
+      entry.parent = parent;
+    }
     // Read each time, since the process may be about to exec. A zombie has neither.
     if (std::string command = CommandOf(pid); !command.empty()) {
       entry.command = std::move(command);
@@ -145,6 +166,16 @@ void ProcessTree::Finish() {
   for (auto& [pid, entry] : entries_) {
     if (entry.missing_since != kNever) End(pid, entry, entry.missing_since, -1, 0);
   }
+}
+
+void ProcessTree::SayIfUnrecorded(pid_t pid, Entry& entry) {
+  if (entry.is_accounted_for || !UsesCudaUnhooked(pid)) return;
+  entry.is_accounted_for = true;
+  const std::string reason =
+      fmt::format("pid {} loaded CUDA, and is not recorded: its LD_PRELOAD was replaced", pid);
+  writer_.Write(schema::kDefinitionRing,
+                schema::Gap(schema::Now(), kNever, kUnknownSize, writer_.Text(reason),
+                            schema::GapKind::MissedCalls));
 }
 
 void ProcessTree::List(pid_t pid, Entry& entry) {

@@ -35,8 +35,10 @@ class ProcessTree {
     std::string command;
     bool is_listed = false;
     bool has_ended = false;
+    bool is_accounted_for = false;  // it records, or a gap says that it does not
   };
 
+  void SayIfUnrecorded(pid_t pid, Entry& entry);
   void List(pid_t pid, Entry& entry);
   void End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int32_t signal);
 
