@@ -230,6 +230,28 @@ TEST_F(RecordedDriver, SaysHowFarAHungStreamGot) {
   EXPECT_GE(finished, 200 - 65);
 }
 
+TEST_F(RecordedDriver, ThinsALongSpinAndKeepsItsEnd) {
+  RecordScenario({"Spin"});
+  const std::vector<Call> polls = CallsNamed("cuStreamQuery");
+  ASSERT_GT(polls.size(), 10'000);
+  const Time spun = polls.back().end - polls.front().start;
+  EXPECT_LE(polls.size(), 10'002 + spun / 10'000'000);
+  EXPECT_EQ(polls.back().status, 0);
+  EXPECT_THAT(job().facts, Contains(Key("polls")));
+}
+
+TEST_F(RecordedDriver, SaysThatAProcessWithoutTheHooksIsNotRecorded) {
+  RunningCommand running(
+      RecordCommand({"env", "LD_PRELOAD=", BuildPath("tests/cuda_job"), "Hang"}));
+  ASSERT_TRUE(Eventually([&] { return !running.OutputSoFar().empty(); }));
+  const std::string pid = std::to_string(std::stoi(running.OutputSoFar().substr(4)));
+  Eventually([&] { return TryReadTrace() && !Gaps().empty(); });
+  kill(std::stoi(pid), SIGKILL);
+  running.Wait();
+  ReadTrace();
+  EXPECT_THAT(Gaps(), ElementsAre(HasSubstr("pid " + pid + " loaded CUDA, and is not recorded")));
+}
+
 TEST_F(RecordedDriver, DoesNotTakeASlowQueueForAHang) {
   RecordScenario({"SlowQueue"});
   EXPECT_EQ(CountTimed(Timing::Measured), 200);

@@ -40,6 +40,30 @@ CUresult Synchronize(DriverCall& call, CallKind kind) {
   return call.End(status);
 }
 
+// A thread that spins on hung work would add a million calls a second that all say "not yet".
+CUresult Poll(DriverCall& call, CallKind kind) {
+  constexpr int64_t kAlwaysKept = 10'000;
+  constexpr Time kThenKeptEvery = 10'000'000;
+  static constinit thread_local int64_t unfinished_in_a_row = 0;
+  static constinit thread_local Time last_kept = 0;
+  PER_PROCESS static std::atomic<bool> has_said = false;
+
+  const bool is_spinning = unfinished_in_a_row >= kAlwaysKept;
+  const bool may_skip = is_spinning && Now() - last_kept < kThenKeptEvery;
+  if (!may_skip) call.Begin(kind);
+  const CUresult status = call.Forward();
+  unfinished_in_a_row = status == CUDA_ERROR_NOT_READY ? unfinished_in_a_row + 1 : 0;
+  if (may_skip && status == CUDA_ERROR_NOT_READY) {
+    if (!has_said && !has_said.exchange(true)) {
+      WriteFact("polls", "thinned where a thread spun on unfinished work");
+    }
+    return status;
+  }
+  if (may_skip) call.Begin(kind);
+  if (is_spinning) last_kept = Now();
+  return call.End(status);
+}
+
 }  // namespace
 
 CUresult Initialize(DriverCall& call, unsigned /*flags*/) {
@@ -93,7 +117,7 @@ CUresult SynchronizeStream(DriverCall& call, CUstream stream) {
 }
 
 CUresult QueryStream(DriverCall& call, CUstream stream) {
-  return call.On(stream).Run(CallKind::StreamQuery);
+  return Poll(call.On(stream), CallKind::StreamQuery);
 }
 
 CUresult RecordEvent(DriverCall& call, CUevent event, CUstream stream, unsigned /*flags*/) {
@@ -117,7 +141,7 @@ CUresult SynchronizeEvent(DriverCall& call, CUevent event) {
 }
 
 CUresult QueryEvent(DriverCall& call, CUevent event) {
-  const CUresult status = call.Object(event).Run(CallKind::EventQuery);
+  const CUresult status = Poll(call.Object(event), CallKind::EventQuery);
   if (status == CUDA_SUCCESS) NoteFinishedEvent(call.thread(), event);
   return status;
 }

@@ -200,6 +200,17 @@ SCENARIO(Hang) {
   cuStreamSynchronize(device.stream);
 }
 
+// Polls a held stream 100,000 times, lets it go, and polls until it has finished.
+SCENARIO(Spin) {
+  const Device device;
+  static std::atomic<bool> may_go = false;
+  OK(cuLaunchHostFunc(device.stream, [](void*) { may_go.wait(false); }, nullptr));
+  for (int i = 0; i < 100'000; ++i) REQUIRE(cuStreamQuery(device.stream) == CUDA_ERROR_NOT_READY);
+  may_go = true;
+  may_go.notify_one();
+  while (cuStreamQuery(device.stream) != CUDA_SUCCESS) continue;
+}
+
 // One of CUPTI's buffers takes longer to finish than a stall would, yet the stream keeps moving.
 SCENARIO(SlowQueue) {
   const Device device;
