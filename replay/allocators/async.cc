@@ -39,8 +39,10 @@ class Pool : public Allocator {
       reserved_ += bytes;
       return true;
     };
+    // The stream's own frees first, which leaves what is idle to streams that cannot use those.
+    const int64_t held_before = held_;
+    pending_.TakeFreedOn(request.stream, [&] { return held_before - held_ >= size; });
     if (Allows(PoolReuse::Opportunistic)) pending_.CompleteFinished();
-    pending_.TakeFreedOn(request.stream, fits);
     if (Allows(PoolReuse::FollowEventDependencies))
       pending_.TakeOrderedBefore(request.queued, fits);
     if (!grow() && Allows(PoolReuse::InternalDependencies)) {

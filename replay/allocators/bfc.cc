@@ -86,7 +86,6 @@ Result<AllocatorModel> BfcModel(std::string_view text) {
   return AllocatorModel{
       .make = [=](Driver& driver, PendingFrees&) { return std::make_unique<Bfc>(driver, options); },
       .identity = fmt::format("bfc {} {}", options.preallocate, options.fraction),
-      .caveats = {"the bfc model has not been checked against the real allocator"},
       .needs_capacity = options.preallocate};
 }
 

@@ -33,6 +33,8 @@ class PendingFrees {
   // at once.
   void Add(Index block, Index stream, std::span<const Index> works);
 
+  bool empty() const { return entries_.empty(); }
+
   void Complete(Index block);
   void CompleteFinished();
   void CompleteAll();

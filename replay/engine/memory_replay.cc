@@ -54,6 +54,8 @@ class MemoryReplay::Ledger : public Driver {
   }
 
   void Unmap(uint64_t address, int64_t bytes) override {
+    // The driver's own pool knows which pages are idle; anyone else must wait to be sure.
+    owner_.must_drain_ |= owner_.allocator_->free_rule() != FreeRule::kStreamOrdered;
     Change(MemoryAction::SegmentUnmap, address, -bytes, {});
   }
 
@@ -197,7 +199,8 @@ MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
     case Kind::kEmptyCache:
       if (event.action != MemoryAction::EmptyCache) allocator_->ReleasePool(event.pool);
       // A pool's trim waits for nothing; a framework's first waits for its pending frees.
-      if (event.layer == MemoryLayer::Framework) return Next::kDrainDeviceAndRetry;
+      if (event.layer == MemoryLayer::Framework && !pending_.empty())
+        return Next::kDrainDeviceAndRetry;
       return Retry(row, now);
     case Kind::kReleaseSegment:
       if (is_recorded_allocator_) allocator_->ReleaseSegment(event.address, event.bytes);

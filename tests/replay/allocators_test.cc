@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "replay/allocators/torch_settings.h"
 #include "replay/sim/simulation.h"
 #include "tests/support/job_builder.h"
@@ -45,6 +47,62 @@ TEST_F(Model, BfcTakesThreeQuartersOfTheCardOrGrowsByDoubling) {
   EXPECT_EQ(Totals("bfc:preallocate:False").peak_reserved, 14 * kMiB);
   EXPECT_EQ(Totals("bfc:preallocate:False").peak_allocated, 8 * kMiB);
   EXPECT_EQ(Totals("bfc:fraction:0.5", 12 * kMiB).failed_allocation, 2);
+}
+
+// The figures are those of tsl::BFCAllocator in TensorFlow 2.22, given these same requests, a limit
+// of three quarters of the card, no retries, and a sub-allocator that hands out rising addresses.
+TEST_F(Model, BfcGivesTheFiguresOfTensorFlowsOwn) {
+  struct Row {
+    uint32_t seed;
+    int64_t card_mib;
+    bool preallocates;
+    int64_t peak_allocated;
+    int64_t peak_reserved;
+    int64_t regions;
+    int64_t failed_request;
+  };
+  constexpr Row kRows[] = {
+      {1, 1536, true, 912616704, 1207959552, 1, 54},
+      {1, 1536, false, 964681472, 1107296256, 6, 108},
+      {1, 4096, true, 1877034752, 3221225472, 1, -1},
+      {1, 4096, false, 2049147136, 3221225472, 8, -1},
+      {2, 1536, true, 1147290112, 1207959552, 1, 139},
+      {2, 1536, false, 980403456, 1075838976, 5, 119},
+      {2, 4096, true, 1713194496, 3221225472, 1, -1},
+      {2, 4096, false, 1694155264, 2149580800, 6, -1},
+  };
+  for (const Row& row : kRows) {
+    job_.process.memory.clear();
+    std::mt19937 random(row.seed);
+    std::vector<uint64_t> live;
+    for (int i = 0; i < 4000; ++i) {
+      if (random() % 80 < live.size()) {
+        const auto chosen = live.begin() + random() % live.size();
+        Free(*chosen);
+        live.erase(chosen);
+      } else {
+        const int64_t least = int64_t{100} << random() % 21;
+        live.push_back(Allocate(least + random() % least));
+      }
+    }
+    const MemoryTotals totals =
+        Totals(row.preallocates ? "bfc" : "bfc:preallocate:False", row.card_mib * kMiB);
+    EXPECT_EQ(std::tuple(totals.peak_allocated, totals.peak_reserved, totals.driver_allocations,
+                         totals.failed_allocation.value_or(-1)),
+              std::tuple(row.peak_allocated, row.peak_reserved, row.regions, row.failed_request));
+  }
+}
+
+TEST_F(Model, ThePoolServesAStreamFromItsOwnFreesFirst) {
+  job_.layer = MemoryLayer::Pool;
+  job_.Memory(MemoryAction::Allocate, 0, 1, 32 * kMiB, 0);
+  job_.Memory(MemoryAction::Allocate, 1, 2, 32 * kMiB, 1);
+  job_.Memory(MemoryAction::FreeRequested, 2, 2, 32 * kMiB, 1);
+  job_.Launch(0, 3, 8, 1000);
+  job_.Memory(MemoryAction::FreeRequested, 5, 1, 32 * kMiB, 0);
+  job_.Memory(MemoryAction::Allocate, 6, 1, 32 * kMiB, 0);
+  job_.Memory(MemoryAction::Allocate, 7, 2, 32 * kMiB, 1);
+  EXPECT_EQ(Totals("async").peak_reserved, 64 * kMiB);
 }
 
 TEST_F(Model, CupyKeepsAnArenaForEachStreamAndFlushesWhenFull) {
