@@ -23,7 +23,8 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
       engine_(engine),
       sink_(sink),
       issued_on_(process_.streams.size()),
-      driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)) {
+      driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)),
+      is_as_recorded_(IsAsRecorded(plan, settings)) {
   // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
   const bool trusts_recorded_frees =
       settings.HasTimingOf(plan.recorded) || plan_.order.works.empty();
@@ -121,7 +122,7 @@ Cursor ProcessReplay::Play(Index thread) {
 
       const Time began = engine_.Now();
       sink_.CallBegan(step.row, began);
-      if (step.waits && call.end != kNever) {
+      if ((step.waits || is_as_recorded_) && call.end != kNever) {
         for (const Index work : plan_.order.awaited[step.row]) co_yield WorkDone(work);
       }
       if (launches) {

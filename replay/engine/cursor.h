@@ -106,6 +106,7 @@ class ProcessReplay {
   std::map<int16_t, DeviceQueue> devices_;
   std::vector<std::vector<Index>> issued_on_;  // by stream
   int64_t driver_queue_;
+  bool is_as_recorded_;
   std::optional<Interval> calls_;
   Time driver_stall_ = 0;
   bool has_died_ = false;

@@ -72,6 +72,17 @@ std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const S
   return fallback;
 }
 
+bool IsAsRecorded(const Plan& plan, const Settings& settings) {
+  for (const ProcessPlan& process : plan.processes) {
+    for (const MemorySpace& space : process.memory.spaces) {
+      const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
+      if (chosen && !chosen->is_recorded) return false;
+    }
+  }
+  return settings.HasTimingOf(plan.recorded) && settings.capacity == plan.recorded.capacity &&
+         settings.host_capacity == plan.recorded.host_capacity;
+}
+
 Plan MakePlan(const Trace& trace) {
   Plan plan{.trace = &trace, .recorded = RecordedSettings(trace)};
   const std::string_view origin = FactOf(trace.facts, kOriginFact);

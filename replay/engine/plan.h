@@ -62,6 +62,9 @@ struct ChosenAllocator {
   bool is_recorded;
 };
 
+// Whether the settings change nothing.
+bool IsAsRecorded(const Plan& plan, const Settings& settings);
+
 // Empty if the settings leave the space alone and its recorded allocator cannot be modelled.
 std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const Settings& settings);
 

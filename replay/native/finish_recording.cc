@@ -174,7 +174,8 @@ void TieCollectivesToKernels(Process& process, const Names& names) {
   }
   for (Collective& collective : process.collectives) {
     collective.operation = kNoIndex;
-    // Among one rank, a collective is a copy or nothing.
+    // An empty collective launches nothing, and among one rank it is a copy at most.
+    if (collective.count == 0) continue;
     if (collective.communicator != kNoIndex &&
         process.communicators[collective.communicator].size == 1) {
       continue;

@@ -50,13 +50,15 @@ class SimulatedProcess : public Engine {
   Time Now() const override;
   bool HasFinished(Index work) const override;
   void MakeStreamWait(Index stream, Index work) override {
-    if (works[work].issued != kNever) waits_of_next_work[stream].push_back(work);
+    // The recorded times already hold the waits that the recorded pool added.
+    if (!is_as_recorded && works[work].issued != kNever) waits_of_next_work[stream].push_back(work);
   }
   void StepReached(Index step, Need::Kind milestone) override;
 
   Simulation& simulation;
   const ProcessPlan& plan;
   Index index;
+  bool is_as_recorded;
   Time clock_offset;  // the simulation runs on the first process's clock
   std::vector<WorkState> works;
   std::vector<uint8_t> milestones;  // by step: 0, then kStepIssued, then kStepDone
@@ -294,6 +296,7 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
     : simulation(owner),
       plan(whole.processes[number]),
       index(number),
+      is_as_recorded(IsAsRecorded(whole, settings)),
       clock_offset(whole.meetings.clock_offsets[number]),
       works(plan.order.works.size()),
       milestones(plan.host.steps.size()),

@@ -240,15 +240,7 @@ WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
   if (answer.run.trace) StampSettings(answer);
   Include(answer.spread, answer.run);
   // What the recorded settings did is known, luck included.
-  const auto changes_memory = [&](const MemorySpace& space) {
-    const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
-    return chosen && !chosen->is_recorded;
-  };
-  const Settings& recorded = plan.recorded;
-  const bool is_as_recorded =
-      settings.HasTimingOf(recorded) && settings.capacity == recorded.capacity &&
-      settings.host_capacity == recorded.host_capacity && !AnySpace(plan, changes_memory);
-  if (answer.run.memory.empty() || is_as_recorded) return answer;
+  if (answer.run.memory.empty() || IsAsRecorded(plan, settings)) return answer;
 
   Settings variant = settings;
   variant.falling_addresses = true;

@@ -1,4 +1,4 @@
-"""FSDP without its limiter: the host gathers layers far ahead of their use. Run it with torchrun."""
+"""FSDP without its limiter: the host gathers layers far ahead of their use. Needs torchrun."""
 
 import argparse
 import os
