@@ -173,7 +173,7 @@ class Simulation {
         work.next_dependent = std::exchange(before.first_dependent, index);
         return false;
       }
-      start = std::max({start, Plus(before.end, timing.gap), before.start});
+      start = std::max(start, Plus(before.end, timing.gap));
       return true;
     };
     if (!std::ranges::all_of(process.plan.order.before[index], follows)) return;

@@ -111,6 +111,15 @@ TEST_F(Replay, AThreadThatTookOverFromAnotherStillFollowsIt) {
   EXPECT_EQ(run.trace->processes[0].calls.back().start, JobBuilder::At(256));
 }
 
+TEST_F(Replay, LaunchesThatOvertookEachOtherKeepTheirTimes) {
+  // The first thread was descheduled between entering its call and reaching the driver.
+  job_.Launch(0, 0, 105, 205);
+  job_.thread = 1;
+  job_.Launch(0, 1, 5, 105);
+  job_.Launch(0, 10, 205, 305);
+  EXPECT_THAT(Starts(Play({})), ElementsAre(105, 5, 205));
+}
+
 TEST_F(Replay, TheDriversQueueBlocksLaunches) {
   LaunchBurst(4);
   // The third launch waits from 4 to 105, and the fourth from 107 to 205.
