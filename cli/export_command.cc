@@ -6,6 +6,7 @@
 
 #include "cli/output.h"
 #include "replay/formats/csv.h"
+#include "replay/formats/open_trace.h"
 #include "replay/formats/perfetto.h"
 #include "schema/file.h"
 
@@ -21,6 +22,19 @@ bool WouldReplaceInput(const fs::path& output, const fs::path& trace) {
   return fs::equivalent(output, trace, ignored) ||
          (fs::exists(output, ignored) &&
           fs::equivalent(fs::canonical(output, ignored).parent_path(), trace, ignored));
+}
+
+bool IsSameOutput(const std::string& first, const std::string& second) {
+  if (first == second) return true;
+  if (first.empty() || second.empty() || first == kStandardOutput || second == kStandardOutput) {
+    return false;
+  }
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  return fs::equivalent(first, second, ignored) ||
+         (!resolved(first).empty() && resolved(first) == resolved(second));
 }
 
 Status Write(const Trace& trace, void (*write)(const Trace&, std::ostream&),
@@ -52,9 +66,13 @@ int RunExport(const ExportOptions& options) {
   };
   if (input.empty()) return misuse("export needs a trace");
   if (perfetto.empty() && csv.empty()) return misuse("export needs -o FILE, or --csv");
-  if (perfetto == csv) return misuse("-o and --csv name the same file");
+  if (IsSameOutput(perfetto, csv)) return misuse("-o and --csv name the same file");
   for (const std::string& output : {perfetto, csv}) {
     if (WouldReplaceInput(output, input)) return misuse(output + ": will not overwrite the input");
+    // A shell pattern easily puts a trace where the output belongs.
+    if (output != kStandardOutput && HoldsTrace(output)) {
+      return misuse(output + ": will not overwrite a trace; to export several, give their folder");
+    }
   }
 
   const Result<Trace> trace = OpenAndWarn(input);

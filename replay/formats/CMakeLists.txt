@@ -1,7 +1,7 @@
 add_library(formats STATIC
-  open_trace.cc input.cc gzip.cc text_encodings.cc
+  open_trace.cc input.cc file_numbers.cc gzip.cc text_encodings.cc
   # Syntax
-  value.cc value_reader.cc json_outline.cc json_parser.cc pickle.cc database.cc
+  value.cc value_reader.cc broken_name.cc json_outline.cc json_parser.cc pickle.cc database.cc
   # Profiles
   api_names.cc timeline_builder.cc kernel_collectives.cc kineto.cc kineto_memory.cc nsight.cc
   # Snapshots and flight-recorder dumps

@@ -23,6 +23,15 @@ std::string NumberCell(std::optional<Number> number) {
   return number ? std::to_string(*number) : "";
 }
 
+// What is held at the start arrives block by block, all at one time. Only its sum is of interest.
+size_t FirstRow(const Series& series) {
+  size_t first = 0;
+  for (size_t i = 1; i < series.times.size() && series.times[i] == series.times[0]; ++i) {
+    if (series.values[i] >= series.values[first]) first = i;
+  }
+  return first;
+}
+
 }  // namespace
 
 void WriteCsv(const Trace& trace, std::ostream& out) {
@@ -35,7 +44,7 @@ void WriteCsv(const Trace& trace, std::ostream& out) {
         const std::string labels = fmt::format(
             "{},{},{},{},{},{}", NumberCell(process.pid), NumberCell(process.rank), device.ordinal,
             TextCell(trace.names[device.name]), NumberCell(named.stream), named.name);
-        for (size_t i = 0; i < named.series.times.size(); ++i) {
+        for (size_t i = FirstRow(named.series); i < named.series.times.size(); ++i) {
           out << fmt::format("{},{},{}\n", named.series.times[i] - start, labels,
                              named.series.values[i]);
         }

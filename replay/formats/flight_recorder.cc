@@ -39,7 +39,7 @@ class FlightReader {
   FlightReader(const Input& input, Trace& trace)
       : input_(input), trace_(trace), names_(trace.names), values_(input, trace.names) {}
 
-  Status Read(Value root) {
+  Status Read(Value root, std::optional<int32_t> file_number) {
     ReadGroups(root["pg_config"]);
     const Value entries = values_.Visit(root["entries"]);
     if (!entries.is_null() && !entries.is_list()) return input_.Error("entries", "not a list");
@@ -54,7 +54,7 @@ class FlightReader {
     const Value version =
         root[root["nccl_version"].is_null() ? "comm_lib_version" : "nccl_version"];
     if (!version.text().empty()) process_.facts[kNcclVersionFact] = version.text();
-    FindRank();
+    FindRank(file_number);
     if (input_.cut_off) input_.NoteCutOff(trace_, process_);
     trace_.processes.push_back(std::move(process_));
     return {};
@@ -185,8 +185,9 @@ class FlightReader {
     return possible.value_or(std::set<int32_t>());
   }
 
-  void FindRank() {
-    process_.rank = RankInFileName(input_.name, /*any_number=*/true);
+  void FindRank(std::optional<int32_t> file_number) {
+    process_.rank = RankInFileName(input_.name, /*any_number=*/!file_number);
+    if (!process_.rank) process_.rank = file_number;
     const std::set<int32_t> possible = PossibleRanks();
     if (process_.rank && !possible.empty() && !possible.contains(*process_.rank)) {
       input_.Warn(trace_, fmt::format("its name says rank {}, which is not in all of its groups",
@@ -216,15 +217,17 @@ class FlightReader {
 }  // namespace
 
 bool IsFlightRecorderDump(Value root) {
-  return std::ranges::any_of(kFlightRecorderKeys,
-                             [&](std::string_view key) { return !root[key].is_null(); });
+  return !root["pg_config"].is_null() || !root["pg_status"].is_null() ||
+         !root["entries"].at(0)["time_created_ns"].is_null();
 }
 
-Status ReadFlightRecorder(const Input& input, Value root, Trace& trace) {
-  return FlightReader(input, trace).Read(root);
+Status ReadFlightRecorder(const Input& input, Value root, std::optional<int32_t> file_number,
+                          Trace& trace) {
+  return FlightReader(input, trace).Read(root, file_number);
 }
 
-Status ReadFlightRecorderJson(const Input& input, Trace& trace) {
+Status ReadFlightRecorderJson(const Input& input, std::optional<int32_t> file_number,
+                              Trace& trace) {
   Arena arena;
   JsonParser parser(input);
   Value::Items* entries = arena.NewItems();
@@ -242,7 +245,7 @@ Status ReadFlightRecorderJson(const Input& input, Trace& trace) {
         return {};
       }));
   const Input whole{input.bytes, input.name, input.cut_off || outline.cut_off()};
-  return ReadFlightRecorder(whole, Value::Dict(members), trace);
+  return ReadFlightRecorder(whole, Value::Dict(members), file_number, trace);
 }
 
 }  // namespace gpurewind::formats

@@ -11,8 +11,10 @@ inline constexpr std::string_view kFlightRecorderKeys[] = {"entries", "pg_config
 
 bool IsFlightRecorderDump(Value root);
 
-// Each adds the dump's process to the trace.
-Status ReadFlightRecorder(const Input& input, Value root, Trace& trace);
-Status ReadFlightRecorderJson(const Input& input, Trace& trace);
+// Each adds the dump's process to the trace. `file_number` tells the file from the others in its
+// folder, and is likely its rank.
+Status ReadFlightRecorder(const Input& input, Value root, std::optional<int32_t> file_number,
+                          Trace& trace);
+Status ReadFlightRecorderJson(const Input& input, std::optional<int32_t> file_number, Trace& trace);
 
 }  // namespace gpurewind::formats

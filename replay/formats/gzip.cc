@@ -15,6 +15,7 @@ namespace gpurewind::formats {
 namespace {
 
 constexpr size_t kStep = 256 << 10;
+constexpr std::string_view kPadding{"\0 \t\r\n", 5};
 
 // The trailer states the size, modulo 4 GiB. It is only a hint: the file may be cut off.
 size_t StatedSize(std::string_view file) {
@@ -65,7 +66,7 @@ Result<Decompressed> Gunzip(const Input& input) {
                                 kLargestExpansion));
     }
     if (result == Z_STREAM_END) {
-      if (rest.find_first_not_of('\0') == std::string_view::npos) return out;
+      if (rest.find_first_not_of(kPadding) == std::string_view::npos) return out;
       inflateReset(&stream);
     } else if (result == Z_BUF_ERROR && !size_before_zeros) {
       size_before_zeros = out.bytes.size();

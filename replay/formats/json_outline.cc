@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "replay/formats/broken_name.h"
 #include "replay/formats/input_limits.h"
 
 namespace gpurewind::formats {
@@ -94,8 +95,29 @@ Status JsonOutline::WalkArray(std::string_view key, const Visitor& element) {
   for (bool first = true;; first = false) {
     ASSIGN_OR_RETURN(const bool more, NextItem(']', first));
     if (!more) return {};
-    RETURN_IF_ERROR(VisitValue(key, element));
+    RETURN_IF_ERROR(VisitElement(key, element));
   }
+}
+
+Status JsonOutline::VisitElement(std::string_view key, const Visitor& visit) {
+  std::optional<BrokenName> broken = FindBrokenName(text_.substr(at_));
+  for (; broken && broken->mended.empty(); broken = FindBrokenName(text_.substr(at_))) {
+    ++skipped_;
+    at_ += broken->resume_at;
+  }
+  if (!broken) return VisitValue(key, visit);
+  const size_t start = at_;
+  const size_t tail = at_ += broken->resume_at;
+  RETURN_IF_ERROR(SkipContainer(/*is_inside_object=*/true));
+  RETURN_IF_ERROR(CheckLength(start));
+  if (cut_off_) return {};
+  return visit({key, broken->mended.append(text_.substr(tail, at_ - tail)), start});
+}
+
+Status JsonOutline::CheckLength(size_t start) const {
+  if (at_ - start <= kLongestJsonValue) return {};
+  return input_.ErrorAtLine(
+      start, fmt::format("one value is longer than the limit of {} MiB", kLongestJsonValue >> 20));
 }
 
 Status JsonOutline::VisitValue(std::string_view key, const Visitor& visit) {
@@ -110,10 +132,7 @@ Status JsonOutline::VisitValue(std::string_view key, const Visitor& visit) {
     if (at_ == start) return Unexpected("a value");
     cut_off_ |= at_ == text_.size();
   }
-  if (at_ - start > kLongestJsonValue) {
-    return input_.ErrorAtLine(start, fmt::format("one value is longer than the limit of {} MiB",
-                                                 kLongestJsonValue >> 20));
-  }
+  RETURN_IF_ERROR(CheckLength(start));
   return cut_off_ ? Status() : visit({key, text_.substr(start, at_ - start), start});
 }
 
@@ -141,9 +160,10 @@ Status JsonOutline::SkipString() {
   return {};
 }
 
-Status JsonOutline::SkipContainer() {
+Status JsonOutline::SkipContainer(bool is_inside_object) {
   std::array<char, kDeepestNesting> closers;
   size_t depth = 0;
+  if (is_inside_object) closers[depth++] = '}';
   do {
     size_t next = at_;
     while (next < text_.size() && !kOpensOrCloses[static_cast<uint8_t>(text_[next])]) ++next;

@@ -32,6 +32,8 @@ class JsonOutline {
   Status Walk(std::string_view array_key, const Visitor& element, const Visitor& member);
 
   bool cut_off() const { return cut_off_; }
+  // How many elements were not visited, because their name has no clear end.
+  int64_t skipped() const { return skipped_; }
 
  private:
   // Skips white space. At the end of the file, notes the cut and returns false.
@@ -40,14 +42,17 @@ class JsonOutline {
   Result<bool> NextItem(char closer, bool first);
   Result<std::string_view> Key();
   Status WalkArray(std::string_view key, const Visitor& element);
+  Status VisitElement(std::string_view key, const Visitor& visit);
   Status VisitValue(std::string_view key, const Visitor& visit);
+  Status CheckLength(size_t start) const;
   Status SkipString();
-  Status SkipContainer();
+  Status SkipContainer(bool is_inside_object = false);
   Status Unexpected(std::string_view expected) const;
 
   const Input& input_;
   std::string_view text_;
   size_t at_ = 0;
+  int64_t skipped_ = 0;
   bool cut_off_ = false;
 };
 

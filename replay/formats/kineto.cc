@@ -34,6 +34,7 @@ class KinetoReader {
                      : input_.ErrorAtLine(input_.bytes.size(), "this JSON holds no trace events");
     }
     RETURN_IF_ERROR(Finish());
+    if (outline.skipped() > 0) NoteUnreadable(outline.skipped());
     if (cut_off) input_.NoteCutOff(trace_, process_);
     trace_.processes.push_back(std::move(process_));
     return {};
@@ -161,7 +162,13 @@ class KinetoReader {
     backwards_ += length < 0 ? 1 : 0;
     event.start = *start;
     event.end = *start + std::max<Time>(*length, 0);
-    earliest_ = std::min(earliest_, event.start);
+    // A label may begin a trace whose times were shifted to 0, long before anything else.
+    const bool is_label = category_ == Category::kLabel || category_ == Category::kOperator;
+    if (event.start == 0 && (!is_label || event.end == 0)) {
+      ++at_zero_;
+    } else {
+      earliest_ = std::min(earliest_, event.start);
+    }
     latest_ = std::max(latest_, event.end);
     return {};
   }
@@ -298,7 +305,7 @@ class KinetoReader {
                                       pids_.size()));
     }
     if (!process_.rank) process_.rank = RankInFileName(input_.name, /*any_number=*/false);
-    timeline_.Finish();
+    timeline_.Finish(SetAsideUntimed());
     collectives_.Finish(names_, process_);
     if (!AddKinetoMemory(std::move(memory_), process_)) {
       input_.Warn(trace_,
@@ -319,6 +326,28 @@ class KinetoReader {
     }
     NameTracks();
     return MoveToEpoch();
+  }
+
+  // A time of 0 means "not timed", unless the rest of the file begins near it.
+  std::optional<Untimed> SetAsideUntimed() {
+    constexpr Time kFarFromZero = 60'000'000'000;
+    if (at_zero_ == 0) return std::nullopt;
+    if (earliest_ < kFarFromZero || earliest_ == kLargestValue) {
+      earliest_ = std::min<Time>(earliest_, 0);
+      return std::nullopt;
+    }
+    input_.Warn(trace_, UntimedWarning(at_zero_));
+    std::erase_if(process_.ranges, [](const Range& range) { return range.start == 0; });
+    for (KinetoMemoryEvent& event : memory_) event.time = std::max(event.time, earliest_);
+    return Untimed{.mark = 0, .earliest = earliest_};
+  }
+
+  void NoteUnreadable(int64_t count) {
+    input_.Warn(trace_, fmt::format("left out {} events whose names are not valid JSON", count));
+    process_.gaps.push_back({.start = earliest_,
+                             .count = count,
+                             .reason = names_.Intern("events with unreadable names"),
+                             .kind = GapKind::LostRecords});
   }
 
   void NameTracks() {
@@ -348,6 +377,7 @@ class KinetoReader {
         row.end += shift;
       }
     };
+    earliest_ = std::min(earliest_, latest_) + shift;
     move(process_.calls);
     move(process_.operations);
     move(process_.ranges);
@@ -378,6 +408,7 @@ class KinetoReader {
   Time latest_ = 0;
   int64_t skipped_ = 0;
   int64_t backwards_ = 0;
+  int64_t at_zero_ = 0;  // events that earliest_ does not count
   bool has_events_ = false;
 };
 

@@ -82,8 +82,13 @@ class NsightReader {
     RETURN_IF_ERROR(ReadDetails("CUPTI_ACTIVITY_KIND_CUDA_EVENT", /*records_events=*/true));
     RETURN_IF_ERROR(ReadDetails("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", /*records_events=*/false));
     RETURN_IF_ERROR(ReadRanges());
+    std::optional<Untimed> untimed;
+    if (untimed_ > 0) {
+      untimed = {.mark = kNever, .earliest = earliest_ == kNever ? epoch_ : earliest_};
+      input_.Warn(trace_, UntimedWarning(untimed_));
+    }
     for (auto& [id, parts] : processes_) {
-      parts.timeline.Finish();
+      parts.timeline.Finish(untimed);
       parts.collectives.Finish(names_, parts.process);
       AddHeldAtStart(parts.process.memory);
     }
@@ -121,8 +126,7 @@ class NsightReader {
     return database_.ForEachRow(
         table, {"start", "end", "globalTid", "correlationId", "nameId", "returnValue"},
         [&](const Row& row) {
-          const std::optional<Time> start = TimeOf(row.Integer(0));
-          const std::optional<Time> end = TimeOf(row.Integer(1));
+          const auto [start, end] = TimesOf(row);
           if (!start || !end) return Lacks("start or end");
           ProcessParts& parts = ProcessOf(row.Integer(2));
           Call call{.start = *start,
@@ -145,8 +149,7 @@ class NsightReader {
         {"start", "end", "globalPid", "correlationId", "deviceId", "streamId", "bytes",
          "demangledName", "shortName", "copyKind", "srcKind", "dstKind"},
         [&](const Row& row) {
-          const std::optional<Time> start = TimeOf(row.Integer(0));
-          const std::optional<Time> end = TimeOf(row.Integer(1));
+          const auto [start, end] = TimesOf(row);
           const std::optional<int16_t> device = AsDevice(row.Integer(4));
           const std::optional<int64_t> stream = row.Integer(5);
           if (!start || !end) return Lacks("start or end");
@@ -194,12 +197,13 @@ class NsightReader {
         "NVTX_EVENTS", {"start", "end", "globalTid", "eventType", "text", "textId"},
         [&](const Row& row) {
           ProcessParts* parts = FindProcess(row.Integer(2));
-          const std::optional<Time> start = TimeOf(row.Integer(0));
           const bool is_range = std::ranges::count(kNvtxRanges, row.Integer(3).value_or(0)) > 0;
-          if (parts == nullptr || !start || !is_range) return;
+          if (parts == nullptr || !is_range) return;
+          const auto [start, end] = TimesOf(row);
+          if (!start || start == kNever) return;
           Range range{
               .start = *start,
-              .end = std::max(*start, TimeOf(row.Integer(1)).value_or(kNever)),
+              .end = std::max(*start, end.value_or(kNever)),
               .name = row.Text(4).empty() ? StringOf(row.Integer(5)) : names_.Intern(row.Text(4)),
               .thread = parts->timeline.ThreadOf(row.Integer(2).value_or(0) & kIdMask)};
           const std::string_view name = names_[range.name];
@@ -335,6 +339,19 @@ class NsightReader {
     return AsAmount(epoch_ + *offset);
   }
 
+  // From the first two columns. Both are kNever if CUPTI did not time the row: its 0 is either
+  // kept, or has the session's start taken from it.
+  std::pair<std::optional<Time>, std::optional<Time>> TimesOf(const Row& row) {
+    const std::optional<int64_t> offset = row.Integer(0);
+    if ((offset == 0 && row.Integer(1) == 0) || (offset && epoch_ > 0 && *offset < -epoch_ / 2)) {
+      ++untimed_;
+      return {kNever, kNever};
+    }
+    const std::optional<Time> start = TimeOf(offset);
+    earliest_ = std::min(earliest_, start.value_or(kNever));
+    return {start, TimeOf(row.Integer(1))};
+  }
+
   StringId StringOf(std::optional<int64_t> id) const {
     const auto found = id ? strings_.find(*id) : strings_.end();
     return found == strings_.end() ? 0 : found->second;
@@ -360,6 +377,8 @@ class NsightReader {
   Names& names_;
   Database database_;
   Time epoch_ = 0;
+  Time earliest_ = kNever;
+  int64_t untimed_ = 0;
   std::unordered_map<int64_t, StringId> strings_;
   std::unordered_map<StringId, StringId> plain_names_;
   std::map<int64_t, ProcessParts> processes_;

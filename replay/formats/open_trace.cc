@@ -7,6 +7,7 @@
 #include <set>
 
 #include "replay/formats/database.h"
+#include "replay/formats/file_numbers.h"
 #include "replay/formats/flight_recorder.h"
 #include "replay/formats/gzip.h"
 #include "replay/formats/json_outline.h"
@@ -36,7 +37,10 @@ constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
     {"BZh", "bzip2"},      {formats::kGzipMagic, "gzip"},
 };
 
-// What became of a file that was not damaged. A folder may hold files that are no traces.
+// The number that tells a file from the others in its folder.
+using FileNumber = std::optional<int32_t>;
+
+// What became of a file, unless it is a damaged trace. A folder may hold files that are no traces.
 struct Reading {
   std::string_view format;  // empty if nothing was read
   std::string why_not;
@@ -51,6 +55,18 @@ Reading NothingWhole(const Input& input) {
                      "the file is cut off before its first whole record");
 }
 
+bool Mentions(const Input& input, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return input.bytes.find(word) != std::string::npos; });
+}
+
+// A file that fails to read is a damaged trace only if it has one of its format's telling words.
+Result<Reading> DamagedOnlyWith(std::initializer_list<std::string_view> words, const Input& input,
+                                Result<Reading> reading) {
+  if (reading.ok() || Mentions(input, words)) return reading;
+  return Reading{.why_not = reading.status().message()};
+}
+
 // Runs a reader, which adds no process if the file is cut off too early.
 template <typename Reader>
 Result<Reading> ReadAs(std::string_view format, const Input& input, Trace& trace, Reader read) {
@@ -59,9 +75,8 @@ Result<Reading> ReadAs(std::string_view format, const Input& input, Trace& trace
   return trace.processes.size() > before ? Reading{format} : NothingWhole(input);
 }
 
-Result<Reading> ReadPickle(Input input, Trace& trace) {
-  formats::Arena arena;
-  ASSIGN_OR_RETURN(const formats::Pickle pickle, formats::ParsePickle(input, arena));
+Result<Reading> ReadUnpickled(Input input, const formats::Pickle& pickle, FileNumber number,
+                              Trace& trace) {
   input.cut_off |= pickle.cut_off;
   if (formats::IsSnapshot(pickle.root)) {
     return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
@@ -69,36 +84,60 @@ Result<Reading> ReadPickle(Input input, Trace& trace) {
     });
   }
   if (formats::IsFlightRecorderDump(pickle.root)) {
-    RETURN_IF_ERROR(formats::ReadFlightRecorder(input, pickle.root, trace));
+    RETURN_IF_ERROR(formats::ReadFlightRecorder(input, pickle.root, number, trace));
     return Reading{kFlightRecorder};
   }
-  if (input.cut_off) return NothingWhole(input);
+  if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
   return NothingRead(input, 0,
                      "this pickle is neither a memory snapshot nor a flight-recorder dump");
+}
+
+Result<Reading> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
+  formats::Arena arena;
+  const Result<formats::Pickle> pickle = formats::ParsePickle(input, arena);
+  Result<Reading> reading =
+      DamagedOnlyWith({"total_size", "device_traces", "pg_config", "time_created_ns"}, input,
+                      pickle.ok() ? ReadUnpickled(input, *pickle, number, trace) : pickle.status());
+  if (reading.ok() && !reading->format.empty() && pickle->cut_off) {
+    input.Warn(trace, fmt::format("reading stopped at byte {}", pickle->stopped_at));
+  }
+  return reading;
 }
 
 Result<Reading> ReadPage(const Input& page, Trace& trace) {
   ASSIGN_OR_RETURN(const std::string pickle, formats::PickleInPage(page));
   if (!formats::IsPickle(pickle))
     return NothingRead(page, 0, "this page embeds no memory snapshot");
-  return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, trace);
+  return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
 }
 
-Result<Reading> ReadJson(const Input& input, bool is_array, Trace& trace) {
+Result<Reading> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
   constexpr std::string_view kEvents = "traceEvents";
   std::vector<std::string_view> keys = {kEvents};
   keys.insert(keys.end(), std::begin(formats::kFlightRecorderKeys),
               std::end(formats::kFlightRecorderKeys));
   formats::JsonOutline outline(input);
-  ASSIGN_OR_RETURN(const std::string_view key, outline.FirstKeyAmong(keys));
-  if (is_array || key == kEvents) return ReadAs(kKineto, input, trace, formats::ReadKineto);
-  if (!key.empty()) return ReadAs(kFlightRecorder, input, trace, formats::ReadFlightRecorderJson);
+  const Result<std::string_view> key = outline.FirstKeyAmong(keys);
+  if (!key.ok()) return DamagedOnlyWith({"\"traceEvents\"", "\"pg_config\""}, input, key.status());
+  if (is_array || *key == kEvents) {
+    return DamagedOnlyWith({"\"ph\""}, input, ReadAs(kKineto, input, trace, formats::ReadKineto));
+  }
+  if (!key->empty() && Mentions(input, {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"",
+                                        "\"collective_seq_id\""})) {
+    RETURN_IF_ERROR(formats::ReadFlightRecorderJson(input, number, trace));
+    return Reading{kFlightRecorder};
+  }
   if (outline.cut_off()) return NothingWhole(input);
+  if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
+    return NothingRead(input, 0,
+                       "this is a memory snapshot saved as JSON; save it as a pickle, as "
+                       "torch.cuda.memory._dump_snapshot does");
+  }
   return NothingRead(
       input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
 }
 
-Result<Reading> ReadText(Input input, Trace& trace) {
+Result<Reading> ReadText(Input input, FileNumber number, Trace& trace) {
   const std::optional<std::string> converted = formats::FromUtf16(input.bytes);
   if (converted) input.bytes = *converted;
   while (input.bytes.starts_with(formats::kUtf8ByteOrderMark)) {
@@ -109,12 +148,17 @@ Result<Reading> ReadText(Input input, Trace& trace) {
     return input.cut_off ? NothingWhole(input) : NothingRead(input, 0, "the file is empty");
   }
   const std::string_view text = input.bytes.substr(first);
-  if (text.starts_with('<')) return ReadPage(input, trace);
-  if (text.starts_with('{')) return ReadJson(input, /*is_array=*/false, trace);
+  if (text.starts_with('<')) return DamagedOnlyWith({"local_files"}, input, ReadPage(input, trace));
+  if (text.starts_with('{')) return ReadJson(input, /*is_array=*/false, number, trace);
   // Log files begin with a bracket too.
   if (const size_t second = text.find_first_not_of(" \t\r\n", 1);
       text.starts_with('[') && (second == std::string_view::npos || text[second] == '{')) {
-    return ReadJson(input, /*is_array=*/true, trace);
+    return ReadJson(input, /*is_array=*/true, number, trace);
+  }
+  for (const std::string_view opening : {"(dp", "(lp", "}q", "]q"}) {
+    if (!text.starts_with(opening)) continue;
+    return NothingRead(input, 0,
+                       "this is a pickle of protocol 0 or 1; save it with protocol 2 or later");
   }
   if (text.starts_with("version https://git-lfs")) {
     return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
@@ -134,11 +178,12 @@ std::string ShellWord(std::string_view text) {
   return word + "'";
 }
 
-Result<Reading> ReadPlain(const Input& input, Trace& trace) {
+Result<Reading> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   const std::string_view bytes = input.bytes;
-  if (formats::IsPickle(bytes)) return ReadPickle(input, trace);
+  if (formats::IsPickle(bytes)) return ReadPickle(input, number, trace);
   if (bytes.starts_with(formats::kSqliteMagic)) {
-    return ReadAs(kNsight, input, trace, formats::ReadNsight);
+    return DamagedOnlyWith({"CUPTI_ACTIVITY_KIND"}, input,
+                           ReadAs(kNsight, input, trace, formats::ReadNsight));
   }
   if (bytes.starts_with(schema::kChunkMagic)) {
     if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
@@ -161,15 +206,16 @@ Result<Reading> ReadPlain(const Input& input, Trace& trace) {
       bytes[kTarMagicOffset - 1] == '\0') {
     return NothingRead(input, 0, "this is a tar file; unpack it, and give the folder");
   }
-  return ReadText(input, trace);
+  return ReadText(input, number, trace);
 }
 
-Result<Reading> ReadBytes(std::string_view bytes, std::string_view name, Trace& trace) {
+Result<Reading> ReadBytes(std::string_view bytes, std::string_view name, FileNumber number,
+                          Trace& trace) {
   const Input input{bytes, Printable(name)};
   try {
-    if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, trace);
+    if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, number, trace);
     ASSIGN_OR_RETURN(const formats::Decompressed plain, formats::Gunzip(input));
-    return ReadPlain({plain.bytes, input.name, plain.cut_off}, trace);
+    return ReadPlain({plain.bytes, input.name, plain.cut_off}, number, trace);
   } catch (const std::bad_alloc&) {
     return Status::Error(input.name + ": not enough memory to read it");
   }
@@ -193,17 +239,41 @@ void WarnOfRepeatedRanks(const std::string& folder, Trace& trace) {
   }
 }
 
+// As `gzip --keep` leaves it.
+bool IsGzippedCopy(const fs::path& path, std::string_view bytes) {
+  if (path.extension() != ".gz") return false;
+  const fs::path original_path = path.parent_path() / path.stem();
+  if (std::error_code ignored; !fs::is_regular_file(original_path, ignored)) return false;
+  const Result<MappedFile> original = MappedFile::Open(original_path);
+  const Result<formats::Decompressed> plain = formats::Gunzip({.bytes = bytes});
+  return original.ok() && plain.ok() && original->bytes().starts_with(plain->bytes);
+}
+
+Result<Reading> ReadInFolder(const fs::path& path, FileNumber number, Trace& trace) {
+  const std::string name = Printable(path.string());
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
+    return Reading{.why_not = name + ": it is not a file, nor a link to one"};
+  }
+  const Result<MappedFile> file = MappedFile::Open(path);
+  if (!file.ok()) return Reading{.why_not = file.status().message()};
+  if (IsGzippedCopy(path, file->bytes())) {
+    return Reading{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
+  }
+  return ReadBytes(file->bytes(), path.string(), number, trace);
+}
+
 Result<Trace> ReadFolder(const fs::path& folder) {
   const std::string name = Printable(folder.string());
   ASSIGN_OR_RETURN(const std::vector<fs::path> paths, schema::ListFiles(folder, ""));
+  const std::map<fs::path, int32_t> numbers = formats::DistinguishingNumbers(paths);
   Trace trace;
   std::string_view format;
   std::string first_refusal;
   for (const fs::path& path : paths) {
     std::error_code ignored;
     if (path.filename().native().starts_with('.') || fs::is_directory(path, ignored)) continue;
-    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-    ASSIGN_OR_RETURN(const Reading reading, ReadBytes(file.bytes(), path.string(), trace));
+    const FileNumber number = numbers.contains(path) ? FileNumber(numbers.at(path)) : std::nullopt;
+    ASSIGN_OR_RETURN(const Reading reading, ReadInFolder(path, number, trace));
     if (reading.format.empty()) {
       if (first_refusal.empty()) first_refusal = reading.why_not;
       trace.warnings.push_back("left out " + reading.why_not);
@@ -226,9 +296,19 @@ Result<Trace> ReadFolder(const fs::path& folder) {
 
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
   Trace trace;
-  ASSIGN_OR_RETURN(const Reading reading, ReadBytes(bytes, name, trace));
+  ASSIGN_OR_RETURN(const Reading reading, ReadBytes(bytes, name, std::nullopt, trace));
   if (reading.format.empty()) return Status::Error(reading.why_not);
   return Finished(std::move(trace), reading.format);
+}
+
+bool HoldsTrace(const fs::path& path) {
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+  const Result<MappedFile> file = MappedFile::Open(path);
+  if (!file.ok()) return false;
+  if (file->bytes().starts_with(formats::kNsightReportMagic)) return true;
+  Trace trace;
+  const Result<Reading> reading = ReadBytes(file->bytes(), path.string(), std::nullopt, trace);
+  return !reading.ok() || !reading->format.empty();
 }
 
 Result<Trace> OpenTrace(const fs::path& path) {

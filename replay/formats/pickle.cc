@@ -12,6 +12,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+// A shorter string may well be cut at a full stop of its own, as in "models.py".
+constexpr size_t kLongItem = 4096;
+
 // Named as in Python's pickletools.
 enum Opcode : uint8_t {
   kMark = '(',
@@ -89,11 +92,11 @@ class Unpickler {
       if (uint8_t opcode = 0; Read(opcode)) Step(opcode);
     }
     if (state_ == State::kFailed) return input_.ErrorAtByte(offset, cause_);
-    if (state_ == State::kCutOff) return Pickle{Salvage(), true};
+    if (state_ == State::kCutOff) return Pickle{Salvage(), true, offset};
     if (rest_.find_first_not_of(" \r\n") != std::string_view::npos) {
       return input_.ErrorAtByte(offset + 1, "more data follows the end of the pickle");
     }
-    return Pickle{stack_.back(), false};
+    return Pickle{stack_.back(), false, offset};
   }
 
  private:
@@ -107,7 +110,7 @@ class Unpickler {
         }
         return;
       case kFrame:
-        Take(sizeof(uint64_t));
+        if (uint64_t length = 0; Read(length)) left_in_frame_ = length;
         return;
       case kStop:
         if (stack_.size() != 1 || !marks_.empty()) return Fail("the pickle ends half built");
@@ -208,11 +211,26 @@ class Unpickler {
     }
   }
 
+  // With the root's last items, and then STOP.
+  bool EndsAsIfWhole() const {
+    constexpr char kFillers[] = {kSetItems, kSetItem, kAppends, kAppend};
+    return !input_.cut_off && rest_.size() >= 2 && rest_.back() == kStop &&
+           std::ranges::count(kFillers, rest_[rest_.size() - 2]) > 0;
+  }
+
   std::optional<std::string_view> Take(size_t count) {
-    if (count > rest_.size()) {
-      state_ = State::kCutOff;
+    if (left_in_frame_ > 0 && count > left_in_frame_) {
+      Fail("the pickle is damaged: an item runs past the end of its frame");
       return std::nullopt;
     }
+    if (count > rest_.size()) {
+      state_ = State::kCutOff;
+      if (left_in_frame_ == 0 && count > kLongItem && EndsAsIfWhole()) {
+        Fail("the pickle is damaged: an item runs past its end");
+      }
+      return std::nullopt;
+    }
+    if (left_in_frame_ > 0) left_in_frame_ -= count;
     const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
@@ -363,6 +381,7 @@ class Unpickler {
   Arena& arena_;
   std::string_view rest_;
   size_t size_;
+  uint64_t left_in_frame_ = 0;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;
   std::vector<Value> memo_;

@@ -12,6 +12,7 @@ struct Pickle {
   // were being filled hold their whole items.
   Value root;
   bool cut_off = false;
+  size_t stopped_at = 0;  // the offset of the last opcode, or of the first that is not whole
 };
 
 bool IsPickle(std::string_view bytes);

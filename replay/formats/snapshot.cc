@@ -52,14 +52,15 @@ class SnapshotReader {
     }
     // Whatever follows the histories shows that they are whole.
     const std::span<const Value> members = root.keys_and_values();
-    const bool is_history_cut = input_.cut_off && members.size() >= 2 &&
-                                members[members.size() - 2].text() == "device_traces";
+    const std::string_view cut_member =
+        input_.cut_off && members.size() >= 2 ? members[members.size() - 2].text() : "";
     const bool lacks_state = input_.cut_off && root["segments"].size() == 0;
     if (input_.cut_off && devices_.empty()) return {};
 
     if (first_time_) ReadAnnotations(root["external_annotations"]);
     RETURN_IF_ERROR(values_.status());
-    AddEvents(/*leads_to_state=*/!is_history_cut && !lacks_state);
+    AddEvents(/*leads_to_state=*/cut_member != "device_traces" && !lacks_state,
+              /*is_state_cut=*/cut_member == "segments");
     AddSettings(root["allocator_settings"]);
     if (!first_time_) trace_.facts[kUntimedFact] = "";
     process_.rank = RankInFileName(input_.name, /*any_number=*/false);
@@ -198,7 +199,7 @@ class SnapshotReader {
     if (!process_.ranges.empty()) process_.threads.emplace_back();
   }
 
-  void AddEvents(bool leads_to_state) {
+  void AddEvents(bool leads_to_state, bool is_state_cut) {
     const bool has_history = std::ranges::any_of(
         devices_, [](const auto& device) { return !device.second.history.empty(); });
     int64_t unexplained = 0;
@@ -215,10 +216,15 @@ class SnapshotReader {
       process_.memory.insert(process_.memory.end(), record.history.begin(), record.history.end());
     }
 
-    if (has_history && !leads_to_state) {
+    if (!has_history && !input_.cut_off) {
+      input_.Warn(trace_,
+                  "it has no history, only the final state; call "
+                  "torch.cuda.memory._record_memory_history() before the work to record one");
+    } else if (has_history && (is_state_cut || !leads_to_state)) {
       input_.Warn(
           trace_,
-          "the end of its history is missing, so memory held at the start is a lower bound");
+          fmt::format("the end of its {} is missing, so memory held at the start is a lower bound",
+                      is_state_cut ? "final state" : "history"));
     } else if (unexplained > 0) {
       input_.Warn(trace_, fmt::format("{} allocations are neither freed nor in its final state, so "
                                       "memory held at the start is approximate; take the snapshot "

@@ -1,5 +1,6 @@
 #include "replay/formats/starting_state.h"
 
+#include <algorithm>
 #include <ranges>
 
 namespace gpurewind::formats {
@@ -18,6 +19,17 @@ bool Continues(const MemoryEvent& before, const MemoryEvent& after) {
   return before.action == MemoryAction::SegmentMap && after.action == MemoryAction::SegmentMap &&
          EndOf(before) == after.address && before.stream == after.stream &&
          before.pool == after.pool && after.bytes <= kLargestValue - before.bytes;
+}
+
+// The part of an expandable segment that must have been mapped for the event.
+MemoryEvent PagesUnder(const MemoryEvent& event, MemoryEvent segment) {
+  constexpr uint64_t kSmallestPage = 2 << 20;
+  const uint64_t start = event.address / kSmallestPage * kSmallestPage;
+  const uint64_t end = (EndOf(event) + kSmallestPage - 1) / kSmallestPage * kSmallestPage;
+  const uint64_t kept_end = std::min(end, EndOf(segment));
+  segment.address = std::max(start, segment.address);
+  segment.bytes = static_cast<int64_t>(kept_end - segment.address);
+  return segment;
 }
 
 }  // namespace
@@ -75,12 +87,27 @@ int64_t AllocatorState::Undo(std::span<MemoryEvent> history) {
 }
 
 void AllocatorState::KeepOnlyWhatIsUsedBy(std::span<const MemoryEvent> history) {
-  std::map<uint64_t, MemoryEvent> used;
   for (const MemoryEvent& event : history) {
-    if (const MemoryEvent* segment = SegmentAt(event.address)) used[segment->address] = *segment;
+    if (event.action == MemoryAction::SegmentAllocate ||
+        event.action == MemoryAction::SegmentFree) {
+      RemoveSuccessorsOf(event);
+    }
   }
-  segments_ = std::move(used);
-  blocks_.clear();
+  AllocatorState used;
+  for (const MemoryEvent& event : history) {
+    const MemoryEvent* segment = SegmentAt(event.address);
+    if (segment == nullptr || event.bytes == 0) continue;
+    used.AddSegment(segment->action == MemoryAction::SegmentMap ? PagesUnder(event, *segment)
+                                                                : *segment);
+  }
+  *this = std::move(used);
+}
+
+void AllocatorState::RemoveSuccessorsOf(const MemoryEvent& segment) {
+  const MemoryEvent* first = SegmentAt(segment.address);
+  if (first && first->address == segment.address && first->bytes == segment.bytes) return;
+  segments_.erase(segments_.lower_bound(first ? first->address : segment.address),
+                  segments_.lower_bound(EndOf(segment)));
 }
 
 void AllocatorState::AppendAsHeldAtStart(Time time, std::vector<MemoryEvent>& events) const {

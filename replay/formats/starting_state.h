@@ -23,7 +23,7 @@ class AllocatorState {
   int64_t Undo(std::span<MemoryEvent> history);
 
   // For a history that does not lead up to this state. Drops what it does not prove to have been
-  // there: every block, and segments that it never touches.
+  // there: every block, segments that it never touches, and pages of expandable ones likewise.
   void KeepOnlyWhatIsUsedBy(std::span<const MemoryEvent> history);
 
   void AppendAsHeldAtStart(Time time, std::vector<MemoryEvent>& events) const;
@@ -35,6 +35,8 @@ class AllocatorState {
   };
 
   const MemoryEvent* SegmentAt(uint64_t address) const;
+  // Whole segments that overlap this one and are not it.
+  void RemoveSuccessorsOf(const MemoryEvent& segment);
   void RemoveRange(uint64_t start, uint64_t end);
 
   std::map<uint64_t, MemoryEvent> segments_;

@@ -1,6 +1,7 @@
 #include "replay/formats/timeline_builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 namespace gpurewind::formats {
@@ -43,6 +44,12 @@ CallKind LaunchKind(OperationKind kind) {
 
 }  // namespace
 
+std::string UntimedWarning(int64_t count) {
+  return "the profiler did not time " + std::to_string(count) +
+         " of its events; such operations and calls are placed by their order with no length, and "
+         "such labels are left out, so queue depths and times are approximate";
+}
+
 Index TimelineBuilder::ThreadOf(int64_t id) {
   const auto [entry, is_new] = threads_.try_emplace(id, process_.threads.size());
   if (is_new) process_.threads.push_back({.id = id});
@@ -66,8 +73,10 @@ Index TimelineBuilder::AddOperation(const Operation& operation, Correlation corr
   return process_.operations.size() - 1;
 }
 
-void TimelineBuilder::Finish() {
+void TimelineBuilder::Finish(std::optional<Untimed> untimed) {
+  if (untimed) PlaceCalls(*untimed);
   FlattenCalls();
+  if (untimed) PlaceOperations(*untimed);
   JoinOperations();
   ApplyDetails();
 }
@@ -76,6 +85,37 @@ const ApiMeaning& TimelineBuilder::MeaningOf(const Call& call) {
   const auto [entry, is_new] = meanings_.try_emplace(call.name);
   if (is_new) entry->second = MeaningOfApi(names_[call.name]);
   return entry->second;
+}
+
+void TimelineBuilder::PlaceCalls(const Untimed& untimed) {
+  std::ranges::stable_sort(calls_, {}, &RecordedCall::correlation);
+  std::vector<Time> free_from(process_.threads.size(), untimed.earliest);
+  for (auto& [call, correlation] : calls_) {
+    if (call.start == untimed.mark) call.start = call.end = free_from[call.thread];
+    free_from[call.thread] = std::max(free_from[call.thread], call.end);
+  }
+}
+
+void TimelineBuilder::PlaceOperations(const Untimed& untimed) {
+  std::vector<Operation>& operations = process_.operations;
+  const auto issued = [&](Index i) {
+    const auto launch = call_of_.find(launches_[i].correlation);
+    if (launch != call_of_.end()) return process_.calls[launch->second].start;
+    return operations[i].start == untimed.mark ? untimed.earliest : operations[i].start;
+  };
+  std::vector<Index> order(operations.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](Index i) { return std::pair(issued(i), launches_[i].correlation); });
+  std::vector<Time> free_from(process_.streams.size(), untimed.earliest);
+  for (const Index i : order) {
+    Operation& operation = operations[i];
+    if (operation.start == untimed.mark) {
+      operation.start = operation.end = std::max(issued(i), free_from[operation.stream]);
+      operation.timing = Timing::Estimated;
+    }
+    free_from[operation.stream] = std::max(free_from[operation.stream], operation.end);
+  }
 }
 
 void TimelineBuilder::FlattenCalls() {

@@ -24,6 +24,14 @@ struct CallDetail {
   uint64_t event = 0;  // as Call::object
 };
 
+// CUPTI reports what it could not time as starting at 0.
+struct Untimed {
+  Time mark = 0;      // the start that such calls and operations were added with
+  Time earliest = 0;  // where one goes if nothing precedes it
+};
+
+std::string UntimedWarning(int64_t count);
+
 class TimelineBuilder {
  public:
   TimelineBuilder(const Names& names, Process& process) : names_(names), process_(process) {}
@@ -37,8 +45,9 @@ class TimelineBuilder {
   Index AddOperation(const Operation& operation, Correlation correlation, CopyRoute route);
   void AddDetail(const CallDetail& detail) { details_.push_back(detail); }
 
-  // Fills in the process's calls.
-  void Finish();
+  // Fills in the process's calls. An untimed call is placed behind the one before it on its
+  // thread, and an untimed operation at its launch or behind the one before it on its stream.
+  void Finish(std::optional<Untimed> untimed);
 
  private:
   struct RecordedCall {
@@ -51,7 +60,9 @@ class TimelineBuilder {
   };
 
   const ApiMeaning& MeaningOf(const Call& call);
+  void PlaceCalls(const Untimed& untimed);
   void FlattenCalls();
+  void PlaceOperations(const Untimed& untimed);
   void JoinOperations();
   void ApplyDetails();
 

@@ -61,7 +61,11 @@ TEST(RealFiles, ReportGivesThePublishedFigures) {
     SCOPED_TRACE(name);
     const CommandResult result = Gpurewind({"report", "--json", RealDataPath(name)});
     ASSERT_EQ(result.exit_code, 0) << result.err;
-    EXPECT_EQ(result.err, "");
+    if (name.find("state-only") == std::string::npos) {
+      EXPECT_EQ(result.err, "");
+    } else {
+      EXPECT_THAT(result.err, HasSubstr("_record_memory_history"));
+    }
     ExpectFigures(json::parse(result.out), entry["expect"]);
   }
 }
@@ -103,6 +107,7 @@ TEST_F(Export, WritesTheSeriesAsCsv) {
                                      "19999,10,3,1,\"Test GPU\",,in_flight,2\n"));
   EXPECT_THAT(result.out, HasSubstr("\n49999,10,3,1,\"Test GPU\",7,queued,3\n"));
   EXPECT_THAT(result.out, HasSubstr(",,allocated,6144\n"));
+  EXPECT_THAT(result.out, Not(HasSubstr(",,allocated,512\n")));  // one block of the starting sum
 
   EXPECT_EQ(Gpurewind({"export", "--csv", input}).out, result.out);
   EXPECT_EQ(Gpurewind({"export", input, "--csv", "-o", folder_ / "a"}).exit_code, 0);
@@ -121,6 +126,23 @@ TEST_F(Export, TextStaysText) {
     EXPECT_THAT(out, Not(HasSubstr("\x1b")));
   }
   EXPECT_TRUE(json::accept(Gpurewind({"report", "--json", input}).out));
+}
+
+TEST_F(Export, OverwritesNoTraceAndNoOtherOutput) {
+  const std::string input = Input(Fixture("profile.json"));
+  const std::string other = folder_ / "rank0.json";
+  for (const std::string& trace : {Fixture("profile.json"), Fixture("profile.json") + "damage"}) {
+    WriteFile(other, trace);
+    EXPECT_EQ(Gpurewind({"export", "--csv", other, input}).exit_code, 2);
+    EXPECT_EQ(Gpurewind({"export", input, "-o", other}).exit_code, 2);
+    EXPECT_EQ(ReadFile(other), trace);
+  }
+  EXPECT_EQ(Gpurewind({"export", input, "-o", folder_ / "a", "--csv", folder_ / "./a"}).exit_code,
+            2);
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    EXPECT_EQ(Gpurewind({"export", input, "-o", folder_ / "a", "--csv", folder_ / "b"}).exit_code,
+              0);
+  }
 }
 
 TEST_F(Export, FailsInOneLineAndLosesNothing) {

@@ -139,6 +139,7 @@ TEST(Kineto, ReadsFilesAsPeopleHaveThem) {
       Replaced(clean, "\"ts\": 200", "\"ts\": 2.0e2"),
       Replaced(clean, "\"python\"", "\"C:\\Users\\x\ty\""),
       Gzipped(clean),
+      Gzipped(clean) + "\n",
       Gzipped(clean.substr(0, 999)) + Gzipped(clean.substr(999)),
   };
   for (size_t i = 0; i < variants.size(); ++i) {
@@ -159,11 +160,54 @@ TEST(Kineto, NamesTheFileThePlaceAndTheCause) {
   EXPECT_THAT(refusal("\"dur\": 100,", "\"dur\": 1e30,"), HasSubstr("no usable \"dur\""));
   EXPECT_THAT(refusal("\"ts\": 200,", "\"ts\": 200"), HasSubstr("line 13, column 5: invalid JSON"));
   // Neither may pass for a file that is cut off.
-  EXPECT_THAT(refusal("\"gemm\"", "\"gemm"), StartsWith("a b.json: line 13,"));
+  EXPECT_THAT(refusal("\"ts\": 200", "\"ts: 200"), StartsWith("a b.json: line 13,"));
   EXPECT_THAT(refusal("999}}", "999}"), StartsWith("a b.json: line 15,"));
   EXPECT_THAT(refusal("\"cudaFree\", \"pid\": 10", "\"cudaFree\", \"pid\": 20"),
               HasSubstr("merges 2 processes"));
   EXPECT_THAT(Refusal(Profile() + Profile()), HasSubstr("expected the end of the file"));
+}
+
+TEST(Kineto, ReadsNamesWithUnescapedQuotes) {
+  for (const std::string name : {R"(my "quoted" step)", R"({"a": "b", "c": [)", R"(a", "b)", "\"",
+                                 "Library(\"x\", \"IMPL\")\nmm", "C:\\"}) {
+    const Trace trace = Read(Replaced(Replaced(Profile(), "gemm", name), "aten::mm", name));
+    EXPECT_EQ(trace.processes.at(0).operations.size(), 6);
+    EXPECT_THAT(Events(trace), Contains(StartsWith("operation " + name + " 17")));
+    EXPECT_THAT(trace.warnings, IsEmpty());
+  }
+  ExpectDamageIsSurvived(Replaced(Profile(), "gemm", "a \"b\""));
+}
+
+TEST(Kineto, CountsAnEventWhoseNameHasNoEnd) {
+  const Trace trace = Read(Replaced(Profile(), "\"gemm\"", "\"gemm"));
+  EXPECT_EQ(trace.processes.at(0).operations.size(), 5);
+  EXPECT_EQ(trace.processes[0].gaps.at(0).count, 1);
+  EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("left out 1 events")));
+}
+
+TEST(Kineto, PlacesWhatWasNotTimed) {
+  const std::string file = R"({"baseTimeNanoseconds": 1700000000000000000, "traceEvents": [
+    {"ph": "X", "cat": "user_annotation", "name": "label", "tid": 1, "ts": 0, "dur": 0},
+    {"ph": "X", "cat": "cuda_runtime", "name": "a", "tid": 1, "ts": 7000000010, "dur": 2, "args": {"correlation": 1}},
+    {"ph": "X", "cat": "cuda_runtime", "name": "b", "tid": 1, "ts": 0, "dur": 0, "args": {"correlation": 2}},
+    {"ph": "X", "cat": "cuda_runtime", "name": "c", "tid": 1, "ts": 7000000090, "dur": 2, "args": {"correlation": 3}},
+    {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 0, "dur": 0, "args": {"correlation": 3}},
+    {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 0, "dur": 0, "args": {"correlation": 2}},
+    {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 7000000020, "dur": 30, "args": {"correlation": 1}}]})";
+  constexpr Time kStart = kBase + 7'000'000'000'000;
+  const Trace trace = Read(file);
+  const Process& process = trace.processes.at(0);
+  EXPECT_EQ(process.calls.at(1).start, kStart + 12'000);
+  EXPECT_EQ(process.operations.at(0).timing, Timing::Measured);
+  EXPECT_EQ(process.operations.at(1).timing, Timing::Estimated);
+  EXPECT_EQ(process.operations.at(1).start, kStart + 50'000);
+  EXPECT_EQ(process.operations.at(2).start, kStart + 90'000);
+  EXPECT_THAT(process.ranges, IsEmpty());
+  EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("did not time 4 of")));
+
+  const Trace from_zero = Read(Replaced(file, "\"ts\": 70000000", "\"ts\": "));
+  EXPECT_EQ(from_zero.processes.at(0).calls.at(0).start, kBase);
+  EXPECT_THAT(from_zero.warnings, IsEmpty());
 }
 
 TEST(Kineto, SaysHowToRecordGpuActivity) {
@@ -256,6 +300,42 @@ TEST(OpenTrace, SaysWhatToDoWithFilesItCannotRead) {
   EXPECT_THAT(Refusal("{\"model\": \"gpt\"}"), HasSubstr("neither a profiler's traceEvents"));
   EXPECT_THAT(Refusal("\x1b[2J\nhello"),
               AllOf(HasSubstr("is no recording"), Not(HasSubstr("\x1b"))));
+}
+
+TEST(OpenTrace, LeavesOutStrayFilesButNotDamagedTraces) {
+  const ScratchFolder folder;
+  WriteFile(folder / "t.json", Profile());
+  const std::map<std::string, std::string> strays = {
+      {"args.pkl", Python("pickle.dumps(range(3))")},
+      {"empty.json", R"({"traceEvents": []})"},
+      {"index.json", R"({"entries": []})"},
+      {"index.pkl", Pickled(R"({"entries": []})")},
+      {"metrics.json", R"([{"loss": 1}])"},
+      {"study.db", DatabaseFrom("CREATE TABLE t (a);")},
+      {"t.json.gz", Gzipped(Profile())},
+      {"train.log", "{'loss': 1.0}\n"},
+  };
+  for (const auto& [name, content] : strays) WriteFile(folder / name, content);
+  std::filesystem::create_symlink("nowhere", folder / "latest");
+  const Result<Trace> trace = OpenTrace(folder.path());
+  ASSERT_TRUE(trace.ok()) << trace.status().message();
+  EXPECT_EQ(trace->processes.size(), 1);
+  EXPECT_EQ(trace->warnings.size(), strays.size() + 1);
+  EXPECT_THAT(trace->warnings, testing::Each(StartsWith("left out")));
+
+  WriteFile(folder / "u.json", Profile() + "damage");
+  EXPECT_THAT(OpenTrace(folder.path()).status().message(), HasSubstr("u.json: line"));
+}
+
+TEST(OpenTrace, TakesADumpsRankFromTheNumberThatDiffers) {
+  const ScratchFolder folder;
+  for (const char* name : {"_dump_1.node3", "_dump_3.node3"}) {
+    WriteFile(folder / name, Fixture("flight.json"));
+  }
+  const Result<Trace> trace = OpenTrace(folder.path());
+  ASSERT_TRUE(trace.ok());
+  EXPECT_EQ(trace->processes.at(0).rank, 1);
+  EXPECT_EQ(trace->processes.at(1).rank, 3);
 }
 
 TEST(OpenTrace, ReadsAFolderOfRanksByContent) {

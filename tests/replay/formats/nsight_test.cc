@@ -65,6 +65,17 @@ TEST(Nsight, ReadsRangesAndMemory) {
   EXPECT_THAT(DeviceMemory(process, 0).requested.value().values, ElementsAre(30, 130, 100));
 }
 
+TEST(Nsight, PlacesWhatWasNotTimed) {
+  for (const Time zero : {Time{0}, -kEpoch}) {
+    const Trace trace = Read(
+        Export(fmt::format("UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET start = {0}, end = {0};", zero)));
+    const Operation& copy = trace.processes.at(0).operations.at(1);
+    EXPECT_EQ(copy.start, kEpoch + 200);  // behind the kernel
+    EXPECT_EQ(copy.timing, Timing::Estimated);
+    EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("did not time 1 of")));
+  }
+}
+
 TEST(Nsight, ReadsAFileInWriteAheadModeOrGzipped) {
   const std::vector<std::string> expected = Events(Read(Export()));
   EXPECT_EQ(Events(Read(Export("PRAGMA journal_mode = WAL;"))), expected);

@@ -99,6 +99,7 @@ TEST(Snapshot, ReadsTheOldestLayoutWithNoHistory) {
       {"size": 1536, "state": "active_allocated", "history": [{"real_size": 1200, "frames": []}]}]}])"));
   EXPECT_THAT(Changes(trace, true), ElementsAre("SegmentAllocate 4096 2048", "Allocate 4608 1200"));
   EXPECT_EQ(DeviceMemory(trace.processes[0], 1).allocated.value().Peak(), 1536);
+  EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("_record_memory_history")));
   EXPECT_TRUE(trace.facts.contains(kUntimedFact));
 }
 
@@ -115,6 +116,8 @@ TEST(Snapshot, SaysWhatItCannotUse) {
   EXPECT_EQ(Refusal(changed("900000", "-5")), "file: device_traces[0][3]: no usable \"size\"");
   EXPECT_THAT(Refusal(changed("inactive", "asleep")),
               HasSubstr("segments[0]: a block has the unk"));
+  EXPECT_THAT(Refusal(Snapshot()), HasSubstr("snapshot saved as JSON"));
+  EXPECT_THAT(Refusal(Pickled(Snapshot(), 0)), HasSubstr("protocol 0 or 1"));
   EXPECT_THAT(Read(changed("\"oom\"", "\"defragment\"")).warnings,
               ElementsAre(HasSubstr("defragment")));
   EXPECT_THAT(Read(changed("\"alloc\", \"addr\": 4194304", "\"alloc\", \"addr\": 64")).warnings,
@@ -134,6 +137,41 @@ TEST(Snapshot, ACutAtAnyByteKeepsTheWholeEntries) {
       EXPECT_LE(DeviceMemory(trace.processes[0], 0).requested.value_or(Series()).Peak(), 6300);
     });
     EXPECT_THAT(counts, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
+  }
+}
+
+TEST(Snapshot, WhatWasReservedAfterTheCutIsNotHeldAtTheStart) {
+  const std::string file = Pickled(R"({"segments": [
+      {"address": 2097152, "total_size": 20971520, "is_expandable": true, "blocks": []},
+      {"address": 67108864, "total_size": 8192, "blocks": []}],
+    "device_traces": [[
+      {"action": "alloc", "addr": 2097152, "size": 100},
+      {"action": "segment_map", "addr": 4194304, "size": 2097152},
+      {"action": "alloc", "addr": 4194304, "size": 100},
+      {"action": "segment_alloc", "addr": 67108864, "size": 512},
+      {"action": "alloc", "addr": 67108864, "size": 100},
+      {"action": "lost", "addr": 0}]]})");
+  EXPECT_THAT(Changes(Read(file.substr(0, file.find("lost"))), true),
+              ElementsAre("SegmentMap 2097152 2097152"));
+}
+
+TEST(Snapshot, SaysWhenItsFinalStateIsCutOff) {
+  const std::string file =
+      Python("pickle.dumps(dict(sorted(json.loads(data).items())))", Snapshot());
+  const Trace trace = Read(file.substr(0, file.find("active_pending_free")));
+  EXPECT_THAT(trace.warnings, Contains(HasSubstr("the end of its final state is missing")));
+}
+
+TEST(Pickle, TellsADamagedLengthFromACut) {
+  for (const int protocol : {2, 4}) {
+    std::string file = Pickled(Snapshot(), protocol);
+    // The opcode precedes a length of four bytes, or of one.
+    const size_t text = file.find("START");
+    const size_t opcode = text - (protocol == 2 ? 5 : 2);
+    EXPECT_THAT(Read(file.substr(0, text + 2)).warnings,
+                Contains(fmt::format("file: reading stopped at byte {}", opcode)));
+    file[text - (protocol == 2 ? 2 : 1)] = '\xff';
+    EXPECT_THAT(Refusal(file), HasSubstr(fmt::format("byte {}: the pickle is damaged", opcode)));
   }
 }
 
@@ -288,7 +326,8 @@ RC_GTEST_PROP(FlightRecorder, RoundTripsEntries, (const std::vector<uint32_t>& s
         R"({{"pg_id": 0, "seq_id": {}, "profiling_name": "nccl:broadcast", "time_created_ns": {}}})",
         sequence, entries.size()));
   }
-  const std::string json = fmt::format(R"({{"entries": [{}]}})", fmt::join(entries, ","));
+  const std::string json =
+      fmt::format(R"({{"entries": [{}], "pg_config": {{}}}})", fmt::join(entries, ","));
   const Trace trace = Read(*rc::gen::inRange(0, 4) == 0 ? Pickled(json, 2) : json);
   std::vector<uint32_t> read;
   for (const Collective& collective : trace.processes.at(0).collectives) {
