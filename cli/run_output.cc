@@ -92,6 +92,7 @@ std::string LimitsText(const QueueLimits& limits) {
 
 std::string OutcomeText(const WhatIf& what_if) {
   std::vector<std::string> parts;
+  parts.reserve(what_if.spread.outcomes.size());
   for (const Outcome outcome : what_if.spread.outcomes) parts.emplace_back(NameOf(outcome));
   if (what_if.run.outcome == Outcome::kOutOfMemory && what_if.run.failure() != nullptr) {
     const SpaceTotals& failure = *what_if.run.failure();

@@ -200,8 +200,8 @@ class SpaceBuilder {
       } else if (!model_finds_it) {
         StepAt(end - 1).kind = Kind::kEmptyCache;
       } else if (serves_request && space_.layer == MemoryLayer::Framework) {
-        for (size_t i = first; i-- > 0 && StepAt(i).kind == Kind::kComplete;) {
-          StepAt(i).kind = Kind::kCompleteInFlush;
+        for (size_t i = first; i > 0 && StepAt(i - 1).kind == Kind::kComplete; --i) {
+          StepAt(i - 1).kind = Kind::kCompleteInFlush;
         }
       }
     }

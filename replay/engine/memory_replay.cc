@@ -133,6 +133,7 @@ bool MemoryReplay::Start(Time now) {
   now_ = now;
   flags_ = Bit(MemoryFlag::HeldAtStart);
   std::vector<StartingBlock> held;
+  held.reserve(space_.starting_events.size());
   for (const Index row : space_.starting_events) {
     held.push_back({events_[row].address, RequestedBytes(events_[row]), events_[row].block});
   }
