@@ -9,6 +9,7 @@ dependencies:
   - ccache=4
   - python=3.11
   - uv=0.12
+  - patchelf=0.19
   # Libraries
   - flatbuffers=25.12.19
   - zstd=1.5.7
@@ -19,6 +20,8 @@ dependencies:
   - simdjson=4.6
   - nlohmann_json=3.12
   - sqlite=3.53
+  - elfutils=0.194
+  - py-spy=0.4
   # Viewer
   - imgui=1.92.3   # the only version implot 0.17 accepts
   - implot=0.17
@@ -33,10 +36,10 @@ dependencies:
   - gmock=1.17
   - benchmark=1.9.5
   - rapidcheck=2023.4.13
-  - clang-format=21
-  - clang-tools=21
-  - clang-21       # clang-tidy's built-in headers, and the compiler for fuzzing
-  - compiler-rt21
+  - clang-format=22
+  - clang-tools=22   # the first that skips system headers, which makes it several times faster
+  - clang-22       # clang-tidy's built-in headers, and the compiler for fuzzing
+  - compiler-rt22
   - ruff=0.16
   - mypy=2.3
   - shellcheck=0.11

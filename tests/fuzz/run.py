@@ -68,7 +68,7 @@ def build(program: str) -> None:
     if not (BUILD / "build.ninja").exists():
         settings = {
             "GPUREWIND_FUZZ": "ON",
-            "CMAKE_CXX_COMPILER": "clang++-21",
+            "CMAKE_CXX_COMPILER": "clang++-22",
             "CMAKE_CXX_FLAGS_RELEASE": f"{FLAGS} {SANITIZERS}",
         }
         defines = [f"-D{name}={value}" for name, value in settings.items()]
