@@ -45,6 +45,14 @@ std::string_view MeaningOf(GapKind kind) {
       return "the framework's allocator";
     case GapKind::CutOff:
       return "the end";
+    case GapKind::Trimmed:
+      return "the earlier part of the run";
+    case GapKind::NoHostEvidence:
+      return "evidence from outside the job";
+    case GapKind::NotCaptured:
+      return "kernels or data to capture";
+    case GapKind::MissingNode:
+      return "ranks with no recording";
   }
   return "";
 }

@@ -19,10 +19,15 @@ inline constexpr char kSyncEveryFact[] = "sync_every";
 inline constexpr char kAllocatorFact[] = "allocator";
 inline constexpr char kCapacityFact[] = "capacity";
 inline constexpr char kOutcomeFact[] = "outcome";
+// Keys with this prefix are about one `record` command, and stay apart from the other sessions'.
+inline constexpr char kSessionFactPrefix[] = "session.";
 
 // About a process.
 // Present if its records came from a finished Trace, so that nothing is left to join or estimate.
 inline constexpr char kFinishedFact[] = "finished";
+// A finished process's place among the trace's sessions, and its attempt.
+inline constexpr char kSessionFact[] = "session";
+inline constexpr char kAttemptFact[] = "attempt";
 inline constexpr char kEnvironmentFactPrefix[] = "env.";
 inline constexpr char kDriverVersionFact[] = "driver_version";
 inline constexpr char kFrameworkFact[] = "framework";

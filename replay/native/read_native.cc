@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <deque>
 
 #include "replay/native/finish_recording.h"
@@ -31,6 +32,15 @@ void Apply(const LifeEvent& event, Process& process) {
   process.is_job |= event.is_job;
 }
 
+// Removes a fact that only carried one of a finished process's fields.
+template <typename Number>
+Number TakeNumber(Facts& facts, const char* key, Number otherwise) {
+  if (const auto fact = facts.extract(key)) {
+    std::from_chars(fact.mapped().data(), fact.mapped().data() + fact.mapped().size(), otherwise);
+  }
+  return otherwise;
+}
+
 // Gathers chunks of any sources, in any order of files, into a Trace.
 class Assembler {
  public:
@@ -51,7 +61,7 @@ class Assembler {
 
   void Add(const schema::Chunk& chunk) {
     const schema::Source& source = chunk.source;
-    Session& session = sessions_.try_emplace(source.session, chunk.clock_offset).first->second;
+    Sources& session = sessions_.try_emplace(source.session, chunk.clock_offset).first->second;
     // One offset for a whole session keeps its order when the wall clock is set.
     SourceReader& reader =
         session.readers.try_emplace({source.pid, source.image}, trace_.names, session.clock_offset)
@@ -74,6 +84,9 @@ class Assembler {
                                        trace_.warnings.empty() ? "" : trace_.warnings.front()));
     }
     for (auto& [id, session] : sessions_) FinishSession(session);
+    for (Process& process : trace_.processes) {
+      if (process.session >= trace_.sessions.size()) process.session = kNoIndex;
+    }
     Normalize(trace_);
     if (trace_.facts.contains(kMaxInflightStepsFact) && !HasNamedSteps(trace_) &&
         FactOf(trace_.facts, kOriginFact) == kRecordedOrigin) {
@@ -86,14 +99,32 @@ class Assembler {
   }
 
  private:
-  struct Session {
-    explicit Session(Time offset) : clock_offset(offset) {}
+  // Of one session.
+  struct Sources {
+    explicit Sources(Time offset) : clock_offset(offset) {}
 
     Time clock_offset;
     std::map<std::pair<int32_t, int64_t>, SourceReader> readers;  // by pid and image
   };
 
-  void FinishSession(Session& session) {
+  // Returns its place among the trace's sessions, or kNoIndex if no supervisor wrote these sources.
+  Index TakeOutsideView(Sources& session) {
+    const auto supervisor = session.readers.find({0, 0});
+    if (supervisor == session.readers.end()) return kNoIndex;
+    SourceContents& contents = supervisor->second.contents();
+    Facts& facts = contents.process.facts;
+    if (facts.erase(kFinishedFact) > 0 && facts.erase(kSessionFact) == 0) return kNoIndex;
+    contents.session.host = contents.process.host;
+    for (auto fact = facts.lower_bound(kSessionFactPrefix);
+         fact != facts.end() && fact->first.starts_with(kSessionFactPrefix);) {
+      contents.session.facts.insert(facts.extract(fact++));
+    }
+    trace_.sessions.push_back(std::move(contents.session));
+    return static_cast<Index>(trace_.sessions.size() - 1);
+  }
+
+  void FinishSession(Sources& session) {
+    const Index index = TakeOutsideView(session);
     std::map<int32_t, Process*> last_image;
     for (auto& [key, reader] : session.readers) {
       if (key.first != 0) last_image[key.first] = &reader.contents().process;
@@ -102,7 +133,13 @@ class Assembler {
     for (auto& [key, reader] : session.readers) {
       SourceContents& contents = reader.contents();
       const bool is_finished = contents.process.facts.contains(kFinishedFact);
-      if (!is_finished) contents.process.pid = key.first;
+      if (is_finished) {
+        contents.process.session = TakeNumber(contents.process.facts, kSessionFact, kNoIndex);
+        contents.process.attempt = TakeNumber(contents.process.facts, kAttemptFact, 0);
+      } else {
+        contents.process.pid = key.first;
+        contents.process.session = index;
+      }
       for (const LifeEvent& event : contents.life_events) {
         if (is_finished && event.pid >= 0) contents.process.pid = event.pid;
         if (is_finished || (key.first != 0 && event.pid == key.first)) {
@@ -111,8 +148,8 @@ class Assembler {
         }
         Process*& subject = last_image[event.pid];
         if (subject == nullptr) {
-          subject =
-              &without_cuda.emplace_back(Process{.pid = event.pid, .host = contents.process.host});
+          subject = &without_cuda.emplace_back(
+              Process{.pid = event.pid, .host = contents.process.host, .session = index});
         }
         // What a process says of itself is the better account.
         LifeEvent hearsay = event;
@@ -139,7 +176,7 @@ class Assembler {
   }
 
   Trace trace_;
-  std::map<std::string, Session> sessions_;
+  std::map<std::string, Sources> sessions_;
 };
 
 }  // namespace

@@ -119,6 +119,37 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
          Size(gap->count()), Text(gap->reason()), KnownOr(gap->kind(), GapKind::LostRecords)});
   } else if (const auto loss = record.As<schema::UnplacedLoss>()) {
     contents_.unplaced_loss = std::max(contents_.unplaced_loss, Size(loss->records()));
+  } else {
+    DispatchRare(record, ring);
+  }
+}
+
+void SourceReader::DispatchRare(const schema::RecordView& record, Ring& ring) {
+  Session& session = contents_.session;
+  if (const auto calls = record.As<schema::CollapsedCalls>()) {
+    const Time from = Absolute(calls->start());
+    process_.collapsed_calls.push_back({from, std::max(from, Stamp(calls->end(), ring)),
+                                        Size(calls->count()), Text(calls->name()),
+                                        StackOf(calls->stack()), ThreadOf(ring),
+                                        StreamOf(calls->stream(), kNoDevice), calls->status()});
+  } else if (const auto trend = record.As<schema::Trend>()) {
+    process_.trends.push_back({Absolute(trend->time()), Size(trend->step()), Size(trend->value()),
+                               Size(trend->count()), Text(trend->name()), StackOf(trend->stack()),
+                               DeviceOrdinal(trend->device())});
+  } else if (const auto attachment = record.As<schema::Attachment>()) {
+    process_.attachments.push_back(
+        {Absolute(attachment->time()), attachment->thread(), Text(attachment->name()),
+         std::string(record.payload.substr(sizeof(schema::Attachment)))});
+  } else if (const auto reading = record.As<schema::Reading>()) {
+    session.readings.push_back({Absolute(reading->time()), Size(reading->value()),
+                                Text(reading->name()), Text(reading->subject()), reading->pid()});
+  } else if (const auto seen = record.As<schema::Observation>()) {
+    session.observations.push_back({Absolute(seen->time()), Size(seen->value()), Text(seen->name()),
+                                    Text(seen->text()), seen->pid()});
+  } else if (const auto sample = record.As<schema::ThreadSample>()) {
+    session.thread_samples.push_back(
+        {Absolute(sample->time()), sample->thread(), sample->pid(), Text(sample->thread_name()),
+         Text(sample->state()), StackOf(sample->python_stack()), StackOf(sample->native_stack())});
   }
 }
 

@@ -42,6 +42,7 @@ struct SourceContents {
   std::vector<LaunchDetail> launches;  // by call
   std::vector<LooseOperation> activities;
   std::vector<LifeEvent> life_events;
+  Session session;  // a supervisor's rows
   int64_t unplaced_loss = 0;
 };
 
@@ -65,6 +66,7 @@ class SourceReader {
   };
 
   void Dispatch(const schema::RecordView& record, Ring& ring);
+  void DispatchRare(const schema::RecordView& record, Ring& ring);
   void NoteLoss(Ring& ring, uint64_t records);
   void ReadStack(const schema::RecordView& record);
   void ReadThread(const schema::ThreadStart& record, Ring& ring);

@@ -21,18 +21,29 @@ class RowWriter {
   RowWriter(const std::filesystem::path& folder, const Names& names, schema::Source source)
       : names_(names), out_(schema::ChunkStore(folder), std::move(source), 0) {}
 
-  Status WriteSession(const Trace& trace) {
-    // Gives even an empty trace a chunk.
-    Define(schema::UnplacedLoss(0));
+  Status WriteWholeTrace(const Trace& trace) {
+    WriteFacts({{kFinishedFact, "yes"}});
     WriteFacts(trace.facts);
     for (const Gap& gap : trace.gaps) Write(gap);
+    return out_.Flush();
+  }
+
+  Status WriteSession(const Session& session) {
+    shared_ring_ = 1;
+    WriteFacts({{kFinishedFact, "yes"}, {kSessionFact, "yes"}});
+    WriteFacts(session.facts);
+    RETURN_IF_ERROR(WriteRows(session.readings));
+    RETURN_IF_ERROR(WriteRows(session.observations));
+    RETURN_IF_ERROR(WriteRows(session.thread_samples));
     return out_.Flush();
   }
 
   Status WriteProcess(const Process& process) {
     process_ = &process;
     shared_ring_ = static_cast<uint32_t>(process.threads.size() + 1);
-    WriteFacts({{kFinishedFact, "yes"}});
+    WriteFacts({{kFinishedFact, "yes"},
+                {kSessionFact, std::to_string(process.session)},
+                {kAttemptFact, std::to_string(process.attempt)}});
     WriteFacts(process.facts);
     WriteDefinitions(process);
     RETURN_IF_ERROR(WriteRows(process.calls));
@@ -43,6 +54,9 @@ class RowWriter {
     RETURN_IF_ERROR(WriteRows(process.workspaces));
     RETURN_IF_ERROR(WriteRows(process.progress));
     RETURN_IF_ERROR(WriteRows(process.gaps));
+    RETURN_IF_ERROR(WriteRows(process.collapsed_calls));
+    RETURN_IF_ERROR(WriteRows(process.trends));
+    RETURN_IF_ERROR(WriteRows(process.attachments));
     return out_.Flush();
   }
 
@@ -165,6 +179,40 @@ class RowWriter {
     Define(schema::Gap(gap.start, gap.end, gap.count, Text(gap.reason), gap.kind));
   }
 
+  void Write(const CollapsedCalls& calls) {
+    out_.Write(calls.thread + 1,
+               schema::CollapsedCalls(calls.start, calls.end, calls.count, Text(calls.name),
+                                      Stack(calls.stack), calls.stream, calls.status));
+  }
+
+  void Write(const Trend& trend) {
+    out_.Write(shared_ring_, schema::Trend(trend.time, trend.step, trend.value, trend.count,
+                                           Text(trend.name), Stack(trend.stack), trend.device));
+  }
+
+  void Write(const Attachment& attachment) {
+    out_.Write(shared_ring_,
+               schema::Attachment(attachment.time, attachment.thread_id, Text(attachment.name)),
+               attachment.bytes);
+  }
+
+  void Write(const Reading& reading) {
+    out_.Write(shared_ring_, schema::Reading(reading.time, reading.value, Text(reading.name),
+                                             Text(reading.subject), reading.pid));
+  }
+
+  void Write(const Observation& seen) {
+    out_.Write(shared_ring_, schema::Observation(seen.time, seen.value, Text(seen.name),
+                                                 Text(seen.text), seen.pid));
+  }
+
+  void Write(const ThreadSample& sample) {
+    out_.Write(shared_ring_,
+               schema::ThreadSample(sample.time, sample.thread_id, sample.pid,
+                                    Text(sample.thread_name), Text(sample.state),
+                                    Stack(sample.python_stack), Stack(sample.native_stack)));
+  }
+
   const Names& names_;
   schema::SourceWriter out_;
   const Process* process_ = nullptr;
@@ -176,7 +224,14 @@ class RowWriter {
 
 Status WriteNative(const Trace& trace, const std::filesystem::path& folder, bool replace) {
   RETURN_IF_ERROR(schema::CreateTraceFolder(folder, replace));
-  RETURN_IF_ERROR(RowWriter(folder, trace.names, {kSession}).WriteSession(trace));
+  RETURN_IF_ERROR(RowWriter(folder, trace.names, {kSession}).WriteWholeTrace(trace));
+  for (size_t index = 0; index < trace.sessions.size(); ++index) {
+    const Session& session = trace.sessions[index];
+    // Padded, as a reader takes sessions in the order of their names.
+    const schema::Source source{fmt::format("{}-{:06}", kSession, index),
+                                std::string(trace.names[session.host])};
+    RETURN_IF_ERROR(RowWriter(folder, trace.names, source).WriteSession(session));
+  }
   // Numbered in place of pids, which may be unknown or repeated.
   int32_t number = 0;
   for (const Process& process : trace.processes) {

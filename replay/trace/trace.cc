@@ -21,7 +21,7 @@ std::vector<Index> SortRows(std::vector<Row>& rows, Key key) {
   std::vector<Index> moved_to(rows.size());
   for (const Index row : order) {
     moved_to[row] = static_cast<Index>(sorted.size());
-    sorted.push_back(rows[row]);
+    sorted.push_back(std::move(rows[row]));
   }
   rows = std::move(sorted);
   return moved_to;
@@ -111,6 +111,9 @@ void Normalize(Process& process) {
   SortRows(process.workspaces, &WorkspaceEvent::time);
   SortRows(process.progress, &Progress::time);
   SortRows(process.gaps, &Gap::start);
+  SortRows(process.collapsed_calls, StartThenThread<CollapsedCalls>);
+  SortRows(process.trends, &Trend::time);
+  SortRows(process.attachments, &Attachment::time);
   ListDevices(process);
   SizeFrees(process.memory);
 }
@@ -118,6 +121,11 @@ void Normalize(Process& process) {
 void Normalize(Trace& trace) {
   for (Process& process : trace.processes) Normalize(process);
   std::ranges::stable_sort(trace.processes, {}, &Process::rank);
+  for (Session& session : trace.sessions) {
+    SortRows(session.readings, &Reading::time);
+    SortRows(session.observations, &Observation::time);
+    SortRows(session.thread_samples, &ThreadSample::time);
+  }
 }
 
 }  // namespace gpurewind

@@ -183,6 +183,43 @@ struct Gap {
   bool operator==(const Gap&) const = default;
 };
 
+// Repeats of a polling call, which are counted and not listed.
+struct CollapsedCalls {
+  Time start = 0;
+  Time end = 0;
+  int64_t count = 0;
+  StringId name = 0;
+  StackId stack = 0;
+  Index thread = 0;
+  Index stream = kNoIndex;
+  int32_t status = 0;
+
+  bool operator==(const CollapsedCalls&) const = default;
+};
+
+// One point of a whole-run summary, which reaches back beyond the rows that were kept.
+struct Trend {
+  Time time = 0;
+  int64_t step = -1;
+  int64_t value = 0;
+  int64_t count = 0;
+  StringId name = 0;
+  StackId stack = 0;
+  int16_t device = kNoDevice;
+
+  bool operator==(const Trend&) const = default;
+};
+
+// Captured data, such as a kernel's arguments. If it is about a call, `time` is that call's start.
+struct Attachment {
+  Time time = 0;
+  int64_t thread_id = 0;
+  StringId name = 0;
+  std::string bytes;
+
+  bool operator==(const Attachment&) const = default;
+};
+
 // Tables are in the order that Normalize gives them.
 struct Process {
   std::optional<int32_t> pid;
@@ -194,7 +231,9 @@ struct Process {
   std::optional<Time> end;
   StringId host = 0;
   StringId command = 0;
-  bool is_job = false;  // the command that `record` was given
+  bool is_job = false;       // the command that `record` was given
+  Index session = kNoIndex;  // that supervised it
+  int32_t attempt = 0;       // how often the job had been restarted
   Facts facts;
 
   std::vector<Device> devices;
@@ -209,6 +248,9 @@ struct Process {
   std::vector<WorkspaceEvent> workspaces;
   std::vector<Progress> progress;
   std::vector<Gap> gaps;
+  std::vector<CollapsedCalls> collapsed_calls;
+  std::vector<Trend> trends;
+  std::vector<Attachment> attachments;
 
   // When the operation's launch began, or failing that, when it started.
   Time IssueTime(const Operation& operation) const {
@@ -219,10 +261,55 @@ struct Process {
   bool operator==(const Process&) const = default;
 };
 
+// A level or counter, which holds until the next with the same name, subject and pid.
+struct Reading {
+  Time time = 0;
+  int64_t value = 0;
+  StringId name = 0;
+  StringId subject = 0;
+  int32_t pid = 0;
+
+  bool operator==(const Reading&) const = default;
+};
+
+struct Observation {
+  Time time = 0;
+  int64_t value = 0;
+  StringId name = 0;
+  StringId text = 0;
+  int32_t pid = 0;
+
+  bool operator==(const Observation&) const = default;
+};
+
+struct ThreadSample {
+  Time time = 0;
+  int64_t thread_id = 0;
+  int32_t pid = 0;
+  StringId thread_name = 0;
+  StringId state = 0;
+  StackId python_stack = 0;
+  StackId native_stack = 0;
+
+  bool operator==(const ThreadSample&) const = default;
+};
+
+// What one `record` command saw from outside its part of the job.
+struct Session {
+  StringId host = 0;
+  Facts facts;
+  std::vector<Reading> readings;
+  std::vector<Observation> observations;
+  std::vector<ThreadSample> thread_samples;
+
+  bool operator==(const Session&) const = default;
+};
+
 struct Trace {
   Facts facts;
   Names names;
   std::vector<Process> processes;
+  std::vector<Session> sessions;
   std::vector<Gap> gaps;              // that belong to no one process
   std::vector<std::string> warnings;  // from reading it, one line each
 };

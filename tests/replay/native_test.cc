@@ -40,6 +40,9 @@ Process WithCommonNames(Process process, const Names& from, Names& common) {
   }
   for (WorkspaceEvent& row : process.workspaces) text(row.name);
   for (Gap& row : process.gaps) text(row.reason);
+  for (CollapsedCalls& row : process.collapsed_calls) text(row.name), stack(row.stack);
+  for (Trend& row : process.trends) text(row.name), stack(row.stack);
+  for (Attachment& row : process.attachments) text(row.name);
   return process;
 }
 
@@ -53,6 +56,7 @@ Trace RandomTrace(uint32_t seed) {
     Process& process = job.process;
     if (below(2) == 0) process.pid = below(2), process.exit_code = below(2), process.end = 5;
     process.rank = rank;
+    process.attempt = below(3);
     process.host = name();
     process.facts["key"] = "value";
     process.devices[0] = {0, name(), name(), 1 << 30};
@@ -71,6 +75,9 @@ Trace RandomTrace(uint32_t seed) {
           {now, below(5) == 0 ? kNever : now + 4, name(), stack, job.thread, 3});
       process.workspaces.push_back({now, 4, below(99), name(), 1, WorkspaceAction::Supplied});
       process.progress.push_back({now, now / 2, 2});
+      process.collapsed_calls.push_back({now, now + 2, 50, name(), stack, job.thread, 1, 600});
+      process.trends.push_back({now, below(9) - 1, below(99), 3, name(), stack, 0});
+      process.attachments.push_back({now, 77, name(), std::string(below(12), '\0')});
     }
     process.gaps.push_back({3, kNever, 12, name(), GapKind::NoDeviceTimes});
     process.communicators.push_back({99, name(), 1, 3, 0, {4, 5, 6}});
@@ -95,6 +102,35 @@ TEST(StoredTrace, ComesBackWhole) {
                   WithCommonNames(written.processes[i], written.names, common))
           << "seed " << seed;
     }
+  }
+}
+
+TEST(StoredTrace, KeepsWhatEachSupervisorSaw) {
+  const test::ScratchFolder folder;
+  Trace written;
+  for (int32_t index = 0; index < 12; ++index) {
+    const StringId host = written.names.Intern("node" + std::to_string(index));
+    written.sessions.push_back({.host = host,
+                                .facts = {{"session.number", std::to_string(index)}},
+                                .readings = {{5, index, host}},
+                                .observations = {{6, 9, host, host, index}},
+                                .thread_samples = {{7, 100 + index}}});
+    written.processes.push_back({.rank = index, .session = static_cast<Index>(11 - index)});
+  }
+  ASSERT_TRUE(WriteNative(written, folder / "t", false).ok());
+  const Result<Trace> read = ReadNativeFolder(folder / "t");
+  ASSERT_TRUE(read.ok());
+  EXPECT_TRUE(read->facts.empty());
+  ASSERT_EQ(read->sessions.size(), 12);
+  for (int32_t index = 0; index < 12; ++index) {
+    const Session& session = read->sessions[index];
+    const StringId host = session.host;
+    EXPECT_EQ(read->names[host], "node" + std::to_string(index));
+    EXPECT_EQ(session.facts, written.sessions[index].facts);
+    EXPECT_THAT(session.readings, ElementsAre(Reading{5, index, host}));
+    EXPECT_THAT(session.observations, ElementsAre(Observation{6, 9, host, host, index}));
+    EXPECT_THAT(session.thread_samples, ElementsAre(ThreadSample{7, 100 + index}));
+    EXPECT_EQ(read->processes.at(index).session, 11 - index);
   }
 }
 

@@ -45,6 +45,14 @@ std::pair<MarkKind, const char*> Classify(GapKind kind) {
       return {MarkKind::kBlindSpot, "some calls not recorded"};
     case GapKind::NoAllocatorEvents:
       return {MarkKind::kBlindSpot, "allocator not recorded"};
+    case GapKind::Trimmed:
+      return {MarkKind::kBlindSpot, "earlier records trimmed"};
+    case GapKind::NoHostEvidence:
+      return {MarkKind::kBlindSpot, "host not fully watched"};
+    case GapKind::NotCaptured:
+      return {MarkKind::kBlindSpot, "not captured"};
+    case GapKind::MissingNode:
+      return {MarkKind::kBlindSpot, "ranks not recorded"};
   }
   return {MarkKind::kLoss, "gap"};
 }
