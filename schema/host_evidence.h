@@ -1,0 +1,84 @@
+// The names of what the supervisor sees from outside the job: Reading, Observation and
+// ThreadSample records, and `session.` facts. Sizes are bytes and times nanoseconds.
+//
+// A reading is written when it has moved, and holds until the next with the same name, subject and
+// pid. What could not be read has no reading, and a NoHostEvidence gap says why.
+#pragma once
+
+namespace gpurewind::host {
+
+// Readings about one process. All its sizes fall to 0 when it ends. Processes that live for less
+// than a second or so may have none.
+// Each shared page is divided among its users, so these add up over processes.
+inline constexpr char kProportionalMemory[] = "process.proportional";
+// Pages that no other process maps: what its end would give back.
+inline constexpr char kPrivateMemory[] = "process.private";
+// Time on a CPU, and bytes read and written through system calls, since it started.
+inline constexpr char kCpuTime[] = "process.cpu";
+inline constexpr char kIoBytes[] = "process.io";
+
+// Readings about a memory cgroup, whose path is the subject: the job's own, and each ancestor that
+// has a limit. Usage counts page cache, which the kernel gives up before it kills.
+inline constexpr char kCgroupUsage[] = "cgroup.usage";
+inline constexpr char kCgroupCache[] = "cgroup.cache";  // the part of usage that can be given up
+inline constexpr char kCgroupLimit[] = "cgroup.limit";  // absent if there is none
+inline constexpr char kCgroupPeak[] = "cgroup.peak";    // since the cgroup was made
+// Counters since the cgroup was made, so only a change says anything about this job. Kills are of
+// processes in the job's own cgroup, for want of memory there, in an ancestor or on the host.
+inline constexpr char kCgroupOomKills[] = "cgroup.oom_kills";
+inline constexpr char kCgroupLimitHits[] = "cgroup.limit_hits";
+
+// Readings about the machine.
+inline constexpr char kHostTotal[] = "host.total";
+inline constexpr char kHostAvailable[] = "host.available";
+
+// Readings about the shared memory file system, whose path is the subject.
+inline constexpr char kShmTotal[] = "shm.total";
+inline constexpr char kShmUsed[] = "shm.used";
+inline constexpr char kShmRecorder[] = "shm.recorder";  // the part that the recorder's rings take
+
+// Readings about a GPU, from NVML. The subject is its UUID, as in Device: "GPU-" and 36 characters.
+inline constexpr char kDeviceTotal[] = "device.total";
+inline constexpr char kDeviceUsed[] = "device.used";  // by all, without the driver's own reserve
+// What one process holds there, with its context; 0 once it has left. The pid is one of the job's.
+inline constexpr char kDeviceJobProcess[] = "device.job_process";
+// The same for a process that is known to be no part of the job. It has a kNeighbour observation.
+inline constexpr char kDeviceOtherProcess[] = "device.other_process";
+// The sum over pids that cannot be placed. In a container NVML may give the host's pids, so this
+// may well be the job's own memory.
+inline constexpr char kDeviceUnattributed[] = "device.unattributed";
+
+// Observations.
+// A process got its first reading. The text is its command, and the value its parent's pid.
+inline constexpr char kProcessSeen[] = "process.seen";
+// A process outside the job was first seen on a GPU. The text is its name.
+inline constexpr char kNeighbour[] = "device.neighbour";
+// The value is the Xid, and the text the device's UUID.
+inline constexpr char kXid[] = "device.xid";
+// The text is one of the last lines of the job's standard error, timed when it was read. Lines are
+// stored when a process dies, at a stall and at the end, each once.
+inline constexpr char kStderrLine[] = "stderr";
+// The supervisor got the signal in `value`, from outside the job. The pid is the sender's and the
+// text its name; a terminal or the kernel has pid 0.
+inline constexpr char kSignalReceived[] = "signal";
+// Nothing has moved for the time in `value`; and something has moved again, after that long.
+inline constexpr char kStall[] = "stall";
+inline constexpr char kStallEnded[] = "stall.ended";
+// The supervisor ended a stalled job, as it was asked to.
+inline constexpr char kStallKill[] = "stall.kill";
+// A round of ThreadSamples, which all have this observation's time. The text is the reason.
+inline constexpr char kStacksTaken[] = "stacks";
+inline constexpr char kBecauseOfStall[] = "stall";
+inline constexpr char kBecauseOfDeath[] = "death";  // a process failed, and these are the others
+inline constexpr char kBecauseOfWait[] = "wait";    // some ranks went quiet, not yet for long
+
+// A ThreadSample's stacks have the innermost frame first, and either may be empty. Its state is
+// the kernel's letter (R running, S sleeping, D in uninterruptible I/O, T stopped), and then, after
+// a space, the kernel function that it sleeps in, if that is known.
+
+// Session facts.
+inline constexpr char kCgroupFact[] = "session.cgroup";  // the job's own, as readings name it
+inline constexpr char kCgroupVersionFact[] = "session.cgroup_version";
+inline constexpr char kStallAfterFact[] = "session.stall_after";  // 0 if stalls are not looked for
+
+}  // namespace gpurewind::host
