@@ -41,16 +41,16 @@ constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
 using FileNumber = std::optional<int32_t>;
 
 // What became of a file, unless it is a damaged trace. A folder may hold files that are no traces.
-struct Reading {
+struct FileContents {
   std::string_view format;  // empty if nothing was read
   std::string why_not;
 };
 
-Reading NothingRead(const Input& input, size_t offset, std::string_view cause) {
+FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
   return {.why_not = input.ErrorAtByte(offset, cause).message()};
 }
 
-Reading NothingWhole(const Input& input) {
+FileContents NothingWhole(const Input& input) {
   return NothingRead(input, input.bytes.size(),
                      "the file is cut off before its first whole record");
 }
@@ -61,22 +61,23 @@ bool Mentions(const Input& input, std::initializer_list<std::string_view> words)
 }
 
 // A file that fails to read is a damaged trace only if it has one of its format's telling words.
-Result<Reading> DamagedOnlyWith(std::initializer_list<std::string_view> words, const Input& input,
-                                Result<Reading> reading) {
+Result<FileContents> DamagedOnlyWith(std::initializer_list<std::string_view> words,
+                                     const Input& input, Result<FileContents> reading) {
   if (reading.ok() || Mentions(input, words)) return reading;
-  return Reading{.why_not = reading.status().message()};
+  return FileContents{.why_not = reading.status().message()};
 }
 
 // Runs a reader, which adds no process if the file is cut off too early.
 template <typename Reader>
-Result<Reading> ReadAs(std::string_view format, const Input& input, Trace& trace, Reader read) {
+Result<FileContents> ReadAs(std::string_view format, const Input& input, Trace& trace,
+                            Reader read) {
   const size_t before = trace.processes.size();
   RETURN_IF_ERROR(read(input, trace));
-  return trace.processes.size() > before ? Reading{format} : NothingWhole(input);
+  return trace.processes.size() > before ? FileContents{format} : NothingWhole(input);
 }
 
-Result<Reading> ReadUnpickled(Input input, const formats::Pickle& pickle, FileNumber number,
-                              Trace& trace) {
+Result<FileContents> ReadUnpickled(Input input, const formats::Pickle& pickle, FileNumber number,
+                                   Trace& trace) {
   input.cut_off |= pickle.cut_off;
   if (formats::IsSnapshot(pickle.root)) {
     return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
@@ -85,17 +86,17 @@ Result<Reading> ReadUnpickled(Input input, const formats::Pickle& pickle, FileNu
   }
   if (formats::IsFlightRecorderDump(pickle.root)) {
     RETURN_IF_ERROR(formats::ReadFlightRecorder(input, pickle.root, number, trace));
-    return Reading{kFlightRecorder};
+    return FileContents{kFlightRecorder};
   }
   if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
   return NothingRead(input, 0,
                      "this pickle is neither a memory snapshot nor a flight-recorder dump");
 }
 
-Result<Reading> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
+Result<FileContents> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
   formats::Arena arena;
   const Result<formats::Pickle> pickle = formats::ParsePickle(input, arena);
-  Result<Reading> reading =
+  Result<FileContents> reading =
       DamagedOnlyWith({"total_size", "device_traces", "pg_config", "time_created_ns"}, input,
                       pickle.ok() ? ReadUnpickled(input, *pickle, number, trace) : pickle.status());
   if (reading.ok() && !reading->format.empty() && pickle->cut_off) {
@@ -104,14 +105,14 @@ Result<Reading> ReadPickle(const Input& input, FileNumber number, Trace& trace) 
   return reading;
 }
 
-Result<Reading> ReadPage(const Input& page, Trace& trace) {
+Result<FileContents> ReadPage(const Input& page, Trace& trace) {
   ASSIGN_OR_RETURN(const std::string pickle, formats::PickleInPage(page));
   if (!formats::IsPickle(pickle))
     return NothingRead(page, 0, "this page embeds no memory snapshot");
   return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
 }
 
-Result<Reading> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
+Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
   constexpr std::string_view kEvents = "traceEvents";
   std::vector<std::string_view> keys = {kEvents};
   keys.insert(keys.end(), std::begin(formats::kFlightRecorderKeys),
@@ -125,7 +126,7 @@ Result<Reading> ReadJson(const Input& input, bool is_array, FileNumber number, T
   if (!key->empty() && Mentions(input, {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"",
                                         "\"collective_seq_id\""})) {
     RETURN_IF_ERROR(formats::ReadFlightRecorderJson(input, number, trace));
-    return Reading{kFlightRecorder};
+    return FileContents{kFlightRecorder};
   }
   if (outline.cut_off()) return NothingWhole(input);
   if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
@@ -137,7 +138,7 @@ Result<Reading> ReadJson(const Input& input, bool is_array, FileNumber number, T
       input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
 }
 
-Result<Reading> ReadText(Input input, FileNumber number, Trace& trace) {
+Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
   const std::optional<std::string> converted = formats::FromUtf16(input.bytes);
   if (converted) input.bytes = *converted;
   while (input.bytes.starts_with(formats::kUtf8ByteOrderMark)) {
@@ -178,7 +179,7 @@ std::string ShellWord(std::string_view text) {
   return word + "'";
 }
 
-Result<Reading> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
+Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   const std::string_view bytes = input.bytes;
   if (formats::IsPickle(bytes)) return ReadPickle(input, number, trace);
   if (bytes.starts_with(formats::kSqliteMagic)) {
@@ -188,7 +189,7 @@ Result<Reading> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   if (bytes.starts_with(schema::kChunkMagic)) {
     if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
     ASSIGN_OR_RETURN(trace, ReadNativeBytes(bytes, input.name));
-    return Reading{kNative};
+    return FileContents{kNative};
   }
   if (bytes.starts_with(formats::kNsightReportMagic)) {
     return NothingRead(input, 0,
@@ -209,8 +210,8 @@ Result<Reading> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   return ReadText(input, number, trace);
 }
 
-Result<Reading> ReadBytes(std::string_view bytes, std::string_view name, FileNumber number,
-                          Trace& trace) {
+Result<FileContents> ReadBytes(std::string_view bytes, std::string_view name, FileNumber number,
+                               Trace& trace) {
   const Input input{bytes, Printable(name)};
   try {
     if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, number, trace);
@@ -249,15 +250,15 @@ bool IsGzippedCopy(const fs::path& path, std::string_view bytes) {
   return original.ok() && plain.ok() && original->bytes().starts_with(plain->bytes);
 }
 
-Result<Reading> ReadInFolder(const fs::path& path, FileNumber number, Trace& trace) {
+Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace& trace) {
   const std::string name = Printable(path.string());
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
-    return Reading{.why_not = name + ": it is not a file, nor a link to one"};
+    return FileContents{.why_not = name + ": it is not a file, nor a link to one"};
   }
   const Result<MappedFile> file = MappedFile::Open(path);
-  if (!file.ok()) return Reading{.why_not = file.status().message()};
+  if (!file.ok()) return FileContents{.why_not = file.status().message()};
   if (IsGzippedCopy(path, file->bytes())) {
-    return Reading{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
+    return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
   }
   return ReadBytes(file->bytes(), path.string(), number, trace);
 }
@@ -273,7 +274,7 @@ Result<Trace> ReadFolder(const fs::path& folder) {
     std::error_code ignored;
     if (path.filename().native().starts_with('.') || fs::is_directory(path, ignored)) continue;
     const FileNumber number = numbers.contains(path) ? FileNumber(numbers.at(path)) : std::nullopt;
-    ASSIGN_OR_RETURN(const Reading reading, ReadInFolder(path, number, trace));
+    ASSIGN_OR_RETURN(const FileContents reading, ReadInFolder(path, number, trace));
     if (reading.format.empty()) {
       if (first_refusal.empty()) first_refusal = reading.why_not;
       trace.warnings.push_back("left out " + reading.why_not);
@@ -296,7 +297,7 @@ Result<Trace> ReadFolder(const fs::path& folder) {
 
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
   Trace trace;
-  ASSIGN_OR_RETURN(const Reading reading, ReadBytes(bytes, name, std::nullopt, trace));
+  ASSIGN_OR_RETURN(const FileContents reading, ReadBytes(bytes, name, std::nullopt, trace));
   if (reading.format.empty()) return Status::Error(reading.why_not);
   return Finished(std::move(trace), reading.format);
 }
@@ -307,7 +308,7 @@ bool HoldsTrace(const fs::path& path) {
   if (!file.ok()) return false;
   if (file->bytes().starts_with(formats::kNsightReportMagic)) return true;
   Trace trace;
-  const Result<Reading> reading = ReadBytes(file->bytes(), path.string(), std::nullopt, trace);
+  const Result<FileContents> reading = ReadBytes(file->bytes(), path.string(), std::nullopt, trace);
   return !reading.ok() || !reading->format.empty();
 }
 
