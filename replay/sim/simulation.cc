@@ -236,7 +236,8 @@ class Simulation {
   Run Summarize() {
     Run run;
     if (keep_ == Keep::kTrace) {
-      run.trace = Trace{plan_.trace->facts, plan_.trace->names, {}, plan_.trace->gaps};
+      run.trace = Trace{
+          .facts = plan_.trace->facts, .names = plan_.trace->names, .gaps = plan_.trace->gaps};
     }
     std::optional<Interval> span;
     std::optional<Interval> drained;
