@@ -9,6 +9,7 @@ add_executable(gpurewind
   report_command.cc
   run_output.cc
   tune_command.cc
+  verdict_output.cc
   view_command.cc)
 target_link_libraries(gpurewind PRIVATE diagnose formats native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)

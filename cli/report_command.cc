@@ -7,8 +7,9 @@
 
 #include "cli/figures_output.h"
 #include "cli/output.h"
+#include "cli/verdict_output.h"
+#include "replay/diagnose/diagnose.h"
 #include "replay/diagnose/memory_owners.h"
-#include "replay/diagnose/verdict.h"
 #include "replay/trace/series.h"
 #include "replay/trace/text.h"
 
@@ -120,12 +121,7 @@ Json ReportJson(const Trace& trace, const Verdict& verdict) {
   return {{"version", kJsonVersion},
           {"span_ns", span ? Json(span->length()) : Json()},
           {"lost_events", OrNull(LostEvents(trace))},
-          {"verdict",
-           {{"kind", verdict.kind},
-            {"ranks", verdict.ranks},
-            {"summary", verdict.summary},
-            {"evidence", verdict.evidence},
-            {"advice", verdict.advice}}},
+          {"verdict", VerdictJson(trace, verdict)},
           {"processes", processes},
           {"devices", devices},
           {"paced_waits", PacedWaits(trace).first},
@@ -219,8 +215,7 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
 }
 
 std::string ReportText(const Trace& trace, const Verdict& verdict) {
-  std::string text = fmt::format("{}\nVerdict: {}\n", verdict.summary, verdict.kind);
-  text += Section("Evidence", verdict.evidence) + Section("What to try", verdict.advice);
+  std::string text = VerdictText(verdict);
   text += ProcessesText(trace);
   for (const DeviceFigures& figures : FiguresOf(trace)) text += DeviceText(trace, figures);
   if (const auto [waits, overdue] = PacedWaits(trace); waits > 0) {

@@ -1,5 +1,3 @@
-#include "replay/diagnose/missing_rank.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 #include <charconv>
 #include <set>
 
+#include "replay/diagnose/diagnoses.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -50,13 +49,10 @@ bool MayHaveArrived(const Process& process, const Names& names, const Communicat
   });
 }
 
-std::string RankList(const std::set<int32_t>& ranks) {
-  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "));
-}
-
 }  // namespace
 
-std::optional<Verdict> MissingRank(const Trace& trace) {
+std::optional<Verdict> MissingRank(const Job& job) {
+  const Trace& trace = job.trace;
   std::map<int32_t, const Process*> by_rank;
   for (const Process& process : trace.processes) {
     // With two dumps of one rank, or a dump of no known rank, it is unclear who said what.
@@ -105,24 +101,25 @@ std::optional<Verdict> MissingRank(const Trace& trace) {
         fmt::format(
             "When the dumps were taken, others were waiting for {}, which waited for nobody.",
             RankList(culprits))};
-    verdict.advice = {fmt::format("look at the logs and stacks of {}", RankList(culprits))};
+    verdict.advice = {Inferred("look at the logs and stacks of " + RankList(culprits))};
   }
   // Waits on a culprit first: the rest are fallout.
   for (const bool is_direct : {true, false}) {
     for (const auto& [wait, ranks] : waits) {
       const auto is_culprit = [&](int32_t rank) { return culprits.contains(rank); };
       if (std::ranges::any_of(wait.first, is_culprit) != is_direct) continue;
-      verdict.evidence.push_back(fmt::format("{} waited for {} in {}", RankList(ranks),
-                                             RankList(wait.first), wait.second));
+      verdict.evidence.push_back(Observed(fmt::format("{} waited for {} in {}", RankList(ranks),
+                                                      RankList(wait.first), wait.second)));
     }
   }
   if (waits.size() > kMostWaitsShown) {
     verdict.evidence.resize(kMostWaitsShown);
-    verdict.evidence.push_back(fmt::format("and {} more waits", waits.size() - kMostWaitsShown));
+    verdict.evidence.push_back(
+        Observed(fmt::format("and {} more waits", waits.size() - kMostWaitsShown)));
   }
   if (!without_evidence.empty()) {
-    verdict.evidence.push_back(fmt::format(
-        "there is no dump of {}, so no telling what happened there", RankList(without_evidence)));
+    verdict.evidence.push_back(Observed(fmt::format(
+        "there is no dump of {}, so no telling what happened there", RankList(without_evidence))));
   }
   return verdict;
 }

@@ -7,6 +7,7 @@
 #include "replay/native/finish_recording.h"
 #include "replay/native/native.h"
 #include "replay/native/source_reader.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/steps.h"
 #include "schema/session.h"
 
@@ -73,6 +74,11 @@ class Assembler {
   void NoteGap(GapKind kind, const std::string& warning) {
     trace_.gaps.push_back({.reason = trace_.names.Intern(warning), .kind = kind});
     trace_.warnings.push_back(warning);
+  }
+
+  void NoteStillRecording(const std::string& name) {
+    trace_.facts[kStillRecordingFact] = "1";
+    Warn(name + ": the job is still running");
   }
 
   void Warn(std::string warning) { trace_.warnings.push_back(std::move(warning)); }
@@ -198,7 +204,7 @@ Result<Trace> ReadNativeFolder(const fs::path& folder) {
                     "not here; any gpurewind command run there on this folder adds them",
                     folder.string(), host));
   }
-  if (recovery.still_recording) assembler.Warn(folder.string() + ": the job is still running");
+  if (recovery.still_recording) assembler.NoteStillRecording(folder.string());
   return std::move(assembler).Finish(folder.string());
 }
 

@@ -1,2 +1,2 @@
 add_library(sim STATIC simulation.cc tune.cc what_if.cc)
-target_link_libraries(sim PUBLIC diagnose engine Threads::Threads)
+target_link_libraries(sim PUBLIC engine figures Threads::Threads)

@@ -7,6 +7,9 @@
 
 namespace gpurewind {
 
+// A fact about a trace that was read while its job ran.
+inline constexpr char kStillRecordingFact[] = "still_recording";
+
 bool Failed(const Process& process);
 
 // By a signal that no error of its own raises.

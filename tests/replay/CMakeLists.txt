@@ -2,4 +2,4 @@ add_subdirectory(formats)
 
 add_unit_test(replay_test
   SOURCES allocators_test.cc native_test.cc real_traces_test.cc simulation_test.cc trace_test.cc
-  LIBRARIES formats native sim nlohmann_json::nlohmann_json)
+  LIBRARIES diagnose formats native sim nlohmann_json::nlohmann_json)

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "replay/diagnose/verdict.h"
+#include "replay/diagnose/diagnose.h"
 #include "replay/formats/open_trace.h"
 #include "replay/sim/what_if.h"
 #include "replay/trace/endings.h"

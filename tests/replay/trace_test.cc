@@ -3,8 +3,8 @@
 
 #include <csignal>
 
+#include "replay/diagnose/diagnose.h"
 #include "replay/diagnose/memory_owners.h"
-#include "replay/diagnose/verdict.h"
 #include "replay/trace/series.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/text.h"
@@ -145,14 +145,14 @@ TEST_F(OneJob, AKillIsReportedWithTheCallThatWasOpen) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].end = kNever;
   const Verdict verdict = Diagnose((Finish(), trace_));
   EXPECT_EQ(verdict.kind, "killed");
-  EXPECT_THAT(verdict.evidence, Contains(HasSubstr("StreamSynchronize had not returned")));
+  EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("StreamSynchronize had not returned")));
 }
 
 TEST_F(OneJob, AStickyErrorIsADeviceFault) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].status = 700;
   const Verdict verdict = Diagnose((Finish(), trace_));
   EXPECT_EQ(verdict.kind, "device-fault");
-  EXPECT_THAT(verdict.evidence, Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
+  EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
 }
 
 TEST(Text, FromATraceCannotActOnATerminal) {

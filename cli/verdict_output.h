@@ -1,0 +1,24 @@
+// The first screen of a report, for people and for programs.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "cli/figures_output.h"
+#include "replay/diagnose/verdict.h"
+
+namespace gpurewind {
+
+struct ClaimSection {
+  const char* key;
+  const char* title;
+  std::span<const Claim> claims;
+};
+
+// In the order in which they are read. Some may be empty.
+std::vector<ClaimSection> SectionsOf(const Verdict& verdict);
+
+std::string VerdictText(const Verdict& verdict);
+Json VerdictJson(const Trace& trace, const Verdict& verdict);
+
+}  // namespace gpurewind

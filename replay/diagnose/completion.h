@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+// For each operation, the time by which it is known to have finished, or kNever. Estimated device
+// times prove nothing; measured ones do, and so do waits and queries that succeeded, progress
+// markers, and the start of work that had to come after it.
+std::vector<Time> KnownEnds(const Process& process);
+
+}  // namespace gpurewind

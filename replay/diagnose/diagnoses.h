@@ -1,0 +1,25 @@
+// Each diagnosis has a file of its own, and a line in the list in diagnose.cc.
+//
+// It returns nothing unless the trace shows its cause. It reads the members' digests and the
+// trace's short tables (facts, gaps, sessions, devices, streams, communicators, trends), and gives
+// its verdict the place and time of the failure, by which the first of several is chosen.
+#pragma once
+
+#include <optional>
+
+#include "replay/diagnose/job.h"
+
+namespace gpurewind {
+
+using Diagnosis = std::optional<Verdict> (*)(const Job& job);
+
+std::optional<Verdict> DeviceFault(const Job& job);
+std::optional<Verdict> Healthy(const Job& job);
+std::optional<Verdict> Killed(const Job& job);
+std::optional<Verdict> MissingRank(const Job& job);
+std::optional<Verdict> UnexplainedOutOfMemory(const Job& job);
+
+// What was seen, when no diagnosis applies.
+Verdict Unknown(const Job& job);
+
+}  // namespace gpurewind

@@ -1,0 +1,79 @@
+#include "replay/diagnose/fallout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/trace/endings.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kMostLines = 6;
+
+// One line for all the ranks that have the same thing to say.
+class LinesByRank {
+ public:
+  void Add(const Member& member, const std::string& text, const Place& place) {
+    auto line = std::ranges::find_if(lines_, [&](const Line& other) {
+      return member.process.rank && !other.ranks.empty() && other.text == text;
+    });
+    if (line == lines_.end()) {
+      line = lines_.insert(line,
+                           {.label = ProcessLabel(member.process), .text = text, .place = place});
+    }
+    if (member.process.rank) line->ranks.insert(*member.process.rank);
+  }
+
+  void AppendTo(std::vector<Claim>& claims) const {
+    for (size_t i = 0; i < std::min(lines_.size(), kMostLines); ++i) {
+      const Line& line = lines_[i];
+      claims.push_back(Observed(
+          fmt::format("{}: {}", line.ranks.empty() ? line.label : RankList(line.ranks), line.text),
+          line.place));
+    }
+    if (lines_.size() > kMostLines) {
+      claims.push_back(Observed(fmt::format("and {} more like these", lines_.size() - kMostLines)));
+    }
+  }
+
+ private:
+  struct Line {
+    std::set<int32_t> ranks;
+    std::string label;
+    std::string text;
+    Place place;
+  };
+  std::vector<Line> lines_;
+};
+
+}  // namespace
+
+void AddFallout(const Job& job, Verdict& verdict) {
+  const Names& names = job.trace.names;
+  LinesByRank own_calls;
+  LinesByRank other_calls;
+  LinesByRank endings;
+  for (const Member& member : job.members) {
+    const Process& process = member.process;
+    const bool is_origin = member.index == verdict.place.process ||
+                           verdict.place.process == kNoIndex ||
+                           (process.rank && std::ranges::count(verdict.ranks, *process.rank) > 0);
+    for (const Call& call : member.digest.open_calls) {
+      (is_origin ? own_calls : other_calls)
+          .Add(member,
+               fmt::format("{}{} had not returned", Printable(names[call.name]),
+                           AtSite(names, call.stack)),
+               member.At(call));
+    }
+    if (!is_origin && member.digest.call_count > 0 && Failed(process)) {
+      endings.Add(member, HowItEnded(process), member.At(process.end));
+    }
+  }
+  own_calls.AppendTo(verdict.evidence);
+  other_calls.AppendTo(verdict.fallout);
+  endings.AppendTo(verdict.fallout);
+}
+
+}  // namespace gpurewind

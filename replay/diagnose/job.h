@@ -1,0 +1,43 @@
+// What a diagnosis is given: one attempt of a job.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/diagnose/digest.h"
+#include "replay/diagnose/verdict.h"
+
+namespace gpurewind {
+
+// The process's long tables may have been dropped: read its digest instead.
+struct Member {
+  Index index;  // among the trace's processes
+  const Process& process;
+  const Digest& digest;
+
+  Place At(std::optional<Time> time) const { return {index, time}; }
+  Place At(const Call& call) const;
+  // Its rank as a list of culprits, which is empty if it has none.
+  std::vector<int32_t> Ranks() const;
+  // Helpers that never touch CUDA often fail by design, as a shell's tests do.
+  bool Matters() const { return process.is_job || process.rank || digest.call_count > 0; }
+};
+
+struct Job {
+  const Trace& trace;
+  std::vector<Member> members;
+  bool may_replay = false;
+
+  // The first that matters to end badly, or null. Later deaths are often the launcher clearing up.
+  const Member* FirstToFail() const;
+  // Null if there is none.
+  const Member* Find(Index session, int32_t pid) const;
+  // Whether every command that `record` was given exited with code 0.
+  bool Succeeded() const;
+  bool IsStillRunning() const;
+
+  // "rank 3: cuStreamSynchronize at train.py:12 in step".
+  std::string Describe(const Member& member, const Call& call) const;
+};
+
+}  // namespace gpurewind
