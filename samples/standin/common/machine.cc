@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -78,6 +79,8 @@ struct Ledger::Entry {
 Ledger::Ledger() {
   constexpr size_t kSize = kLedgerEntries * sizeof(Entry);
   const std::string path = "/tmp/gpurewind-standin-" + std::to_string(getuid()) + ".ledger";
+  // Making the file under a smaller limit would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < kSize) return;
   file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
   if (file_ < 0 || posix_fallocate(file_, 0, kSize) != 0) return;
   void* mapping = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
