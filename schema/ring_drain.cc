@@ -138,11 +138,13 @@ Status RingDrain::Drain(const Store& store) {
 
 void RingDrain::FindNewFiles() {
   std::vector<fs::path> rings;
+  std::vector<fs::path> bulk_logs;
   std::error_code error;
   for (fs::directory_iterator entry(folder_, error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path& path = entry->path();
     if (path.extension() == kRingSuffix) rings.push_back(path);
+    if (path.extension() == kBulkSuffix) bulk_logs.push_back(path);
     const std::string stem = path.stem();
     const size_t dash = stem.find('-');
     if (path.extension() != kLogSuffix || dash == std::string::npos || writers_.contains(stem)) {
@@ -154,6 +156,11 @@ void RingDrain::FindNewFiles() {
     if (pid > 0 && image && log) {
       writers_.emplace(stem, Writer{{session_, host_, *pid, *image}, std::move(*log)});
     }
+  }
+  for (const fs::path& path : bulk_logs) {
+    const auto writer = writers_.find(path.stem());
+    if (writer == writers_.end() || writer->second.bulk) continue;
+    writer->second.bulk = OpenIfReady<LogHeader>(path, kLogMagic);
   }
   for (const fs::path& path : rings) {
     const auto writer = writers_.find(path.stem().stem());
@@ -200,6 +207,16 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
     }
     if (!markers.records.empty()) chunk.slices.push_back(std::move(markers));
 
+    // After the rings, so that no call is stored long before what is attached to it.
+    LogHeader* bulk = writer.bulk ? &writer.bulk->As<LogHeader>() : nullptr;
+    const uint64_t bulk_written = bulk != nullptr ? bulk->written.load() : 0;
+    if (auto slice = bulk != nullptr ? ReadLog(*writer.bulk, bulk_written) : std::nullopt) {
+      pressure_ = std::max(pressure_, static_cast<double>(slice->records.size()) /
+                                          static_cast<double>(writer.bulk->bytes().size()));
+      slice->ring = kBulkRing;
+      chunk.slices.push_back(std::move(*slice));
+    }
+
     // Read last and stored first, so that every definition precedes its use.
     const uint64_t written = log.written.load(std::memory_order_acquire);
     std::optional<Slice> definitions = ReadLog(writer.log, written);
@@ -214,6 +231,7 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
     if (mode_ == Mode::kPeek) continue;
     writer.fresh_definitions = std::move(definitions);
     log.sealed.store(written, std::memory_order_release);
+    if (bulk != nullptr) bulk->sealed.store(bulk_written, std::memory_order_release);
     for (const auto& [header, end] : advances) header->sealed.store(end);
   } while (ring != writer.rings.end());
   return {};
@@ -235,6 +253,9 @@ void RingDrain::Remove(const std::string& stem, const Writer& writer) {
   for (const auto& [number, ring] : writer.rings) {
     fs::remove(folder_ / fmt::format("{}.{}{}", stem, number, kRingSuffix), ignored);
     freed += ring.bytes().size();
+  }
+  if (writer.bulk && fs::remove(folder_ / (stem + kBulkSuffix), ignored)) {
+    freed += writer.bulk->bytes().size();
   }
   fs::remove(folder_ / (stem + kLogSuffix), ignored);
   if (budget_) budget_->As<Budget>().bytes_left.fetch_add(static_cast<int64_t>(freed));

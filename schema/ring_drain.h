@@ -43,6 +43,7 @@ class RingDrain {
     // Stored once so far. A second copy keeps one damaged chunk from costing later ones their
     // names.
     std::optional<Slice> fresh_definitions;
+    std::optional<MappedFile> bulk;
   };
 
   void FindNewFiles();

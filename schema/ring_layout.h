@@ -15,6 +15,8 @@ inline constexpr char kRingFolderVariable[] = "GPUREWIND_RINGS";
 inline constexpr char kBudgetFile[] = "budget";
 inline constexpr char kLogSuffix[] = ".log";    // PID-IMAGE.log
 inline constexpr char kRingSuffix[] = ".ring";  // PID-IMAGE.NUMBER.ring
+// PID-IMAGE.bulk: laid out as a log, for Attachments that are too large for a ring's slots.
+inline constexpr char kBulkSuffix[] = ".bulk";
 
 // A file's magic number is written last, and ends in its layout's version.
 inline constexpr uint64_t kBudgetMagic = 0x4752'5742'5544'0001;
@@ -22,6 +24,7 @@ inline constexpr uint64_t kLogMagic = 0x4752'574c'4f47'0001;
 inline constexpr uint64_t kRingMagic = 0x4752'5752'4e47'0001;
 
 inline constexpr uint32_t kDefinitionRing = 0;  // threads' rings count from 1
+inline constexpr uint32_t kBulkRing = 0x7FFF'FFFF;
 
 // Shared by all processes of a session.
 struct Budget {

@@ -13,6 +13,8 @@
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <initializer_list>
+#include <string_view>
 
 #include "schema/ring_layout.h"
 
@@ -59,6 +61,36 @@ class RingWriter {
   uint64_t mask_ = 0;
 };
 
+// Adds a record, and the bytes that follow it, to a log. False if it has no room yet.
+template <typename T>
+bool AppendToLog(LogHeader& log, const T& record, std::initializer_list<std::string_view> tail) {
+  uint64_t length = sizeof(T);
+  for (const std::string_view part : tail) length += part.size();
+  const uint64_t written = log.written.load(std::memory_order_relaxed);
+  const uint32_t start = LogHeader::Bytes(written);
+  const uint32_t used = start - LogHeader::Bytes(log.sealed.load(std::memory_order_acquire));
+  if (used + FramedSize(length) > log.capacity) return false;
+
+  uint64_t position = start;
+  const auto copy_in = [&](const void* data, size_t size) {
+    if (size == 0) return;
+    char* buffer = reinterpret_cast<char*>(&log + 1);
+    const size_t offset = position & (log.capacity - 1);
+    const size_t first = std::min<size_t>(size, log.capacity - offset);
+    std::memcpy(buffer + offset, data, first);
+    std::memcpy(buffer, static_cast<const char*>(data) + first, size - first);
+    position += size;
+  };
+  const RecordFrame frame{kKindOf<T>, 0, static_cast<uint32_t>(length)};
+  copy_in(&frame, sizeof frame);
+  copy_in(&record, sizeof(T));
+  for (const std::string_view part : tail) copy_in(part.data(), part.size());
+  log.written.store(
+      LogHeader::Position(LogHeader::Records(written) + 1, start + FramedSize(length)),
+      std::memory_order_release);
+  return true;
+}
+
 // One process's files. The mappings are not inherited by fork: a child must drop this object and
 // every RingWriter, and open its own. Callers serialise Open, NewRing and Define.
 class ProcessWriter {
@@ -83,12 +115,17 @@ class ProcessWriter {
         !Fits(std::snprintf(path, sizeof path, "%s%s", stem_, kLogSuffix))) {
       return false;
     }
-    const int64_t capacity = FairShare(kLargestFile / 4);
-    log_ = static_cast<LogHeader*>(Create(path, sizeof(LogHeader) + capacity));
-    if (log_ == nullptr) return false;
-    log_->capacity = capacity;
-    log_->magic.store(kLogMagic);
-    return true;
+    log_ = CreateLog(path, kLargestFile / 4);
+    return log_ != nullptr;
+  }
+
+  // At most once. Null if the session's budget or the file system is used up.
+  LogHeader* NewBulkLog() {
+    char path[PATH_MAX];
+    if (log_ == nullptr || !Fits(std::snprintf(path, sizeof path, "%s%s", stem_, kBulkSuffix))) {
+      return nullptr;
+    }
+    return CreateLog(path, kLargestFile);
   }
 
   // The result has no ring if the session's budget or the file system is used up.
@@ -109,20 +146,8 @@ class ProcessWriter {
   // Appends to the definition log. False, and counted as lost, if it has no room.
   template <typename T>
   bool Define(const T& record, const void* tail = nullptr, size_t tail_size = 0) {
-    if (log_ == nullptr) return CountLost();
-    const uint64_t written = log_->written.load(std::memory_order_relaxed);
-    const uint32_t at = LogHeader::Bytes(written);
-    const uint32_t used = at - LogHeader::Bytes(log_->sealed.load(std::memory_order_acquire));
-    const uint64_t size = FramedSize(sizeof(T) + tail_size);
-    if (used + size > log_->capacity) return CountLost();
-
-    const RecordFrame frame{kKindOf<T>, 0, static_cast<uint32_t>(sizeof(T) + tail_size)};
-    CopyIn(at, &frame, sizeof frame);
-    CopyIn(at + sizeof frame, &record, sizeof(T));
-    if (tail_size > 0) CopyIn(at + sizeof frame + sizeof(T), tail, tail_size);
-    log_->written.store(LogHeader::Position(LogHeader::Records(written) + 1, at + size),
-                        std::memory_order_release);
-    return true;
+    const std::string_view bytes(static_cast<const char*>(tail), tail_size);
+    return (log_ != nullptr && AppendToLog(*log_, record, {bytes})) || CountLost();
   }
 
   // For records that had nowhere to go. Any thread may call this. Always false.
@@ -172,12 +197,13 @@ class ProcessWriter {
     return memory;
   }
 
-  void CopyIn(uint64_t position, const void* data, size_t size) {
-    char* buffer = reinterpret_cast<char*>(log_ + 1);
-    const size_t offset = position & (log_->capacity - 1);
-    const size_t first = std::min<size_t>(size, log_->capacity - offset);
-    std::memcpy(buffer + offset, data, first);
-    std::memcpy(buffer, static_cast<const char*>(data) + first, size - first);
+  LogHeader* CreateLog(const char* path, int64_t wanted_bytes) {
+    const int64_t capacity = FairShare(wanted_bytes);
+    auto* log = static_cast<LogHeader*>(Create(path, sizeof(LogHeader) + capacity));
+    if (log == nullptr) return nullptr;
+    log->capacity = capacity;
+    log->magic.store(kLogMagic);
+    return log;
   }
 
   Budget* budget_ = nullptr;
