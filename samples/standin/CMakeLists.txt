@@ -1,7 +1,7 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 # The doubles are loaded into every process of a job, so they bring no library and no search path.
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/standin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpurewind/standin)
 set(CMAKE_SKIP_RPATH ON)
 add_compile_options(-O1 -ffunction-sections -fdata-sections)
 add_link_options(-static-libstdc++ -static-libgcc LINKER:--strip-debug,--gc-sections,--as-needed,-z,defs)

@@ -85,7 +85,7 @@ void Append(const char* variable, const std::string& value) {
 // Preloaded, because a job's own RPATH wins over LD_LIBRARY_PATH.
 void PreloadDoubles() {
   const fs::path folder =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/standin";
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpurewind/standin";
   // LD_PRELOAD cannot quote a path, so the loader is left to find those with a space by name.
   const bool by_name = folder.string().find(' ') != std::string::npos;
   std::string names = DOUBLES;

@@ -95,7 +95,7 @@ TEST_F(Lookups, AFunctionThatANewerDriverChangedPassesThroughAndIsCounted) {
 
 // With no GPU, it fetches several hundred functions and then stops at a private table.
 TEST_F(Lookups, NvidiasRealRuntimeGetsOnlyEntryPointsThatWeKnow) {
-  const Words environment = {"LD_PRELOAD=" + BuildPath("lib/standin/libcuda.so.1").string()};
+  const Words environment = {"LD_PRELOAD=" + BuildPath("lib/gpurewind/standin/libcuda.so.1").string()};
   for (const char* program : {"tests/cudart_job", "tests/cudart_static_job"}) {
     const CommandResult result =
         RunCommand(RecordCommand({BuildPath(program)}, {"--force"}), environment);
@@ -130,7 +130,7 @@ print(nccl.ncclBcast(None, None, 0, 0, None, None), cudnn.cudnnBackendExecute(No
 // It cannot work without a real driver, which makes it a CUPTI that fails.
 TEST_F(Lookups, TheJobGoesOnWhenNvidiasRealCuptiRefuses) {
   const std::string preload =
-      "LD_PRELOAD=" + BuildPath("lib/standin/libcuda.so.1").string() + ":" REAL_CUPTI;
+      "LD_PRELOAD=" + BuildPath("lib/gpurewind/standin/libcuda.so.1").string() + ":" REAL_CUPTI;
   EXPECT_EQ(
       RunCommand(RecordCommand({BuildPath("tests/cuda_job"), "Launches", "3"}), {preload}).out,
       "done 0\n");
