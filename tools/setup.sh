@@ -45,8 +45,6 @@ create_environment() {
 
 install_toolchain() { create_environment "$root/environment.yml" "$1"; }
 
-install_mesa() { create_environment "$root/tools/software-renderer.yml" "$1"; }
-
 install_pytorch() {
   "$toolchain/bin/uv" venv --quiet --python "$toolchain/bin/python" "$1"
   "$toolchain/bin/uv" pip install --quiet --compile-bytecode --python "$1/bin/python" \
@@ -67,27 +65,6 @@ use_pytorch() {
   install_once "$pytorch" install_pytorch
 }
 
-# True if libEGL will find Mesa's driver, in the system or where register_own_mesa puts it.
-has_mesa() {
-  local folder folders=({"$toolchain/etc",/etc,/usr/share}/glvnd/egl_vendor.d)
-  [[ -z ${__EGL_VENDOR_LIBRARY_DIRS:-} ]] || IFS=: read -ra folders <<<"$__EGL_VENDOR_LIBRARY_DIRS"
-  for folder in "${folders[@]}"; do
-    compgen -G "$folder/*mesa*.json" >/dev/null && return
-  done
-  return 1
-}
-
-# The toolchain's libEGL loads the driver by its full path, so the viewer works outside ./dev too,
-# and no search path carries Mesa's libraries into other programs.
-register_own_mesa() {
-  local mesa vendors=$toolchain/etc/glvnd/egl_vendor.d
-  mesa=$cache/mesa-$(digest "$root/tools/software-renderer.yml")
-  install_once "$mesa" install_mesa
-  mkdir -p "$vendors"
-  printf '{"file_format_version": "1.0.0", "ICD": {"library_path": "%s"}}\n' \
-    "$mesa/lib/libEGL_mesa.so.0" >"$vendors/90_mesa.json"
-}
-
 # Fails, without asking for a password, where there is no apt or no root.
 apt_install() {
   local as_root=()
@@ -100,18 +77,10 @@ apt_install() {
     apt-get install -qq --no-install-recommends "$@" >/dev/null </dev/null
 }
 
-# Screenshots with no display need Mesa's software renderer; the window tests, Xvfb and xdotool too.
+# The window tests need an X server, a way to send it events, and Mesa's software OpenGL.
 use_display_tools() {
-  install_once "$toolchain" install_toolchain
-  local missing=()
-  has_mesa || missing+=(libegl-mesa0 libglx-mesa0 libgl1-mesa-dri)
-  command -v Xvfb >/dev/null || missing+=(xvfb)
-  command -v xdotool >/dev/null || missing+=(xdotool)
-  ((${#missing[@]})) || return 0
-  apt_install "${missing[@]}" && return
-
-  has_mesa || register_own_mesa
-  if ! command -v Xvfb >/dev/null || ! command -v xdotool >/dev/null; then
+  command -v Xvfb >/dev/null && command -v xdotool >/dev/null &&
+    [[ $(PATH=$PATH:/sbin ldconfig -p) == *libGLX_mesa* ]] && return
+  apt_install xvfb xdotool libglx-mesa0 libgl1-mesa-dri ||
     echo "dev: could not install Xvfb and xdotool; the window tests will be skipped" >&2
-  fi
 }

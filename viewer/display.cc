@@ -13,6 +13,7 @@
 
 #include "replay/trace/text.h"
 #include "viewer/draw/screen.h"
+#include "viewer/rasterizer.h"
 
 namespace gpurewind {
 namespace {
@@ -101,21 +102,14 @@ void RunUntilClosed(GLFWwindow* window, Screen& screen, std::optional<float> sca
   }
 }
 
-Status WritePng(const std::filesystem::path& path, Size size) {
-  std::vector<uint8_t> pixels(size_t{3} * size.width * size.height);
-  glPixelStorei(GL_PACK_ALIGNMENT, 1);
-  glReadPixels(0, 0, size.width, size.height, GL_RGB, GL_UNSIGNED_BYTE, pixels.data());
-  if (const GLenum error = glGetError(); error != GL_NO_ERROR) {
-    return Status::Error(fmt::format("cannot draw the screenshot: OpenGL error {:#x}", error));
-  }
+Status WritePng(const std::filesystem::path& path, const Image& picture) {
   png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<png_uint_32>(size.width),
-                  .height = static_cast<png_uint_32>(size.height),
+                  .width = static_cast<png_uint_32>(picture.width),
+                  .height = static_cast<png_uint_32>(picture.height),
                   .format = PNG_FORMAT_RGB};
   // png_image_write_to_file would remove the path after a failed write, even if it is a device.
   std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wb"), std::fclose);
-  const int bottom_up = -3 * size.width;
-  if (file && png_image_write_to_stdio(&image, file.get(), 0, pixels.data(), bottom_up, nullptr) &&
+  if (file && png_image_write_to_stdio(&image, file.get(), 0, picture.rgb.data(), 0, nullptr) &&
       std::fclose(file.release()) == 0) {
     return {};
   }
@@ -160,20 +154,13 @@ Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
 Status WriteScreenshot(Comparison& comparison, const DisplayOptions& options,
                        const std::filesystem::path& path) {
   const Size size = options.size.value_or(kDefaultSize);
-  const Glfw glfw(GLFW_PLATFORM_NULL);
-  if (!glfw.ok() || !OpenWindow(size, "", GLFW_EGL_CONTEXT_API)) {
-    return GlfwFailure("cannot draw without a display", "install Mesa's EGL driver");
-  }
   Screen screen(comparison, false);
-  if (!ImGui_ImplOpenGL3_Init()) return Status::Error("cannot load OpenGL's functions");
+  DeclareRasterizer();
   ImGui::GetIO().DisplaySize = ImVec2(size.width, size.height);
   // A large picture is shown shrunk or on a dense display, so its text grows with it.
   const float scale = std::max(1.0F, std::min(size.width / 1600.0F, size.height / 900.0F));
-  ImGui_ImplOpenGL3_NewFrame();
-  Render(screen, options.scale.value_or(scale));
-  Status written = WritePng(path, size);
-  ImGui_ImplOpenGL3_Shutdown();
-  return written;
+  screen.BuildFrame(options.scale.value_or(scale));
+  return WritePng(path, Rasterize(*ImGui::GetDrawData()));
 }
 
 }  // namespace gpurewind

@@ -22,7 +22,7 @@ struct DisplayOptions {
 // Returns when the user closes the window.
 Status ShowWindow(Comparison& comparison, const DisplayOptions& options);
 
-// Needs an EGL driver, and no display.
+// Needs no display and no OpenGL.
 Status WriteScreenshot(Comparison& comparison, const DisplayOptions& options,
                        const std::filesystem::path& path);
 
