@@ -2,6 +2,7 @@ add_executable(gpurewind
   arguments.cc
   export_command.cc
   figures_output.cc
+  gpu_options.cc
   output.cc
   record_command.cc
   replay_command.cc
@@ -11,7 +12,7 @@ add_executable(gpurewind
   tune_command.cc
   verdict_output.cc
   view_command.cc)
-target_link_libraries(gpurewind PRIVATE diagnose formats native sim supervisor
+target_link_libraries(gpurewind PRIVATE diagnose formats gpu native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Optimising CLI11 takes most of a minute, and gains nothing.
 set_source_files_properties(arguments.cc PROPERTIES

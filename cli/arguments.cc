@@ -109,6 +109,21 @@ void AddMachineFlags(CLI::App& command, MachineOptions& options) {
       ->check(CLI::IsMember({"stream", "completion"}));
 }
 
+void AddGpuFlags(CLI::App& command, GpuOptions& options) {
+  CLI::App& group = *command.add_option_group("With --engine gpu");
+  group.add_option("--kernels", options.kernels, "Timed kernels (default), or the job's own")
+      ->check(CLI::IsMember({"timed", "recorded"}));
+  group.add_flag("--sync-each", options.sync_each,
+                 "Wait for each operation, to find the one that faults");
+  group.add_option("--deadline", options.deadline, "Give up after this long at a standstill; 10")
+      ->check(CLI::Range(0.01, 1e6))
+      ->type_name("SECONDS");
+  group.add_option("--rendezvous", options.rendezvous, "Where ranks meet; default: this folder")
+      ->type_name("FOLDER");
+  group.add_option("--nccl-library", options.nccl_library, "Default: libnccl.so.2")
+      ->type_name("FILE");
+}
+
 void AddReplay(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command =
       *app.add_subcommand("replay", "Run a trace again under other limits and allocators");
@@ -122,6 +137,7 @@ void AddReplay(CLI::App& app, std::function<int()>& chosen) {
       ->type_name("NAME[:OPTIONS]");
   AddMachineFlags(command, options.machine);
   command.add_option("--engine", options.engine, "What runs it")->check(CLI::IsMember({"sim"}));
+  AddGpuFlags(command, options.gpu);
   command.add_option("-o,--output", options.output, "Store the run as a trace");
   command.add_flag("--force", options.force, "Replace a trace that is already there");
   command.add_flag("--json", options.json, "Print one JSON object");

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/gpu_options.h"
 #include "cli/replay_options.h"
 
 namespace gpurewind {
@@ -13,6 +14,7 @@ struct ReplayOptions {
   MachineOptions machine;
   std::vector<std::string> allocators;
   std::string engine = "sim";
+  GpuOptions gpu;
   std::string output;
   bool force = false;
   bool json = false;

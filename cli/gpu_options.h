@@ -1,0 +1,27 @@
+// The flags of replay --engine gpu, and their meaning.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "replay/gpu/replay_options.h"
+
+namespace gpurewind {
+
+struct Plan;
+
+// As typed.
+struct GpuOptions {
+  std::string kernels = "timed";
+  bool sync_each = false;
+  std::optional<double> deadline;  // in seconds
+  std::string rendezvous;
+  std::string nccl_library;
+
+  bool operator==(const GpuOptions&) const = default;
+};
+
+// Called once, before any run. Fails if the trace cannot be replayed as asked.
+Result<gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const Plan& plan);
+
+}  // namespace gpurewind

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind::gpu {
+
+// Something that a replay on the GPU learned, beyond its figures.
+struct Finding {
+  std::string kind;          // a word for programs, such as "fault" or "hang"
+  std::string text;          // a sentence without its full stop
+  Index work = kNoIndex;     // what it is about; the result adds its name and call site
+  bool is_fault = false;     // makes the run's outcome a fault
+  Index process = kNoIndex;  // set by the engine
+};
+
+}  // namespace gpurewind::gpu

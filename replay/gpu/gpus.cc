@@ -1,0 +1,39 @@
+#include "replay/gpu/gpus.h"
+
+#include <array>
+
+namespace gpurewind::gpu {
+
+Gpus::Gpus(const DeviceMap& devices) {
+  for (const auto& [recorded, ordinal] : devices) {
+    Gpu& gpu = gpus_[recorded];
+    Cuda().DeviceGet(&gpu.device, ordinal);
+    std::array<char, 256> name{};
+    Cuda().DeviceGetName(name.data(), static_cast<int>(name.size() - 1), gpu.device);
+    gpu.name = name.data();
+    size_t total = 0;
+    Cuda().DeviceTotalMem(&total, gpu.device);
+    gpu.total_memory = static_cast<int64_t>(total);
+    Cuda().DevicePrimaryCtxRetain(&gpu.context, gpu.device);
+    Use(recorded);
+    Cuda().StreamCreateWithPriority(&gpu.utility_stream, CU_STREAM_NON_BLOCKING, 0);
+  }
+}
+
+const Gpu& Gpus::Use(int16_t device) const {
+  const auto found = gpus_.find(device);
+  const Gpu& gpu = (found != gpus_.end() ? found : gpus_.begin())->second;
+  thread_local CUcontext current = nullptr;
+  if (current != gpu.context) Cuda().CtxSetCurrent(gpu.context);
+  current = gpu.context;
+  return gpu;
+}
+
+int64_t Gpus::FreeMemory() {
+  size_t free = 0;
+  size_t total = 0;
+  Cuda().MemGetInfo(&free, &total);
+  return static_cast<int64_t>(free);
+}
+
+}  // namespace gpurewind::gpu

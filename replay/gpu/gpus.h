@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "replay/gpu/cuda_driver.h"
+#include "replay/trace/trace.h"
+
+namespace gpurewind::gpu {
+
+// This machine's ordinal for each device that a process recorded.
+using DeviceMap = std::map<int16_t, int>;
+
+struct Gpu {
+  CUdevice device = 0;
+  CUcontext context = nullptr;        // the primary one
+  CUstream utility_stream = nullptr;  // for what belongs to no recorded stream
+  std::string name;
+  int64_t total_memory = 0;
+};
+
+// The real devices of one replayed process, by their recorded ordinals.
+class Gpus {
+ public:
+  explicit Gpus(const DeviceMap& devices);
+
+  // Makes the device's context the calling thread's. kNoDevice stands for the first.
+  const Gpu& Use(int16_t device) const;
+  // Of the current context's device.
+  static int64_t FreeMemory();
+
+  const std::map<int16_t, Gpu>& all() const { return gpus_; }
+
+ private:
+  std::map<int16_t, Gpu> gpus_;
+};
+
+}  // namespace gpurewind::gpu

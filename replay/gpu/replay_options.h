@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "replay/trace/trace.h"
+#include "schema/status.h"
+
+namespace gpurewind::gpu {
+
+class Issuer;
+struct IssuerContext;
+
+// Runs in the child, before the clock starts and before any block is allocated.
+using IssuerFactory = std::function<Result<std::unique_ptr<Issuer>>(const IssuerContext&)>;
+
+struct ReplayOptions {
+  // For how much longer than the trace explains a replay may stand still before it counts as hung.
+  Time deadline = 10'000'000'000;
+  // Waits for each operation, so that a fault is known to be that operation's.
+  bool sync_each = false;
+  std::string nccl_library = "libnccl.so.2";
+
+  // Empty for timed kernels. With another, the recording's fault is not taken over into the
+  // outcome, and every wait that made the recorded allocator's reuse safe is kept.
+  IssuerFactory make_issuer;
+  // Under the recorded allocator, puts memory at its recorded addresses where the driver allows.
+  // Each Placement shows whether that worked.
+  bool keeps_addresses = false;
+};
+
+}  // namespace gpurewind::gpu
