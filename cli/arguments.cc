@@ -56,6 +56,10 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
   command.add_option("-o,--output", options.output,
                      "The trace folder to make; default: a new name");
   command.add_flag("--force", options.replace, "Replace a trace that is already there");
+  command
+      .add_option("--run-id", options.run_id,
+                  "Commands with the same ID share the trace, as nodes or restarts of one run")
+      ->type_name("ID");
   command.add_flag("--expose-allocations", options.expose_allocations,
                    "Make JAX and TensorFlow ask the driver for each buffer");
   command.add_flag_callback(

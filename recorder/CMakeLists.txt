@@ -28,6 +28,7 @@ add_custom_command(TARGET gpurewind_preload POST_BUILD
 
 add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
   supervisor/process_tree.cc supervisor/record.cc supervisor/recorder.cc
+  supervisor/launch.cc supervisor/roster.cc
   supervisor/signal_witness.cc)
 target_link_libraries(supervisor PUBLIC container Threads::Threads)
 add_dependencies(supervisor gpurewind_preload)

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <fstream>
@@ -17,14 +19,58 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using namespace std::chrono_literals;
+
+constexpr std::string_view kRingFolderPrefix = "gpurewind-";
+// In a ring folder, two lines: the mount namespace in which the second is the trace's path.
+constexpr char kOwnerFile[] = "trace";
+// Some cluster file systems keep locks to one machine, so the session file is also touched.
+constexpr Time kHeartbeat = 10'000'000'000;
+constexpr auto kLongestSilence = 60s;
+// For rings whose trace may be in another container.
+constexpr auto kOrphanLifetime = 24h;
+
 std::string RingFolderName(std::string_view session) {
-  return fmt::format("gpurewind-{}", session);
+  return fmt::format("{}{}", kRingFolderPrefix, session);
 }
 
-Status CreateBudget(const fs::path& ring_folder, int64_t bytes) {
+std::string SessionOf(const fs::path& ring_folder) {
+  return ring_folder.filename().native().substr(kRingFolderPrefix.size());
+}
+
+std::string MountNamespace() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/ns/mnt", ignored);
+}
+
+bool IsOlderThan(const fs::path& path, std::chrono::seconds age) {
+  std::error_code error;
+  const fs::file_time_type written = fs::last_write_time(path, error);
+  return error || fs::file_time_type::clock::now() - written >= age;
+}
+
+// A shared lock, so that two who ask do not take each other for the holder.
+bool IsLocked(const fs::path& path) {
+  const Result<File> file = File::Open(path, O_RDONLY | O_NONBLOCK);
+  return file.ok() && flock(file->descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+Status CreateFile(const fs::path& path, std::string_view bytes) {
+  ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  return file.Write(bytes);
+}
+
+// Gives the budget file, locked. The owner is named last, which marks the folder as complete.
+Result<File> FillRingFolder(const fs::path& ring_folder, const fs::path& trace_folder,
+                            int64_t bytes) {
   const Budget budget{kBudgetMagic, bytes, 0};
-  ASSIGN_OR_RETURN(File file, File::Open(ring_folder / kBudgetFile, O_WRONLY | O_CREAT | O_EXCL));
-  return file.Write({reinterpret_cast<const char*>(&budget), sizeof budget});
+  RETURN_IF_ERROR(CreateFile(ring_folder / kBudgetFile,
+                             {reinterpret_cast<const char*>(&budget), sizeof budget}));
+  ASSIGN_OR_RETURN(File file, File::Open(ring_folder / kBudgetFile, O_RDONLY));
+  file.Lock();
+  RETURN_IF_ERROR(CreateFile(ring_folder / kOwnerFile,
+                             fmt::format("{}\n{}", MountNamespace(), trace_folder.string())));
+  return file;
 }
 
 // The session file goes first: if only the folder is left, nothing is missing from the trace.
@@ -83,7 +129,7 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   if (turn.ok()) turn->Lock();
   Result<File> budget = File::Open(fs::path(ring_folder) / kBudgetFile, O_RDONLY);
   if (!budget.ok()) return;
-  if (!budget->TryLock()) {
+  if (IsLocked(budget->path())) {
     recovery.still_recording = true;
     return;
   }
@@ -105,6 +151,25 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   }
 }
 
+void Sweep(const fs::path& ring_folder) {
+  std::string mounts;
+  std::string trace_folder;
+  std::ifstream owner(ring_folder / kOwnerFile);
+  std::getline(std::getline(owner, mounts), trace_folder, '\0');
+  const std::string session = SessionOf(ring_folder);
+  const fs::path session_file = fs::path(trace_folder) / (session + kSessionSuffix);
+  std::error_code error;
+  if (fs::exists(session_file, error)) {
+    RingRecovery ignored;
+    return TakeIn(session_file, ignored);
+  }
+  const bool is_trace_gone = !error && mounts == MountNamespace();
+  if (!is_trace_gone && !IsOlderThan(ring_folder, kOrphanLifetime)) return;
+  RingDrain peek(ring_folder, session, "", RingDrain::Mode::kPeek);
+  std::ignore = peek.Drain([](const Chunk& /*unwanted*/) { return Status(); });
+  if (!peek.has_writers()) fs::remove_all(ring_folder, error);
+}
+
 }  // namespace
 
 std::string HostName() {
@@ -115,34 +180,49 @@ std::string HostName() {
 
 Result<Session> Session::Begin(const fs::path& trace_folder, const fs::path& ring_parent,
                                int64_t ring_budget) {
-  std::random_device random;
-  const Source source{fmt::format("{:08x}{:04x}", random(), random() & 0xFFFF), HostName()};
-  const fs::path folder = fs::absolute(trace_folder);
-  const fs::path ring_folder = fs::absolute(ring_parent) / RingFolderName(source.session);
-
-  // The rings are named before they exist, so that no kill leaves them unnamed.
-  ASSIGN_OR_RETURN(File file, File::Open(folder / (source.session + kSessionSuffix),
-                                         O_WRONLY | O_CREAT | O_EXCL));
-  file.TryLock();
-  Status status = file.Write(fmt::format("{}\n{}\n", source.host, ring_folder.string()));
-  if (status.ok() && mkdir(ring_folder.c_str(), 0700) != 0) {
-    status = SystemError(ring_folder, "create");
-  }
-  if (status.ok()) status = CreateBudget(ring_folder, ring_budget);
-  Result<File> budget = status.ok() ? File::Open(ring_folder / kBudgetFile, O_RDONLY) : status;
-  if (!budget.ok()) {
-    RemoveSession(file.path(), ring_folder);
-    return budget.status();
-  }
-  budget->Lock();
-  return Session(std::move(file), std::move(*budget), source);
+  ASSIGN_OR_RETURN(Session session, Prepare(trace_folder, ring_parent, ring_budget));
+  const Status entered = session.Enter();
+  if (entered.ok()) return session;
+  session.Discard();
+  return entered;
 }
 
-Session::Session(File file, File budget, const Source& source)
-    : file_(std::move(file)),
+Result<Session> Session::Prepare(const fs::path& trace_folder, const fs::path& ring_parent,
+                                 int64_t ring_budget) {
+  std::random_device random;
+  const Source source{fmt::format("{:08x}{:04x}", random(), random() & 0xFFFF), HostName()};
+  std::error_code error;
+  const fs::path folder = fs::absolute(trace_folder, error);
+  if (error) return Status::Error(trace_folder.string() + ": " + error.message());
+  const fs::path ring_folder = fs::absolute(ring_parent, error) / RingFolderName(source.session);
+  if (mkdir(ring_folder.c_str(), 0700) != 0) return SystemError(ring_folder, "create");
+  Result<File> budget = FillRingFolder(ring_folder, folder, ring_budget);
+  if (budget.ok()) return Session(folder, std::move(*budget), source);
+  fs::remove_all(ring_folder, error);
+  return budget.status();
+}
+
+Status Session::Enter() {
+  ASSIGN_OR_RETURN(File file, File::Open(trace_folder_ / (name() + kSessionSuffix),
+                                         O_WRONLY | O_CREAT | O_EXCL));
+  file.Lock();
+  const Status written = file.Write(fmt::format("{}\n{}\n", source_.host, ring_folder_.string()));
+  if (!written.ok()) unlink(file.path().c_str());
+  file_ = std::move(file);
+  return written;
+}
+
+void Session::Discard() const {
+  std::error_code ignored;
+  fs::remove_all(ring_folder_, ignored);
+}
+
+Session::Session(fs::path trace_folder, File budget, const Source& source)
+    : source_(source),
+      trace_folder_(std::move(trace_folder)),
       budget_(std::move(budget)),
       ring_folder_(budget_.path().parent_path()),
-      store_(file_.path().parent_path()),
+      store_(trace_folder_),
       writer_(store_, source, ClockOffset()),
       drain_(ring_folder_, source.session, source.host) {
   // Even a session that records nothing leaves a trace that opens.
@@ -150,13 +230,17 @@ Session::Session(File file, File budget, const Source& source)
 }
 
 Status Session::Drain() {
+  if (file_ && Now() - last_heartbeat_ >= kHeartbeat) {
+    futimens(file_->descriptor(), nullptr);
+    last_heartbeat_ = Now();
+  }
   RETURN_IF_ERROR(writer_.Flush());
   return drain_.Drain([&](const Chunk& chunk) { return store_.Append(chunk); });
 }
 
 Status Session::End() {
   RETURN_IF_ERROR(Drain());
-  if (!drain_.has_writers()) RemoveSession(file_.path(), ring_folder_);
+  if (!drain_.has_writers()) RemoveSession(trace_folder_ / (name() + kSessionSuffix), ring_folder_);
   return {};
 }
 
@@ -166,6 +250,35 @@ RingRecovery TakeInAbandonedRings(const fs::path& trace_folder) {
     for (const fs::path& session_file : *sessions) TakeIn(session_file, recovery);
   }
   return recovery;
+}
+
+bool IsBeingRecorded(const fs::path& trace_folder) {
+  const Result<std::vector<fs::path>> sessions = ListFiles(trace_folder, kSessionSuffix);
+  return sessions.ok() && std::ranges::any_of(*sessions, [](const fs::path& path) {
+           if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+           std::string host;
+           std::getline(std::ifstream(path), host);
+           return IsLocked(path) || (host != HostName() && !IsOlderThan(path, kLongestSilence));
+         });
+}
+
+std::vector<fs::path> FindOrphanedRings(const fs::path& ring_parent) {
+  Result<std::vector<fs::path>> folders = ListFiles(ring_parent, "");
+  if (!folders.ok()) return {};
+  std::erase_if(*folders, [](const fs::path& folder) {
+    struct stat status{};
+    return !folder.filename().native().starts_with(kRingFolderPrefix) ||
+           !IsOwnRingFolder(folder, SessionOf(folder)) || lstat(folder.c_str(), &status) != 0 ||
+           status.st_uid != geteuid() ||
+           (access((folder / kOwnerFile).c_str(), F_OK) != 0 &&
+            !IsOlderThan(folder, kLongestSilence)) ||
+           IsLocked(folder / kBudgetFile);
+  });
+  return std::move(*folders);
+}
+
+void SweepOrphanedRings(const fs::path& ring_parent) {
+  for (const fs::path& ring_folder : FindOrphanedRings(ring_parent)) Sweep(ring_folder);
 }
 
 }  // namespace gpurewind::schema

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,15 @@ class Session {
   static Result<Session> Begin(const std::filesystem::path& trace_folder,
                                const std::filesystem::path& ring_parent, int64_t ring_budget);
 
+  // Begin in two steps, of which the first leaves the trace's file system alone, as it may hang.
+  // While Enter runs, another thread may use the writer. Drain and End must wait for its success.
+  static Result<Session> Prepare(const std::filesystem::path& trace_folder,
+                                 const std::filesystem::path& ring_parent, int64_t ring_budget);
+  Status Enter();
+
+  const std::string& name() const { return source_.session; }
+  const std::filesystem::path& trace_folder() const { return trace_folder_; }
+
   // The value for kRingFolderVariable.
   const std::filesystem::path& ring_folder() const { return ring_folder_; }
 
@@ -33,11 +43,17 @@ class Session {
   // be stored, stay for a later command to take in.
   Status End();
 
- private:
-  Session(File file, File budget, const Source& source);
+  // Removes the rings of a session that has no place in a trace.
+  void Discard() const;
 
+ private:
+  Session(std::filesystem::path trace_folder, File budget, const Source& source);
+
+  Source source_;
+  std::filesystem::path trace_folder_;
+  Time last_heartbeat_ = 0;
   // Both are held for their locks.
-  File file_;
+  std::optional<File> file_;
   File budget_;
   std::filesystem::path ring_folder_;
   ChunkStore store_;
@@ -55,6 +71,15 @@ struct RingRecovery {
 
 // Moves into the trace whatever killed supervisors left in their rings on this machine.
 RingRecovery TakeInAbandonedRings(const std::filesystem::path& trace_folder);
+
+// Whether a supervisor, on any machine, is at work there.
+bool IsBeingRecorded(const std::filesystem::path& trace_folder);
+
+// This user's ring folders whose supervisor is gone.
+std::vector<std::filesystem::path> FindOrphanedRings(const std::filesystem::path& ring_parent);
+
+// Moves them into their traces, or removes them if their traces are gone too.
+void SweepOrphanedRings(const std::filesystem::path& ring_parent);
 
 std::string HostName();
 

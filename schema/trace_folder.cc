@@ -17,22 +17,13 @@ namespace fs = std::filesystem;
 
 constexpr size_t kFlushAt = 4 << 20;
 
-Status RemoveTrace(const fs::path& path) {
-  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(path, ""));
-  for (const fs::path& file : files) {
-    if (file.extension() != kChunksSuffix && file.extension() != kSessionSuffix) {
-      return Status::Error(fmt::format("{}: will not replace a folder that also holds {}",
-                                       path.string(), file.filename().string()));
-    }
-  }
-  // Taking the rings in is what removes them.
-  if (TakeInAbandonedRings(path).still_recording) {
-    return Status::Error(path.string() + ": is still being recorded");
-  }
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (!error) return {};
-  return Status::Error(fmt::format("{}: cannot replace: {}", path.string(), error.message()));
+bool IsPartOfTrace(const fs::path& file) {
+  return file.extension() == kChunksSuffix || file.extension() == kSessionSuffix ||
+         file.filename() == kRosterFile || file.filename() == kTurnFolder;
+}
+
+Status InTheWay(const fs::path& path) {
+  return Status::Error(path.string() + ": exists, and is not a trace or an empty folder");
 }
 
 }  // namespace
@@ -45,20 +36,45 @@ bool IsTraceFolder(const fs::path& path) {
 }
 
 Status CreateTraceFolder(const fs::path& path, bool replace) {
-  if (IsTraceFolder(path)) {
-    if (!replace) {
-      return Status::Error(path.string() + ": holds a trace already; --force replaces it");
-    }
-    RETURN_IF_ERROR(RemoveTrace(path));
-  }
+  RETURN_IF_ERROR(MakePrivateFolder(path));
+  RETURN_IF_ERROR(MayBeginTrace(path, replace));
+  return EmptyTraceFolder(path);
+}
+
+Status MakePrivateFolder(const fs::path& path) {
   std::error_code ignored;
-  if (fs::exists(path, ignored)) {
-    if (fs::is_directory(path, ignored) && fs::is_empty(path, ignored)) return {};
-    return Status::Error(path.string() + ": exists, and is not a trace or an empty folder");
-  }
   const fs::path folder = path.has_filename() ? path : path.parent_path();
   if (folder.has_parent_path()) fs::create_directories(folder.parent_path(), ignored);
-  if (mkdir(folder.c_str(), 0700) != 0) return SystemError(path, "create");
+  if (mkdir(folder.c_str(), 0700) == 0) return {};
+  const Status failure = SystemError(path, "create");
+  if (fs::is_directory(folder, ignored)) return {};
+  return fs::exists(folder, ignored) ? InTheWay(path) : failure;
+}
+
+Status MayBeginTrace(const fs::path& folder, bool replace) {
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(folder, ""));
+  const auto stranger = std::ranges::find_if_not(files, IsPartOfTrace);
+  if (!IsTraceFolder(folder)) return stranger == files.end() ? Status() : InTheWay(folder);
+  if (!replace) {
+    return Status::Error(folder.string() + ": holds a trace already; --force replaces it");
+  }
+  if (stranger != files.end()) {
+    return Status::Error(fmt::format("{}: will not replace a folder that also holds {}",
+                                     folder.string(), stranger->filename().string()));
+  }
+  // Taking the rings in is what removes them.
+  if (TakeInAbandonedRings(folder).still_recording) {
+    return Status::Error(folder.string() + ": is still being recorded");
+  }
+  return {};
+}
+
+Status EmptyTraceFolder(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(folder, ""));
+  for (const fs::path& file : files) {
+    if (!IsPartOfTrace(file) || file.filename() == kTurnFolder) continue;
+    if (unlink(file.c_str()) != 0 && errno != ENOENT) return SystemError(folder, "replace");
+  }
   return {};
 }
 

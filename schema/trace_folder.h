@@ -13,6 +13,9 @@ namespace gpurewind::schema {
 
 inline constexpr char kChunksSuffix[] = ".chunks";
 inline constexpr char kSessionSuffix[] = ".session";
+// The `record` commands that have written to the folder, and their lock while one begins a trace.
+inline constexpr char kRosterFile[] = "run.roster";
+inline constexpr char kTurnFolder[] = "run.turn";
 
 // True for a folder that holds a session or chunks.
 bool IsTraceFolder(const std::filesystem::path& path);
@@ -20,6 +23,11 @@ bool IsTraceFolder(const std::filesystem::path& path);
 // Leaves an empty, private folder. An existing trace is removed if `replace`, unless it is still
 // being recorded; anything else that is in the way is an error.
 Status CreateTraceFolder(const std::filesystem::path& path, bool replace);
+
+// Its three steps. The first accepts a folder that exists.
+Status MakePrivateFolder(const std::filesystem::path& path);
+Status MayBeginTrace(const std::filesystem::path& folder, bool replace);
+Status EmptyTraceFolder(const std::filesystem::path& folder);
 
 // In a fixed order.
 Result<std::vector<std::filesystem::path>> ListFiles(const std::filesystem::path& folder,

@@ -9,6 +9,8 @@
 #include <sstream>
 
 #include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/launch.h"
+#include "schema/launch_facts.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
@@ -77,14 +79,18 @@ std::string CommandOf(pid_t pid) {
   return command;
 }
 
-int32_t RankOf(pid_t pid) {
+// Gives what `read` makes of the variables that the process started with.
+template <typename Read>
+int32_t FromEnvironment(pid_t pid, Read read) {
   const std::string environment = '\0' + ReadProcFile(pid, "environ");
-  return RankFrom([&](const char* name) -> const char* {
+  return read([&](const char* name) -> const char* {
     const std::string start = '\0' + std::string(name) + '=';
     const size_t at = environment.find(start);
     return at != std::string::npos ? environment.c_str() + at + start.size() : nullptr;
   });
 }
+
+int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }
 
 // The environment is asked first, because a large process has a long list of mappings.
 bool UsesCudaUnhooked(pid_t pid) {
@@ -183,6 +189,11 @@ void ProcessTree::List(pid_t pid, Entry& entry) {
   writer_.Write(schema::kDefinitionRing,
                 schema::ProcessStart(entry.first_seen, pid, entry.parent, entry.rank,
                                      writer_.Text(entry.command), false));
+  if (const int32_t size = entry.rank >= 0 ? FromEnvironment(pid, WorldSizeFrom) : -1; size > 0) {
+    writer_.Write(
+        schema::kDefinitionRing,
+        schema::Observation(entry.first_seen, size, writer_.Text(kWorldSizeSeen), 0, pid));
+  }
 }
 
 void ProcessTree::End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int32_t signal) {

@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "recorder/supervisor/job.h"
@@ -14,8 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The pid keeps apart recordings that start in the same second.
-fs::path FreshName() {
+// The tasks of one srun or mpirun agree on a name. Elsewhere the pid keeps apart recordings that
+// start in the same second.
+fs::path DefaultName(const Launch& launch) {
+  const bool is_shared = launch.naming == Launch::Naming::kByUser ||
+                         (launch.naming == Launch::Naming::kUnique && launch.has_peers);
+  if (is_shared) {
+    const bool has_step = launch.naming == Launch::Naming::kUnique && launch.step != launch.run;
+    std::string name =
+        has_step && !launch.step.empty() ? launch.run + "." + launch.step : launch.run;
+    std::ranges::replace(name, '/', '-');
+    return fmt::format("run-{}.rewind", name);
+  }
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
@@ -31,22 +42,27 @@ fs::path FreshName() {
 
 Status RecordAndExit(const RecordOptions& options) {
   if (options.command.empty()) return Status::Error("no command to record");
-  const fs::path output = options.output.empty() ? FreshName() : options.output;
+  Launch launch = DescribeLaunch(options.command, options.run_id, schema::HostName(), std::getenv);
+  const fs::path output = options.output.empty() ? DefaultName(launch) : options.output;
+  // Whoever names no output has no trace in mind that a second run could spoil.
+  if (options.output.empty()) launch.naming = Launch::Naming::kByUser;
   JobRunner job;
 
   const Result<fs::path> library = FindPreloadLibrary();
   if (!library.ok()) RunUnrecorded(job, options, library.status());
-  if (Status created = schema::CreateTraceFolder(output, options.replace); !created.ok()) {
-    if (std::error_code ignored; fs::exists(output, ignored)) return created;
-    RunUnrecorded(job, options, created);
-  }
-  Result<std::unique_ptr<Recorder>> opened =
-      Recorder::Open(output, options.ring_parent, job.witness());
-  if (!opened.ok()) {
-    rmdir(output.c_str());
-    RunUnrecorded(job, options, opened.status());
-  }
+  Result<std::unique_ptr<Recorder>> opened = Recorder::Open(output, options, launch, job.witness());
+  if (!opened.ok()) RunUnrecorded(job, options, opened.status());
   Recorder& recorder = **opened;
+  const std::optional<Admission> admission = recorder.Enter(launch, options.replace);
+  if (!admission) {
+    Say(output.string() + ": its file system is slow to answer; the job starts meanwhile");
+  } else if (admission->kind == Admission::Kind::kRefused) {
+    return admission->why_not;
+  } else if (admission->kind == Admission::Kind::kFailed) {
+    RunUnrecorded(job, options, admission->why_not);
+  } else if (admission->kind == Admission::Kind::kJoined && !launch.has_peers) {
+    Say(output.string() + ": adding to the run that is recorded there");
+  }
   recorder.NoteLimits(options.pacing.limits);
 
   const Time start = schema::Now();
@@ -60,14 +76,17 @@ Status RecordAndExit(const RecordOptions& options) {
   recorder.Follow(pid, start, options.command);
   const ProcessNotice end = job.Wait([&](const ProcessNotice& orphan) { recorder.Note(orphan); });
   recorder.Note(end);
-  recorder.Finish();
+  const bool is_stored = recorder.Finish() == Recorder::Outcome::kStored;
 
-  if (!job.has_run()) {
-    std::error_code ignored;
-    fs::remove_all(output, ignored);
-  } else {
+  const bool is_alone =
+      admission && admission->kind == Admission::Kind::kFirst && !launch.has_peers;
+  if (is_stored && !job.has_run() && is_alone) {
+    std::ignore = schema::EmptyTraceFolder(output);
+    rmdir(output.c_str());
+  } else if (is_stored) {
     // Whoever pressed Ctrl-C or closed the pipe knows why the job ended.
-    if (end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE) {
+    if (end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE &&
+        ClaimReport(recorder.session())) {
       job.RunAside({OwnExecutable(), "report", "--", output});
     }
     Say("recorded " + output.string());

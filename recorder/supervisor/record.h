@@ -13,6 +13,7 @@ namespace gpurewind {
 struct RecordOptions {
   std::filesystem::path output;  // a fresh name if empty
   bool replace = false;
+  std::string run_id;  // commands that give the same one share a trace
   std::vector<std::string> command;
   bool device_times = true;
   bool progress_markers = true;

@@ -6,9 +6,11 @@
 #include <sys/statvfs.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "pacing/limit_facts.h"
 #include "recorder/supervisor/say.h"
+#include "schema/launch_facts.h"
 #include "schema/ring_writer.h"
 
 namespace gpurewind {
@@ -30,51 +32,123 @@ constexpr Time kScanEvery = 200'000'000;
 // How long the job's last descendants get to finish.
 constexpr Time kGrace = 2'000'000'000;
 
-Result<int64_t> RingBudget(const fs::path& ring_parent) {
-  struct statvfs space{};
-  if (statvfs(ring_parent.c_str(), &space) != 0) return SystemError(ring_parent, "use");
-  // A tmpfs with no size limit reports no blocks at all.
-  if (space.f_blocks == 0) return kLargestBudget;
-  const auto share = static_cast<int64_t>(space.f_bavail * space.f_frsize / kShareOfFreeSpace);
-  if (share < kSmallestBudget) return Status::Error(ring_parent.string() + ": is almost full");
-  return std::min(share, kLargestBudget);
+// How long the job's start waits for the trace's file system.
+constexpr milliseconds kStartPatience{3000};
+// How long its end does: with no progress, and in all.
+constexpr Time kEndPatience = 10'000'000'000;
+constexpr Time kLongestEnd = 60'000'000'000;
+
+// For work that may never end. Unlike std::async's, the future does not wait when it goes.
+template <typename Work>
+auto StartAside(Work work) {
+  auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+  auto result = task->get_future();
+  try {
+    std::thread([task] { (*task)(); }).detach();
+  } catch (const std::system_error& /*no_thread_to_be_had*/) {
+    (*task)();
+  }
+  return result;
+}
+
+std::future<void> StartSweep(const fs::path& ring_parent) {
+  return StartAside([ring_parent] { schema::SweepOrphanedRings(ring_parent); });
+}
+
+Result<File> OpenNotices(const fs::path& ring_folder) {
+  const fs::path path = ring_folder / kNoticeFile;
+  mkfifo(path.c_str(), 0600);
+  return File::Open(path, O_RDWR | O_NONBLOCK);
+}
+
+// Equal for all processes that read the same CLOCK_MONOTONIC.
+std::string ClockName() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code ignored;
+  return boot.empty() ? "" : boot + fs::read_symlink("/proc/self/ns/time", ignored).string();
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
-                                                 const fs::path& ring_parent, pid_t ignored_child) {
-  ASSIGN_OR_RETURN(const int64_t budget, RingBudget(ring_parent));
-  ASSIGN_OR_RETURN(schema::Session session,
-                   schema::Session::Begin(trace_folder, ring_parent, budget));
-  const fs::path path = session.ring_folder() / kNoticeFile;
-  mkfifo(path.c_str(), 0600);
-  Result<File> notices = File::Open(path, O_RDWR | O_NONBLOCK);
-  if (!notices.ok()) {
-    std::ignore = session.End();
-    return notices.status();
-  }
-  return std::make_unique<Recorder>(std::move(session), std::move(*notices), ignored_child);
+Result<int64_t> RingBudget(const fs::path& ring_parent, int32_t tasks_here) {
+  struct statvfs space{};
+  if (statvfs(ring_parent.c_str(), &space) != 0) return SystemError(ring_parent, "use");
+  // A tmpfs with no size limit reports no blocks at all.
+  const int64_t share =
+      space.f_blocks == 0
+          ? kLargestBudget
+          : static_cast<int64_t>(space.f_bavail * space.f_frsize / kShareOfFreeSpace);
+  const int64_t budget = std::min(share, kLargestBudget) / tasks_here;
+  if (budget < kSmallestBudget) return Status::Error(ring_parent.string() + ": is almost full");
+  return budget;
 }
 
-Recorder::Recorder(schema::Session session, File notices, pid_t ignored_child)
+Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
+                                                 const RecordOptions& options, const Launch& launch,
+                                                 pid_t ignored_child) {
+  const fs::path& ring_parent = options.ring_parent;
+  if (!RingBudget(ring_parent, launch.tasks_here).ok()) {
+    StartSweep(ring_parent).wait_for(kStartPatience);
+  }
+  ASSIGN_OR_RETURN(const int64_t budget, RingBudget(ring_parent, launch.tasks_here));
+  ASSIGN_OR_RETURN(schema::Session session,
+                   schema::Session::Prepare(trace_folder, ring_parent, budget));
+  auto recorder = std::make_unique<Recorder>(std::move(session), ignored_child);
+  if (!recorder->notices_.ok()) {
+    recorder->session_.Discard();
+    return recorder->notices_.status();
+  }
+  recorder->NoteLaunch(launch);
+  return recorder;
+}
+
+Recorder::Recorder(schema::Session session, pid_t ignored_child)
     : session_(std::move(session)),
-      notices_(std::move(notices)),
+      notices_(OpenNotices(session_.ring_folder())),
       tree_(session_.writer(), ignored_child) {}
 
-void Recorder::NoteLimits(const QueueLimits& limits) {
+std::optional<Admission> Recorder::Enter(const Launch& launch, bool replace) {
+  admission_ = StartAside([=, this] { return Admit(session_, launch, replace); });
+  if (admission_.wait_for(kStartPatience) != std::future_status::ready) return std::nullopt;
+  if (admission_.get().is_in()) {
+    sweep_ = StartSweep(ring_folder().parent_path());
+  } else {
+    session_.Discard();
+  }
+  return admission_.get();
+}
+
+void Recorder::NoteFact(std::string_view key, std::string_view value) {
   schema::SourceWriter& writer = session_.writer();
+  writer.Write(schema::kDefinitionRing, schema::Fact(writer.Text(key), writer.Text(value)));
+}
+
+void Recorder::NoteLaunch(const Launch& launch) {
+  NoteFact(kClockFact, ClockName());
+  if (!launch.launcher.empty()) NoteFact(kLauncherFact, launch.launcher);
+  NoteFact(kRestartFact, launch.restart);
+  if (launch.rank < 0) return;
+  NoteFact(kTaskRankFact, std::to_string(launch.rank));
+  NoteFact(kTaskCountFact, std::to_string(launch.world_size));
+}
+
+void Recorder::NoteLimits(const QueueLimits& limits) {
   for (const auto& [key, limit] : kLimitFacts) {
-    if (limits.*limit == 0) continue;
-    writer.Write(schema::kDefinitionRing,
-                 schema::Fact(writer.Text(key), writer.Text(std::to_string(limits.*limit))));
+    if (limits.*limit != 0) NoteFact(key, std::to_string(limits.*limit));
   }
 }
 
 void Recorder::Follow(pid_t job, Time start, const std::vector<std::string>& command) {
   tree_.AddJob(job, start, command);
   try {
-    thread_ = std::thread([this] { Loop(); });
+    thread_ = std::thread([this] {
+      Loop();
+      StoreRest();
+      const std::lock_guard lock(mutex_);
+      has_finished_ = true;
+      wake_.notify_all();
+    });
   } catch (const std::system_error& error) {
     Say(fmt::format("only the end of the run will be recorded: {}", error.what()));
   }
@@ -104,10 +178,19 @@ void Recorder::ReadNotices() {
     own.swap(own_notices_);
   }
   for (ProcessNotice notice{};
-       read(notices_.descriptor(), &notice, sizeof notice) == sizeof notice;) {
+       read(notices_->descriptor(), &notice, sizeof notice) == sizeof notice;) {
     tree_.Note(notice);
   }
   for (const ProcessNotice& notice : own) tree_.Note(notice);
+}
+
+bool Recorder::HasPlace() {
+  if (admission_.wait_for(milliseconds(0)) != std::future_status::ready) return false;
+  const Admission& admission = admission_.get();
+  if (!admission.is_in() && !std::exchange(has_failed_, true)) {
+    Say(admission.why_not.message() + "; the job goes on, and is not recorded");
+  }
+  return admission.is_in();
 }
 
 void Recorder::Drain() {
@@ -116,6 +199,7 @@ void Recorder::Drain() {
     tree_.Scan();
     last_scan_ = schema::Now();
   }
+  if (!HasPlace()) return;
   const Status status = session_.Drain();
   is_failing_ = !status.ok();
   if (is_failing_ && !std::exchange(has_failed_, true)) {
@@ -123,14 +207,49 @@ void Recorder::Drain() {
   }
 }
 
-void Recorder::Finish() {
+Recorder::Outcome Recorder::Finish() {
   {
     const std::lock_guard lock(mutex_);
     is_finishing_ = true;
   }
-  wake_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  wake_.notify_all();
+  if (!thread_.joinable()) {
+    StoreRest();
+  } else if (AwaitThread()) {
+    thread_.join();
+  } else {
+    thread_.detach();
+    Say(
+        fmt::format("{}: its file system does not answer; the newest records wait in {} for the "
+                    "next command on this trace",
+                    session_.trace_folder().string(), ring_folder().string()));
+    return Outcome::kStuck;
+  }
+  if (sweep_.valid()) sweep_.wait_for(kStartPatience);
+  return admission_.get().is_in() ? Outcome::kStored : Outcome::kNotStored;
+}
 
+// A thread that waits for a frozen file system uses no processor time; a slow one lets it use some.
+bool Recorder::AwaitThread() {
+  clockid_t work_clock = CLOCK_MONOTONIC;
+  pthread_getcpuclockid(thread_.native_handle(), &work_clock);
+  constexpr milliseconds kLookEvery{100};
+  constexpr Time kStep = std::chrono::nanoseconds(kLookEvery).count();
+  // Counted in steps, so that time in which this process was stopped is left out.
+  Time idle = 0;
+  Time work = 0;
+  std::unique_lock lock(mutex_);
+  for (Time waited = 0; idle < kEndPatience && waited < kLongestEnd; waited += kStep) {
+    if (wake_.wait_for(lock, kLookEvery, [&] { return has_finished_; })) return true;
+    const Time work_before = std::exchange(work, schema::ReadClock(work_clock));
+    idle = work == work_before ? idle + kStep : 0;
+  }
+  return false;
+}
+
+void Recorder::StoreRest() {
+  admission_.wait();
+  if (!HasPlace()) return session_.Discard();
   const Time deadline = schema::Now() + kGrace;
   for (Drain(); session_.rings().has_writers() && !is_failing_ && schema::Now() < deadline;
        Drain()) {

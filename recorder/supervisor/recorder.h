@@ -3,25 +3,43 @@
 #pragma once
 
 #include <condition_variable>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
 
 #include "recorder/supervisor/process_tree.h"
+#include "recorder/supervisor/record.h"
+#include "recorder/supervisor/roster.h"
 #include "schema/session.h"
 
 namespace gpurewind {
 
+// The bytes that the rings of one of `tasks_here` commands may take.
+Result<int64_t> RingBudget(const std::filesystem::path& ring_parent, int32_t tasks_here);
+
 class Recorder {
  public:
-  // `trace_folder` must exist. `ignored_child` is no part of the job.
+  enum class Outcome {
+    kStored,
+    kNotStored,  // the session never had a place in the trace
+    kStuck,      // a thread waits for the file system, and this object must not be destroyed
+  };
+
+  // Makes the rings, and leaves the trace's file system alone. `ignored_child` is no part of the
+  // job.
   static Result<std::unique_ptr<Recorder>> Open(const std::filesystem::path& trace_folder,
-                                                const std::filesystem::path& ring_parent,
+                                                const RecordOptions& options, const Launch& launch,
                                                 pid_t ignored_child);
-  Recorder(schema::Session session, File notices, pid_t ignored_child);
+  Recorder(schema::Session session, pid_t ignored_child);
 
   const std::filesystem::path& ring_folder() const { return session_.ring_folder(); }
+  const schema::Session& session() const { return session_; }
+
+  // Asks for a place in the trace. Gives nothing if the answer is slow; the records then wait in
+  // the rings. After a refusal the rings are gone.
+  std::optional<Admission> Enter(const Launch& launch, bool replace);
 
   // Call before Follow.
   void NoteLimits(const QueueLimits& limits);
@@ -32,16 +50,23 @@ class Recorder {
   void Note(const ProcessNotice& notice);
 
   // Stores the rest, and says what it could not.
-  void Finish();
+  Outcome Finish();
 
  private:
+  void NoteFact(std::string_view key, std::string_view value);
+  void NoteLaunch(const Launch& launch);
   void Loop();
   void Drain();
   void ReadNotices();
+  bool HasPlace();
+  void StoreRest();
+  bool AwaitThread();
 
   schema::Session session_;
-  File notices_;
+  Result<File> notices_;
   ProcessTree tree_;
+  std::shared_future<Admission> admission_;
+  std::future<void> sweep_;
   Time last_scan_ = 0;
   bool is_failing_ = false;
   bool has_failed_ = false;
@@ -50,6 +75,7 @@ class Recorder {
   std::condition_variable wake_;
   std::vector<ProcessNotice> own_notices_;
   bool is_finishing_ = false;
+  bool has_finished_ = false;
   std::thread thread_;
 };
 
