@@ -71,6 +71,15 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
   command.add_flag_callback(
       "--no-call-sites", [&options] { options.call_sites = false; },
       "Store no Python files, functions or lines");
+  CLI::Option* capture =
+      command
+          .add_option("--capture", options.capture,
+                      "Also store kernels, arguments and uploaded data, for exact replay")
+          ->check(CLI::IsMember({"kernels"}));
+  command.add_option("--max-capture", options.max_capture, "What each process may capture")
+      ->needs(capture)
+      ->type_name("SIZE")
+      ->capture_default_str();
   command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
       ->capture_default_str();
   AddLimitFlags(command, options.limits);

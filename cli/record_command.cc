@@ -1,6 +1,7 @@
 #include "cli/record_command.h"
 
 #include "cli/output.h"
+#include "replay/trace/text.h"
 
 namespace gpurewind {
 
@@ -12,6 +13,17 @@ int RunRecord(const RecordArguments& arguments) {
 
   RecordOptions options = static_cast<const RecordOptions&>(arguments);
   options.pacing = {limits->front(), static_cast<Time>(arguments.pace_deadline_seconds * 1e9)};
+  if (!arguments.capture.empty()) {
+    options.capture_limit = ParseBytes(arguments.max_capture).value_or(0);
+    if (options.capture_limit <= 0) {
+      return Fail(Status::Error("--max-capture takes a size, such as 512MiB"), kWrongUsage);
+    }
+    Warn(
+        "this trace will hold the job's own code and data: its kernels, their arguments and "
+        "what it uploads, up to " +
+        FormatBytes(options.capture_limit) +
+        " for each process. Share it only where you would share those");
+  }
   return Fail(RecordAndExit(options));
 }
 

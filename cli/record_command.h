@@ -7,6 +7,8 @@ namespace gpurewind {
 
 struct RecordArguments : RecordOptions {
   LimitOptions limits;
+  std::string capture;  // "kernels", or empty
+  std::string max_capture = "1GiB";
   double pace_deadline_seconds = static_cast<double>(pacing.deadline) / 1e9;
 };
 

@@ -2,6 +2,9 @@
 add_library(gpurewind_preload MODULE
   preload/call_sites.cc preload/hook.cc preload/nccl.cc preload/nvtx.cc
   preload/opaque_allocators.cc preload/process_facts.cc preload/recording.cc
+  preload/capture/copies.cc preload/capture/graphs.cc preload/capture/images.cc
+  preload/capture/kernels.cc preload/capture/native_sites.cc preload/capture/store.cc
+  preload/cudnn/rejections.cc
   preload/cudnn/descriptors.cc preload/cudnn/workspaces.cc
   preload/cupti/device_times.cc preload/cupti/library.cc
   preload/driver/api.cc preload/driver/call.cc preload/driver/copies.cc preload/driver/launches.cc

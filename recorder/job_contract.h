@@ -15,6 +15,9 @@ inline constexpr char kNoDeviceTimesVariable[] = "GPUREWIND_NO_DEVICE_TIMES";
 inline constexpr char kNoProgressMarkersVariable[] = "GPUREWIND_NO_PROGRESS_MARKERS";
 inline constexpr char kNoCallSitesVariable[] = "GPUREWIND_NO_CALL_SITES";
 
+// Turns the capture of kernels on. Holds the bytes that each process may store.
+inline constexpr char kCaptureVariable[] = "GPUREWIND_CAPTURE";
+
 // Holds a Pacing's six numbers, in order, between spaces.
 inline constexpr char kPacingVariable[] = "GPUREWIND_PACING";
 

@@ -4,5 +4,9 @@ add_subdirectory(standin)
 
 add_executable(run_ahead run_ahead.cu)
 
+# Line tables give an exact replay its call sites. The stand-in reads parameters from plain cubins.
+add_executable(train_network train_network.cu)
+target_compile_options(train_network PRIVATE -g --no-compress)
+
 add_custom_target(demo)
 add_dependencies(demo run_ahead gpurewind gpurewind-standin gpurewind-view)

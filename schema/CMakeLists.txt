@@ -1,5 +1,5 @@
 set(headers)
-foreach(name records chunk)
+foreach(name records chunk capture)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
   add_custom_command(OUTPUT ${header} DEPENDS ${name}.fbs
     COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --gen-mutable

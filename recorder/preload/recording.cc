@@ -81,6 +81,9 @@ void ReadSettings() {
   settings.device_times = std::getenv(kNoDeviceTimesVariable) == nullptr;
   settings.progress_markers = std::getenv(kNoProgressMarkersVariable) == nullptr;
   settings.call_sites = std::getenv(kNoCallSitesVariable) == nullptr;
+  if (const char* limit = std::getenv(kCaptureVariable)) {
+    settings.capture_limit = std::strtoll(limit, nullptr, 10);
+  }
   if (char* numbers = std::getenv(kPacingVariable)) {
     for (const auto& [key, limit] : kLimitFacts) {
       settings.pacing.limits.*limit = std::strtoll(numbers, &numbers, 10);
@@ -190,6 +193,16 @@ uint32_t StaticText(const char* text) {
 bool Define(const schema::StreamInfo& stream) { return DefineLocked(stream); }
 bool Define(const schema::DeviceInfo& device) { return DefineLocked(device); }
 bool Define(const schema::CommunicatorInfo& communicator) { return DefineLocked(communicator); }
+
+bool Define(const schema::Attachment& attachment, std::string_view bytes) {
+  const std::lock_guard lock(process.mutex);
+  return process.writer.Define(attachment, bytes.data(), bytes.size());
+}
+
+schema::LogHeader* NewBulkLog() {
+  const std::lock_guard lock(process.mutex);
+  return process.writer.NewBulkLog();
+}
 
 void WriteFact(std::string_view key, std::string_view value) {
   DefineLocked(schema::Fact(Text(key), Text(value)));

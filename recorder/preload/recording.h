@@ -29,6 +29,7 @@ struct Settings {
   bool progress_markers;
   bool call_sites;
   Pacing pacing{.deadline = 0};
+  int64_t capture_limit = 0;  // 0 unless kernels are captured
 };
 
 // As the environment was when the program started.
@@ -88,9 +89,13 @@ uint32_t StaticText(const char* text);
 bool Define(const schema::StreamInfo& stream);
 bool Define(const schema::DeviceInfo& device);
 bool Define(const schema::CommunicatorInfo& communicator);
+bool Define(const schema::Attachment& attachment, std::string_view bytes);
 void WriteFact(std::string_view key, std::string_view value);
 void WriteGap(GapKind kind, std::string_view reason, Time start, Time end = kNever,
               int64_t count = kUnknownSize);
+
+// At most once. Null if there is no room for one.
+schema::LogHeader* NewBulkLog();
 
 // kProgressWords words that the supervisor reads, on pages of their own.
 std::atomic<Time>* ProgressWords();

@@ -66,6 +66,8 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
   if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
   if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");
+  // Also when it is 0, so that no job captures because of a variable that it inherited.
+  variables.emplace_back(kCaptureVariable, std::to_string(options.capture_limit));
   std::string pacing;
   for (const auto& [key, limit] : kLimitFacts)
     pacing += fmt::format("{} ", options.pacing.limits.*limit);

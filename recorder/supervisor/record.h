@@ -19,6 +19,7 @@ struct RecordOptions {
   bool progress_markers = true;
   bool call_sites = true;
   bool expose_allocations = false;
+  int64_t capture_limit = 0;  // for each process; 0 captures no kernels
   Pacing pacing;
   std::filesystem::path ring_parent = "/dev/shm";
 };

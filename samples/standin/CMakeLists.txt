@@ -61,7 +61,7 @@ add_double(driver cuda 1
   driver/contexts.cc driver/copies.cc driver/devices.cc driver/engine.cc driver/entry.cc
   driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc
   driver/streams.cc driver/capture.cc driver/executables.cc driver/graphs.cc
-  driver/virtual_memory.cc)
+  driver/virtual_memory.cc driver/host_builds.cc driver/tensor_maps.cc)
 # Triton links with -lcuda.
 add_custom_command(TARGET standin_driver POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcuda.so)

@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kUsage[] = R"(usage: gpurewind-standin [OPTIONS] -- COMMAND [ARGUMENT...]
-Runs COMMAND on a stand-in for a GPU: work takes modelled time, and kernels compute nothing.
+Runs COMMAND on a stand-in for a GPU: work takes modelled time, and most kernels compute nothing.
   --gpus N                  devices, 0 to 16 (default 1)
   --memory SIZE             memory of each device, such as 512MiB (default 80GiB)
   --pinned-memory SIZE      page-locked host memory that a process may hold (default no limit)

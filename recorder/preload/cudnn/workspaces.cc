@@ -3,11 +3,14 @@
 #include <tuple>
 
 #include "recorder/preload/cudnn/descriptors.h"
+#include "recorder/preload/cudnn/rejections.h"
 
 namespace gpurewind::preload {
 namespace {
 
 using schema::WorkspaceAction;
+using schema::capture::BackendAction;
+using schema::capture::CudnnDirection;
 
 PER_PROCESS LockedMap<uint64_t> workspace_by_pack;
 
@@ -119,21 +122,36 @@ cudnnStatus_t Convolve(CudnnCall& call, cudnnHandle_t handle, Data, Tensor x, Da
                        Convolution convolution, cudnnConvolutionFwdAlgo_t algorithm, Data,
                        size_t bytes, auto... rest) {
   const Tensor y = std::get<sizeof...(rest) - 2>(std::tuple(rest...));
-  return kForward.Supply(call, bytes, handle, x, w, convolution, y, algorithm);
+  const cudnnStatus_t status =
+      kForward.Supply(call, bytes, handle, x, w, convolution, y, algorithm);
+  if (status == CUDNN_STATUS_SUCCESS) return status;
+  NoteRejectedConvolution(call, status, CudnnDirection::Forward, x, w, convolution, y, algorithm,
+                          bytes);
+  return status;
 }
 
 cudnnStatus_t ConvolveBackToData(CudnnCall& call, cudnnHandle_t handle, Data, Filter w, Data,
                                  Tensor dy, Data, Convolution convolution,
                                  cudnnConvolutionBwdDataAlgo_t algorithm, Data, size_t bytes, Data,
                                  Tensor dx, Data) {
-  return kBackwardData.Supply(call, bytes, handle, w, dy, convolution, dx, algorithm);
+  const cudnnStatus_t status =
+      kBackwardData.Supply(call, bytes, handle, w, dy, convolution, dx, algorithm);
+  if (status == CUDNN_STATUS_SUCCESS) return status;
+  NoteRejectedConvolution(call, status, CudnnDirection::BackwardData, dx, w, convolution, dy,
+                          algorithm, bytes);
+  return status;
 }
 
 cudnnStatus_t ConvolveBackToFilter(CudnnCall& call, cudnnHandle_t handle, Data, Tensor x, Data,
                                    Tensor dy, Data, Convolution convolution,
                                    cudnnConvolutionBwdFilterAlgo_t algorithm, Data, size_t bytes,
                                    Data, Filter dw, Data) {
-  return kBackwardFilter.Supply(call, bytes, handle, x, dy, convolution, dw, algorithm);
+  const cudnnStatus_t status =
+      kBackwardFilter.Supply(call, bytes, handle, x, dy, convolution, dw, algorithm);
+  if (status == CUDNN_STATUS_SUCCESS) return status;
+  NoteRejectedConvolution(call, status, CudnnDirection::BackwardFilter, x, dw, convolution, dy,
+                          algorithm, bytes);
+  return status;
 }
 
 cudnnStatus_t Normalize(CudnnCall& call, cudnnHandle_t handle, cudnnBatchNormMode_t mode,
@@ -191,9 +209,12 @@ cudnnStatus_t RecurBackToWeights(CudnnCall& call, cudnnHandle_t handle,
 }
 
 cudnnStatus_t GetAttribute(CudnnCall& call, cudnnBackendDescriptor_t descriptor,
-                           cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t /*type*/,
+                           cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                            int64_t wanted, const int64_t* /*count*/, const void* values) {
   const cudnnStatus_t status = call.Forward();
+  if (status == CUDNN_STATUS_SUCCESS) {
+    NoteBackendCall(BackendAction::Get, descriptor, name, type, wanted, values);
+  }
   if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && wanted > 0 && values != nullptr) {
     Write(call, call.name(), WorkspaceAction::Queried, Word(descriptor),
           Answer(status, *static_cast<const int64_t*>(values)), status);
@@ -202,9 +223,12 @@ cudnnStatus_t GetAttribute(CudnnCall& call, cudnnBackendDescriptor_t descriptor,
 }
 
 cudnnStatus_t SetAttribute(CudnnCall& call, cudnnBackendDescriptor_t descriptor,
-                           cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t /*type*/,
+                           cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                            int64_t count, const void* values) {
   const cudnnStatus_t status = call.Forward();
+  if (status == CUDNN_STATUS_SUCCESS) {
+    NoteBackendCall(BackendAction::Set, descriptor, name, type, count, values);
+  }
   if (name == CUDNN_ATTR_VARIANT_PACK_WORKSPACE && status == CUDNN_STATUS_SUCCESS && count > 0) {
     workspace_by_pack.Set(Word(descriptor), Word(*static_cast<void* const*>(values)));
   }
@@ -231,6 +255,7 @@ cudnnStatus_t Execute(CudnnCall& call, cudnnHandle_t /*handle*/, cudnnBackendDes
   const cudnnStatus_t status = call.Forward();
   Write(call, call.name(), WorkspaceAction::Supplied, Word(plan), bytes, status);
   if (status == CUDNN_STATUS_SUCCESS) return call.End(status);
+  NoteRejectedPlan(status, plan, pack, bytes);
   if (const auto query = call.Sibling<decltype(&cudnnBackendGetAttribute)>(kQuery)) {
     int64_t wanted = 0;
     int64_t count = 0;

@@ -7,35 +7,50 @@
 namespace gpurewind::preload {
 
 // name, version of its type, suffix of its symbol
-#define GPUREWIND_OWN_DRIVER_CALLS(CALL)     \
-  CALL(CtxGetCurrent, 4000, "")              \
-  CALL(CtxGetDevice, 2000, "")               \
-  CALL(CtxPopCurrent, 4000, "_v2")           \
-  CALL(CtxPushCurrent, 4000, "_v2")          \
-  CALL(DeviceGetDefaultMemPool, 11020, "")   \
-  CALL(DeviceGetMemPool, 11020, "")          \
-  CALL(DeviceGetName, 2000, "")              \
-  CALL(DeviceGetUuid, 11040, "_v2")          \
-  CALL(DevicePrimaryCtxGetState, 7000, "")   \
-  CALL(DeviceTotalMem, 3020, "_v2")          \
-  CALL(DriverGetVersion, 2020, "")           \
-  CALL(EventCreate, 2000, "")                \
-  CALL(EventDestroy, 4000, "_v2")            \
-  CALL(EventQuery, 2000, "")                 \
-  CALL(EventRecord, 2000, "")                \
-  CALL(FuncGetName, 12030, "")               \
-  CALL(KernelGetName, 12030, "")             \
-  CALL(MemGetInfo, 3020, "_v2")              \
-  CALL(MemHostGetDevicePointer, 3020, "_v2") \
-  CALL(MemHostRegister, 6050, "_v2")         \
-  CALL(MemPoolGetAttribute, 11020, "")       \
-  CALL(PointerGetAttributes, 7000, "")       \
-  CALL(StreamGetCtx, 9020, "")               \
-  CALL(StreamGetFlags, 5050, "")             \
-  CALL(StreamGetId, 12000, "")               \
-  CALL(StreamGetPriority, 5050, "")          \
-  CALL(StreamIsCapturing, 10000, "")         \
-  CALL(StreamWriteValue64, 11070, "_v2")     \
+#define GPUREWIND_OWN_DRIVER_CALLS(CALL)       \
+  CALL(CtxGetCurrent, 4000, "")                \
+  CALL(CtxGetDevice, 2000, "")                 \
+  CALL(CtxPopCurrent, 4000, "_v2")             \
+  CALL(CtxPushCurrent, 4000, "_v2")            \
+  CALL(DeviceGetDefaultMemPool, 11020, "")     \
+  CALL(DeviceGetMemPool, 11020, "")            \
+  CALL(DeviceGetName, 2000, "")                \
+  CALL(DeviceGetUuid, 11040, "_v2")            \
+  CALL(DevicePrimaryCtxGetState, 7000, "")     \
+  CALL(DeviceTotalMem, 3020, "_v2")            \
+  CALL(DriverGetVersion, 2020, "")             \
+  CALL(EventCreate, 2000, "")                  \
+  CALL(EventDestroy, 4000, "_v2")              \
+  CALL(EventQuery, 2000, "")                   \
+  CALL(EventRecord, 2000, "")                  \
+  CALL(FuncGetAttribute, 2020, "")             \
+  CALL(FuncGetModule, 11000, "")               \
+  CALL(FuncGetName, 12030, "")                 \
+  CALL(FuncGetParamInfo, 12040, "")            \
+  CALL(GraphChildGraphNodeGetGraph, 10000, "") \
+  CALL(GraphGetEdges, 12030, "_v2")            \
+  CALL(GraphGetNodes, 10000, "")               \
+  CALL(GraphKernelNodeGetAttribute, 11000, "") \
+  CALL(GraphKernelNodeGetParams, 12000, "_v2") \
+  CALL(GraphMemAllocNodeGetParams, 11040, "")  \
+  CALL(GraphMemcpyNodeGetParams, 10000, "")    \
+  CALL(GraphMemsetNodeGetParams, 10000, "")    \
+  CALL(GraphNodeGetType, 10000, "")            \
+  CALL(KernelGetFunction, 12000, "")           \
+  CALL(KernelGetLibrary, 12050, "")            \
+  CALL(KernelGetName, 12030, "")               \
+  CALL(LaunchHostFunc, 10000, "")              \
+  CALL(MemGetInfo, 3020, "_v2")                \
+  CALL(MemHostGetDevicePointer, 3020, "_v2")   \
+  CALL(MemHostRegister, 6050, "_v2")           \
+  CALL(MemPoolGetAttribute, 11020, "")         \
+  CALL(PointerGetAttributes, 7000, "")         \
+  CALL(StreamGetCtx, 9020, "")                 \
+  CALL(StreamGetFlags, 5050, "")               \
+  CALL(StreamGetId, 12000, "")                 \
+  CALL(StreamGetPriority, 5050, "")            \
+  CALL(StreamIsCapturing, 10000, "")           \
+  CALL(StreamWriteValue64, 11070, "_v2")       \
   CALL(ThreadExchangeStreamCaptureMode, 10010, "")
 
 template <typename Function>

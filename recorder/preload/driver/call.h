@@ -42,6 +42,7 @@ class DriverCall {
   // The stream's context, or else the current one. Null if there is none.
   Context* context() const { return stream_ != nullptr ? stream_->context : CurrentContext(); }
   const void* caller() const { return real_.caller(); }
+  Time start() const { return entry_.time(); }
   uint32_t stack() const { return entry_.stack(); }
   bool is_captured() const { return Has(entry_.flags(), CallFlag::Captured); }
 

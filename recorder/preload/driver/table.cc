@@ -1,6 +1,9 @@
 // Every intercepted driver call. A wrapper's type is NVIDIA's own for that name and version, so a
 // handler that does not fit it does not compile. Not wrapped: the 32-bit forms from before CUDA
 // 3.2, and calls that only ask or configure.
+#include "recorder/preload/capture/copies.h"
+#include "recorder/preload/capture/graphs.h"
+#include "recorder/preload/capture/kernels.h"
 #include "recorder/preload/driver/copies.h"
 #include "recorder/preload/driver/launches.h"
 #include "recorder/preload/driver/memory.h"
@@ -17,6 +20,15 @@
   GPUREWIND_HOOK(name##suffix##twin_suffix, PFN_##name##_v##twin_version##twin_suffix,        \
                  DriverLayer, handler, #name, twin_version, true)
 
+// A handler, and what `record --capture kernels` does after the call has succeeded.
+#define WITH(handler, capturer)                                                         \
+  ([](DriverCall& hooked, auto... given) {                                              \
+    const CUresult status = handler(hooked, given...);                                  \
+    if (status == CUDA_SUCCESS && capture::IsOn()) capture::capturer(hooked, given...); \
+    return status;                                                                      \
+  })
+#define CAPTURED(handler) WITH(handler, handler)
+
 namespace gpurewind::preload {
 
 // The header hides these older forms, which current programs still ask for.
@@ -30,6 +42,8 @@ using PFN_cuGraphInstantiate_v10000 = CUresult (*)(CUgraphExec*, CUgraph, CUgrap
                                                    size_t);
 using PFN_cuGraphInstantiate_v11000 = PFN_cuGraphInstantiate_v10000;
 using PFN_cuMemHostRegister_v4000 = PFN_cuMemHostRegister_v6050;
+
+CUresult Unrecorded(DriverCall& call, auto... /*arguments*/) { return call.Forward(); }
 
 // clang-format off
 // Contexts
@@ -51,20 +65,20 @@ CALL(cuDevicePrimaryCtxReset,   ,    7000,  ResetPrimaryContext)
 CALL(cuDevicePrimaryCtxReset,   _v2, 11000, ResetPrimaryContext)
 
 // Modules
-CALL(cuModuleLoad,          , 2000,  Plain)
-CALL(cuModuleLoadData,      , 2000,  Plain)
-CALL(cuModuleLoadDataEx,    , 2010,  Plain)
-CALL(cuModuleLoadFatBinary, , 2000,  Plain)
-CALL(cuModuleUnload,        , 2000,  UnloadKernels)
-CALL(cuModuleGetFunction,   , 2000,  GetKernelByName)
-CALL(cuLibraryUnload,       , 12000, UnloadKernels)
-CALL(cuLibraryGetKernel,    , 12000, GetKernelByName)
-CALL(cuKernelGetFunction,   , 12000, GetKernelsFunction)
+CALL(cuModuleLoad,          , 2000,  WITH(Plain, LoadFile))
+CALL(cuModuleLoadData,      , 2000,  WITH(Plain, LoadModule))
+CALL(cuModuleLoadDataEx,    , 2010,  WITH(Plain, LoadModule))
+CALL(cuModuleLoadFatBinary, , 2000,  WITH(Plain, LoadModule))
+CALL(cuModuleUnload,        , 2000,  WITH(UnloadKernels, Unload))
+CALL(cuModuleGetFunction,   , 2000,  WITH(GetKernelByName, GetPart))
+CALL(cuLibraryUnload,       , 12000, WITH(UnloadKernels, Unload))
+CALL(cuLibraryGetKernel,    , 12000, WITH(GetKernelByName, GetPart))
+CALL(cuKernelGetFunction,   , 12000, WITH(GetKernelsFunction, GetPart))
 
 // Launches
-STREAM_CALL(cuLaunchKernel,            , 4000,  _ptsz, 7000,  LaunchKernel)
-STREAM_CALL(cuLaunchKernelEx,          , 11060, _ptsz, 11060, LaunchKernelEx)
-STREAM_CALL(cuLaunchCooperativeKernel, , 9000,  _ptsz, 9000,  LaunchKernel)
+STREAM_CALL(cuLaunchKernel,            , 4000,  _ptsz, 7000,  CAPTURED(LaunchKernel))
+STREAM_CALL(cuLaunchKernelEx,          , 11060, _ptsz, 11060, CAPTURED(LaunchKernelEx))
+STREAM_CALL(cuLaunchCooperativeKernel, , 9000,  _ptsz, 9000,  CAPTURED(LaunchKernel))
 STREAM_CALL(cuLaunchHostFunc,          , 10000, _ptsz, 10000, LaunchHostFunction)
 STREAM_CALL(cuStreamAddCallback,       , 5000,  _ptsz, 7000,  LaunchHostFunction)
 CALL(cuLaunchCooperativeKernelMultiDevice, , 9000, LaunchOnDevices)
@@ -77,18 +91,18 @@ STREAM_CALL(cuStreamBeginCapture,         ,    10000, _ptsz, 10000, BeginCapture
 STREAM_CALL(cuStreamBeginCapture,         _v2, 10010, _ptsz, 10010, BeginCapture)
 STREAM_CALL(cuStreamBeginCaptureToGraph,  ,    12030, _ptsz, 12030, BeginCapture)
 STREAM_CALL(cuStreamEndCapture,           ,    10000, _ptsz, 10000, EndCapture)
-STREAM_CALL(cuGraphInstantiateWithParams, ,    12000, _ptsz, 12000, Plain)
+STREAM_CALL(cuGraphInstantiateWithParams, ,    12000, _ptsz, 12000, WITH(Plain, Instantiate))
 STREAM_CALL(cuGraphUpload,                ,    11010, _ptsz, 11010, StreamLast)
-STREAM_CALL(cuGraphLaunch,                ,    10000, _ptsz, 10000, LaunchGraph)
-CALL(cuGraphInstantiate,             ,    10000, Plain)
-CALL(cuGraphInstantiate,             _v2, 11000, Plain)
-CALL(cuGraphInstantiateWithFlags,    ,    11040, Plain)
-CALL(cuGraphExecUpdate,              ,    10020, OnGraph)
-CALL(cuGraphExecUpdate,              _v2, 12000, OnGraph)
-CALL(cuGraphExecKernelNodeSetParams, ,    10010, OnGraph)
-CALL(cuGraphExecKernelNodeSetParams, _v2, 12000, OnGraph)
-CALL(cuGraphExecNodeSetParams,       ,    12020, OnGraph)
-CALL(cuGraphExecDestroy,             ,    10000, OnGraph)
+STREAM_CALL(cuGraphLaunch,                ,    10000, _ptsz, 10000, capture::LaunchGraph)
+CALL(cuGraphInstantiate,             ,    10000, WITH(Plain, Instantiate))
+CALL(cuGraphInstantiate,             _v2, 11000, WITH(Plain, Instantiate))
+CALL(cuGraphInstantiateWithFlags,    ,    11040, WITH(Plain, Instantiate))
+CALL(cuGraphExecUpdate,              ,    10020, WITH(OnGraph, UpdateGraph))
+CALL(cuGraphExecUpdate,              _v2, 12000, WITH(OnGraph, UpdateGraph))
+CALL(cuGraphExecKernelNodeSetParams, ,    10010, WITH(OnGraph, SetNode))
+CALL(cuGraphExecKernelNodeSetParams, _v2, 12000, WITH(OnGraph, SetNode))
+CALL(cuGraphExecNodeSetParams,       ,    12020, WITH(OnGraph, SetNode))
+CALL(cuGraphExecDestroy,             ,    10000, WITH(OnGraph, DestroyGraph))
 CALL(cuDeviceGraphMemTrim,           ,    11040, Plain)
 
 // Streams and events
@@ -116,10 +130,10 @@ STREAM_CALL(cuStreamBatchMemOp,     ,    8000,  _ptsz, 8000,  StreamFirst)
 STREAM_CALL(cuStreamBatchMemOp,     _v2, 11070, _ptsz, 11070, StreamFirst)
 
 // Memory
-CALL(cuMemAlloc,                  _v2, 3020,  AllocateDirect)
-CALL(cuMemAllocPitch,             _v2, 3020,  AllocatePitched)
-CALL(cuMemAllocManaged,           ,    6000,  AllocateManaged)
-CALL(cuMemFree,                   _v2, 3020,  Free)
+CALL(cuMemAlloc,                  _v2, 3020,  WITH(AllocateDirect, NoteSite))
+CALL(cuMemAllocPitch,             _v2, 3020,  WITH(AllocatePitched, NoteSite))
+CALL(cuMemAllocManaged,           ,    6000,  WITH(AllocateManaged, NoteSite))
+CALL(cuMemFree,                   _v2, 3020,  WITH(Free, NoteSite))
 CALL(cuMemGetInfo,                _v2, 3020,  GetMemoryInfo)
 CALL(cuMemAllocHost,              _v2, 3020,  AllocatePinned)
 CALL(cuMemHostAlloc,              ,    2020,  AllocatePinned)
@@ -132,17 +146,17 @@ CALL(cuMemAddressFree,            ,    10020, Plain)
 CALL(cuMemCreate,                 ,    10020, CreateVirtual)
 CALL(cuMemRetainAllocationHandle, ,    11000, RetainVirtual)
 CALL(cuMemRelease,                ,    10020, ReleaseVirtual)
-CALL(cuMemMap,                    ,    10020, MapVirtual)
-CALL(cuMemUnmap,                  ,    10020, UnmapVirtual)
+CALL(cuMemMap,                    ,    10020, CAPTURED(MapVirtual))
+CALL(cuMemUnmap,                  ,    10020, CAPTURED(UnmapVirtual))
 CALL(cuMemSetAccess,              ,    10020, Plain)
 STREAM_CALL(cuMemPrefetchAsync,      ,    8000,  _ptsz, 8000,  StreamLast)
 STREAM_CALL(cuMemPrefetchAsync,      _v2, 12020, _ptsz, 12020, StreamLast)
 STREAM_CALL(cuMemPrefetchBatchAsync, ,    13000, _ptsz, 13000, StreamLast)
 
 // Pools
-STREAM_CALL(cuMemAllocAsync,         , 11020, _ptsz, 11020, AllocateAsync)
-STREAM_CALL(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020, AllocateFromPool)
-STREAM_CALL(cuMemFreeAsync,          , 11020, _ptsz, 11020, FreeAsync)
+STREAM_CALL(cuMemAllocAsync,         , 11020, _ptsz, 11020, WITH(AllocateAsync, NoteSite))
+STREAM_CALL(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020, WITH(AllocateFromPool, NoteSite))
+STREAM_CALL(cuMemFreeAsync,          , 11020, _ptsz, 11020, WITH(FreeAsync, NoteSite))
 CALL(cuDeviceGetDefaultMemPool, , 11020, GetDevicesPool)
 CALL(cuDeviceGetMemPool,        , 11020, GetDevicesPool)
 CALL(cuMemGetDefaultMemPool,    , 13000, GetLocationsPool)
@@ -153,14 +167,14 @@ CALL(cuMemPoolSetAttribute,     , 11020, SetPoolAttribute)
 CALL(cuMemPoolTrimTo,           , 11020, TrimPool)
 
 // Copies
-STREAM_CALL(cuMemcpy,             ,    4000,  _ptds, 7000,  CopyUnified)
-STREAM_CALL(cuMemcpyAsync,        ,    4000,  _ptsz, 7000,  CopyUnified)
-STREAM_CALL(cuMemcpyHtoD,         _v2, 3020,  _ptds, 7000,  Copy)
-STREAM_CALL(cuMemcpyHtoDAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
-STREAM_CALL(cuMemcpyDtoH,         _v2, 3020,  _ptds, 7000,  Copy)
-STREAM_CALL(cuMemcpyDtoHAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
-STREAM_CALL(cuMemcpyDtoD,         _v2, 3020,  _ptds, 7000,  Copy)
-STREAM_CALL(cuMemcpyDtoDAsync,    _v2, 3020,  _ptsz, 7000,  Copy)
+STREAM_CALL(cuMemcpy,             ,    4000,  _ptds, 7000,  WITH(CopyUnified, Copy))
+STREAM_CALL(cuMemcpyAsync,        ,    4000,  _ptsz, 7000,  WITH(CopyUnified, Copy))
+STREAM_CALL(cuMemcpyHtoD,         _v2, 3020,  _ptds, 7000,  WITH(Copy, Copy))
+STREAM_CALL(cuMemcpyHtoDAsync,    _v2, 3020,  _ptsz, 7000,  WITH(Copy, Copy))
+STREAM_CALL(cuMemcpyDtoH,         _v2, 3020,  _ptds, 7000,  WITH(Copy, Copy))
+STREAM_CALL(cuMemcpyDtoHAsync,    _v2, 3020,  _ptsz, 7000,  WITH(Copy, Copy))
+STREAM_CALL(cuMemcpyDtoD,         _v2, 3020,  _ptds, 7000,  WITH(Copy, Copy))
+STREAM_CALL(cuMemcpyDtoDAsync,    _v2, 3020,  _ptsz, 7000,  WITH(Copy, Copy))
 STREAM_CALL(cuMemcpyHtoA,         _v2, 3020,  _ptds, 7000,  CopyToArray)
 STREAM_CALL(cuMemcpyHtoAAsync,    _v2, 3020,  _ptsz, 7000,  CopyToArray)
 STREAM_CALL(cuMemcpyDtoA,         _v2, 3020,  _ptds, 7000,  CopyToArray)
@@ -168,33 +182,48 @@ STREAM_CALL(cuMemcpyAtoH,         _v2, 3020,  _ptds, 7000,  CopyFromArray)
 STREAM_CALL(cuMemcpyAtoHAsync,    _v2, 3020,  _ptsz, 7000,  CopyFromArray)
 STREAM_CALL(cuMemcpyAtoD,         _v2, 3020,  _ptds, 7000,  CopyFromArray)
 STREAM_CALL(cuMemcpyAtoA,         _v2, 3020,  _ptds, 7000,  CopyOnDevices)
-STREAM_CALL(cuMemcpyPeer,         ,    4000,  _ptds, 7000,  CopyOnDevices)
-STREAM_CALL(cuMemcpyPeerAsync,    ,    4000,  _ptsz, 7000,  CopyOnDevices)
-STREAM_CALL(cuMemcpy2D,           _v2, 3020,  _ptds, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy2DUnaligned,  _v2, 3020,  _ptds, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy2DAsync,      _v2, 3020,  _ptsz, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy3D,           _v2, 3020,  _ptds, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy3DAsync,      _v2, 3020,  _ptsz, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy3DPeer,       ,    4000,  _ptds, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpy3DPeerAsync,  ,    4000,  _ptsz, 7000,  CopyShaped)
-STREAM_CALL(cuMemcpyBatchAsync,   ,    12080, _ptsz, 12080, CopyBatch)
-STREAM_CALL(cuMemcpyBatchAsync,   _v2, 13000, _ptsz, 13000, CopyBatch)
+STREAM_CALL(cuMemcpyPeer,         ,    4000,  _ptds, 7000,  WITH(CopyOnDevices, CopyPeer))
+STREAM_CALL(cuMemcpyPeerAsync,    ,    4000,  _ptsz, 7000,  WITH(CopyOnDevices, CopyPeer))
+STREAM_CALL(cuMemcpy2D,           _v2, 3020,  _ptds, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy2DUnaligned,  _v2, 3020,  _ptds, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy2DAsync,      _v2, 3020,  _ptsz, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy3D,           _v2, 3020,  _ptds, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy3DAsync,      _v2, 3020,  _ptsz, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy3DPeer,       ,    4000,  _ptds, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpy3DPeerAsync,  ,    4000,  _ptsz, 7000,  CAPTURED(CopyShaped))
+STREAM_CALL(cuMemcpyBatchAsync,   ,    12080, _ptsz, 12080, CAPTURED(CopyBatch))
+STREAM_CALL(cuMemcpyBatchAsync,   _v2, 13000, _ptsz, 13000, CAPTURED(CopyBatch))
 STREAM_CALL(cuMemcpy3DBatchAsync, ,    12080, _ptsz, 12080, CopyShapedBatch)
 STREAM_CALL(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, CopyShapedBatch)
 
 // Memsets
-STREAM_CALL(cuMemsetD8,         _v2, 3020, _ptds, 7000, Memset)
-STREAM_CALL(cuMemsetD16,        _v2, 3020, _ptds, 7000, Memset)
-STREAM_CALL(cuMemsetD32,        _v2, 3020, _ptds, 7000, Memset)
-STREAM_CALL(cuMemsetD8Async,    ,    3020, _ptsz, 7000, Memset)
-STREAM_CALL(cuMemsetD16Async,   ,    3020, _ptsz, 7000, Memset)
-STREAM_CALL(cuMemsetD32Async,   ,    3020, _ptsz, 7000, Memset)
-STREAM_CALL(cuMemsetD2D8,       _v2, 3020, _ptds, 7000, Memset2D)
-STREAM_CALL(cuMemsetD2D16,      _v2, 3020, _ptds, 7000, Memset2D)
-STREAM_CALL(cuMemsetD2D32,      _v2, 3020, _ptds, 7000, Memset2D)
-STREAM_CALL(cuMemsetD2D8Async,  ,    3020, _ptsz, 7000, Memset2D)
-STREAM_CALL(cuMemsetD2D16Async, ,    3020, _ptsz, 7000, Memset2D)
-STREAM_CALL(cuMemsetD2D32Async, ,    3020, _ptsz, 7000, Memset2D)
+STREAM_CALL(cuMemsetD8,         _v2, 3020, _ptds, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD16,        _v2, 3020, _ptds, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD32,        _v2, 3020, _ptds, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD8Async,    ,    3020, _ptsz, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD16Async,   ,    3020, _ptsz, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD32Async,   ,    3020, _ptsz, 7000, CAPTURED(Memset))
+STREAM_CALL(cuMemsetD2D8,       _v2, 3020, _ptds, 7000, CAPTURED(Memset2D))
+STREAM_CALL(cuMemsetD2D16,      _v2, 3020, _ptds, 7000, CAPTURED(Memset2D))
+STREAM_CALL(cuMemsetD2D32,      _v2, 3020, _ptds, 7000, CAPTURED(Memset2D))
+STREAM_CALL(cuMemsetD2D8Async,  ,    3020, _ptsz, 7000, CAPTURED(Memset2D))
+STREAM_CALL(cuMemsetD2D16Async, ,    3020, _ptsz, 7000, CAPTURED(Memset2D))
+STREAM_CALL(cuMemsetD2D32Async, ,    3020, _ptsz, 7000, CAPTURED(Memset2D))
+
+// Only for the capture of kernels
+CALL(cuLibraryLoadData,                  ,    12000, WITH(Unrecorded, LoadLibrary))
+CALL(cuLibraryLoadFromFile,              ,    12000, WITH(Unrecorded, LoadFile))
+CALL(cuLibraryGetModule,                 ,    12000, WITH(Unrecorded, GetPart))
+CALL(cuLibraryGetGlobal,                 ,    12000, WITH(Unrecorded, GetGlobal))
+CALL(cuModuleGetGlobal,                  _v2, 3020,  WITH(Unrecorded, GetGlobal))
+CALL(cuTensorMapEncodeTiled,             ,    12000, WITH(Unrecorded, EncodeTensorMap))
+CALL(cuTensorMapEncodeIm2col,            ,    12000, WITH(Unrecorded, EncodeTensorMap))
+CALL(cuTensorMapEncodeIm2colWide,        ,    12080, WITH(Unrecorded, EncodeTensorMap))
+CALL(cuTensorMapReplaceAddress,          ,    12000, WITH(Unrecorded, NoteTensorMap))
+CALL(cuGraphExecMemcpyNodeSetParams,     ,    10020, WITH(OnGraph, SetNode))
+CALL(cuGraphExecMemsetNodeSetParams,     ,    10020, WITH(OnGraph, SetNode))
+CALL(cuGraphExecChildGraphNodeSetParams, ,    11010, WITH(OnGraph, SetNode))
+CALL(cuGraphNodeSetEnabled,              ,    11060, WITH(OnGraph, EnableNode))
 // clang-format on
 
 }  // namespace gpurewind::preload

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "samples/standin/cudnn/library.h"
 
@@ -12,9 +13,19 @@ namespace {
 // Convolution and activation descriptors hold nothing that affects time or memory here.
 struct Options {};
 
+struct Window {
+  std::vector<int> padding;
+  std::vector<int> strides;
+  std::vector<int> dilations;
+  cudnnConvolutionMode_t mode = CUDNN_CONVOLUTION;
+  cudnnDataType_t type = CUDNN_DATA_FLOAT;
+  int groups = 1;
+  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
+};
+
 using Tensors = Handles<Tensor, cudnnTensorDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
 using Filters = Handles<Tensor, cudnnFilterDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
-using Windows = Handles<Options, cudnnConvolutionDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
+using Windows = Handles<Window, cudnnConvolutionDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
 using Activations = Handles<Options, cudnnActivationDescriptor_t, CUDNN_STATUS_BAD_PARAM>;
 using TensorHandle = cudnnTensorDescriptor_t;
 using FilterHandle = cudnnFilterDescriptor_t;
@@ -23,6 +34,13 @@ using WindowHandle = cudnnConvolutionDescriptor_t;
 Tensor Shaped(cudnnDataType_t type, std::span<const int> dimensions) {
   for (int size : dimensions) Require(size > 0, CUDNN_STATUS_BAD_PARAM);
   return {type, {dimensions.begin(), dimensions.end()}};
+}
+
+template <typename Number>
+void CopyOut(const std::vector<Number>& values, int room, int* out) {
+  for (int i = 0; i < room && std::cmp_less(i, values.size()); ++i) {
+    out[i] = static_cast<int>(values[i]);
+  }
 }
 
 Convolution Describe(Convolution::Direction direction, TensorHandle x, FilterHandle filter,
@@ -146,19 +164,74 @@ void SetFilter4dDescriptor(FilterHandle filter, cudnnDataType_t type, cudnnTenso
   *Filters::Get(filter) = Shaped(type, std::array{k, c, h, w});
 }
 
-void SetConvolutionNdDescriptor(WindowHandle window, int, const int[], const int[], const int[],
-                                cudnnConvolutionMode_t, cudnnDataType_t) {
-  Windows::Get(window);
+void SetConvolutionNdDescriptor(WindowHandle handle, int rank, const int padding[],
+                                const int strides[], const int dilations[],
+                                cudnnConvolutionMode_t mode, cudnnDataType_t type) {
+  Require(rank > 0 && rank <= CUDNN_DIM_MAX - 2, CUDNN_STATUS_BAD_PARAM);
+  Window& window = *Windows::Get(handle);
+  window.padding.assign(padding, padding + rank);
+  window.strides.assign(strides, strides + rank);
+  window.dilations.assign(dilations, dilations + rank);
+  window.mode = mode;
+  window.type = type;
 }
 
-void SetConvolution2dDescriptor(WindowHandle window, int, int, int, int, int, int,
-                                cudnnConvolutionMode_t, cudnnDataType_t) {
-  Windows::Get(window);
+void SetConvolution2dDescriptor(WindowHandle window, int pad_h, int pad_w, int stride_h,
+                                int stride_w, int dilation_h, int dilation_w,
+                                cudnnConvolutionMode_t mode, cudnnDataType_t type) {
+  const int values[][2] = {{pad_h, pad_w}, {stride_h, stride_w}, {dilation_h, dilation_w}};
+  SetConvolutionNdDescriptor(window, 2, values[0], values[1], values[2], mode, type);
 }
 
-void SetConvolutionGroupCount(WindowHandle window, int) { Windows::Get(window); }
+void SetConvolutionGroupCount(WindowHandle window, int groups) {
+  Windows::Get(window)->groups = groups;
+}
 
-void SetConvolutionMathType(WindowHandle window, cudnnMathType_t) { Windows::Get(window); }
+void SetConvolutionMathType(WindowHandle window, cudnnMathType_t math) {
+  Windows::Get(window)->math = math;
+}
+
+// Layouts are not kept, so every tensor reads back as packed.
+void GetTensorNdDescriptor(TensorHandle handle, int room, cudnnDataType_t* type, int* rank,
+                           int dimensions[], int strides[]) {
+  const Tensor& tensor = *Tensors::Get(handle);
+  std::vector<int64_t> packed(tensor.dimensions.size());
+  std::exclusive_scan(tensor.dimensions.rbegin(), tensor.dimensions.rend(), packed.rbegin(),
+                      int64_t{1}, std::multiplies());
+  *type = tensor.type;
+  *rank = static_cast<int>(packed.size());
+  CopyOut(tensor.dimensions, room, dimensions);
+  CopyOut(packed, room, strides);
+}
+
+void GetFilterNdDescriptor(FilterHandle handle, int room, cudnnDataType_t* type,
+                           cudnnTensorFormat_t* format, int* rank, int dimensions[]) {
+  const Tensor& filter = *Filters::Get(handle);
+  *type = filter.type;
+  *format = CUDNN_TENSOR_NCHW;
+  *rank = static_cast<int>(filter.dimensions.size());
+  CopyOut(filter.dimensions, room, dimensions);
+}
+
+void GetConvolutionNdDescriptor(WindowHandle handle, int room, int* rank, int padding[],
+                                int strides[], int dilations[], cudnnConvolutionMode_t* mode,
+                                cudnnDataType_t* type) {
+  const Window& window = *Windows::Get(handle);
+  *rank = static_cast<int>(window.padding.size());
+  CopyOut(window.padding, room, padding);
+  CopyOut(window.strides, room, strides);
+  CopyOut(window.dilations, room, dilations);
+  *mode = window.mode;
+  *type = window.type;
+}
+
+void GetConvolutionGroupCount(WindowHandle window, int* groups) {
+  *groups = Windows::Get(window)->groups;
+}
+
+void GetConvolutionMathType(WindowHandle window, cudnnMathType_t* math) {
+  *math = Windows::Get(window)->math;
+}
 
 void SetActivationDescriptor(cudnnActivationDescriptor_t activation, cudnnActivationMode_t,
                              cudnnNanPropagation_t, double) {

@@ -56,4 +56,13 @@ struct KernelLaunch {
   std::vector<void*> arguments;
 };
 
+// host_builds.cc
+using HostBuild = std::function<CUresult(const KernelLaunch&)>;
+// Empty for a kernel that computes nothing.
+HostBuild FindHostBuild(const KernelCode& code);
+
+// tensor_maps.cc
+// 0 unless the driver made the map.
+CUdeviceptr TensorMapAddress(const CUtensorMap& map);
+
 }  // namespace gpurewind::standin

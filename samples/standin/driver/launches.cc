@@ -98,7 +98,11 @@ Command KernelCommand(const CUDA_KERNEL_NODE_PARAMS& parameters, Context* contex
         work.duration =
             TimeFor(ValueAt<uint64_t>(parameters.kernelParams[0]), kClockKilohertz / 1e6);
       }
-      if (!launch->arguments.empty()) work.effect = PointerCheck(*code, *launch);
+      if (HostBuild build = FindHostBuild(*code)) {
+        work.effect = [build = std::move(build), launch] { return build(*launch); };
+      } else if (!launch->arguments.empty()) {
+        work.effect = PointerCheck(*code, *launch);
+      }
       break;
     case KernelCode::kTimer:
       work.duration = std::min(ValueAt<uint64_t>(launch->arguments[0]), uint64_t{1} << 52);
