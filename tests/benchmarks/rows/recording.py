@@ -1,0 +1,197 @@
+"""What recording costs the job."""
+
+import contextlib
+import gzip
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from .measure import (
+    GPUREWIND,
+    HERE,
+    PROGRAMS,
+    STANDIN,
+    BenchmarkError,
+    Line,
+    bytes_in,
+    compile_peer,
+    in_turns,
+    peer_folder,
+    record,
+    run,
+    run_json,
+    transformer,
+)
+
+# Launches a second, and how many are timed.
+RATES = {
+    "5,000 a second": (5000, 150_000),
+    "50,000 a second": (50_000, 500_000),
+    "unthrottled": (0, 5_000_000),
+}
+STEPS_A_TURN = {"host-bound": 10, "device-bound": 2}
+ROUNDS = {"host-bound": 20, "device-bound": 3}
+# Two processes that run the same code can differ by a few percent, so several are started.
+GENERATIONS = 5
+
+
+@contextlib.contextmanager
+def writeback(path: Path) -> Iterator[None]:
+    """Keeps the disk busy with a file that is rewritten and flushed."""
+    stop = threading.Event()
+
+    def write() -> None:
+        block = os.urandom(1 << 20)
+        with path.open("wb", buffering=0) as file:
+            while not stop.is_set():
+                file.seek(0)
+                for _ in range(64):
+                    file.write(block)
+                os.fsync(file.fileno())
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def spare_cpu() -> Iterator[int]:
+    """A CPU that this thread and what it starts keep away from, if there is another."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus - {max(cpus)} or cpus)
+    try:
+        yield max(cpus)
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
+def lttng() -> tuple[Path, dict[str, str]]:
+    """The tracepoint's library, and the environment in which LTTng finds its unpacked parts."""
+    prefix = peer_folder("LTTNG") / "usr"
+    libraries = prefix / "lib/x86_64-linux-gnu"
+    environment = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    environment["LD_LIBRARY_PATH"] = str(libraries)
+    if (prefix / "bin/lttng").exists():
+        environment["LTTNG_CONSUMERD64_BIN"] = str(libraries / "lttng/libexec/lttng-consumerd")
+        environment["LTTNG_SESSION_CONFIG_XSD_PATH"] = str(prefix / "share/xml/lttng")
+    if not shutil.which("lttng-sessiond", path=environment["PATH"]):
+        raise BenchmarkError("install lttng-tools and LTTng-UST's headers, 2.13 or later")
+    places = (libraries, Path("/usr/lib/x86_64-linux-gnu"), Path("/usr/lib64"), Path("/usr/lib"))
+    flags = [str(path) for place in places for path in place.glob("liblttng-ust.so.1")][:1]
+    for include in (prefix / "include", Path("/usr/include")):
+        flags += [f"-idirafter{include}", f"-idirafter{include}/x86_64-linux-gnu"]
+    return compile_peer("tracepoint.c", *flags, "-ldl"), environment
+
+
+def launch(scratch: Path) -> Iterator[Line]:
+    tracepoint, environment = lttng()
+    trace, peers = scratch / "launches.rewind", scratch / "lttng"
+    for label, (rate, calls) in RATES.items():
+        with spare_cpu() as cpu, writeback(scratch / "writeback"):
+            costs = run_json(
+                *("unshare", "--map-root-user", "--mount", "--net", HERE / "peers/with_lttng.sh"),
+                *(peers, *record(trace), PROGRAMS / "launch_benchmark", cpu, rate, calls),
+                tracepoint,
+                env=environment,
+            )
+        if bytes_in(peers / "trace") < 48 * min(calls, 100_000):
+            raise BenchmarkError("LTTng did not record its tracepoints")
+        shutil.rmtree(peers)
+        # Unthrottled, the ring is overwritten faster than it is drained.
+        if rate > 0:
+            kernels = run_json(GPUREWIND, "report", "--json", trace)["devices"][0]["kernels"]
+            if kernels < calls:
+                raise BenchmarkError(f"{kernels} of {costs['launches']} launches were recorded")
+        for key, name in (("mean", "mean"), ("tail", "99.99th percentile")):
+            work, ours = f"Launch, {label}: {name}", costs["recorded"][key]
+            yield Line(work, ours, "ns", "LTTng-UST", costs["lttng"][key], at_most=0.5)
+            yield Line(work, ours, "ns", "the floor", costs["floor"][key])
+
+    watched = [*record(trace), PROGRAMS / "quiet_launch"]
+    done = subprocess.run(list(map(str, watched)), capture_output=True, text=True, check=False)
+    if not done.stdout:
+        raise BenchmarkError(done.stderr)
+    count = sum(json.loads(done.stdout).values())
+    yield Line("Launch: locks, allocations and system calls", count, "", at_most=0)
+
+
+def time_steps(job: subprocess.Popen[str], shape: str) -> float:
+    assert job.stdin and job.stdout
+    print(shape, STEPS_A_TURN[shape], file=job.stdin, flush=True)
+    answer = job.stdout.readline()
+    if not answer:
+        raise BenchmarkError(f"{job.args!r} ended early")
+    return float(answer)
+
+
+def step(scratch: Path) -> Iterator[Line]:
+    commands = {
+        "recorded": [*STANDIN, *record(scratch / "steps.rewind"), *transformer("serve")],
+        "bare": [*STANDIN, *transformer("serve")],
+        "history": [*STANDIN, *transformer("serve", "--history")],
+    }
+    times: dict[tuple[str, str], list[float]] = {}
+    for _ in range(GENERATIONS):
+        with contextlib.ExitStack() as stack:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            jobs = [
+                stack.enter_context(subprocess.Popen(list(map(str, command)), **pipes))
+                for command in commands.values()
+            ]
+            for shape, rounds in ROUNDS.items():
+                turns = [partial(time_steps, job, shape) for job in jobs]
+                in_turns(1, *turns)
+                for name, samples in zip(commands, in_turns(rounds, *turns), strict=True):
+                    times.setdefault((shape, name), []).extend(samples)
+
+    def line(shape: str, peer: str, label: str, most: float) -> Line:
+        ours, theirs = (statistics.median(times[shape, name]) for name in ("recorded", peer))
+        return Line(f"Step, {shape}", ours, "ns", label, theirs, at_most=most, on_standin=True)
+
+    yield line("host-bound", "bare", "not recording", 1.05)
+    yield line("host-bound", "history", "PyTorch's memory history", 1)
+    yield line("device-bound", "bare", "not recording", 1.01)
+
+
+def recorded_events(profile: str) -> bytes:
+    """A profile's calls, operations and GPU memory events, in Kineto's own text."""
+    categories = {"cuda_runtime", "cuda_driver", "kernel", "gpu_memcpy", "gpu_memset"}
+    decoder, kept = json.JSONDecoder(), []
+    for opening in re.finditer(r'\{\s*"ph"', profile):
+        event, end = decoder.raw_decode(profile, opening.start())
+        if event.get("cat") in categories or event.get("args", {}).get("Device Type") == 1:
+            kept.append(profile[opening.start() : end])
+    return ('{"traceEvents": [\n  ' + ",\n  ".join(kept) + "]}").encode()
+
+
+def size(scratch: Path) -> Iterator[Line]:
+    trace, profile = scratch / "size.rewind", scratch / "size.json.gz"
+    run(*STANDIN, *record(trace), *transformer("steps", "--steps=100"))
+    run(*STANDIN, *transformer("profile", scratch / "whole.json", "--steps=100"))
+    profile.write_bytes(gzip.compress(recorded_events((scratch / "whole.json").read_text())))
+    ours, theirs = (
+        run_json(GPUREWIND, "report", "--json", path)["devices"][0] for path in (trace, profile)
+    )
+    for key in ("kernels", "allocations"):
+        if ours[key] != theirs[key]:
+            raise BenchmarkError(f"one trace has {ours[key]} {key}, and the other {theirs[key]}")
+    yield Line(
+        "Sealed bytes a launch",
+        bytes_in(trace) / ours["kernels"],
+        "B",
+        "gzipped Kineto JSON",
+        profile.stat().st_size / ours["kernels"],
+        at_most=1 / 3,
+        on_standin=True,
+    )
