@@ -4,12 +4,16 @@ add_executable(gpurewind
   figures_output.cc
   gpu_options.cc
   output.cc
+  own_programs.cc
   record_command.cc
   replay_command.cc
   replay_options.cc
   report_command.cc
   run_output.cc
   tune_command.cc
+  usage/completion.cc
+  usage/examples.cc
+  usage/mistakes.cc
   verdict_output.cc
   view_command.cc)
 target_link_libraries(gpurewind PRIVATE diagnose formats gpu native sim supervisor

@@ -1,13 +1,17 @@
 // Every command's flags. This is the only file that includes CLI11, which is slow to compile.
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <new>
 
 #include "cli/export_command.h"
 #include "cli/output.h"
+#include "cli/own_programs.h"
 #include "cli/record_command.h"
 #include "cli/replay_command.h"
 #include "cli/report_command.h"
 #include "cli/tune_command.h"
+#include "cli/usage/usage.h"
 #include "cli/view_command.h"
 
 namespace gpurewind {
@@ -195,6 +199,65 @@ void AddView(CLI::App& app, std::function<int()>& chosen) {
   command.add_option("--scale", options.scale, "The size of text and lines")->type_name("FACTOR");
 }
 
+void AddDemo(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand("demo", "Record a crash, explain it, cure it, show it");
+  std::string& folder = Bind<std::string>(
+      command,
+      [](const std::string& out) { return BecomeOwnProgram("lib/gpurewind/demo/demo.sh", {out}); },
+      chosen);
+  folder = "gpurewind-demo";
+  command.add_option("folder", folder, "Where its traces go")->capture_default_str();
+}
+
+FlagUsage Describe(const CLI::Option& option) {
+  FlagUsage flag{.help = option.get_description()};
+  for (const std::string& name : option.get_snames()) flag.names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) flag.names.push_back("--" + name);
+  if (option.get_items_expected_max() > 0) flag.value = option.get_type_name();
+  // CLI11 tells of a set of choices only here, as TEXT:{a,b}.
+  if (const size_t brace = flag.value.find('{'); brace != std::string::npos) {
+    flag.choices =
+        CLI::detail::split(flag.value.substr(brace + 1, flag.value.find('}') - brace - 1), ',');
+  }
+  return flag;
+}
+
+Usage Describe(const CLI::App& app) {
+  Usage usage;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    usage.push_back({command->get_name(), command->get_description()});
+    for (const CLI::Option* option : command->get_options()) {
+      if (!option->get_group().empty()) usage.back().flags.push_back(Describe(*option));
+    }
+  }
+  std::erase_if(usage, [&](const CommandUsage& command) {
+    return app.get_subcommand(command.name)->get_group().empty();
+  });
+  return usage;
+}
+
+void AddCompletion(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand("completion", "Print a completion script for a shell");
+  const CLI::Option* shell = command.add_option("shell", "The shell that will read it")
+                                 ->check(CLI::IsMember({"bash", "zsh", "fish"}))
+                                 ->required();
+  command.callback([&, shell] {
+    chosen = [&, shell] {
+      return Answer(CompletionScript(Describe(app), shell->as<std::string>()));
+    };
+  });
+}
+
+void AddExamples(CLI::App& app) {
+  app.get_formatter()->enable_footer_formatting(false);
+  app.get_formatter()->column_width(34);
+  app.footer(Examples(""));
+  for (CLI::App* command : app.get_subcommands({})) {
+    const std::string notes = command->get_footer();
+    command->footer((notes.empty() ? "" : notes + "\n\n") + Examples(command->get_name()));
+  }
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("Record a GPU job, replay it under other settings, and see why it died.",
                "gpurewind");
@@ -208,12 +271,25 @@ int Run(int argc, char** argv) {
   AddReplay(app, chosen);
   AddTune(app, chosen);
   AddExport(app, chosen);
+  AddDemo(app, chosen);
+  AddCompletion(app, chosen);
+  AddExamples(app);
 
+  const Usage usage = Describe(app);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  JoinSizes(usage, words);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::Success& asked_for_help) {
+    return app.exit(asked_for_help);
   } catch (const CLI::ParseError& error) {
-    if (argc == 1) std::cerr << app.help();
-    return argc > 1 && app.exit(error) == 0 ? 0 : kWrongUsage;
+    if (words.empty()) {
+      std::cerr << app.help();
+      return kWrongUsage;
+    }
+    const std::string mistake = FindMistake(usage, words);
+    const std::string plain = fmt::format("{}; see gpurewind {} --help", error.what(), words[0]);
+    return Fail(Status::Error(mistake.empty() ? plain : mistake), kWrongUsage);
   }
   return chosen();
 }

@@ -8,5 +8,8 @@ add_executable(run_ahead run_ahead.cu)
 add_executable(train_network train_network.cu)
 target_compile_options(train_network PRIVATE -g --no-compress)
 
-add_custom_target(demo)
+set(demo_folder ${PROJECT_BINARY_DIR}/lib/gpurewind/demo)
+configure_file(demo.sh ${demo_folder}/demo.sh COPYONLY)
+add_custom_target(demo ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:run_ahead> ${demo_folder})
 add_dependencies(demo run_ahead gpurewind gpurewind-standin gpurewind-view)

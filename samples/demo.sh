@@ -1,27 +1,37 @@
 #!/usr/bin/env bash
-# Records a crash, finds a queue limit that cures it, proves the cure, and shows both runs.
-# usage: demo.sh BUILD_FOLDER [OUTPUT_FOLDER]
+# Records a crash, explains it, finds a queue limit that cures it, proves the cure, and shows both
+# runs. `gpurewind demo` runs the copy in lib/gpurewind/demo/.
+# usage: demo.sh OUTPUT_FOLDER
 set -euo pipefail
 
-build=$1
-out=${2:-$build/demo}
-gpurewind=$build/bin/gpurewind
-job=$build/samples/run_ahead
+out=$1
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+prefix=${here%/lib/gpurewind/demo}
+gpurewind=$prefix/bin/gpurewind
+job=$here/run_ahead
 limits=none,512,128,32,8
-mkdir -p "$out"
+if ! mkdir -p -- "$out" 2>/dev/null || [[ ! -w $out ]]; then
+  echo "gpurewind: cannot write to $out; name another folder: gpurewind demo FOLDER" >&2
+  exit 1
+fi
 
 heading() { printf '\n== %s\n' "$*"; }
 
+# The job needs CUDA 13's runtime. PyTorch's wheels put one beside an installation made by pip.
+for runtime in "$prefix"/lib/python*/site-packages/nvidia/cu13/lib; do
+  [[ ! -d $runtime ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$runtime
+done
+
 # One step is enough to tell whether a real GPU can run the job.
 if "$job" --steps 1 >/dev/null 2>&1; then
-  on_device=()
+  on_device=(env)
   heading "Running on this machine's GPU"
 else
-  on_device=("$build/bin/gpurewind-standin" --memory 80GiB --)
-  heading "No usable GPU: running on the stand-in device, whose times are modelled"
+  on_device=("$prefix/bin/gpurewind-standin" --memory 80GiB --)
+  heading "No GPU with a CUDA 13 runtime: running on the stand-in device, whose times are modelled"
 fi
 
-heading "1. Record the job: gpurewind record -o crash.rewind -- run_ahead"
+heading "1. Record the job, and see why it dies: gpurewind record -o crash.rewind -- run_ahead"
 if "${on_device[@]}" "$gpurewind" record --force -o "$out/crash.rewind" -- "$job" 2>&1; then
   echo "demo: the job did not crash; the host never got far enough ahead of this device" >&2
   exit 1
@@ -39,8 +49,8 @@ if [[ -z $limit ]]; then
   exit 1
 fi
 
-heading "4. Rerun the job, pacing itself at that limit: run_ahead --max-inflight $limit"
-"${on_device[@]}" "$job" --max-inflight "$limit"
+heading "4. Rerun the job under that limit: gpurewind record --max-inflight $limit -- run_ahead"
+"${on_device[@]}" "$gpurewind" record --max-inflight "$limit" --force -o "$out/cured.rewind" -- "$job" 2>&1
 
 heading "5. View the crash beside its replay: gpurewind view crash.rewind paced.rewind"
 "$gpurewind" replay "$out/crash.rewind" --max-inflight "$limit" --force -o "$out/paced.rewind" >/dev/null

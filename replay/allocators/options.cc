@@ -95,7 +95,7 @@ std::string SuggestOneOf(std::string_view typed, std::span<const std::string_vie
   if (known.empty()) return "; it takes none";
   const auto distance = [&](std::string_view word) { return EditDistance(typed, word); };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (distance(nearest) <= 1 + nearest.size() / 4)
+  if (distance(nearest) <= 1 + nearest.size() / 4 || std::ranges::is_permutation(typed, nearest))
     return fmt::format("; did you mean {}?", nearest);
   return fmt::format("; choose from {}", fmt::join(known, ", "));
 }

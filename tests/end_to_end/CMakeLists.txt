@@ -1,1 +1,2 @@
 add_unit_test(commands_test SOURCES commands_test.cc LIBRARIES nlohmann_json::nlohmann_json RUNS demo)
+add_unit_test(usage_test SOURCES usage_test.cc RUNS demo)

@@ -46,9 +46,8 @@ class Commands : public testing::Test {
 };
 
 TEST_F(Commands, TheDemoTellsTheWholeStory) {
-  const CommandResult demo =
-      test::RunCommand({test::SourcePath("samples/demo.sh"), BuildPath(""), folder_.path()},
-                       {"DISPLAY", "WAYLAND_DISPLAY"});
+  const CommandResult demo = test::RunCommand({BuildPath("bin/gpurewind"), "demo", folder_.path()},
+                                              {"DISPLAY", "WAYLAND_DISPLAY"});
   ASSERT_EQ(demo.exit_code, 0) << demo.out << demo.err;
   EXPECT_THAT(demo.out, ContainsRegex("this machine's GPU|on the stand-in device"));
   EXPECT_THAT(demo.out, ContainsRegex("\nnone +async +oom"));

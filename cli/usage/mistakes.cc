@@ -1,0 +1,92 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "cli/usage/usage.h"
+#include "replay/allocators/options.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+const CommandUsage* FindCommand(const Usage& usage, std::string_view name) {
+  const auto found = std::ranges::find(usage, name, &CommandUsage::name);
+  return found == usage.end() ? nullptr : &*found;
+}
+
+const FlagUsage* FindFlag(const CommandUsage& command, std::string_view name) {
+  for (const FlagUsage& flag : command.flags) {
+    if (std::ranges::find(flag.names, name) != flag.names.end()) return &flag;
+  }
+  return nullptr;
+}
+
+std::string UnknownCommand(const Usage& usage, std::string_view typed) {
+  std::vector<std::string_view> names;
+  for (const CommandUsage& command : usage) names.push_back(command.name);
+  names.insert(names.end(), {"--help", "--version"});
+  return fmt::format("unknown command '{}'{}", typed, SuggestOneOf(typed, names));
+}
+
+std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
+  std::vector<std::string_view> names;
+  for (const FlagUsage& flag : command.flags) {
+    if (!flag.names.empty()) names.push_back(flag.names.back());
+  }
+  return fmt::format("{} has no flag {}{}", command.name, typed, SuggestOneOf(typed, names));
+}
+
+std::string UnknownChoice(const FlagUsage& flag, std::string_view typed) {
+  if (flag.choices.empty() || std::ranges::find(flag.choices, typed) != flag.choices.end()) {
+    return "";
+  }
+  const std::vector<std::string_view> choices(flag.choices.begin(), flag.choices.end());
+  return fmt::format("{} does not take '{}'{}", flag.names.back(), typed,
+                     SuggestOneOf(typed, choices));
+}
+
+}  // namespace
+
+void JoinSizes(const Usage& usage, std::vector<std::string>& words) {
+  const CommandUsage* command = words.empty() ? nullptr : FindCommand(usage, words.front());
+  for (size_t i = 1; command != nullptr && i + 2 < words.size(); ++i) {
+    const FlagUsage* flag = FindFlag(*command, words[i]);
+    const std::string& unit = words[i + 2];
+    if (flag == nullptr || !flag->value.starts_with("SIZE") || unit.empty() ||
+        std::isalpha(static_cast<unsigned char>(unit.front())) == 0 ||
+        !ParseBytes(words[i + 1] + ' ' + unit)) {
+      continue;
+    }
+    words[i + 1] += ' ' + unit;
+    words.erase(words.begin() + static_cast<ptrdiff_t>(i) + 2);
+  }
+}
+
+std::string FindMistake(const Usage& usage, const std::vector<std::string>& words) {
+  if (words.empty()) return "";
+  const CommandUsage* command = FindCommand(usage, words.front());
+  if (command == nullptr) return UnknownCommand(usage, words.front());
+
+  for (size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
+    const std::string_view word = words[i];
+    if (word.size() < 2 || word.front() != '-') {
+      if (command->name != "record") continue;
+      return fmt::format("put -- before the job's command: gpurewind record -- {} ...", word);
+    }
+    const std::string_view name = word.substr(0, word.find('='));
+    const FlagUsage* flag = FindFlag(*command, name);
+    // A short flag may have its value attached, as in -orun.rewind.
+    if (flag == nullptr && FindFlag(*command, word.substr(0, 2)) != nullptr) continue;
+    if (flag == nullptr) return UnknownFlag(*command, name);
+
+    const bool is_attached = name.size() < word.size();
+    if (flag->value.empty() || (!is_attached && ++i == words.size())) continue;
+    std::string mistake = UnknownChoice(
+        *flag, is_attached ? word.substr(name.size() + 1) : std::string_view(words[i]));
+    if (!mistake.empty()) return mistake;
+  }
+  return "";
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,121 @@
+// How the command line treats people: help, completion and typing mistakes.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <regex>
+#include <sstream>
+
+#include "tests/support/run_command.h"
+
+namespace gpurewind {
+namespace {
+
+using test::CommandResult;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using Words = std::vector<std::string>;
+
+CommandResult Gpurewind(Words words) {
+  words.insert(words.begin(), test::BuildPath("bin/gpurewind"));
+  return test::RunCommand(words);
+}
+
+Words Split(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+// What bash offers for the last of `words`.
+Words Complete(const std::string& words) {
+  const std::string script =
+      Gpurewind({"completion", "bash"}).out + "COMP_WORDS=(gpurewind " + words + R"sh()
+      COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+      _gpurewind
+      echo "${COMPREPLY[@]}")sh";
+  const CommandResult bash = test::RunCommand({"bash", "-c", script});
+  EXPECT_EQ(bash.err, "");
+  return Split(bash.out);
+}
+
+Words Commands() {
+  Words commands = Complete("''");
+  std::erase_if(commands, [](const std::string& word) { return word.starts_with("-"); });
+  return commands;
+}
+
+TEST(Usage, PrintsItsVersion) {
+  EXPECT_THAT(Gpurewind({"--version"}).out,
+              testing::MatchesRegex("gpurewind [0-9]+\\.[0-9]+\\.[0-9]+\n"));
+}
+
+TEST(Usage, EveryCommandHasExamplesWhoseFlagsExist) {
+  ASSERT_THAT(Commands(), IsSupersetOf({"record", "report", "replay", "tune", "view", "export"}));
+  const std::string overview = Gpurewind({"--help"}).out;
+  for (const std::string& command : Commands()) {
+    EXPECT_THAT(overview, HasSubstr("  gpurewind " + command));
+    const CommandResult help = Gpurewind({command, "--help"});
+    EXPECT_EQ(help.exit_code, 0);
+    const size_t start = help.out.find("EXAMPLES:\n  # ");
+    ASSERT_NE(start, std::string::npos) << command;
+    const Words flags = Complete(command + " -");
+    const std::string own_words =
+        std::regex_replace(help.out.substr(start), std::regex(" -- .*"), "");
+    for (const std::string& word : Split(own_words)) {
+      if (word.starts_with("-")) {
+        EXPECT_THAT(flags, testing::Contains(word)) << command;
+      }
+    }
+  }
+}
+
+TEST(Usage, BashCompletesCommandsFlagsAndChoices) {
+  EXPECT_THAT(Complete("rep"), ElementsAre("report", "replay"));
+  EXPECT_THAT(Complete("tune t --cap"), ElementsAre("--capacity"));
+  EXPECT_THAT(Complete("tune t --reuse c"), ElementsAre("completion"));
+  EXPECT_THAT(Complete("completion z"), ElementsAre("zsh"));
+  // These are left to the shell, which offers files.
+  EXPECT_THAT(Complete("report ru"), ElementsAre());
+  EXPECT_THAT(Complete("record -- python --for"), ElementsAre());
+}
+
+TEST(Usage, AMistakeGetsTheNearestValidWordInOneLine) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"reprot t", "did you mean report?"},
+      {"--verison", "did you mean --version?"},
+      {"replay t --max-inflite 8", "did you mean --max-inflight?"},
+      {"replay t --capacty=8G", "did you mean --capacity?"},
+      {"report -json t", "did you mean --json?"},
+      {"replay t --engine smi", "did you mean sim?"},
+      {"tune t --reuse=strem", "did you mean stream?"},
+      {"replay t --allocator troch", "did you mean torch?"},
+      {"replay t --allocator torch:expandible_segments:True", "did you mean expandable_segments?"},
+      {"record --froce -- true", "did you mean --force?"},
+      {"record -o t python train.py", "put -- before the job's command"},
+      {"completion tcsh", "bash"}};
+  for (const auto& [typed, answer] : cases) {
+    const CommandResult result = Gpurewind(Split(typed));
+    EXPECT_EQ(result.exit_code, 2) << typed;
+    EXPECT_THAT(result.err, HasSubstr(answer)) << typed;
+    EXPECT_THAT(result.err, testing::MatchesRegex("gpurewind: [^\n]*\n")) << typed;
+  }
+}
+
+TEST(Usage, SizesAreReadAsPeopleTypeThem) {
+  const test::ScratchFolder folder;
+  const std::string trace = folder / "run.rewind";
+  test::RunCommand({test::BuildPath("bin/gpurewind-standin"), "--",
+                    test::BuildPath("bin/gpurewind"), "record", "-o", trace, "--",
+                    test::BuildPath("samples/run_ahead"), "--steps", "10"});
+  const CommandResult in_bytes = Gpurewind({"replay", trace, "--capacity", "8589934592"});
+  ASSERT_EQ(in_bytes.exit_code, 0) << in_bytes.err;
+  EXPECT_THAT(in_bytes.out, HasSubstr("oom"));
+  for (Words size : std::vector<Words>{{"8G"}, {"8GiB"}, {"8 gb"}, {"8", "gb"}, {"8192m"}}) {
+    size.insert(size.begin(), {"replay", "--capacity"});
+    size.push_back(trace);
+    EXPECT_EQ(Gpurewind(size).out, in_bytes.out) << size[2];
+  }
+}
+
+}  // namespace
+}  // namespace gpurewind
