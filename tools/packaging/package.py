@@ -1,0 +1,108 @@
+"""Turns a finished build into an installation, or into a tarball and a wheel that hold one."""
+
+import argparse
+import base64
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+from bundle import Toolchain, bundle, oldest_glibc
+
+ROOT = Path(__file__).resolve().parents[2]
+SUMMARY = "Records GPU training jobs, says why they died, and replays them until they fit"
+
+
+def stage(toolchain: Toolchain, tree: Path) -> None:
+    command: list[str | Path] = ["cmake", "--install", ROOT / "build", "--prefix", tree]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    bundle(toolchain, tree)
+
+
+def files_of(tree: Path) -> list[Path]:
+    return sorted(path.relative_to(tree) for path in tree.rglob("*") if path.is_file())
+
+
+def install(tree: Path, prefix: Path) -> None:
+    for name in files_of(tree):
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        # A job may be running on the old file, and must not see it change.
+        (prefix / name).unlink(missing_ok=True)
+        shutil.copy(tree / name, prefix / name)
+
+
+def write_tarball(tree: Path, name: str, folder: Path) -> Path:
+    def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        entry.mode = 0o755 if entry.mode & 0o100 else 0o644
+        return entry
+
+    path = folder / f"{name}-linux-x86_64.tar.gz"
+    with tarfile.open(path, "w:gz", compresslevel=6) as archive:
+        archive.add(tree, name, filter=anonymous)
+    return path
+
+
+def write_wheel(tree: Path, version: str, glibc: int, folder: Path) -> Path:
+    """pip lays the tree out under the environment's prefix, so no Python runs before the job."""
+    name = f"gpurewind-{version}"
+    tag = f"py3-none-manylinux_2_{glibc}_x86_64"
+    metadata = (
+        f"Metadata-Version: 2.1\nName: gpurewind\nVersion: {version}\nSummary: {SUMMARY}\n"
+        "License: Apache-2.0\nDescription-Content-Type: text/markdown\n\n"
+    )
+    path = folder / f"{name}-{tag}.whl"
+    record: list[str] = []
+    with zipfile.ZipFile(path, "w") as wheel:
+
+        def add(member: str, content: bytes, executable: bool = False) -> None:
+            entry = zipfile.ZipInfo(member)
+            entry.external_attr = (0o100755 if executable else 0o100644) << 16
+            wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
+            record.append(f"{member},sha256={digest.decode()},{len(content)}\n")
+
+        for file in files_of(tree):
+            place = f"scripts/{file.name}" if file.parts[0] == "bin" else f"data/{file}"
+            add(f"{name}.data/{place}", (tree / file).read_bytes(), os.access(tree / file, os.X_OK))
+        info = f"{name}.dist-info"
+        add(f"{info}/METADATA", metadata.encode() + (ROOT / "README.md").read_bytes())
+        add(f"{info}/LICENSE", (ROOT / "LICENSE").read_bytes())
+        about = f"Wheel-Version: 1.0\nGenerator: gpurewind\nRoot-Is-Purelib: false\nTag: {tag}\n"
+        add(f"{info}/WHEEL", about.encode())
+        add(f"{info}/RECORD", "".join([*record, f"{info}/RECORD,,\n"]).encode())
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["dist", "install"])
+    parser.add_argument("folder", type=Path)
+    options = parser.parse_args()
+    toolchain = Toolchain(Path(os.environ["CONDA_PREFIX"]))
+    options.folder.mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch)
+        stage(toolchain, tree)
+        if options.action == "install":
+            install(tree, options.folder)
+            print(options.folder / "bin/gpurewind")
+            return
+        version = subprocess.check_output([tree / "bin/gpurewind", "--version"], text=True).split()[
+            1
+        ]
+        print(write_tarball(tree, f"gpurewind-{version}", options.folder))
+        print(write_wheel(tree, version, oldest_glibc(toolchain, tree), options.folder))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except OSError as error:
+        sys.exit(f"dev: {error}")
