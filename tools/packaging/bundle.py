@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 PRIVATE = Path("lib/gpurewind")
 HELPER_PROGRAMS = ["py-spy"]
@@ -23,7 +24,7 @@ class Toolchain:
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         records = (json.loads(file.read_text()) for file in (prefix / "conda-meta").glob("*.json"))
-        self.packages = {record["name"]: record for record in records}
+        self.packages: dict[str, dict[str, Any]] = {record["name"]: record for record in records}
 
     def run(self, tool: str, *arguments: str | Path) -> str:
         program = tool if tool == "patchelf" else f"x86_64-conda-linux-gnu-{tool}"
