@@ -10,7 +10,7 @@ add_library(gpurewind_preload MODULE
   preload/driver/api.cc preload/driver/call.cc preload/driver/copies.cc preload/driver/launches.cc
   preload/driver/memory.cc preload/driver/ordering.cc preload/driver/pools.cc
   preload/driver/proc_address.cc preload/driver/progress.cc preload/driver/streams.cc
-  preload/driver/pacing.cc preload/driver/table.cc
+  preload/driver/pacing.cc preload/driver/polling.cc preload/driver/table.cc
   preload/torch/device_allocator.cc preload/torch/hooks.cc preload/torch/pinned_allocator.cc
   preload/torch/vtable.cc)
 target_include_directories(gpurewind_preload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <memory>
 
 #include "schema/chunk_generated.h"
+#include "schema/record_codec.h"
 
 namespace gpurewind::schema {
 namespace {
@@ -18,16 +20,22 @@ static_assert(std::endian::native == std::endian::little);
 struct ChunkHeader {
   char magic[8];
   uint16_t version;
-  uint16_t reserved;
+  uint8_t flags;
+  uint8_t reserved;
   uint32_t stored_size;
   Time first_time;
   Time last_time;
+  uint64_t source;
+  uint32_t records;
+  uint32_t more_reserved;
   uint64_t payload_checksum;
   uint64_t header_checksum;  // of all the fields above
 };
-static_assert(sizeof(ChunkHeader) == 48);
+static_assert(sizeof(ChunkHeader) == 64);
 
 constexpr int kCompressionLevel = 1;
+// A smaller column would not repay the table of a zstd block of its own.
+constexpr size_t kSmallestBlock = 200;
 
 uint64_t HeaderChecksum(const ChunkHeader& header) {
   return XXH3_64bits(&header, offsetof(ChunkHeader, header_checksum));
@@ -50,26 +58,47 @@ bool IsTorn(std::string_view bytes) {
   return header && bytes.size() - sizeof(ChunkHeader) < header->stored_size;
 }
 
-// Records of these kinds begin with their time.
-bool IsTimed(uint16_t kind) {
-  return kind == kKindOf<CallEntry> || kind == kKindOf<CallResult> || kind == kKindOf<Activity> ||
-         kind == kKindOf<MemoryChange> || kind == kKindOf<RangeBegin> ||
-         kind == kKindOf<RangeEnd> || kind == kKindOf<CollectiveCall> ||
-         kind == kKindOf<Workspace> || kind == kKindOf<StreamProgress> ||
-         kind == kKindOf<ProcessStart> || kind == kKindOf<ProcessEnd>;
+uint64_t KeyOf(const Source& source) {
+  const std::string text =
+      fmt::format("{}\n{}\n{}\n{}", source.session, source.host, source.pid, source.image);
+  return XXH3_64bits(text.data(), text.size());
 }
 
-void SetTimeRange(const Chunk& chunk, ChunkHeader& header) {
-  for (const Slice& slice : chunk.slices) {
-    slice.ForEach([&](const RecordView& record) {
-      Time time = 0;
-      if (!IsTimed(record.kind) || record.payload.size() < sizeof time) return;
-      std::memcpy(&time, record.payload.data(), sizeof time);
-      if (time == 0) return;
-      header.first_time = header.first_time == 0 ? time : std::min(header.first_time, time);
-      header.last_time = std::max(header.last_time, time);
-    });
+// Appends one zstd frame, with a block for each column.
+void Compress(const flatbuffers::FlatBufferBuilder& builder, std::string& encoded) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> kContext(ZSTD_createCCtx(),
+                                                                                 ZSTD_freeCCtx);
+  if (kContext == nullptr) throw std::bad_alloc();
+  ZSTD_CCtx_reset(kContext.get(), ZSTD_reset_session_only);
+  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_compressionLevel, kCompressionLevel);
+  ZSTD_CCtx_setPledgedSrcSize(kContext.get(), builder.GetSize());
+
+  const size_t start = encoded.size();
+  encoded.resize(start + ZSTD_compressBound(builder.GetSize()) + kColumnCount * kSmallestBlock);
+  ZSTD_outBuffer out{encoded.data(), encoded.size(), start};
+  ZSTD_inBuffer in{builder.GetBufferPointer(), 0, 0};
+  const auto compress_to = [&](size_t end, ZSTD_EndDirective directive) {
+    in.size = end;
+    // With room for the bound, only a failed allocation is left.
+    if (ZSTD_compressStream2(kContext.get(), &out, &in, directive) != 0) throw std::bad_alloc();
+  };
+  // A builder fills its buffer from the end.
+  const auto& columns = *GetStoredChunk(builder.GetBufferPointer())->columns();
+  for (flatbuffers::uoffset_t column = kColumnCount; column-- > 0;) {
+    const size_t begin = columns[column]->Data() - builder.GetBufferPointer();
+    if (begin - in.pos >= kSmallestBlock && columns[column]->size() >= kSmallestBlock) {
+      compress_to(begin, ZSTD_e_flush);
+    }
   }
+  compress_to(builder.GetSize(), ZSTD_e_end);
+  encoded.resize(out.pos);
+}
+
+// Empty unless it is all there, with the right checksum.
+std::optional<std::string_view> SoundPayload(const ChunkHeader& header, std::string_view bytes) {
+  const std::string_view stored = bytes.substr(sizeof header, header.stored_size);
+  if (XXH3_64bits(stored.data(), stored.size()) != header.payload_checksum) return std::nullopt;
+  return stored;
 }
 
 std::optional<Chunk> DecodePayload(std::string_view stored) {
@@ -85,12 +114,24 @@ std::optional<Chunk> DecodePayload(std::string_view stored) {
   const StoredChunk& table = *GetStoredChunk(payload.data());
   Chunk chunk{{table.session()->str(), table.host()->str(), table.pid(), table.image()},
               table.clock_offset()};
+  std::array<std::string_view, kColumnCount> columns;
+  if (table.columns()->size() < kColumnCount) return std::nullopt;
+  for (flatbuffers::uoffset_t i = 0; i < kColumnCount; ++i) {
+    columns[i] = table.columns()->Get(i)->string_view();
+  }
+  RecordDecoder decoder(columns);
   size_t total = 0;
-  for (const StoredSlice* slice : *table.slices()) {
+  for (const StoredSlice* stored_slice : *table.slices()) {
+    const std::string_view rest = flatbuffers::GetStringView(stored_slice->records());
     // Slices that share their bytes could multiply the chunk's size without bound.
-    total += slice->records()->size();
-    if (total > size) return std::nullopt;
-    chunk.slices.push_back({slice->ring(), slice->first_sequence(), slice->records()->str()});
+    total += rest.size() + size_t{stored_slice->coded()} * sizeof(RecordWords);
+    if (total > kLargestChunk) return std::nullopt;
+    Slice& slice = chunk.slices.emplace_back(stored_slice->ring(), stored_slice->first_sequence());
+    slice.records.reserve(std::min<size_t>(stored_slice->coded(), size) * sizeof(RecordWords));
+    if (!decoder.Decode(stored_slice->coded(), slice.first_sequence, slice.records)) {
+      return std::nullopt;
+    }
+    slice.records += rest;
   }
   return chunk;
 }
@@ -105,35 +146,67 @@ void Slice::AppendRaw(uint16_t kind, std::string_view head, std::string_view tai
 }
 
 std::string EncodeChunk(const Chunk& chunk) {
-  flatbuffers::FlatBufferBuilder builder;
-  std::vector<flatbuffers::Offset<StoredSlice>> slices;
-  slices.reserve(chunk.slices.size());
+  size_t size = 0;
+  for (const Slice& slice : chunk.slices) size += slice.records.size();
+  RecordEncoder encoder(size);
+  ChunkHeader header{
+      .version = kFormatVersion, .flags = chunk.flags, .source = KeyOf(chunk.source)};
+  std::vector<std::pair<uint32_t, std::string_view>> coded;
   for (const Slice& slice : chunk.slices) {
-    slices.push_back(CreateStoredSlice(builder, slice.ring, slice.first_sequence,
-                                       builder.CreateString(slice.records)));
+    std::string_view rest = slice.records;
+    const uint32_t count = encoder.Encode(rest, slice.first_sequence);
+    coded.emplace_back(count, rest);
+    header.records += count;
+  }
+
+  flatbuffers::FlatBufferBuilder builder;
+  std::array<flatbuffers::Offset<flatbuffers::String>, kColumnCount> columns;
+  for (size_t i = 0; i < kColumnCount; ++i) columns[i] = builder.CreateString(encoder.column(i));
+  std::vector<flatbuffers::Offset<StoredSlice>> slices;
+  slices.reserve(coded.size());
+  for (size_t i = 0; i < coded.size(); ++i) {
+    const auto& [count, rest] = coded[i];
+    slices.push_back(CreateStoredSlice(builder, chunk.slices[i].ring,
+                                       chunk.slices[i].first_sequence,
+                                       rest.empty() ? 0 : builder.CreateString(rest), count));
   }
   const auto session = builder.CreateString(chunk.source.session);
   const auto host = builder.CreateString(chunk.source.host);
+  const auto column_list = builder.CreateVector(columns.data(), columns.size());
   builder.Finish(CreateStoredChunk(builder, session, host, chunk.source.pid, chunk.source.image,
-                                   chunk.clock_offset, builder.CreateVector(slices)));
+                                   chunk.clock_offset, builder.CreateVector(slices), column_list));
 
-  std::string encoded(sizeof(ChunkHeader) + ZSTD_compressBound(builder.GetSize()), '\0');
-  char* stored = encoded.data() + sizeof(ChunkHeader);
-  const size_t stored_size =
-      ZSTD_compress(stored, encoded.size() - sizeof(ChunkHeader), builder.GetBufferPointer(),
-                    builder.GetSize(), kCompressionLevel);
-  // With room for the bound, only a failed allocation is left.
-  if (ZSTD_isError(stored_size)) throw std::bad_alloc();
-
-  ChunkHeader header{.version = kFormatVersion,
-                     .stored_size = static_cast<uint32_t>(stored_size),
-                     .payload_checksum = XXH3_64bits(stored, stored_size)};
+  std::string encoded(sizeof header, '\0');
+  Compress(builder, encoded);
   kChunkMagic.copy(header.magic, sizeof header.magic);
-  SetTimeRange(chunk, header);
+  header.stored_size = static_cast<uint32_t>(encoded.size() - sizeof header);
+  header.first_time = encoder.first_time();
+  header.last_time = encoder.last_time();
+  header.payload_checksum = XXH3_64bits(encoded.data() + sizeof header, header.stored_size);
   header.header_checksum = HeaderChecksum(header);
   std::memcpy(encoded.data(), &header, sizeof header);
-  encoded.resize(sizeof header + stored_size);
   return encoded;
+}
+
+std::optional<ChunkOutline> OutlineOf(std::string_view bytes) {
+  const std::optional<ChunkHeader> header = SoundHeader(bytes);
+  if (!header || header->version != kFormatVersion) return std::nullopt;
+  return ChunkOutline{sizeof(ChunkHeader) + header->stored_size, header->source, header->records,
+                      header->last_time, header->flags};
+}
+
+size_t CheckpointSize(std::string_view bytes) {
+  for (size_t at = 0;;) {
+    const std::optional<ChunkHeader> header = SoundHeader(bytes.substr(at));
+    if (!header || !Has(header->flags, ChunkFlag::kCheckpoint) ||
+        Has(header->flags, ChunkFlag::kFirstOfCheckpoint) != (at == 0)) {
+      return 0;
+    }
+    const std::optional<std::string_view> stored = SoundPayload(*header, bytes.substr(at));
+    if (!stored) return 0;
+    at += sizeof(ChunkHeader) + stored->size();
+    if (Has(header->flags, ChunkFlag::kLastOfCheckpoint)) return at;
+  }
 }
 
 size_t SizeWithoutTornChunk(std::string_view file) {
@@ -158,13 +231,12 @@ Result<std::vector<Damage>> DecodeChunks(std::string_view file,
             "byte {}: format version {} is newer than this gpurewind reads ({}); upgrade it", at,
             header->version, kFormatVersion));
       }
-      const std::string_view stored = rest.substr(sizeof(ChunkHeader), header->stored_size);
-      if (XXH3_64bits(stored.data(), stored.size()) == header->payload_checksum) {
-        if (const std::optional<Chunk> chunk = DecodePayload(stored)) {
-          visit(*chunk);
-          at += sizeof(ChunkHeader) + stored.size();
-          continue;
-        }
+      const std::optional<std::string_view> stored = SoundPayload(*header, rest);
+      if (std::optional<Chunk> chunk = stored ? DecodePayload(*stored) : std::nullopt) {
+        chunk->flags = header->flags;
+        visit(*chunk);
+        at += sizeof(ChunkHeader) + stored->size();
+        continue;
       }
     }
     // A write that failed half way may be followed by sound chunks, whatever its header says.

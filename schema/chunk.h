@@ -21,6 +21,9 @@ inline constexpr size_t kLargestChunk = 256 << 20;
 // As a slice's first sequence number: its records say nothing new when repeated.
 inline constexpr uint64_t kUnnumberedSequence = uint64_t{1} << 63;
 
+// A checkpoint stands for all that its source wrote before it, and may take several chunks.
+enum class ChunkFlag : uint8_t { kCheckpoint = 1, kFirstOfCheckpoint = 2, kLastOfCheckpoint = 4 };
+
 // Who wrote a chunk: one program run by one process, or with pid 0, the session itself.
 struct Source {
   std::string session;
@@ -79,6 +82,9 @@ struct Chunk {
   Source source;
   Time clock_offset = 0;  // from a record's time to nanoseconds since 1970
   std::vector<Slice> slices;
+  uint8_t flags = 0;
+  // Not stored. If not 0, no later chunk has a record that was written before this time.
+  Time complete_until = 0;
 
   bool operator==(const Chunk&) const = default;
 };
@@ -87,6 +93,21 @@ struct Chunk {
 inline Time ClockOffset() { return ReadClock(CLOCK_REALTIME) - Now(); }
 
 std::string EncodeChunk(const Chunk& chunk);
+
+// What can be told of a chunk without decoding it.
+struct ChunkOutline {
+  size_t size;      // with its header; the bytes may end before that
+  uint64_t source;  // equal for chunks of one source
+  uint32_t records;
+  Time last_time;  // of a call, operation, memory change, range or collective; 0 if none
+  uint8_t flags;
+};
+
+// Of the chunk at the start of `bytes`. Empty if its header is damaged, or of another version.
+std::optional<ChunkOutline> OutlineOf(std::string_view bytes);
+
+// The size of the whole and undamaged checkpoint at the start of `bytes`, or 0.
+size_t CheckpointSize(std::string_view bytes);
 
 // The file's size without a last chunk that was only partly written.
 size_t SizeWithoutTornChunk(std::string_view file);

@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 // Keeps a chunk small however many threads a process has.
 constexpr size_t kChunkTarget = 16 << 20;
+constexpr Time kShortestTallyPause = 200'000'000;
 
 template <typename Number>
 std::optional<Number> ParseNumber(std::string_view text) {
@@ -54,6 +55,14 @@ struct RingContents {
   double fullness = 0;
 };
 
+// Gives the last piece of an inline text all of it, and leaves the others empty.
+void AppendPiece(const uint64_t* words, std::string& text, Slice& slice) {
+  InlineText piece{};
+  std::memcpy(&piece, words, sizeof piece);
+  text.append(piece.text, strnlen(piece.text, sizeof piece.text));
+  slice.Append(Blob(piece.id), piece.id == kInlineText ? std::exchange(text, {}) : "");
+}
+
 RingContents ReadRing(uint32_t number, const MappedFile& file) {
   const RingHeader& header = file.As<RingHeader>();
   const auto* slots = reinterpret_cast<const Slot*>(&header + 1);
@@ -65,11 +74,17 @@ RingContents ReadRing(uint32_t number, const MappedFile& file) {
   uint64_t end = header.written.load(std::memory_order_acquire);
   // A writer killed just after a commit had not yet counted it.
   if (Slot::Holds(slots[end % count].commit.load(), end)) ++end;
+  // An inline text waits for the record that it names.
+  for (const uint64_t first = end - std::min(end, count); end > std::max(first, sealed); --end) {
+    const uint64_t commit = slots[(end - 1) % count].commit.load();
+    if (!Slot::Holds(commit, end - 1) || Slot::Kind(commit) != kKindOf<InlineText>) break;
+  }
   if (end <= sealed) return contents;
   contents.end = end;
   contents.fullness = std::min(1.0, static_cast<double>(end - sealed) / static_cast<double>(count));
 
   std::optional<uint64_t> expected;
+  std::string text;
   for (uint64_t sequence = end - std::min(end - sealed, count); sequence < end; ++sequence) {
     const Slot& slot = slots[sequence % count];
     const uint64_t commit = slot.commit.load(std::memory_order_acquire);
@@ -86,12 +101,25 @@ RingContents ReadRing(uint32_t number, const MappedFile& file) {
         contents.slices.back().Append(ThreadStart(thread, 0));
       }
       contents.slices.push_back({number, sequence});
+      text.clear();
     }
-    contents.slices.back().AppendRaw(
-        Slot::Kind(commit), {reinterpret_cast<const char*>(words), Slot::Words(commit) * 8});
+    if (Slot::Kind(commit) == kKindOf<InlineText>) {
+      AppendPiece(words, text, contents.slices.back());
+    } else {
+      contents.slices.back().AppendRaw(
+          Slot::Kind(commit), {reinterpret_cast<const char*>(words), Slot::Words(commit) * 8});
+    }
     expected = sequence + 1;
   }
   return contents;
+}
+
+Slice ReadTallies(uint32_t number, const MappedFile& file) {
+  Slice slice{number, kUnnumberedSequence};
+  for (const Tally& tally : file.As<RingHeader>().tallies) {
+    if (const CollapsedCalls calls = tally.Read(); calls.start() != 0) slice.Append(calls);
+  }
+  return slice;
 }
 
 std::optional<Slice> ReadLog(const MappedFile& file, uint64_t written) {
@@ -126,11 +154,14 @@ Status RingDrain::Drain(const Store& store) {
   if (!ended.empty()) FindNewFiles();
 
   pressure_ = 0;
+  ended_.clear();
+  for (const std::string& stem : ended) writers_.at(stem).tallies_due = 0;
   for (auto& [stem, writer] : writers_) RETURN_IF_ERROR(DrainWriter(writer, store));
   for (const std::string& stem : ended) {
     Writer& writer = writers_.at(stem);
     if (writer.fresh_definitions) RETURN_IF_ERROR(DrainWriter(writer, store));
     if (mode_ == Mode::kConsume) Remove(stem, writer);
+    ended_.push_back(writer.source);
     writers_.erase(stem);
   }
   return DrainBudget(store);
@@ -185,10 +216,18 @@ bool RingDrain::HasEnded(const std::string& stem, const Writer& writer) const {
 Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
   LogHeader& log = writer.log.As<LogHeader>();
   auto ring = writer.rings.begin();
+  const Time began = Now();
+  const bool reads_tallies = began >= writer.tallies_due;
   do {
     Chunk chunk{writer.source, ClockOffset()};
+    std::vector<Slice> tallies;
     std::vector<std::pair<RingHeader*, uint64_t>> advances;
     for (size_t size = 0; ring != writer.rings.end() && size < kChunkTarget; ++ring) {
+      // Read first, so that the thread whose they are is known by the end of the ring's records.
+      if (reads_tallies) {
+        Slice open = ReadTallies(ring->first, ring->second);
+        if (open.records != writer.tallies[ring->first]) tallies.push_back(std::move(open));
+      }
       RingContents contents = ReadRing(ring->first, ring->second);
       pressure_ = std::max(pressure_, contents.fullness);
       advances.emplace_back(&ring->second.As<RingHeader>(), contents.end);
@@ -197,6 +236,9 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
         chunk.slices.push_back(std::move(slice));
       }
     }
+    std::ranges::copy_if(tallies, std::back_inserter(chunk.slices),
+                         [](const Slice& slice) { return !slice.records.empty(); });
+    if (ring == writer.rings.end()) chunk.complete_until = began;
 
     std::vector<Time> progress = writer.progress;
     Slice markers{kDefinitionRing, kUnnumberedSequence};
@@ -228,12 +270,18 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
 
     RETURN_IF_ERROR(store(chunk));
     writer.progress = std::move(progress);
+    if (chunk.slices.size() > tallies.size()) writer.last_record = began;
+    for (Slice& slice : tallies) writer.tallies[slice.ring] = std::move(slice.records);
     if (mode_ == Mode::kPeek) continue;
     writer.fresh_definitions = std::move(definitions);
     log.sealed.store(written, std::memory_order_release);
     if (bulk != nullptr) bulk->sealed.store(bulk_written, std::memory_order_release);
     for (const auto& [header, end] : advances) header->sealed.store(end);
   } while (ring != writer.rings.end());
+  // Ever more rarely, so that a hang of any length takes next to no room.
+  if (reads_tallies) {
+    writer.tallies_due = began + std::max(kShortestTallyPause, (began - writer.last_record) / 8);
+  }
   return {};
 }
 

@@ -31,6 +31,8 @@ class RingDrain {
 
   // As of the last Drain.
   bool has_writers() const { return !writers_.empty(); }
+  // Those that the last Drain stored the last of.
+  const std::vector<Source>& ended() const { return ended_; }
   // How full the fullest ring was at the last Drain, from 0 to 1.
   double pressure() const { return pressure_; }
 
@@ -44,6 +46,9 @@ class RingDrain {
     // names.
     std::optional<Slice> fresh_definitions;
     std::optional<MappedFile> bulk;
+    std::map<uint32_t, std::string> tallies;  // by ring, as last stored
+    Time tallies_due = 0;
+    Time last_record = Now();
   };
 
   void FindNewFiles();
@@ -59,6 +64,7 @@ class RingDrain {
   std::optional<MappedFile> budget_;
   int64_t lost_records_stored_ = 0;
   std::map<std::string, Writer> writers_;
+  std::vector<Source> ended_;
   double pressure_ = 0;
 };
 

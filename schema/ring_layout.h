@@ -21,7 +21,7 @@ inline constexpr char kBulkSuffix[] = ".bulk";
 // A file's magic number is written last, and ends in its layout's version.
 inline constexpr uint64_t kBudgetMagic = 0x4752'5742'5544'0001;
 inline constexpr uint64_t kLogMagic = 0x4752'574c'4f47'0001;
-inline constexpr uint64_t kRingMagic = 0x4752'5752'4e47'0001;
+inline constexpr uint64_t kRingMagic = 0x4752'5752'4e47'0002;
 
 inline constexpr uint32_t kDefinitionRing = 0;  // threads' rings count from 1
 inline constexpr uint32_t kBulkRing = 0x7FFF'FFFF;
@@ -50,6 +50,41 @@ struct alignas(64) Slot {
 };
 static_assert(sizeof(Slot) == 64);
 
+// Repeats of a polling call that the ring has no CollapsedCalls for yet. They are counted here, so
+// that no kill can lose the count.
+struct Tally {
+  std::atomic<Time> start;  // 0 while the tally is not in use; written last
+  std::atomic<Time> end;
+  std::atomic<int64_t> count;
+  std::atomic<uint32_t> name;
+  std::atomic<uint32_t> stack;
+  std::atomic<uint32_t> stream;
+  std::atomic<int32_t> status;
+
+  // Its start is 0 if there is none.
+  CollapsedCalls Read() const {
+    CollapsedCalls calls;
+    calls.mutate_start(start);
+    calls = {calls.start(), end, count, name, stack, stream, status};
+    return start == calls.start() ? calls : CollapsedCalls();
+  }
+};
+
+inline constexpr size_t kTallies = 24;
+
+// A name that is used once stands in the ring just before its use, as Blobs that hold a piece each.
+// The last has this id, and in a chunk, the whole text.
+inline constexpr uint32_t kInlineText = 0xFFFF'FFFF;
+inline constexpr uint32_t kUnfinishedText = 0xFFFF'FFFE;
+
+struct InlineText {
+  uint32_t id;
+  char text[52];  // padded with zeros
+};
+
+template <>
+inline constexpr uint16_t kKindOf<InlineText> = kKindOf<Blob>;
+
 // Followed by `slots` Slots, a power of two. Record N is in slot N mod `slots`.
 struct RingHeader {
   alignas(64) std::atomic<uint64_t> magic;
@@ -59,8 +94,9 @@ struct RingHeader {
   std::atomic<uint64_t> thread_since;
   alignas(64) std::atomic<uint64_t> written;
   alignas(64) std::atomic<uint64_t> sealed;  // records before this one are on disk, or lost
+  alignas(64) Tally tallies[kTallies];
 };
-static_assert(sizeof(RingHeader) == 192);
+static_assert(sizeof(RingHeader) == 1152);
 
 inline constexpr uint32_t kProgressWords = 1024;
 

@@ -50,9 +50,55 @@ class RingWriter {
 
   // Call first, and again when the ring passes to another thread.
   void StartThread(int64_t thread, uint32_t name) {
+    CloseTallies();
     header_->thread_since.store(header_->written.load());
     header_->thread.store(thread);
     Write(ThreadStart(thread, name));
+  }
+
+  uint64_t written() const { return header_->written.load(std::memory_order_relaxed); }
+
+  // Counts a call that has returned and gets no records. `stack_of` is asked for the first only.
+  template <typename StackOf>
+  void Count(Time start, Time end, uint32_t name, uint32_t stream, int32_t status,
+             StackOf&& stack_of) {
+    constexpr auto kRelaxed = std::memory_order_relaxed;
+    Tally* tally = std::ranges::find_if(header_->tallies, [&](const Tally& other) {
+      return other.start.load(kRelaxed) == 0 ||
+             (other.name == name && other.stream == stream && other.status == status);
+    });
+    if (tally == std::end(header_->tallies)) {
+      CloseTallies();
+      tally = header_->tallies;
+    }
+    tally->end.store(end, std::memory_order_release);
+    if (tally->start.load(kRelaxed) != 0) {
+      return tally->count.store(tally->count.load(kRelaxed) + 1, std::memory_order_release);
+    }
+    tally->count = 1;
+    tally->name = name;
+    tally->stack = stack_of();
+    tally->stream = stream;
+    tally->status = status;
+    tally->start = start;
+  }
+
+  // A reader takes a record and the tally that it was made from for one.
+  void CloseTallies() {
+    for (Tally& tally : header_->tallies) {
+      if (tally.start.load(std::memory_order_relaxed) == 0) break;
+      Write(tally.Read());
+      tally.start = 0;
+    }
+  }
+
+  // The next record names it as kInlineText.
+  void WriteInlineText(std::string_view text) {
+    for (size_t at = 0; at < text.size(); at += sizeof InlineText::text) {
+      InlineText piece{text.size() - at > sizeof piece.text ? kUnfinishedText : kInlineText};
+      std::memcpy(piece.text, text.data() + at, std::min(sizeof piece.text, text.size() - at));
+      Write(piece);
+    }
   }
 
  private:

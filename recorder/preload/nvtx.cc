@@ -14,11 +14,19 @@ namespace {
 
 constexpr int kDeepestRange = 32;
 constexpr size_t kLongestName = 256;
+// Names that count, as "step 12345" does, would fill the process's table for ever.
+constexpr uint32_t kMostKeptNames = 4096;
+
+struct RangeName {
+  uint32_t id = 0;
+  bool ends_paced_step = false;
+  char text[kLongestName];  // if the id is kInlineText
+};
 
 struct OpenRange {
   uint64_t begin;
   nvtxDomainHandle_t domain;
-  uint32_t name;
+  bool ends_paced_step;
 };
 
 struct RangeStack {
@@ -31,7 +39,7 @@ struct RangeStack {
 // A range that any thread may end. It is written whole at its end, in that thread's ring.
 struct StartedRange {
   Time start;
-  uint32_t name;
+  RangeName name;
   uint32_t stack;
 };
 
@@ -40,7 +48,8 @@ pthread_key_t stack_key;
 constinit bool has_stack_key = false;
 PER_PROCESS std::atomic<uint64_t> epoch = 0;
 PER_PROCESS LockedMap<StartedRange> started;
-PER_PROCESS SharedIndex<bool> step_names;
+PER_PROCESS SharedIndex<uint32_t> kept_names;
+PER_PROCESS std::atomic<uint32_t> kept_name_count = 0;
 constinit std::atomic<uint64_t> started_count = 0;
 
 // Handles outlive a fork, unlike text ids, so each is a copy of its text.
@@ -61,18 +70,28 @@ bool IsLibrarys(nvtxDomainHandle_t domain) {
   return name == "NCCL" || name == "CCCL" || name == "cuBLAS" || name == "cuDNN";
 }
 
-// Remembers which names are those of training steps, if steps are limited.
-uint32_t NameOf(std::string_view text) {
-  const uint32_t name = Text(text);
-  if (name != 0 && GetSettings().pacing.limits.steps > 0 && NamesTrainingStep(text)) {
-    step_names.Set(name, true);
+RangeName NameOf(std::string_view text) {
+  RangeName name;
+  name.ends_paced_step = GetSettings().pacing.limits.steps > 0 && NamesTrainingStep(text);
+  const uint64_t key = HashBytes(text);
+  name.id = kept_names.Find(key);
+  if (name.id != 0 || text.empty()) return name;
+  if (kept_name_count < kMostKeptNames) {
+    ++kept_name_count;
+    name.id = Text(text);
+    kept_names.Set(key, name.id);
+    return name;
   }
+  name.id = schema::kInlineText;
+  const size_t size = std::min(text.size(), kLongestName - 1);
+  std::memcpy(name.text, text.data(), size);
+  name.text[size] = '\0';
   return name;
 }
 
-uint32_t NameOf(const char* text) { return text != nullptr ? NameOf(std::string_view(text)) : 0; }
+RangeName NameOf(const char* text) { return NameOf(std::string_view(text != nullptr ? text : "")); }
 
-uint32_t NameOf(const wchar_t* text) {
+RangeName NameOf(const wchar_t* text) {
   char narrow[kLongestName];
   size_t size = 0;
   for (; text != nullptr && text[size] != 0 && size < sizeof narrow; ++size) {
@@ -81,7 +100,7 @@ uint32_t NameOf(const wchar_t* text) {
   return NameOf(std::string_view(narrow, size));
 }
 
-uint32_t NameOf(const nvtxEventAttributes_t* event) {
+RangeName NameOf(const nvtxEventAttributes_t* event) {
   switch (event != nullptr ? event->messageType : 0) {
     case NVTX_MESSAGE_TYPE_ASCII:
       return NameOf(event->message.ascii);
@@ -90,12 +109,15 @@ uint32_t NameOf(const nvtxEventAttributes_t* event) {
     case NVTX_MESSAGE_TYPE_REGISTERED:
       return NameOf(reinterpret_cast<const char*>(event->message.registered));
     default:
-      return 0;
+      return NameOf("");
   }
 }
 
-void NoteEnd(uint32_t name) {
-  if (name != 0 && step_names.Find(name)) NoteEndOfStep();
+uint64_t WriteBegin(Thread& thread, Time start, const RangeName& name, uint32_t stack) {
+  if (name.id == schema::kInlineText && thread.ring.has_ring()) {
+    thread.ring.WriteInlineText(name.text);
+  }
+  return thread.Write(schema::RangeBegin(start, name.id, stack, schema::RangeKind::Annotation));
 }
 
 Thread* ThreadFor(nvtxDomainHandle_t domain) {
@@ -124,9 +146,9 @@ int Push(nvtxDomainHandle_t domain, Name name) {
   RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
   if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
   if (stack->depth < kDeepestRange) {
-    const schema::RangeBegin begin(Now(), NameOf(name), CallSite(*thread),
-                                   schema::RangeKind::Annotation);
-    stack->ranges[stack->depth] = {thread->Write(begin), domain, begin.name()};
+    const RangeName known = NameOf(name);
+    stack->ranges[stack->depth] = {WriteBegin(*thread, Now(), known, CallSite(*thread)), domain,
+                                   known.ends_paced_step};
   }
   return stack->depth++;
 }
@@ -140,7 +162,7 @@ int Pop(nvtxDomainHandle_t domain) {
   for (int at = stack->depth - 1; at >= 0; --at) {
     if (stack->ranges[at].domain != domain) continue;
     thread->Write(schema::RangeEnd(Now(), stack->ranges[at].begin, 0));
-    NoteEnd(stack->ranges[at].name);
+    if (stack->ranges[at].ends_paced_step) NoteEndOfStep();
     std::copy(stack->ranges + at + 1, stack->ranges + stack->depth, stack->ranges + at);
     return --stack->depth;
   }
@@ -160,10 +182,9 @@ void End(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
   Thread* thread = ThreadFor(domain);
   const std::optional<StartedRange> range = started.Take(id);
   if (thread == nullptr || !range) return;
-  const uint64_t begin = thread->Write(
-      schema::RangeBegin(range->start, range->name, range->stack, schema::RangeKind::Annotation));
+  const uint64_t begin = WriteBegin(*thread, range->start, range->name, range->stack);
   thread->Write(schema::RangeEnd(Now(), begin, 0));
-  NoteEnd(range->name);
+  if (range->name.ends_paced_step) NoteEndOfStep();
 }
 
 template <auto kFunction, typename... Arguments>

@@ -127,11 +127,7 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
 void SourceReader::DispatchRare(const schema::RecordView& record, Ring& ring) {
   Session& session = contents_.session;
   if (const auto calls = record.As<schema::CollapsedCalls>()) {
-    const Time from = Absolute(calls->start());
-    process_.collapsed_calls.push_back({from, std::max(from, Stamp(calls->end(), ring)),
-                                        Size(calls->count()), Text(calls->name()),
-                                        StackOf(calls->stack()), ThreadOf(ring),
-                                        StreamOf(calls->stream(), kNoDevice), calls->status()});
+    ReadCollapsed(*calls, ring);
   } else if (const auto trend = record.As<schema::Trend>()) {
     process_.trends.push_back({Absolute(trend->time()), Size(trend->step()), Size(trend->value()),
                                Size(trend->count()), Text(trend->name()), StackOf(trend->stack()),
@@ -205,6 +201,27 @@ void SourceReader::ReadResult(const schema::CallResult& record, Ring& ring) {
   if (record.time() != kNever) call.end = std::max(call.start, Stamp(record.time(), ring));
   call.status = record.status();
   contents_.launches[entry.mapped()].correlation = record.correlation();
+}
+
+// A count is stored now and then while it grows, and once more when it is complete.
+void SourceReader::ReadCollapsed(const schema::CollapsedCalls& record, Ring& ring) {
+  const Time from = Absolute(record.start());
+  const CollapsedCalls calls{from,
+                             std::max(from, Absolute(record.end())),
+                             Size(record.count()),
+                             Text(record.name()),
+                             StackOf(record.stack()),
+                             ThreadOf(ring),
+                             StreamOf(record.stream(), kNoDevice),
+                             record.status()};
+  std::vector<CollapsedCalls>& rows = process_.collapsed_calls;
+  const auto [row, is_new] =
+      ring.collapsed.try_emplace({from, calls.name, calls.stream, calls.status}, rows.size());
+  if (is_new) {
+    rows.push_back(calls);
+  } else if (calls.count > rows[row->second].count) {
+    rows[row->second] = calls;
+  }
 }
 
 void SourceReader::ReadActivity(const schema::Activity& record) {

@@ -63,6 +63,7 @@ class SourceReader {
     Index open_gap = kNoIndex;  // ends at the next record that has a time
     std::map<uint64_t, Index> open_calls;
     std::map<uint64_t, Index> open_ranges;
+    std::map<std::tuple<Time, StringId, Index, int32_t>, Index> collapsed;
   };
 
   void Dispatch(const schema::RecordView& record, Ring& ring);
@@ -74,6 +75,7 @@ class SourceReader {
   void ReadStream(const schema::StreamInfo& record);
   void ReadEntry(const schema::CallEntry& record, uint64_t sequence, Ring& ring);
   void ReadResult(const schema::CallResult& record, Ring& ring);
+  void ReadCollapsed(const schema::CollapsedCalls& record, Ring& ring);
   void ReadActivity(const schema::Activity& record);
   void ReadMemory(const schema::MemoryChange& record, Ring& ring);
   void ReadRangeEnd(const schema::RangeEnd& record, Ring& ring);

@@ -230,14 +230,29 @@ TEST_F(RecordedDriver, SaysHowFarAHungStreamGot) {
   EXPECT_GE(finished, 200 - 65);
 }
 
-TEST_F(RecordedDriver, ThinsALongSpinAndKeepsItsEnd) {
-  RecordScenario({"Spin"});
+TEST_F(RecordedDriver, CountsEveryPollOfALongSpinAndListsItsEnd) {
+  const int64_t made = std::stoll(RecordScenario({"Spin"}).out.substr(sizeof "polls"));
   const std::vector<Call> polls = CallsNamed("cuStreamQuery");
-  ASSERT_GT(polls.size(), 10'000);
-  const Time spun = polls.back().end - polls.front().start;
-  EXPECT_LE(polls.size(), 10'002 + spun / 10'000'000);
+  ASSERT_THAT(polls.size(), testing::AllOf(testing::Gt(1), testing::Lt(20)));
   EXPECT_EQ(polls.back().status, 0);
-  EXPECT_THAT(job().facts, Contains(Key("polls")));
+  ASSERT_EQ(job().collapsed_calls.size(), 1);
+  const CollapsedCalls& spin = job().collapsed_calls.front();
+  EXPECT_EQ(spin.count + std::ssize(polls), made);
+  EXPECT_EQ(Name(spin.name), "cuStreamQuery");
+  EXPECT_EQ(spin.status, 600);
+  EXPECT_EQ(spin.stream, polls.back().stream);
+  EXPECT_LE(spin.end, polls.back().start);
+}
+
+TEST_F(RecordedDriver, CountsAWatchdogsRoundsUpToAKill) {
+  EXPECT_EQ(RunCommand(ScenarioCommand({"Watchdog"})).signal, SIGKILL);
+  ReadTrace();
+  std::map<std::string, int64_t> calls;
+  for (const Call& call : job().calls) ++calls[Name(call.name)];
+  EXPECT_LT(job().calls.size(), 200);
+  for (const CollapsedCalls& more : job().collapsed_calls) calls[Name(more.name)] += more.count;
+  EXPECT_EQ(calls["cuEventQuery"], 1000 * 40);
+  EXPECT_EQ(calls["cuMemGetInfo"], 1000);
 }
 
 TEST_F(RecordedDriver, SaysThatAProcessWithoutTheHooksIsNotRecorded) {

@@ -54,6 +54,27 @@ RC_GTEST_PROP(Chunks, ComeBackAsWritten, ()) {
   RC_ASSERT(damage.empty());
 }
 
+RC_GTEST_PROP(Chunks, KeepEveryBitOfRecordsOfAnyKind, ()) {
+  // Few values, so that shapes and addresses recur; and the extremes, where differences wrap.
+  const auto word = rc::gen::oneOf(rc::gen::element<uint64_t>(0, 1, 512, 1ULL << 63, ~0ULL),
+                                   rc::gen::arbitrary<uint64_t>());
+  const std::vector<std::pair<uint16_t, size_t>> kinds = {
+      {kKindOf<CallEntry>, 48}, {kKindOf<CallResult>, 24}, {kKindOf<Activity>, 48},
+      {kKindOf<MemoryChange>, 56}, {kKindOf<CollectiveCall>, 56}, {kKindOf<RangeEnd>, 24},
+      {kKindOf<CallEntry>, 13}, {999, 40}};
+  Chunk chunk;
+  for (uint32_t ring = 0; ring < 3; ++ring) {
+    Slice& slice = chunk.slices.emplace_back(ring, *word);
+    for (int left = *rc::gen::inRange(0, 100); left > 0; --left) {
+      const auto words = *rc::gen::container<std::vector<uint64_t>>(7, word);
+      const auto [kind, size] = *rc::gen::elementOf(kinds);
+      slice.AppendRaw(kind, {reinterpret_cast<const char*>(words.data()), size});
+    }
+    slice.records += std::string(*rc::gen::inRange(0, 12), '\xFF');
+  }
+  RC_ASSERT(Decode(EncodeChunk(chunk)).first == std::vector{chunk});
+}
+
 RC_GTEST_PROP(Chunks, CutAtAnyByteGiveAllThatIsWhole, ()) {
   const Sample sample = ArbitraryFile();
   for (size_t size = 0; size < sample.file.size(); ++size) {
@@ -180,6 +201,24 @@ TEST_F(Rings, NoRecordIsTornOrRepeatedWhileTheWriterLapsTheReader) {
   EXPECT_EQ(std::ranges::adjacent_find(numbers, std::greater_equal()), numbers.end());
   ASSERT_GE(numbers.size(), kSlots);
   EXPECT_EQ(numbers[numbers.size() - kSlots], kRecords - kSlots);
+}
+
+TEST_F(Rings, AnInlineTextIsStoredWholeAndBesideItsUse) {
+  ProcessWriter process;
+  ASSERT_TRUE(process.Open(session_->ring_folder().c_str()));
+  RingWriter ring = process.NewRing();
+  const std::string text = std::string(52, 'a') + std::string(60, 'b');
+  ring.WriteInlineText(text);
+  ASSERT_TRUE(session_->Drain().ok());
+  ring.Write(RangeBegin(1, kInlineText, 0, RangeKind::Annotation));
+  ASSERT_TRUE(session_->Drain().ok());
+
+  Slice expected{1, 0};
+  expected.Append(Blob(kUnfinishedText));
+  expected.Append(Blob(kUnfinishedText));
+  expected.Append(Blob(kInlineText), text);
+  expected.Append(RangeBegin(1, kInlineText, 0, RangeKind::Annotation));
+  EXPECT_EQ(StoredChunks().back().slices, std::vector{expected});
 }
 
 TEST_F(Rings, TheNextCommandTakesInWhatAKilledSupervisorLeft) {

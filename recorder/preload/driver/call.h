@@ -41,6 +41,7 @@ class DriverCall {
   Stream* stream() const { return stream_; }
   // The stream's context, or else the current one. Null if there is none.
   Context* context() const { return stream_ != nullptr ? stream_->context : CurrentContext(); }
+  const char* name() const { return real_.hook().name; }
   const void* caller() const { return real_.caller(); }
   Time start() const { return entry_.time(); }
   uint32_t stack() const { return entry_.stack(); }

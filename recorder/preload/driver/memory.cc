@@ -1,5 +1,6 @@
 #include "recorder/preload/driver/memory.h"
 
+#include "recorder/preload/driver/polling.h"
 #include "recorder/preload/driver/pools.h"
 #include "recorder/preload/opaque_allocators.h"
 
@@ -235,13 +236,15 @@ CUresult UnmapVirtual(DriverCall& call, CUdeviceptr address, size_t bytes) {
 }
 
 CUresult GetMemoryInfo(DriverCall& call, size_t* free_bytes, size_t* /*total_bytes*/) {
-  call.Begin(CallKind::Other);
+  Poll poll(call, CallKind::Other);
   const CUresult status = call.Forward();
-  if (status == CUDA_SUCCESS && free_bytes != nullptr) {
+  const bool has_level = status == CUDA_SUCCESS && free_bytes != nullptr;
+  if (poll.CountIfRepeat(Word(call.context()), status, has_level ? *free_bytes : 0)) return status;
+  if (has_level) {
     call.thread().Write(Change(MemoryLayer::Direct, MemoryAction::DeviceFreeLevel,
                                DeviceOf(call.context()), 0, static_cast<int64_t>(*free_bytes)));
   }
-  return call.End(status);
+  return poll.End(status);
 }
 
 void FreeAllOf(DriverCall& call, const Context& context, Time time) {

@@ -3,6 +3,7 @@
 #include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/launches.h"
 #include "recorder/preload/driver/memory.h"
+#include "recorder/preload/driver/polling.h"
 #include "recorder/preload/driver/pools.h"
 #include "recorder/preload/torch/pinned_allocator.h"
 #include "schema/facts.h"
@@ -14,6 +15,7 @@ namespace {
 PER_PROCESS SharedIndex<CUcontext> primary_contexts;
 // Events whose latest record went into a graph.
 PER_PROCESS SharedIndex<bool> captured_events;
+PER_PROCESS std::atomic<uint32_t> events_recorded = 0;
 PER_PROCESS std::atomic<bool> is_initialized = false;
 
 // `has_ended` is asked after the call has succeeded.
@@ -40,28 +42,12 @@ CUresult Synchronize(DriverCall& call, CallKind kind) {
   return call.End(status);
 }
 
-// A thread that spins on hung work would add a million calls a second that all say "not yet".
-CUresult Poll(DriverCall& call, CallKind kind) {
-  constexpr int64_t kAlwaysKept = 10'000;
-  constexpr Time kThenKeptEvery = 10'000'000;
-  static constinit thread_local int64_t unfinished_in_a_row = 0;
-  static constinit thread_local Time last_kept = 0;
-  PER_PROCESS static std::atomic<bool> has_said = false;
-
-  const bool is_spinning = unfinished_in_a_row >= kAlwaysKept;
-  const bool may_skip = is_spinning && Now() - last_kept < kThenKeptEvery;
-  if (!may_skip) call.Begin(kind);
+// That work has finished is news again once there is other work, which `generation` tells.
+CUresult Query(DriverCall& call, CallKind kind, uint64_t subject, uint32_t generation) {
+  Poll poll(call, kind);
   const CUresult status = call.Forward();
-  unfinished_in_a_row = status == CUDA_ERROR_NOT_READY ? unfinished_in_a_row + 1 : 0;
-  if (may_skip && status == CUDA_ERROR_NOT_READY) {
-    if (!has_said && !has_said.exchange(true)) {
-      WriteFact("polls", "thinned where a thread spun on unfinished work");
-    }
-    return status;
-  }
-  if (may_skip) call.Begin(kind);
-  if (is_spinning) last_kept = Now();
-  return call.End(status);
+  if (poll.CountIfRepeat(subject, status, status == CUDA_SUCCESS ? generation : 0)) return status;
+  return poll.End(status);
 }
 
 }  // namespace
@@ -117,12 +103,15 @@ CUresult SynchronizeStream(DriverCall& call, CUstream stream) {
 }
 
 CUresult QueryStream(DriverCall& call, CUstream stream) {
-  return Poll(call.On(stream), CallKind::StreamQuery);
+  const Stream* known = call.On(stream).stream();
+  return Query(call, CallKind::StreamQuery, Word(known),
+               known != nullptr ? known->unmarked_operations.load() : 0);
 }
 
 CUresult RecordEvent(DriverCall& call, CUevent event, CUstream stream, unsigned /*flags*/) {
   const CUresult status = call.On(stream).Object(event).Run(CallKind::EventRecord);
   if (status != CUDA_SUCCESS) return status;
+  events_recorded.fetch_add(1, std::memory_order_relaxed);
   if (captured_events.Find(Word(event)) != call.is_captured()) {
     captured_events.Set(Word(event), call.is_captured());
   }
@@ -141,7 +130,7 @@ CUresult SynchronizeEvent(DriverCall& call, CUevent event) {
 }
 
 CUresult QueryEvent(DriverCall& call, CUevent event) {
-  const CUresult status = Poll(call.Object(event), CallKind::EventQuery);
+  const CUresult status = Query(call.Object(event), CallKind::EventQuery, Word(event), events_recorded);
   if (status == CUDA_SUCCESS) NoteFinishedEvent(call.thread(), event);
   return status;
 }

@@ -208,7 +208,32 @@ SCENARIO(Spin) {
   for (int i = 0; i < 100'000; ++i) REQUIRE(cuStreamQuery(device.stream) == CUDA_ERROR_NOT_READY);
   may_go = true;
   may_go.notify_one();
-  while (cuStreamQuery(device.stream) != CUDA_SUCCESS) continue;
+  int64_t polls = 100'001;
+  while (cuStreamQuery(device.stream) != CUDA_SUCCESS) ++polls;
+  Log("polls", polls);
+}
+
+// Asks 1,000 times after 20 finished events, 20 behind a hung kernel, and the free memory.
+SCENARIO(Watchdog) {
+  const Device device;
+  CUevent events[40] = {};
+  for (CUevent& event : events) {
+    if (&event == &events[20]) {
+      OK(cuCtxSynchronize());
+      OK(device.Launch("timer", device.stream, kAnHour));
+    }
+    OK(cuEventCreate(&event, 0));
+    OK(cuEventRecord(event, device.stream));
+  }
+  for (int round = 0; round < 1000; ++round) {
+    for (CUevent& event : events) {
+      REQUIRE(cuEventQuery(event) == (&event < &events[20] ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY));
+    }
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    OK(cuMemGetInfo(&free_bytes, &total_bytes));
+  }
+  raise(SIGKILL);
 }
 
 // One of CUPTI's buffers takes longer to finish than a stall would, yet the stream keeps moving.
