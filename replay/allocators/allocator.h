@@ -46,6 +46,13 @@ struct StartingBlock {
   int64_t block;  // may be unknown
 };
 
+// Addresses that an allocator maps and unmaps in whole pages.
+struct AddressRange {
+  uint64_t start = 0;
+  int64_t bytes = 0;
+  int64_t page = 0;
+};
+
 // What lies beneath an allocator. It keeps to the capacity and counts what is reserved.
 class Driver {
  public:
@@ -95,6 +102,11 @@ class Allocator {
   virtual void ReleaseSegment(uint64_t /*address*/, int64_t /*bytes*/) {}
   // Nothing will use the private pool again.
   virtual void ReleasePool(uint32_t /*pool*/) {}
+
+  // For putting real memory beneath it: the range that a mapped address belongs to, and, if it
+  // stands for the driver's own pool, that pool's PoolReuse flags.
+  virtual AddressRange RangeAt(uint64_t /*address*/) const { return {}; }
+  virtual std::optional<uint8_t> pool_reuse() const { return std::nullopt; }
 
   // Starts from a layout that the real allocator made, both lists by address. Returns a grant for
   // each block, or nothing, with no change, if the model cannot hold that layout.

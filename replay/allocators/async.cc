@@ -73,10 +73,11 @@ class Pool : public Allocator {
     if (action == MemoryAction::SetReuse) reuse_ = static_cast<uint8_t>(value);
   }
 
+  std::optional<uint8_t> pool_reuse() const override { return Reuse(); }
+
  private:
-  bool Allows(PoolReuse way) const {
-    return Has((reuse_ | options_.reuse_on) & ~options_.reuse_off, way);
-  }
+  uint8_t Reuse() const { return (reuse_ | options_.reuse_on) & ~options_.reuse_off; }
+  bool Allows(PoolReuse way) const { return Has(Reuse(), way); }
 
   Driver& driver_;
   PendingFrees& pending_;

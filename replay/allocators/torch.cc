@@ -74,6 +74,17 @@ class Torch : public Allocator {
 
   void ReleasePool(uint32_t pool) override { released_pools_.insert(pool); }
 
+  AddressRange RangeAt(uint64_t address) const override {
+    AddressRange nearest;
+    for (Index arena = 0; arena < arenas_.size(); ++arena) {
+      const auto after = arenas_[arena].ranges.upper_bound(address);
+      if (after != arenas_[arena].ranges.begin() && std::prev(after)->first >= nearest.start) {
+        nearest = {std::prev(after)->first, RangeSize(arena), PageOf(arena)};
+      }
+    }
+    return nearest;
+  }
+
   std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment> segments,
                                           std::span<const StartingBlock> blocks) override;
 

@@ -24,7 +24,7 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
       sink_(sink),
       issued_on_(process_.streams.size()),
       driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)),
-      is_as_recorded_(IsAsRecorded(plan, settings)) {
+      keeps_every_wait_(IsAsRecorded(plan, settings) || engine.KeepsEveryWait()) {
   // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
   const bool trusts_recorded_frees =
       settings.HasTimingOf(plan.recorded) || plan_.order.works.empty();
@@ -34,7 +34,7 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
     const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
     memory_.push_back(chosen ? std::make_unique<MemoryReplay>(
                                    plan_, index, settings, chosen->model.make, chosen->is_recorded,
-                                   trusts_recorded_frees, engine, sink)
+                                   trusts_recorded_frees, engine, sink, engine.BackingOf(index))
                              : nullptr);
     if (chosen) has_died_ |= !memory_.back()->Start(plan_.host.start);
   }
@@ -80,6 +80,7 @@ Cursor ProcessReplay::Play(Index thread) {
     if (step.think > 0) co_yield Think(step.think);
     if (step.follows != kNoIndex) co_yield {Need::Kind::kStepIssued, step.follows};
     if (has_died_) co_return;
+    engine_.StepBegins(step);
 
     if (step.kind == Step::Kind::kMemory) {
       const Index space = plan_.memory.steps[step.row].space;
@@ -122,7 +123,7 @@ Cursor ProcessReplay::Play(Index thread) {
 
       const Time began = engine_.Now();
       sink_.CallBegan(step.row, began);
-      if ((step.waits || is_as_recorded_) && call.end != kNever) {
+      if ((step.waits || keeps_every_wait_) && call.end != kNever) {
         for (const Index work : plan_.order.awaited[step.row]) co_yield WorkDone(work);
       }
       if (launches) {

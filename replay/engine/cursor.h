@@ -32,6 +32,12 @@ class Engine : public DeviceProgress {
   // Only to stamp what goes to the sink.
   virtual Time Now() const = 0;
   virtual void StepReached(Index step, Need::Kind milestone) = 0;
+
+  // What lies beneath a memory space's models; null for nothing.
+  virtual Backing* BackingOf(Index /*space*/) { return nullptr; }
+  virtual void StepBegins(const Step&) {}
+  // Whether data is at stake, so that the waits of the recorded allocator must stay under another.
+  virtual bool KeepsEveryWait() const { return false; }
 };
 
 class Cursor {
@@ -106,7 +112,7 @@ class ProcessReplay {
   std::map<int16_t, DeviceQueue> devices_;
   std::vector<std::vector<Index>> issued_on_;  // by stream
   int64_t driver_queue_;
-  bool is_as_recorded_;
+  bool keeps_every_wait_;
   std::optional<Interval> calls_;
   Time driver_stall_ = 0;
   bool has_died_ = false;

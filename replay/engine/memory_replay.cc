@@ -30,8 +30,11 @@ class MemoryReplay::Ledger : public Driver {
 
   std::optional<uint64_t> Allocate(int64_t bytes, const Request& cause) override {
     if (!HasRoom(bytes)) return std::nullopt;
-    if (!segments_.empty() && segments_.front().second != bytes) segments_ = {};
+    if (!segments_.empty() && (segments_.front().second != bytes || IsTaken(segments_.front()))) {
+      segments_ = {};
+    }
     const uint64_t address = segments_.empty() ? FreshAddress(bytes) : segments_.front().first;
+    if (backing() && !backing()->Allocate(address, bytes, owner_.request_)) return std::nullopt;
     if (!segments_.empty()) segments_ = segments_.subspan(1);
     Change(MemoryAction::SegmentAllocate, address, bytes, cause);
     return address;
@@ -39,6 +42,7 @@ class MemoryReplay::Ledger : public Driver {
 
   void Free(uint64_t address, int64_t bytes) override {
     owner_.must_drain_ = true;
+    if (backing()) backing()->Free(address);
     Change(MemoryAction::SegmentFree, address, -bytes, {});
   }
 
@@ -49,19 +53,24 @@ class MemoryReplay::Ledger : public Driver {
 
   bool Map(uint64_t address, int64_t bytes, const Request& cause) override {
     if (!HasRoom(bytes)) return false;
+    if (backing() && !IsPool() && !backing()->Map(address, bytes, RangeAt(address))) return false;
     Change(MemoryAction::SegmentMap, address, bytes, cause);
     return true;
   }
 
   void Unmap(uint64_t address, int64_t bytes) override {
     // The driver's own pool knows which pages are idle; anyone else must wait to be sure.
-    owner_.must_drain_ |= owner_.allocator_->free_rule() != FreeRule::kStreamOrdered;
+    owner_.must_drain_ |= !IsPool();
+    if (backing() && IsPool()) backing()->TrimPool(level_ - bytes);
+    if (backing() && !IsPool()) backing()->Unmap(address, bytes, RangeAt(address));
     Change(MemoryAction::SegmentUnmap, address, -bytes, {});
   }
 
   int64_t device_memory() const override { return owner_.device_memory_; }
 
   void Change(MemoryAction action, uint64_t address, int64_t bytes, const Request& cause) {
+    if (!segments_.empty() && action == MemoryAction::SegmentAllocate) taken_[address] = bytes;
+    if (!segments_.empty() && action == MemoryAction::SegmentFree) taken_.erase(address);
     level_ += bytes;
     owner_.reserved_ += bytes;
     MemoryTotals& totals = owner_.totals_;
@@ -79,6 +88,17 @@ class MemoryReplay::Ledger : public Driver {
   }
 
  private:
+  Backing* backing() const { return owner_.backing_; }
+  bool IsPool() const { return owner_.allocator_->free_rule() == FreeRule::kStreamOrdered; }
+  AddressRange RangeAt(uint64_t address) const { return owner_.allocator_->RangeAt(address); }
+
+  // The recording may have freed a segment there that this replay still holds.
+  bool IsTaken(const std::pair<uint64_t, int64_t>& segment) const {
+    const auto after = taken_.lower_bound(segment.first + segment.second);
+    return after != taken_.begin() &&
+           std::prev(after)->first + std::prev(after)->second > segment.first;
+  }
+
   bool HasRoom(int64_t bytes) const { return bytes <= owner_.FreeBytes(); }
 
   uint64_t FreshAddress(int64_t bytes) {
@@ -93,11 +113,13 @@ class MemoryReplay::Ledger : public Driver {
   int64_t level_ = 0;
   std::span<const std::pair<uint64_t, int64_t>> segments_;
   std::span<const uint64_t> ranges_;
+  std::map<uint64_t, int64_t> taken_;  // kept only while recorded addresses are given out
 };
 
 MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
                            const AllocatorFactory& allocator, bool is_recorded_allocator,
-                           bool trusts_recorded_frees, DeviceProgress& device, Sink& sink)
+                           bool trusts_recorded_frees, DeviceProgress& device, Sink& sink,
+                           Backing* backing)
     : plan_(plan),
       events_(plan.process->memory),
       space_(plan.memory.spaces[space]),
@@ -105,6 +127,7 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
       trusts_recorded_frees_(trusts_recorded_frees),
       reuse_at_completion_(settings.reuse_at_completion && !space_.is_host),
       sink_(sink),
+      backing_(backing),
       shown_layer_(space_.layer),
       blocks_(space_.block_count),
       pending_(plan.order, device, [this](Index block) { Completed(block); }) {
@@ -141,6 +164,10 @@ bool MemoryReplay::Start(Time now) {
   if (is_recorded_allocator_) grants = allocator_->Adopt(space_.starting_segments, held);
   if (grants) {
     for (const StartingSegment& segment : space_.starting_segments) {
+      if (!Back(segment)) {
+        totals_.failed_allocation = 0;
+        return false;
+      }
       ledger_->Change(segment.is_mapped ? MemoryAction::SegmentMap : MemoryAction::SegmentAllocate,
                       segment.address, segment.bytes,
                       {.stream = segment.stream, .pool = segment.pool});
@@ -149,6 +176,7 @@ bool MemoryReplay::Start(Time now) {
   for (size_t i = 0; i < held.size(); ++i) {
     const Index row = space_.starting_events[i];
     if (grants) {
+      Place(row, (*grants)[i]);
       Granted(row, (*grants)[i]);
     } else if (!TryAllocate(row)) {
       return Fail(row) != Next::kFailed;
@@ -301,8 +329,13 @@ bool MemoryReplay::TryAllocate(Index row) {
   if (allocator_->free_rule() != FreeRule::kStreamOrdered && request.pool == 0) {
     pending_.CompleteFinished();
   }
+  request_ = row;
   const std::optional<Grant> grant = allocator.Allocate(request);
   if (!grant) return false;
+  if (!Place(row, *grant)) {
+    allocator.Free(*grant);
+    return false;
+  }
   Granted(row, *grant);
   NoteHeadroom();
   for (const Index block : std::exchange(complete_after_request_, {})) pending_.Complete(block);
@@ -311,6 +344,21 @@ bool MemoryReplay::TryAllocate(Index row) {
   if (step.kind != Kind::kAllocate && step.call != kNoIndex) sink_.CallReturned(step.call, 0);
   // The job went on without it, so the trace has no free for it.
   if (step.kind == Kind::kCaughtFailure) Free(row);
+  return true;
+}
+
+bool MemoryReplay::Back(const StartingSegment& segment) {
+  if (backing_ == nullptr) return true;
+  return segment.is_mapped
+             ? backing_->Map(segment.address, segment.bytes, allocator_->RangeAt(segment.address))
+             : backing_->Allocate(segment.address, segment.bytes, kNoIndex);
+}
+
+bool MemoryReplay::Place(Index row, const Grant& grant) {
+  if (backing_ == nullptr) return true;
+  const std::optional<uint8_t> reuse = AllocatorFor(events_[row]).pool_reuse();
+  if (reuse) return backing_->PlaceInPool(row, *reuse);
+  backing_->Place(row, grant.address);
   return true;
 }
 
@@ -352,6 +400,7 @@ void MemoryReplay::Free(Index row) {
   requested_ -= RequestedBytes(allocation);
   allocated_ -= block.grant->block;
   if (space_.records_streams) live_.erase(allocation.address);
+  if (backing_ != nullptr) backing_->Release(block.row, row);
 
   const std::span<const Index> elsewhere = plan_.order.queued_elsewhere[row];
   const bool as_recorded = trusts_recorded_frees_ && event.layer != MemoryLayer::Pool;

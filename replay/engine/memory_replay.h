@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "replay/allocators/pending_frees.h"
+#include "replay/engine/backing.h"
 #include "replay/engine/plan.h"
 #include "replay/engine/sink.h"
 
@@ -37,7 +38,8 @@ class MemoryReplay {
 
   MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
                const AllocatorFactory& allocator, bool is_recorded_allocator,
-               bool trusts_recorded_frees, DeviceProgress& device, Sink& sink);
+               bool trusts_recorded_frees, DeviceProgress& device, Sink& sink,
+               Backing* backing = nullptr);
   ~MemoryReplay();
 
   // Takes on what was held at the start. False if even that does not fit.
@@ -67,6 +69,8 @@ class MemoryReplay {
   Allocator& AllocatorFor(const MemoryEvent& event);
   Request RequestOf(Index row) const;
   bool TryAllocate(Index row);
+  bool Back(const StartingSegment& segment);
+  bool Place(Index row, const Grant& grant);
   void Granted(Index row, const Grant& grant);
   Next Fail(Index row);
   void Free(Index row);
@@ -82,9 +86,11 @@ class MemoryReplay {
   bool trusts_recorded_frees_;
   bool reuse_at_completion_;
   Sink& sink_;
+  Backing* backing_;  // null in a simulation
 
   Time now_ = 0;
   Index thread_ = kNoIndex;
+  Index request_ = kNoIndex;  // the row being served
   uint8_t flags_ = 0;
   MemoryLayer shown_layer_;
   int64_t requested_ = 0;

@@ -255,6 +255,10 @@ class Simulation {
             {process.index, process.plan.process->rank, &spaces[space], memory->totals()});
       }
       run.driver_stall += process.replay->driver_stall();
+      if (keep_ == Keep::kWorkTimes) {
+        std::vector<Interval>& times = run.work_times.emplace_back();
+        for (const auto& work : process.works) times.push_back({work.start, work.end});
+      }
 
       const bool complete = process.unfinished_threads == 0 && !process.replay->has_died();
       const std::optional<Time> end = process.plan.EndOfReplay(process.last_step, complete);

@@ -34,6 +34,8 @@ struct Run {
   // Memory that no model serves is copied, and so is its running out.
   bool keeps_recorded_failure = false;
   std::optional<Trace> trace;
+  // By process and work, with Keep::kWorkTimes. The end is kNever for one that never ends.
+  std::vector<std::vector<Interval>> work_times;
 
   // The space whose request failed first, or null.
   const SpaceTotals* failure() const;
@@ -42,7 +44,7 @@ struct Run {
   std::optional<int64_t> peak_pinned() const;
 };
 
-enum class Keep { kTotals, kTrace };
+enum class Keep { kTotals, kTrace, kWorkTimes };
 
 Run Simulate(const Plan& plan, const Settings& settings, Keep keep);
 
