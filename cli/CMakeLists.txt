@@ -3,8 +3,10 @@ add_executable(gpurewind
   export_command.cc
   figures_output.cc
   gpu_options.cc
+  nodes_output.cc
   output.cc
   own_programs.cc
+  pack_command.cc
   record_command.cc
   replay_command.cc
   replay_options.cc

@@ -7,6 +7,7 @@
 #include "cli/export_command.h"
 #include "cli/output.h"
 #include "cli/own_programs.h"
+#include "cli/pack_command.h"
 #include "cli/record_command.h"
 #include "cli/replay_command.h"
 #include "cli/report_command.h"
@@ -188,6 +189,16 @@ void AddExport(CLI::App& app, std::function<int()>& chosen) {
       ->type_name("[FILE]");
 }
 
+void AddPack(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand("pack", "Make one file of a trace, for a bug report");
+  PackOptions& options = Bind(command, RunPack, chosen);
+  command.add_option("trace", options.trace, kTraceHelp)->required();
+  command.add_option("-o,--output", options.output, "The file to write; default: NAME.pack");
+  command.add_flag("--redact", options.redact,
+                   "Drop paths, host names, arguments, standard error and captured data");
+  command.add_flag("--force", options.force, "Replace a file that is already there");
+}
+
 void AddView(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("view", "Show traces side by side on one time axis");
   ViewOptions& options = Bind(command, RunView, chosen);
@@ -271,6 +282,7 @@ int Run(int argc, char** argv) {
   AddReplay(app, chosen);
   AddTune(app, chosen);
   AddExport(app, chosen);
+  AddPack(app, chosen);
   AddDemo(app, chosen);
   AddCompletion(app, chosen);
   AddExamples(app);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/figures_output.h"
+#include "cli/nodes_output.h"
 #include "cli/output.h"
 #include "cli/verdict_output.h"
 #include "replay/diagnose/diagnose.h"
@@ -124,6 +125,7 @@ Json ReportJson(const Trace& trace, const Verdict& verdict) {
           {"verdict", VerdictJson(trace, verdict)},
           {"processes", processes},
           {"devices", devices},
+          {"nodes", NodesJson(trace)},
           {"paced_waits", PacedWaits(trace).first},
           {"overdue_waits", PacedWaits(trace).second},
           {"not_covered", NotCovered(trace)}};
@@ -217,6 +219,7 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
 std::string ReportText(const Trace& trace, const Verdict& verdict) {
   std::string text = VerdictText(verdict);
   text += ProcessesText(trace);
+  text += NodesText(trace);
   for (const DeviceFigures& figures : FiguresOf(trace)) text += DeviceText(trace, figures);
   if (const auto [waits, overdue] = PacedWaits(trace); waits > 0) {
     text += fmt::format("\nQueue limits held the job back {} times", FormatCount(waits));

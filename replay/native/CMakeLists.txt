@@ -1,3 +1,3 @@
 add_library(native STATIC
-  estimate_times.cc finish_recording.cc read_native.cc source_reader.cc write_native.cc)
+  estimate_times.cc finish_recording.cc pack.cc read_native.cc source_reader.cc write_native.cc)
 target_link_libraries(native PUBLIC trace container)

@@ -7,6 +7,8 @@
 #include "replay/native/finish_recording.h"
 #include "replay/native/native.h"
 #include "replay/native/source_reader.h"
+#include "replay/trace/attempts.h"
+#include "replay/trace/clocks.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/steps.h"
 #include "schema/session.h"
@@ -93,6 +95,10 @@ class Assembler {
     for (Process& process : trace_.processes) {
       if (process.session >= trace_.sessions.size()) process.session = kNoIndex;
     }
+    if (!wall_offsets_.empty() && wall_offsets_.size() == trace_.sessions.size()) {
+      AlignClocks(trace_, wall_offsets_);
+      FindAttempts(trace_);
+    }
     Normalize(trace_);
     if (trace_.facts.contains(kMaxInflightStepsFact) && !HasNamedSteps(trace_) &&
         FactOf(trace_.facts, kOriginFact) == kRecordedOrigin) {
@@ -119,7 +125,9 @@ class Assembler {
     if (supervisor == session.readers.end()) return kNoIndex;
     SourceContents& contents = supervisor->second.contents();
     Facts& facts = contents.process.facts;
-    if (facts.erase(kFinishedFact) > 0 && facts.erase(kSessionFact) == 0) return kNoIndex;
+    const bool is_finished = facts.erase(kFinishedFact) > 0;
+    if (is_finished && facts.erase(kSessionFact) == 0) return kNoIndex;
+    if (!is_finished) wall_offsets_.push_back(session.clock_offset);
     contents.session.host = contents.process.host;
     for (auto fact = facts.lower_bound(kSessionFactPrefix);
          fact != facts.end() && fact->first.starts_with(kSessionFactPrefix);) {
@@ -183,6 +191,7 @@ class Assembler {
 
   Trace trace_;
   std::map<std::string, Sources> sessions_;
+  std::vector<Time> wall_offsets_;  // of the trace's sessions, if they are a recording's
 };
 
 }  // namespace

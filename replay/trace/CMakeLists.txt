@@ -5,5 +5,6 @@ list(TRANSFORM rows REPLACE "^ +([A-Z0-9_]+) += +([0-9]+).*" "{\\2, \"\\1\"},")
 list(JOIN rows "\n" rows)
 file(CONFIGURE OUTPUT status_names.inc CONTENT "${rows}\n")
 
-add_library(trace STATIC endings.cc names.cc series.cc steps.cc stream_order.cc text.cc trace.cc)
+add_library(trace STATIC attempts.cc clocks.cc redact.cc
+  endings.cc names.cc series.cc steps.cc stream_order.cc text.cc trace.cc)
 target_link_libraries(trace PUBLIC records fmt::fmt)

@@ -3,7 +3,8 @@ add_compile_options(-O0)
 add_executable(dump_trace dump_trace.cc)
 target_link_libraries(dump_trace PRIVATE native nlohmann_json::nlohmann_json)
 
-add_executable(cuda_job jobs/scenario.cc jobs/driver_scenarios.cc jobs/library_scenarios.cc)
+add_executable(cuda_job jobs/scenario.cc jobs/fault_scenarios.cc
+  jobs/driver_scenarios.cc jobs/library_scenarios.cc)
 target_link_libraries(cuda_job PRIVATE nvidia_headers standin_driver standin_runtime standin_cupti
   standin_cudnn standin_nccl Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -46,3 +47,10 @@ foreach(library cupti nccl cudnn)
   list(APPEND paths ${variable}="${${variable}}")
 endforeach()
 set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS "${paths}")
+
+add_library(other_machine MODULE jobs/other_machine.cc)
+target_link_libraries(other_machine PRIVATE ${CMAKE_DL_LIBS})
+add_unit_test(nodes_test
+  SOURCES recorded_job.cc nodes_test.cc pack_test.cc
+  LIBRARIES native supervisor nlohmann_json::nlohmann_json
+  RUNS gpurewind gpurewind-standin cuda_job other_machine)
