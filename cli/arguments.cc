@@ -54,6 +54,28 @@ void AddLimitFlags(CLI::App& command, LimitOptions& options) {
   add("--sync-every", options.sync_every, "N", "Wait for the device after every N operations");
 }
 
+void AddWatchFlags(CLI::App& command, WatchOptions& options) {
+  command
+      .add_option_function<double>(
+          "--stall-after",
+          [&options](double seconds) { options.stall_after = static_cast<Time>(seconds * 1e9); },
+          "Take stacks and print a report when nothing has moved for this long; 0 never does")
+      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{
+                                            {"ms", 0.001}, {"s", 1}, {"m", 60}, {"h", 3600}})
+                      .description(""))
+      ->check(CLI::Range(0.0, 1e8).description(""))
+      ->type_name("SECONDS")
+      ->default_str(std::to_string(options.stall_after / kSecondLength));
+  command.add_flag("--stall-kill", options.kill_on_stall, "End a job that has stalled");
+  command.add_flag_callback(
+      "--no-stderr", [&options] { options.stderr_tail = false; },
+      "Store none of the job's standard error");
+  command
+      .add_option("--cgroup", options.cgroup,
+                  "The memory cgroup to read; default: the one that record runs in")
+      ->type_name("FOLDER");
+}
+
 void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {
   CLI::App& command = *app.add_subcommand("record", "Run a job and record it; exit as it did");
   RecordArguments& options = Bind(command, RunRecord, chosen);
@@ -87,6 +109,7 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       ->capture_default_str();
   command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
       ->capture_default_str();
+  AddWatchFlags(command, options.watch);
   AddLimitFlags(command, options.limits);
   command
       .add_option("--pace-deadline", options.pace_deadline_seconds,

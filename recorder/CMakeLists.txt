@@ -1,6 +1,7 @@
 # Loaded into other people's programs: it needs only glibc, and exports only its hooks.
 add_library(gpurewind_preload MODULE
   preload/call_sites.cc preload/hook.cc preload/nccl.cc preload/nvtx.cc
+  preload/messages.cc
   preload/opaque_allocators.cc preload/process_facts.cc preload/recording.cc
   preload/capture/copies.cc preload/capture/graphs.cc preload/capture/images.cc
   preload/capture/kernels.cc preload/capture/native_sites.cc preload/capture/store.cc
@@ -35,3 +36,13 @@ add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
   supervisor/signal_witness.cc)
 target_link_libraries(supervisor PUBLIC container Threads::Threads)
 add_dependencies(supervisor gpurewind_preload)
+
+target_sources(supervisor PRIVATE supervisor/proc_files.cc
+  supervisor/watch/cgroup.cc supervisor/watch/evidence_log.cc supervisor/watch/gpu_watch.cc
+  supervisor/watch/helper_commands.cc supervisor/watch/host_watch.cc supervisor/watch/job_view.cc
+  supervisor/watch/message_reader.cc supervisor/watch/process_usage.cc supervisor/watch/stacks.cc
+  supervisor/watch/stall_detector.cc supervisor/watch/stall_watch.cc supervisor/watch/ticker.cc
+  supervisor/watch/watch.cc)
+target_link_libraries(supervisor PRIVATE nvidia_headers nlohmann_json::nlohmann_json
+  ${CMAKE_DL_LIBS})
+add_subdirectory(stacks)

@@ -42,7 +42,8 @@ inline constexpr char kDeviceTotal[] = "device.total";
 inline constexpr char kDeviceUsed[] = "device.used";  // by all, without the driver's own reserve
 // What one process holds there, with its context; 0 once it has left. The pid is one of the job's.
 inline constexpr char kDeviceJobProcess[] = "device.job_process";
-// The same for a process that is known to be no part of the job. It has a kNeighbour observation.
+// The same for a process that this session did not start. It has a kNeighbour observation. Where
+// each rank has its own `record`, it may be another session's.
 inline constexpr char kDeviceOtherProcess[] = "device.other_process";
 // The sum over pids that cannot be placed. In a container NVML may give the host's pids, so this
 // may well be the job's own memory.
@@ -55,15 +56,21 @@ inline constexpr char kProcessSeen[] = "process.seen";
 inline constexpr char kNeighbour[] = "device.neighbour";
 // The value is the Xid, and the text the device's UUID.
 inline constexpr char kXid[] = "device.xid";
-// The text is one of the last lines of the job's standard error, timed when it was read. Lines are
-// stored when a process dies, at a stall and at the end, each once.
+// The text is one of the last lines of the job's standard error, timed when it was written.
+// The pid is the writer's. Lines are stored when a process dies, at a stall and at the end, each
+// once.
 inline constexpr char kStderrLine[] = "stderr";
 // The supervisor got the signal in `value`, from outside the job. The pid is the sender's and the
 // text its name; a terminal or the kernel has pid 0.
 inline constexpr char kSignalReceived[] = "signal";
+// The process was ended by a signal that another in the job, or itself, had sent. The value is the
+// sender's pid.
+inline constexpr char kSignalFromJob[] = "signal.from_job";
 // Nothing has moved for the time in `value`; and something has moved again, after that long.
 inline constexpr char kStall[] = "stall";
 inline constexpr char kStallEnded[] = "stall.ended";
+// As a stall's text: a CPU was busy all the while, on one Python line.
+inline constexpr char kBusyStall[] = "busy";
 // The supervisor ended a stalled job, as it was asked to.
 inline constexpr char kStallKill[] = "stall.kill";
 // A round of ThreadSamples, which all have this observation's time. The text is the reason.
@@ -79,6 +86,8 @@ inline constexpr char kBecauseOfWait[] = "wait";    // some ranks went quiet, no
 // Session facts.
 inline constexpr char kCgroupFact[] = "session.cgroup";  // the job's own, as readings name it
 inline constexpr char kCgroupVersionFact[] = "session.cgroup_version";
+// Present if the signals that the job's processes sent were noted.
+inline constexpr char kSendersFact[] = "session.signal_senders";
 inline constexpr char kStallAfterFact[] = "session.stall_after";  // 0 if stalls are not looked for
 
 }  // namespace gpurewind::host

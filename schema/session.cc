@@ -229,13 +229,16 @@ Session::Session(fs::path trace_folder, File budget, const Source& source)
   writer_.Write(kDefinitionRing, Fact(writer_.Text(kOriginFact), writer_.Text(kRecordedOrigin)));
 }
 
-Status Session::Drain() {
+Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
   if (file_ && Now() - last_heartbeat_ >= kHeartbeat) {
     futimens(file_->descriptor(), nullptr);
     last_heartbeat_ = Now();
   }
   RETURN_IF_ERROR(writer_.Flush());
-  return drain_.Drain([&](const Chunk& chunk) { return store_.Append(chunk); });
+  return drain_.Drain([&](const Chunk& chunk) {
+    if (peek) peek(chunk);
+    return store_.Append(chunk);
+  });
 }
 
 Status Session::End() {

@@ -36,7 +36,8 @@ class Session {
   SourceWriter& writer() { return writer_; }
 
   // Stores the supervisor's records and all that is new in the rings.
-  Status Drain();
+  // `peek` is shown each chunk of the rings first.
+  Status Drain(const std::function<void(const Chunk&)>& peek = {});
   const RingDrain& rings() const { return drain_; }
 
   // Drains once more and removes the rings. Rings that a process still writes, or that could not

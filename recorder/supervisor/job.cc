@@ -116,7 +116,8 @@ pid_t JobRunner::Start(const std::vector<std::string>& command, const Variables&
   return pid_;
 }
 
-ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end) {
+ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end,
+                              const std::function<void(const siginfo_t&)>& on_signal) {
   for (siginfo_t signal{};;) {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
@@ -131,7 +132,9 @@ ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& o
       }
     }
     StopLikeJob();
-    if (sigwaitinfo(&signals_, &signal) > 0) PassOn(signal);
+    if (sigwaitinfo(&signals_, &signal) <= 0) continue;
+    if (on_signal) on_signal(signal);
+    PassOn(signal);
   }
 }
 

@@ -28,8 +28,10 @@ class JobRunner {
   // Gives the job's pid, or -1 if no process could be made.
   pid_t Start(const std::vector<std::string>& command, const Variables& variables);
 
-  // Gives the job's end. `on_orphan_end` hears of descendants that outlived their parents.
-  ProcessNotice Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end);
+  // Gives the job's end. `on_orphan_end` hears of descendants that outlived their parents, and
+  // `on_signal` of each signal before it is passed on.
+  ProcessNotice Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end,
+                     const std::function<void(const siginfo_t&)>& on_signal = {});
 
   // Runs a command of our own to its end, with its output on our standard error.
   void RunAside(const std::vector<std::string>& command);

@@ -8,6 +8,7 @@
 #include "pacing/limit_facts.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/say.h"
+#include "recorder/supervisor/watch/watch.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
@@ -63,6 +64,7 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   if (std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
     variables.emplace_back("NVTX_INJECTION64_PATH", library);
   }
+  AddWatchVariables(options.watch, variables);
   if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
   if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
   if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");

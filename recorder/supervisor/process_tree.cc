@@ -10,6 +10,8 @@
 
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/launch.h"
+#include "recorder/supervisor/proc_files.h"
+#include "recorder/supervisor/watch/helper_commands.h"
 #include "schema/launch_facts.h"
 #include "schema/ring_layout.h"
 
@@ -20,13 +22,6 @@ namespace fs = std::filesystem;
 
 constexpr Time kListedAfter = 10'000'000'000;
 constexpr Time kLongestNoticeDelay = 500'000'000;
-constexpr size_t kLongestCommand = 2048;
-
-std::string ReadProcFile(pid_t pid, std::string_view name) {
-  std::ostringstream text;
-  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
-  return std::move(text).str();
-}
 
 using Children = std::multimap<pid_t, pid_t>;
 
@@ -72,26 +67,6 @@ std::map<pid_t, pid_t> FindDescendants() {
   return parents;
 }
 
-std::string CommandOf(pid_t pid) {
-  std::string command = ReadProcFile(pid, "cmdline").substr(0, kLongestCommand);
-  command.erase(command.find_last_not_of('\0') + 1);
-  std::ranges::replace(command, '\0', ' ');
-  return command;
-}
-
-// Gives what `read` makes of the variables that the process started with.
-template <typename Read>
-int32_t FromEnvironment(pid_t pid, Read read) {
-  const std::string environment = '\0' + ReadProcFile(pid, "environ");
-  return read([&](const char* name) -> const char* {
-    const std::string start = '\0' + std::string(name) + '=';
-    const size_t at = environment.find(start);
-    return at != std::string::npos ? environment.c_str() + at + start.size() : nullptr;
-  });
-}
-
-int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }
-
 // The environment is asked first, because a large process has a long list of mappings.
 bool UsesCudaUnhooked(pid_t pid) {
   const std::string environment = '\0' + ReadProcFile(pid, "environ") + '\0';
@@ -133,11 +108,12 @@ void ProcessTree::Note(const ProcessNotice& notice) {
   End(notice.pid, entry, notice.time, notice.exit_code, notice.signal);
 }
 
-void ProcessTree::Scan() {
+std::map<pid_t, pid_t> ProcessTree::Scan() {
   const Time now = schema::Now();
-  const std::map<pid_t, pid_t> parents = FindDescendants();
+  std::map<pid_t, pid_t> parents = FindDescendants();
+  std::erase_if(
+      parents, [&](const auto& child) { return child.first == ignored_ || IsHelper(child.first); });
   for (const auto& [pid, parent] : parents) {
-    if (pid == ignored_) continue;
     Entry& entry = entries_[pid];
     entry.missing_since = kNever;
     SayIfUnrecorded(pid, entry);
@@ -165,6 +141,7 @@ void ProcessTree::Scan() {
     if (is_gone) End(pid, entry, entry.missing_since, -1, 0);
     item = is_gone ? entries_.erase(item) : std::next(item);
   }
+  return parents;
 }
 
 void ProcessTree::Finish() {

@@ -20,8 +20,9 @@ class ProcessTree {
   void AddJob(pid_t pid, Time start, const std::vector<std::string>& command);
   void Note(const ProcessNotice& notice);
 
-  // Looks through /proc for new descendants, and for ends of which no parent told.
-  void Scan();
+  // Looks through /proc for new descendants, and for ends of which no parent told. Gives each
+  // descendant's parent.
+  std::map<pid_t, pid_t> Scan();
 
   // Writes the ends that Scan was still hoping to hear more about.
   void Finish();

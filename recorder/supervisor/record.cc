@@ -74,7 +74,9 @@ Status RecordAndExit(const RecordOptions& options) {
     RunUnrecorded(job, options, failure);
   }
   recorder.Follow(pid, start, options.command);
-  const ProcessNotice end = job.Wait([&](const ProcessNotice& orphan) { recorder.Note(orphan); });
+  const ProcessNotice end =
+      job.Wait([&](const ProcessNotice& orphan) { recorder.Note(orphan); },
+               [&](const siginfo_t& signal) { recorder.watch().NoteSignal(signal); });
   recorder.Note(end);
   const bool is_stored = recorder.Finish() == Recorder::Outcome::kStored;
 
@@ -85,8 +87,8 @@ Status RecordAndExit(const RecordOptions& options) {
     rmdir(output.c_str());
   } else if (is_stored) {
     // Whoever pressed Ctrl-C or closed the pipe knows why the job ended.
-    if (end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE &&
-        ClaimReport(recorder.session())) {
+    const bool has_failed = end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE;
+    if ((has_failed || recorder.watch().has_killed()) && ClaimReport(recorder.session())) {
       job.RunAside({OwnExecutable(), "report", "--", output});
     }
     Say("recorded " + output.string());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "recorder/job_contract.h"
+#include "recorder/supervisor/watch/watch_options.h"
 #include "schema/status.h"
 
 namespace gpurewind {
@@ -21,6 +22,7 @@ struct RecordOptions {
   bool expose_allocations = false;
   int64_t capture_limit = 0;  // for each process; 0 captures no kernels
   Pacing pacing;
+  WatchOptions watch;
   std::filesystem::path ring_parent = "/dev/shm";
 };
 

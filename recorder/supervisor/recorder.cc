@@ -94,7 +94,7 @@ Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
   ASSIGN_OR_RETURN(const int64_t budget, RingBudget(ring_parent, launch.tasks_here));
   ASSIGN_OR_RETURN(schema::Session session,
                    schema::Session::Prepare(trace_folder, ring_parent, budget));
-  auto recorder = std::make_unique<Recorder>(std::move(session), ignored_child);
+  auto recorder = std::make_unique<Recorder>(std::move(session), options.watch, ignored_child);
   if (!recorder->notices_.ok()) {
     recorder->session_.Discard();
     return recorder->notices_.status();
@@ -103,10 +103,11 @@ Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
   return recorder;
 }
 
-Recorder::Recorder(schema::Session session, pid_t ignored_child)
+Recorder::Recorder(schema::Session session, const WatchOptions& watch, pid_t ignored_child)
     : session_(std::move(session)),
       notices_(OpenNotices(session_.ring_folder())),
-      tree_(session_.writer(), ignored_child) {}
+      tree_(session_.writer(), ignored_child),
+      watch_(watch, session_.trace_folder(), session_.ring_folder()) {}
 
 std::optional<Admission> Recorder::Enter(const Launch& launch, bool replace) {
   admission_ = StartAside([=, this] { return Admit(session_, launch, replace); });
@@ -141,6 +142,7 @@ void Recorder::NoteLimits(const QueueLimits& limits) {
 
 void Recorder::Follow(pid_t job, Time start, const std::vector<std::string>& command) {
   tree_.AddJob(job, start, command);
+  watch_.Start([this](const ProcessNotice& death) { Note(death); });
   try {
     thread_ = std::thread([this] {
       Loop();
@@ -180,8 +182,12 @@ void Recorder::ReadNotices() {
   for (ProcessNotice notice{};
        read(notices_->descriptor(), &notice, sizeof notice) == sizeof notice;) {
     tree_.Note(notice);
+    watch_.Note(notice);
   }
-  for (const ProcessNotice& notice : own) tree_.Note(notice);
+  for (const ProcessNotice& notice : own) {
+    tree_.Note(notice);
+    watch_.Note(notice);
+  }
 }
 
 bool Recorder::HasPlace() {
@@ -196,11 +202,12 @@ bool Recorder::HasPlace() {
 void Recorder::Drain() {
   ReadNotices();
   if (schema::Now() - last_scan_ >= kScanEvery) {
-    tree_.Scan();
+    watch_.NoteProcesses(tree_.Scan());
     last_scan_ = schema::Now();
   }
   if (!HasPlace()) return;
-  const Status status = session_.Drain();
+  watch_.WriteTo(session_.writer());
+  const Status status = session_.Drain([&](const auto& chunk) { watch_.NoteRecords(chunk); });
   is_failing_ = !status.ok();
   if (is_failing_ && !std::exchange(has_failed_, true)) {
     Say(status.message() + "; the job goes on, and its oldest records may be lost");
@@ -248,6 +255,8 @@ bool Recorder::AwaitThread() {
 }
 
 void Recorder::StoreRest() {
+  Drain();
+  watch_.Finish();
   admission_.wait();
   if (!HasPlace()) return session_.Discard();
   const Time deadline = schema::Now() + kGrace;

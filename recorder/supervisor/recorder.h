@@ -12,6 +12,7 @@
 #include "recorder/supervisor/process_tree.h"
 #include "recorder/supervisor/record.h"
 #include "recorder/supervisor/roster.h"
+#include "recorder/supervisor/watch/watch.h"
 #include "schema/session.h"
 
 namespace gpurewind {
@@ -32,10 +33,11 @@ class Recorder {
   static Result<std::unique_ptr<Recorder>> Open(const std::filesystem::path& trace_folder,
                                                 const RecordOptions& options, const Launch& launch,
                                                 pid_t ignored_child);
-  Recorder(schema::Session session, pid_t ignored_child);
+  Recorder(schema::Session session, const WatchOptions& watch, pid_t ignored_child);
 
   const std::filesystem::path& ring_folder() const { return session_.ring_folder(); }
   const schema::Session& session() const { return session_; }
+  Watch& watch() { return watch_; }
 
   // Asks for a place in the trace. Gives nothing if the answer is slow; the records then wait in
   // the rings. After a refusal the rings are gone.
@@ -76,6 +78,7 @@ class Recorder {
   std::vector<ProcessNotice> own_notices_;
   bool is_finishing_ = false;
   bool has_finished_ = false;
+  Watch watch_;  // its threads use the members above
   std::thread thread_;
 };
 

@@ -12,7 +12,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_link_options(-specs=${CMAKE_CURRENT_BINARY_DIR}/built_in.specs)
 endif()
 
-add_library(standin_common STATIC common/driver_client.cc common/machine.cc)
+add_library(standin_common STATIC common/driver_client.cc common/machine.cc common/xid_log.cc)
 target_link_libraries(standin_common PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpurewind-standin launcher.cc)

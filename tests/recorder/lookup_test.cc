@@ -40,9 +40,11 @@ TEST(PreloadLibrary, NeedsOnlyGlibcAndExportsOnlyHooks) {
   EXPECT_THAT(Inspect("-p", "PATH"), IsEmpty());
   const Words exports = Inspect("-T", " Base ");
   EXPECT_GT(exports.size(), 200);
-  EXPECT_THAT(exports, Each(AnyOf(StartsWith("cu"), StartsWith("nccl"), StartsWith("wait"), "dlsym",
-                                  "InitializeInjectionNvtx2", StartsWith("_ZN3c10"),
-                                  StartsWith("_ZN5torch"))));
+  const auto for_messages = ::testing::MatchesRegex(
+      "dup2|writev?|fwrite|fputs|f?putc|putchar|v?fprintf|__(v?f)?printf_chk|kill(pg)?");
+  EXPECT_THAT(exports, Each(AnyOf(for_messages, StartsWith("cu"), StartsWith("nccl"),
+                                  StartsWith("wait"), "dlsym", "InitializeInjectionNvtx2",
+                                  StartsWith("_ZN3c10"), StartsWith("_ZN5torch"))));
 }
 
 class Lookups : public RecordingTest {
@@ -95,7 +97,8 @@ TEST_F(Lookups, AFunctionThatANewerDriverChangedPassesThroughAndIsCounted) {
 
 // With no GPU, it fetches several hundred functions and then stops at a private table.
 TEST_F(Lookups, NvidiasRealRuntimeGetsOnlyEntryPointsThatWeKnow) {
-  const Words environment = {"LD_PRELOAD=" + BuildPath("lib/gpurewind/standin/libcuda.so.1").string()};
+  const Words environment = {"LD_PRELOAD=" +
+                             BuildPath("lib/gpurewind/standin/libcuda.so.1").string()};
   for (const char* program : {"tests/cudart_job", "tests/cudart_static_job"}) {
     const CommandResult result =
         RunCommand(RecordCommand({BuildPath(program)}, {"--force"}), environment);

@@ -81,8 +81,11 @@ std::vector<Call> RecordingTest::CallsNamed(std::string_view name, const Process
 Words RecordingTest::Gaps() const {
   Words lines;
   const auto add = [&](const std::vector<Gap>& gaps) {
-    for (const Gap& gap : gaps)
+    for (const Gap& gap : gaps) {
+      // These depend on the machine: on its cgroups, and on whether it allows ptrace.
+      if (gap.kind == GapKind::NoHostEvidence) continue;
       lines.push_back(EnumNameGapKind(gap.kind) + (": " + Name(gap.reason)));
+    }
   };
   add(trace_.gaps);
   for (const Process& process : trace_.processes) add(process.gaps);

@@ -75,16 +75,21 @@ struct Ledger::Entry {
   std::atomic<uint64_t> bytes[kMaxDevices];
 };
 
+UsersFile MapUsersFile(const std::string& suffix, size_t size) {
+  const std::string path = "/tmp/gpurewind-standin-" + std::to_string(getuid()) + "." + suffix;
+  // Making the file under a smaller limit would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) return {};
+  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (file < 0 || posix_fallocate(file, 0, static_cast<off_t>(size)) != 0) return {file};
+  void* mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  return {file, mapping != MAP_FAILED ? mapping : nullptr};
+}
+
 // The file is never closed: that would drop the lock of another double in this process.
 Ledger::Ledger() {
-  constexpr size_t kSize = kLedgerEntries * sizeof(Entry);
-  const std::string path = "/tmp/gpurewind-standin-" + std::to_string(getuid()) + ".ledger";
-  // Making the file under a smaller limit would end the process with SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < kSize) return;
-  file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (file_ < 0 || posix_fallocate(file_, 0, kSize) != 0) return;
-  void* mapping = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
-  if (mapping != MAP_FAILED) entries_ = static_cast<Entry*>(mapping);
+  const UsersFile file = MapUsersFile("ledger", kLedgerEntries * sizeof(Entry));
+  file_ = file.descriptor;
+  entries_ = static_cast<Entry*>(file.memory);
 }
 
 Ledger::Entry& Ledger::Own() {

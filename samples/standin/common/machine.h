@@ -68,6 +68,13 @@ inline int CardPciBus(int card) { return 0x10 + card; }
 // Starts a thread that runs until the process ends, and takes none of the job's signals.
 void StartThread(const char* name, std::function<void()> body);
 
+// A small file in /tmp that all of this user's processes share. It stays open and mapped.
+struct UsersFile {
+  int descriptor = -1;
+  void* memory = nullptr;  // null if it could not be made
+};
+UsersFile MapUsersFile(const std::string& suffix, size_t size);
+
 // Who holds device memory, across processes. The entries lie in one small file per user, each held
 // by a file lock, so that an entry ends with its process however that dies.
 class Ledger {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
+#include "samples/standin/common/xid_log.h"
+#include "samples/standin/driver/objects.h"
+
 namespace gpurewind::standin {
 namespace {
 
@@ -14,6 +17,12 @@ thread_local bool in_host_function = false;
 
 Nanoseconds TimeLimit(const Work& work) {
   return work.activity.kind == Activity::kKernel ? The<Settings>().kernel_timeout : kNever;
+}
+
+// From NVIDIA's catalogue: stopped processing, a page fault, and an error of the application.
+unsigned XidOf(CUresult fault) {
+  if (fault == CUDA_ERROR_LAUNCH_TIMEOUT) return 8;
+  return fault == CUDA_ERROR_ILLEGAL_ADDRESS ? 31 : 43;
 }
 
 void TimeOut(Work& work) {
@@ -86,7 +95,10 @@ void Engine::Release(const OperationPtr& operation, Nanoseconds end) {
 void Engine::Finish(Operation& operation) {
   if (*operation.fault == CUDA_SUCCESS && operation.work.effect) {
     *operation.fault = operation.work.effect();
-    if (*operation.fault != CUDA_SUCCESS) end_found_.notify_all();
+    if (*operation.fault != CUDA_SUCCESS) {
+      The<XidLog>().Add({Card(operation.work.activity.device), XidOf(*operation.fault)});
+      end_found_.notify_all();
+    }
   }
   if (operation.observer_ticket != 0) {
     // Work behind a fault never ran, which CUPTI shows as times of 0.

@@ -1,11 +1,14 @@
-// The NVML double: the machine's cards, and who holds their memory. It needs no CUDA context.
+// The NVML double: the machine's cards, who holds their memory, and their faults. It needs no CUDA
+// context.
 
 #include <nvml.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
 
 #include "samples/standin/common/driver_client.h"
+#include "samples/standin/common/xid_log.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -50,6 +53,13 @@ void ListProcesses(nvmlDevice_t device, unsigned* count, Process* processes) {
   Require(room >= holders.size(), NVML_ERROR_INSUFFICIENT_SIZE);
   for (const auto [pid, bytes] : holders) Out(processes++) = {static_cast<unsigned>(pid), bytes};
 }
+
+struct EventSet {
+  uint32_t cards = 0;
+  uint64_t position = The<XidLog>().end();
+};
+
+EventSet& SetOf(nvmlEventSet_t set) { return Out(reinterpret_cast<EventSet*>(set)); }
 
 }  // namespace
 
@@ -161,6 +171,38 @@ void DeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned* count,
 void DeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                          nvmlProcessInfo_t* processes) {
   ListProcesses(device, count, processes);
+}
+
+// Nothing draws on these cards.
+void DeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                          nvmlProcessInfo_t*) {
+  Card(device);
+  Out(count) = 0;
+}
+
+void EventSetCreate(nvmlEventSet_t* set) {
+  Cards();
+  Out(set) = reinterpret_cast<nvmlEventSet_t>(new EventSet);
+}
+
+void EventSetFree(nvmlEventSet_t set) { delete &SetOf(set); }
+
+void DeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+  Require(types == nvmlEventTypeXidCriticalError, NVML_ERROR_NOT_SUPPORTED);
+  SetOf(set).cards |= 1U << Card(device);
+}
+
+nvmlReturn_t EventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* data, unsigned milliseconds) {
+  EventSet& events = SetOf(set);
+  for (const Nanoseconds deadline = Now() + milliseconds * 1'000'000LL;; usleep(1000)) {
+    while (const std::optional<XidLog::Event> event = The<XidLog>().Next(events.position)) {
+      if ((events.cards >> event->card & 1) == 0) continue;
+      Out(data) = {reinterpret_cast<nvmlDevice_t>(&card_handles[event->card]),
+                   nvmlEventTypeXidCriticalError, event->xid, ~0U, ~0U};
+      return NVML_SUCCESS;
+    }
+    if (Now() >= deadline) return NVML_ERROR_TIMEOUT;
+  }
 }
 
 }  // namespace api

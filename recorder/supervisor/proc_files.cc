@@ -1,0 +1,34 @@
+#include "recorder/supervisor/proc_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "recorder/job_contract.h"
+#include "recorder/supervisor/launch.h"
+
+namespace gpurewind {
+
+std::string ReadKernelFile(const std::filesystem::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return std::move(text).str();
+}
+
+std::string ReadProcFile(pid_t pid, std::string_view name) {
+  return ReadKernelFile(fmt::format("/proc/{}/{}", pid, name));
+}
+
+std::string CommandOf(pid_t pid) {
+  constexpr size_t kLongestCommand = 2048;
+  std::string command = ReadProcFile(pid, "cmdline").substr(0, kLongestCommand);
+  command.erase(command.find_last_not_of('\0') + 1);
+  std::ranges::replace(command, '\0', ' ');
+  return command;
+}
+
+int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }
+
+}  // namespace gpurewind

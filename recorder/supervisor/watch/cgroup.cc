@@ -1,0 +1,136 @@
+#include "recorder/supervisor/watch/cgroup.h"
+
+#include <unistd.h>
+
+#include "recorder/supervisor/proc_files.h"
+#include "recorder/supervisor/watch/kernel_text.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Version 1 writes "no limit" as the largest long, rounded down to a page.
+constexpr int64_t kNoLimit = int64_t{1} << 62;
+
+// 0 if the memory controller does not govern this folder.
+int VersionAt(const fs::path& folder) {
+  if (access((folder / "memory.current").c_str(), R_OK) == 0) return 2;
+  return access((folder / "memory.usage_in_bytes").c_str(), R_OK) == 0 ? 1 : 0;
+}
+
+bool Lists(std::string_view list, std::string_view item) {
+  return std::ranges::count(SplitAt(',', list), item) > 0;
+}
+
+// mountinfo writes a space as \040.
+fs::path Unescaped(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    int code = 0;
+    const bool is_escape =
+        text[i] == '\\' && i + 3 < text.size() &&
+        std::from_chars(&text[i + 1], &text[i + 1] + 3, code, 8).ptr == &text[i + 1] + 3;
+    plain += is_escape ? static_cast<char>(code) : text[i];
+    if (is_escape) i += 3;
+  }
+  return plain;
+}
+
+struct Membership {
+  int version = 0;
+  fs::path path;
+};
+
+// A machine may have both hierarchies, and then the memory controller is in the one that names it.
+Membership MemoryMembership(std::string_view membership) {
+  Membership found;
+  for (const std::string_view line : SplitAt('\n', membership)) {
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string_view::npos) continue;
+    const std::string_view controllers = line.substr(first + 1, second - first - 1);
+    if (Lists(controllers, "memory")) return {1, line.substr(second + 1)};
+    if (controllers.empty()) found = {2, line.substr(second + 1)};
+  }
+  return found;
+}
+
+std::optional<int64_t> NumberIn(const fs::path& file) {
+  return LeadingNumber(ReadKernelFile(file));
+}
+
+std::optional<int64_t> LimitAt(const fs::path& folder, int version) {
+  const auto limit = NumberIn(folder / (version == 2 ? "memory.max" : "memory.limit_in_bytes"));
+  return limit < kNoLimit ? limit : std::nullopt;
+}
+
+CgroupLevel ReadLevel(const fs::path& folder, int version) {
+  CgroupLevel level{.folder = folder, .limit = LimitAt(folder, version)};
+  if (version == 2) {
+    const std::string events = ReadKernelFile(folder / "memory.events");
+    level.usage = NumberIn(folder / "memory.current");
+    level.peak = NumberIn(folder / "memory.peak");
+    level.limit_hits = KeyedNumber(events, "max");
+    level.oom_kills = KeyedNumber(events, "oom_kill");
+  } else {
+    level.usage = NumberIn(folder / "memory.usage_in_bytes");
+    level.peak = NumberIn(folder / "memory.max_usage_in_bytes");
+    level.limit_hits = NumberIn(folder / "memory.failcnt");
+    level.oom_kills = KeyedNumber(ReadKernelFile(folder / "memory.oom_control"), "oom_kill");
+  }
+  // These two lists leave out shared memory, which `file` and `cache` count and which cannot go.
+  const std::string stat = ReadKernelFile(folder / "memory.stat");
+  const auto active = KeyedNumber(stat, version == 2 ? "active_file" : "total_active_file");
+  const auto inactive = KeyedNumber(stat, version == 2 ? "inactive_file" : "total_inactive_file");
+  if (active && inactive) level.cache = *active + *inactive;
+  return level;
+}
+
+}  // namespace
+
+Result<MemoryCgroup> MemoryCgroup::Find(std::string_view membership, std::string_view mounts) {
+  const Membership own = MemoryMembership(membership);
+  if (own.version == 0) return Status::Error("the job is in no memory cgroup");
+  for (const std::string_view line : SplitAt('\n', mounts)) {
+    const std::vector<std::string_view> fields = SplitAt(' ', line);
+    const auto dash = std::ranges::find(fields, "-");
+    if (dash - fields.begin() < 6 || fields.end() - dash < 4) continue;
+    if (own.version == 2 ? dash[1] != "cgroup2"
+                         : dash[1] != "cgroup" || !Lists(dash[3], "memory")) {
+      continue;
+    }
+    // A container's mount shows only the part of the hierarchy below its root.
+    fs::path inside = own.path.lexically_relative(Unescaped(fields[3]));
+    if (inside.empty() || *inside.begin() == "..") continue;
+    // Where the controller is not enabled, the nearest ancestor that has it does the counting.
+    for (;; inside = inside.parent_path()) {
+      const fs::path folder = Unescaped(fields[4]) / inside;
+      if (VersionAt(folder) == own.version) return At(folder);
+      if (std::error_code ignored; inside.empty() || !fs::exists(folder, ignored)) break;
+    }
+  }
+  return Status::Error("the memory cgroup " + own.path.string() + " has no readable counters");
+}
+
+Result<MemoryCgroup> MemoryCgroup::At(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path path = fs::canonical(folder, ignored);
+  const int version = path.empty() ? 0 : VersionAt(path);
+  if (version == 0) return Status::Error(folder.string() + " is not a readable memory cgroup");
+  return MemoryCgroup(path, version);
+}
+
+std::vector<CgroupLevel> MemoryCgroup::Read() const {
+  std::vector<CgroupLevel> levels = {ReadLevel(folder_, version_)};
+  for (fs::path above = folder_.parent_path();
+       above.has_relative_path() && VersionAt(above) == version_; above = above.parent_path()) {
+    if (!LimitAt(above, version_)) continue;
+    levels.push_back(ReadLevel(above, version_));
+    // An ancestor also counts kills in other jobs.
+    levels.back().oom_kills.reset();
+  }
+  return levels;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,158 @@
+#include "recorder/supervisor/watch/helper_commands.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/watch/kernel_text.h"
+#include "recorder/supervisor/watch/watch_options.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr unsigned kMostAtOnce = 8;
+constexpr size_t kLongestOutput = 16 << 20;
+constexpr int kPollMilliseconds = 20;
+// Long enough for any scan or notice of it to have been dealt with.
+constexpr Time kRememberedFor = 5 * kSecondLength;
+
+std::mutex helpers_mutex;
+std::map<pid_t, Time> helper_until;
+
+class RunningHelper {
+ public:
+  RunningHelper(const CommandLine& command, Time limit, HelperOutput& output)
+      : deadline_(schema::Now() + limit), texts_{&output.out, &output.err} {
+    int out[2] = {-1, -1};
+    int err[2] = {-1, -1};
+    const bool has_pipes = pipe2(out, O_CLOEXEC) == 0 && pipe2(err, O_CLOEXEC) == 0;
+    const int error = has_pipes ? Spawn(command, out[1], err[1]) : errno;
+    if (error != 0) output.err = fmt::format("cannot run: {}", std::strerror(error));
+    close(out[1]);
+    close(err[1]);
+    pipes_[0] = out[0];
+    pipes_[1] = err[0];
+  }
+
+  ~RunningHelper() {
+    // An open pipe shows that the pid is still this helper's.
+    if (pid_ > 0 && !ReadAvailable()) kill(pid_, SIGKILL);
+    for (const int pipe : pipes_) close(pipe);
+    const std::lock_guard lock(helpers_mutex);
+    const Time now = schema::Now();
+    std::erase_if(helper_until, [&](const auto& helper) { return helper.second < now; });
+    if (pid_ > 0) helper_until[pid_] = now + kRememberedFor;
+  }
+
+  RunningHelper(const RunningHelper&) = delete;
+  RunningHelper& operator=(const RunningHelper&) = delete;
+
+  void AddPipesTo(std::vector<pollfd>& wanted) const {
+    for (const int pipe : pipes_) wanted.push_back({pipe, POLLIN, 0});
+  }
+
+  bool IsOver() { return ReadAvailable() || schema::Now() > deadline_; }
+
+ private:
+  int Spawn(const CommandLine& command, int out, int err) {
+    std::vector<char*> arguments;
+    for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+    arguments.push_back(nullptr);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, err, STDERR_FILENO);
+    // In a group of its own, so that Ctrl-Z cannot stop it while it holds a thread of the job.
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+    const std::lock_guard lock(helpers_mutex);
+    const int error =
+        posix_spawn(&pid_, arguments[0], &actions, &attributes, arguments.data(), environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    if (error != 0) {
+      pid_ = -1;
+      return error;
+    }
+    helper_until[pid_] = kNever;
+    // It shares the job's memory limit, and must be the first to go.
+    std::ofstream(fmt::format("/proc/{}/oom_score_adj", pid_)) << 1000;
+    return 0;
+  }
+
+  // True once both pipes have ended.
+  bool ReadAvailable() {
+    for (size_t i = 0; i < std::size(pipes_); ++i) {
+      for (pollfd ready{pipes_[i], POLLIN, 0}; pipes_[i] >= 0 && poll(&ready, 1, 0) > 0;) {
+        char buffer[1 << 14];
+        const ssize_t size = read(pipes_[i], buffer, sizeof buffer);
+        if (size <= 0) close(std::exchange(pipes_[i], -1));
+        if (size <= 0 || texts_[i]->size() > kLongestOutput) break;
+        texts_[i]->append(buffer, size);
+      }
+    }
+    return pipes_[0] < 0 && pipes_[1] < 0;
+  }
+
+  pid_t pid_ = -1;
+  Time deadline_;
+  int pipes_[2] = {-1, -1};
+  std::string* texts_[2];
+};
+
+}  // namespace
+
+fs::path FindHelper(std::string_view name) {
+  std::vector<fs::path> folders = {OwnExecutable().parent_path().parent_path() / "lib/gpurewind"};
+  if (const char* path = std::getenv("PATH")) {
+    for (const std::string_view folder : SplitAt(':', path)) folders.emplace_back(folder);
+  }
+  for (const fs::path& folder : folders) {
+    if (access((folder / name).c_str(), X_OK) == 0) return folder / name;
+  }
+  return {};
+}
+
+std::vector<HelperOutput> RunHelpers(const std::vector<CommandLine>& commands, Time limit,
+                                     const std::atomic<bool>& cancel) {
+  const size_t at_once = std::clamp(std::thread::hardware_concurrency(), 2U, kMostAtOnce);
+  std::vector<HelperOutput> outputs(commands.size());
+  std::list<RunningHelper> running;
+  for (size_t next = 0; !cancel && (next < commands.size() || !running.empty());) {
+    for (; next < commands.size() && running.size() < at_once; ++next) {
+      running.emplace_back(commands[next], limit, outputs[next]);
+    }
+    std::vector<pollfd> pipes;
+    for (const RunningHelper& helper : running) helper.AddPipesTo(pipes);
+    poll(pipes.data(), pipes.size(), kPollMilliseconds);
+    running.remove_if([](RunningHelper& helper) { return helper.IsOver(); });
+  }
+  running.clear();
+  return outputs;
+}
+
+bool IsHelper(pid_t pid) {
+  const std::lock_guard lock(helpers_mutex);
+  const auto helper = helper_until.find(pid);
+  return helper != helper_until.end() && schema::Now() <= helper->second;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,99 @@
+#include "recorder/supervisor/watch/job_view.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "recorder/supervisor/watch/watch_options.h"
+
+namespace gpurewind {
+namespace {
+
+using schema::CallKind;
+
+// PyTorch's NCCL watchdog asks ten times a second.
+constexpr Time kLongestPollPause = kSecondLength;
+
+bool IsWork(CallKind kind) {
+  return kind == CallKind::Kernel || kind == CallKind::Copy || kind == CallKind::Memset ||
+         kind == CallKind::GraphLaunch || kind == CallKind::HostFunction ||
+         kind == CallKind::Allocate;
+}
+
+bool IsFault(int32_t status) {
+  return status == CUDA_ERROR_ILLEGAL_ADDRESS || status == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED) ||
+         status == CUDA_ERROR_ASSERT;
+}
+
+void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call, DeviceUse& use) {
+  const auto progress_at = [&](Time time) {
+    use.last_progress = std::max(use.last_progress, std::min(time, now));
+  };
+  if (const auto entry = record.As<schema::CallEntry>()) {
+    // Other calls, such as compiling a module, keep a CPU busy with real work.
+    is_in_call = entry->kind() != CallKind::Other;
+    if (IsWork(entry->kind())) progress_at(entry->time());
+  } else if (const auto result = record.As<schema::CallResult>()) {
+    is_in_call = false;
+    if (result->status() == CUDA_ERROR_NOT_READY) use.last_unready_poll = now;
+    use.has_faulted |= IsFault(result->status());
+  } else if (const auto activity = record.As<schema::Activity>()) {
+    progress_at(activity->end());
+  } else if (const auto change = record.As<schema::MemoryChange>()) {
+    if (change->action() == schema::MemoryAction::Allocate) progress_at(change->time());
+  } else if (const auto marker = record.As<schema::StreamProgress>()) {
+    progress_at(marker->time());
+  } else if (const auto calls = record.As<schema::CollapsedCalls>()) {
+    if (calls->status() == CUDA_ERROR_NOT_READY) use.last_unready_poll = now;
+  } else if (record.kind == schema::kKindOf<schema::CommunicatorInfo>) {
+    use.has_peers = true;
+  }
+}
+
+}  // namespace
+
+bool DeviceUse::IsWaiting(Time now) const {
+  return !rings_in_calls.empty() || now - last_unready_poll < kLongestPollPause;
+}
+
+void JobView::SetProcesses(Parents parents) {
+  const std::lock_guard lock(mutex_);
+  parents_ = std::move(parents);
+  // A scan can miss a process that has only just started.
+  std::erase_if(device_use_, [&](const auto& entry) {
+    return !parents_.contains(entry.first) && kill(entry.first, 0) != 0;
+  });
+}
+
+void JobView::NoteRecords(const schema::Chunk& chunk) {
+  if (chunk.source.pid <= 0) return;
+  const Time now = schema::Now();
+  const std::lock_guard lock(mutex_);
+  has_used_cuda_ = true;
+  DeviceUse& use = device_use_[chunk.source.pid];
+  for (const schema::Slice& slice : chunk.slices) {
+    bool is_in_call = use.rings_in_calls.erase(slice.ring) > 0;
+    slice.ForEach(
+        [&](const schema::RecordView& record) { NoteRecord(record, now, is_in_call, use); });
+    if (is_in_call) use.rings_in_calls.insert(slice.ring);
+  }
+}
+
+JobView::Parents JobView::processes() const {
+  const std::lock_guard lock(mutex_);
+  return parents_;
+}
+
+std::map<pid_t, DeviceUse> JobView::device_use() const {
+  const std::lock_guard lock(mutex_);
+  return device_use_;
+}
+
+bool JobView::has_used_cuda() const {
+  const std::lock_guard lock(mutex_);
+  return has_used_cuda_;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,46 @@
+// What the thread that drains the rings learns about the job, for the threads that watch it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "schema/chunk.h"
+
+namespace gpurewind {
+
+// What a process's records say about its use of the device.
+struct DeviceUse {
+  // When it last gave the device work or took memory, or its work last finished. 0 if never.
+  Time last_progress = 0;
+  Time last_unready_poll = 0;
+  std::set<uint32_t> rings_in_calls;  // whose thread is in a call that may wait for the device
+  bool has_peers = false;
+  bool has_faulted = false;
+
+  bool IsWaiting(Time now) const;
+};
+
+class JobView {
+ public:
+  using Parents = std::map<pid_t, pid_t>;
+
+  void SetProcesses(Parents parents);
+  void NoteRecords(const schema::Chunk& chunk);
+
+  // Each living descendant's parent.
+  Parents processes() const;
+  // For those of them that have recorded anything.
+  std::map<pid_t, DeviceUse> device_use() const;
+  bool has_used_cuda() const;
+
+ private:
+  mutable std::mutex mutex_;
+  Parents parents_;
+  std::map<pid_t, DeviceUse> device_use_;
+  bool has_used_cuda_ = false;
+};
+
+}  // namespace gpurewind

@@ -1,0 +1,138 @@
+#include "recorder/supervisor/watch/message_reader.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "recorder/supervisor/watch/watch_options.h"
+#include "schema/host_evidence.h"
+
+namespace gpurewind {
+namespace {
+
+// Room for a chained Python traceback, and what a framework prints after it.
+constexpr size_t kLinesPerProcess = 200;
+constexpr size_t kNewestLines = 1000;
+constexpr size_t kLongestLine = 1000;
+constexpr size_t kMostProcesses = 512;
+constexpr size_t kMostSignals = 1024;
+// A writer that is killed between reserving and writing leaves a hole for ever.
+constexpr Time kLongestWrite = 200 * kMillisecondLength;
+// A process may catch a signal, clear up, and only then die of it.
+constexpr Time kSignalLifetime = 60 * kSecondLength;
+
+// Removes colours and cursor movements.
+std::string WithoutEscapes(std::string_view text) {
+  std::string plain;
+  for (size_t start = 0; (start = text.find("\x1b[")) != std::string_view::npos;) {
+    plain += text.substr(0, start);
+    const size_t last = text.find_first_not_of("0123456789;:?", start + 2);
+    text.remove_prefix(last == std::string_view::npos ? text.size() : last + 1);
+  }
+  return plain += text;
+}
+
+}  // namespace
+
+Result<MessageReader> MessageReader::Create(const std::filesystem::path& ring_folder,
+                                            bool wants_stderr) {
+  const std::filesystem::path path = ring_folder / kMessageFile;
+  ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDWR | O_CREAT | O_EXCL));
+  // Without its pages, a write to the ring would raise SIGBUS once shared memory is full.
+  if (const int error = posix_fallocate(file.descriptor(), 0, sizeof(MessageRing)); error != 0) {
+    unlink(path.c_str());
+    errno = error;
+    return SystemError(path, "create");
+  }
+  ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path, MappedFile::Access::kReadWrite));
+  mapped.As<MessageRing>().wants_stderr = wants_stderr;
+  return MessageReader(std::move(mapped));
+}
+
+void MessageReader::Read() {
+  const MessageRing& ring = file_.As<MessageRing>();
+  const uint64_t end = ring.reserved;
+  if (end - next_ > MessageRing::kSlots) {
+    next_ = end - std::min(end, MessageRing::kSlots);
+    for (auto& [pid, tail] : tails_) EndLine(tail);
+  }
+  for (; next_ < end; ++next_) {
+    const std::optional<JobMessage> message = ring.Get(next_);
+    if (message) {
+      Take(*message);
+      waiting_since_ = kNever;
+    } else if (ring.reserved - next_ <= MessageRing::kSlots) {
+      waiting_since_ = std::min(waiting_since_, schema::Now());
+      if (schema::Now() - waiting_since_ < kLongestWrite) break;
+    }
+  }
+  while (tails_.size() > kMostProcesses) {
+    tails_.erase(std::ranges::min_element(
+        tails_, {}, [](const auto& entry) { return entry.second.open.time; }));
+  }
+}
+
+void MessageReader::Take(const JobMessage& message) {
+  if (message.kind == JobMessage::Kind::kSignalSent) {
+    Sent sent{message.time, message.pid};
+    std::memcpy(&sent.signal, message.bytes, sizeof sent.signal);
+    signals_.push_back(sent);
+    if (signals_.size() > kMostSignals) signals_.pop_front();
+    return;
+  }
+  Tail& tail = tails_[message.pid];
+  tail.open.time = message.time;
+  for (const char letter : std::string_view(message.bytes, message.size)) {
+    if (letter == '\n') {
+      EndLine(tail);
+    } else if (letter == '\r') {
+      tail.has_returned = true;
+    } else {
+      // A progress bar draws over itself, and only its last state is on the screen.
+      if (std::exchange(tail.has_returned, false)) tail.open.text.clear();
+      if (tail.open.text.size() < kLongestLine) tail.open.text += letter;
+    }
+  }
+}
+
+void MessageReader::EndLine(Tail& tail) {
+  std::string text = WithoutEscapes(std::exchange(tail.open.text, {}));
+  tail.has_returned = false;
+  if (text.find_first_not_of(" \t") == std::string::npos) return;
+  tail.lines.push_back({tail.open.time, std::move(text)});
+  if (tail.lines.size() > kLinesPerProcess) tail.lines.pop_front();
+}
+
+void MessageReader::StoreLines(pid_t pid, EvidenceLog& log) {
+  auto tail = tails_.extract(pid);
+  if (!tail) return;
+  EndLine(tail.mapped());
+  for (Line& line : tail.mapped().lines) {
+    log.Observe(line.time, host::kStderrLine, pid, 0, std::move(line.text));
+  }
+}
+
+void MessageReader::StoreNewestLines(EvidenceLog& log) {
+  std::multimap<Time, pid_t, std::greater<>> by_last_write;
+  for (const auto& [pid, tail] : tails_) by_last_write.emplace(tail.open.time, pid);
+  size_t stored = 0;
+  for (const auto& [time, pid] : by_last_write) {
+    if (stored >= kNewestLines) break;
+    stored += tails_.at(pid).lines.size() + 1;
+    StoreLines(pid, log);
+  }
+}
+
+std::optional<pid_t> MessageReader::SenderOf(int signal, pid_t pid, pid_t group) const {
+  for (const Sent& sent : std::views::reverse(signals_)) {
+    if (schema::Now() - sent.time > kSignalLifetime) break;
+    const pid_t target = sent.signal.target;
+    if (sent.signal.signal == signal && (target == pid || (group > 0 && target == -group))) {
+      return sent.sender;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,43 @@
+// What a process is doing and holding, from /proc.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "schema/records.h"
+
+namespace gpurewind {
+
+struct ProcessStatus {
+  std::string name;
+  char state = 0;
+  pid_t parent = 0;
+  pid_t group = 0;
+  Time cpu = 0;  // with that of the children that it has reaped
+  int64_t resident = 0;
+  // As wait(2) gives it, for a process that has died and has not been reaped.
+  std::optional<int> wait_status;
+};
+
+// From the text of a process's or a thread's `stat`.
+std::optional<ProcessStatus> ParseStatus(std::string_view stat);
+std::optional<ProcessStatus> StatusOf(pid_t pid);
+
+struct ProcessMemory {
+  int64_t proportional = 0;
+  int64_t unshared = 0;
+};
+
+// The kernel walks the process's page tables for this: milliseconds for each gibibyte.
+std::optional<ProcessMemory> MemoryOf(pid_t pid);
+
+struct ProcessTraffic {
+  int64_t read = 0;
+  int64_t written = 0;
+};
+
+std::optional<ProcessTraffic> TrafficOf(pid_t pid);
+
+}  // namespace gpurewind

@@ -1,0 +1,65 @@
+// Decides whether a job is moving. Silence is no proof of a stall, since compiles and saves are
+// quiet, and a busy CPU is no proof of progress, since CUDA and NCCL wait by spinning.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <vector>
+
+#include "schema/records.h"
+
+namespace gpurewind {
+
+// One process at one moment. The counters run from its start.
+struct ProcessPulse {
+  pid_t pid = 0;
+  Time cpu = 0;
+  int64_t read = 0;
+  int64_t written = 0;
+  int64_t resident = 0;
+  Time last_device_progress = 0;  // 0 if it has given no device any work
+  bool waits_for_device = false;
+  bool is_launcher = false;  // it started ranks, and now only watches them
+};
+
+class StallDetector {
+ public:
+  StallDetector(Time stall_after, Time start);
+
+  // How often Observe should be called.
+  Time period() const;
+
+  void Observe(Time now, const std::vector<ProcessPulse>& processes);
+
+  // Leaves time out, such as that for which the whole job was suspended.
+  void Skip(Time length);
+
+  Time last_movement() const { return last_movement_; }
+  // The same, leaving out the CPU time of processes that use a device, which may be a spin.
+  Time last_sure_movement() const { return last_sure_movement_; }
+  // 0 if no device has been used.
+  Time last_device_progress() const { return last_device_progress_; }
+
+ private:
+  // Leaks at the rate of a process that only keeps watch; what overflows is work.
+  struct Bucket {
+    bool Overflows(double added, double rate, Time elapsed, Time depth);
+    double level = 0;
+  };
+  struct History {
+    ProcessPulse last;
+    int64_t settled_resident = 0;
+    Bucket cpu;
+    Bucket traffic;
+  };
+
+  Time stall_after_;
+  Time last_look_;
+  Time last_movement_;
+  Time last_sure_movement_;
+  Time last_device_progress_ = 0;
+  std::map<pid_t, History> histories_;
+};
+
+}  // namespace gpurewind

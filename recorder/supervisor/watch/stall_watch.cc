@@ -1,0 +1,263 @@
+#include "recorder/supervisor/watch/stall_watch.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/proc_files.h"
+#include "recorder/supervisor/say.h"
+#include "recorder/supervisor/watch/helper_commands.h"
+#include "recorder/supervisor/watch/process_usage.h"
+#include "schema/host_evidence.h"
+
+namespace gpurewind {
+namespace {
+
+// Peers of a late rank may be ended by a kernel time limit of a few seconds.
+constexpr Time kFirstLookAtPeers = 500 * kMillisecondLength;
+// Rounds short of a stall are rationed, for jobs that pause in every step.
+constexpr Time kRoundPrice = 10 * kSecondLength;
+constexpr int kRoundsOnCredit = 30;
+constexpr int kRoundsOfASpin = 3;
+constexpr int kLooksAtRank = 8;
+// A job that idles again and again by design should not fill its log.
+constexpr int kMostReports = 3;
+constexpr Time kSuspension = 2 * kSecondLength;
+constexpr Time kLongestStore = 10 * kSecondLength;
+constexpr Time kLongestReport = 300 * kSecondLength;
+constexpr Time kTimeToClearUp = 10 * kSecondLength;
+constexpr Time kShortPause = 20 * kMillisecondLength;
+constexpr Time kPatience = 2 * kSecondLength;
+
+}  // namespace
+
+StallWatch::StallWatch(WatchOptions options, std::filesystem::path trace_folder, const JobView& job,
+                       EvidenceLog& log, StoreAll store_all)
+    : options_(std::move(options)),
+      trace_folder_(std::move(trace_folder)),
+      job_(job),
+      log_(log),
+      store_all_(std::move(store_all)),
+      detector_(options_.stall_after, schema::Now()),
+      asleep_since_(schema::Now()) {
+  log_.SetFact(host::kStallAfterFact, std::to_string(options_.stall_after));
+}
+
+void StallWatch::Start() {
+  if (options_.stall_after > 0) ticker_.Start([this] { return Tick(); });
+}
+
+void StallWatch::Finish() {
+  ticker_.Stop(kPatience);
+  // A launcher may end without its ranks.
+  if (!has_killed_) return;
+  for (const auto& [pid, parent] : job_.processes()) kill(pid, SIGKILL);
+}
+
+void StallWatch::NoteFailure(pid_t pid) {
+  if (!job_.device_use().contains(pid)) return;
+  has_failure_ = true;
+  ticker_.Wake();
+}
+
+Time StallWatch::Tick() {
+  if (ticker_.is_stopping()) return 0;
+  const Time now = schema::Now();
+  // We were stopped along with the job, by Ctrl-Z or a scheduler.
+  if (now - asleep_since_ > kSuspension) detector_.Skip(now - asleep_since_);
+  parents_ = job_.processes();
+  device_use_ = job_.device_use();
+  detector_.Observe(now, TakePulses(now));
+  LookAtFailures(now);
+  if (stalled_since_ == kNever) LookAtLull(now);
+  LookAtStall(now);
+  asleep_since_ = schema::Now();
+  return detector_.period();
+}
+
+std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
+  std::erase_if(ranks_, [&](const auto& entry) { return !parents_.contains(entry.first); });
+  std::set<pid_t> launchers;
+  for (const auto& [pid, parent] : parents_) {
+    // A process has its parent's environment until it calls exec.
+    KnownRank& known = ranks_[pid];
+    if (known.looks++ < kLooksAtRank) known.rank = RankOf(pid);
+  }
+  for (const auto& [pid, parent] : parents_) {
+    // Some frameworks' rank 0 starts the other ranks, and then works beside them.
+    if (HasOwnRank(pid) && ranks_.at(pid).rank == 0 && !device_use_.contains(parent)) {
+      launchers.insert(parent);
+    }
+  }
+
+  std::vector<ProcessPulse> pulses;
+  for (const auto& [pid, parent] : parents_) {
+    const std::optional<ProcessStatus> status = StatusOf(pid);
+    if (!status || status->wait_status) continue;
+    const ProcessTraffic traffic = TrafficOf(pid).value_or(ProcessTraffic());
+    ProcessPulse& pulse = pulses.emplace_back(
+        ProcessPulse{pid, status->cpu, traffic.read, traffic.written, status->resident});
+    if (const auto use = device_use_.find(pid); use != device_use_.end()) {
+      pulse.last_device_progress = use->second.last_progress;
+      pulse.waits_for_device = use->second.IsWaiting(now);
+    }
+    pulse.is_launcher = launchers.contains(pid);
+  }
+  return pulses;
+}
+
+bool StallWatch::HasOwnRank(pid_t pid) const {
+  const int32_t rank = ranks_.at(pid).rank;
+  const auto parent = ranks_.find(parents_.at(pid));
+  return rank >= 0 && parent != ranks_.end() && parent->second.rank != rank;
+}
+
+std::vector<pid_t> StallWatch::Workers() const {
+  std::vector<pid_t> pids;
+  for (const auto& [pid, parent] : parents_) {
+    if (device_use_.contains(pid) || HasOwnRank(pid)) pids.push_back(pid);
+  }
+  return pids;
+}
+
+std::vector<pid_t> StallWatch::Everyone() const {
+  std::vector<pid_t> pids;
+  for (const auto& [pid, parent] : job_.processes()) pids.push_back(pid);
+  return pids;
+}
+
+std::vector<ThreadStacks> StallWatch::TakeRound(const char* reason, const std::vector<pid_t>& pids,
+                                                StackDepth depth) {
+  const Time time = schema::Now();
+  // So that two rounds show what each process did in between.
+  log_.Settle();
+  std::vector<ThreadStacks> threads = TakeStacks(pids, depth, ticker_.is_stopping(), log_);
+  if (threads.empty()) return threads;
+  log_.AddStacks(time, threads);
+  log_.Observe(time, host::kStacksTaken, 0, 0, reason);
+  return threads;
+}
+
+bool StallWatch::MayTakeRound(Time now) {
+  rounds_paid_until_ = std::max(rounds_paid_until_, now);
+  if (rounds_paid_until_ - now >= kRoundsOnCredit * kRoundPrice) return false;
+  rounds_paid_until_ += kRoundPrice;
+  return true;
+}
+
+// A launcher ends the other ranks within moments of a death, so a fault is the better cue.
+void StallWatch::LookAtFailures(Time now) {
+  bool has_failure = has_failure_.exchange(false);
+  for (const auto& [pid, use] : device_use_) {
+    has_failure |= use.has_faulted && faulted_.insert(pid).second;
+  }
+  const std::vector<pid_t> workers = Workers();
+  if (has_failure && MayTakeRound(now)) {
+    TakeRound(host::kBecauseOfDeath, workers, StackDepth::kPython);
+  }
+}
+
+void StallWatch::LookAtLull(Time now) {
+  // One rank may fall silent while the others still work through their queues.
+  Time since = detector_.last_device_progress();
+  bool has_peers = false;
+  for (const auto& [pid, use] : device_use_) {
+    has_peers |= use.has_peers;
+    if (use.has_peers && use.last_progress != 0) since = std::min(since, use.last_progress);
+  }
+  if (since == 0) return;
+  if (since != lull_.since) {
+    const Time first = options_.stall_after / 4;
+    lull_ = {since, has_peers ? std::min(first, kFirstLookAtPeers) : first};
+  }
+  if (now - since < lull_.next_length || !MayTakeRound(now)) return;
+  lull_.next_length = 2 * (now - since);
+
+  std::vector<std::vector<StackFrame>> stacks;
+  for (ThreadStacks& thread : TakeRound(host::kBecauseOfWait, Workers(), StackDepth::kPython)) {
+    if (thread.thread == thread.pid && !thread.python.empty()) {
+      stacks.push_back(std::move(thread.python));
+    }
+  }
+  lull_.equal_rounds = !stacks.empty() && stacks == lull_.stacks ? lull_.equal_rounds + 1 : 1;
+  lull_.stacks = std::move(stacks);
+}
+
+void StallWatch::LookAtStall(Time now) {
+  const bool is_still = now - detector_.last_movement() >= options_.stall_after;
+  const bool spins = now - detector_.last_sure_movement() >= options_.stall_after &&
+                     lull_.equal_rounds >= kRoundsOfASpin;
+  if (stalled_since_ != kNever) {
+    const Time moved = is_spinning_ ? detector_.last_sure_movement() : detector_.last_movement();
+    if (now - moved < options_.stall_after || (is_spinning_ && is_still)) {
+      log_.Observe(now, host::kStallEnded, 0, now - std::exchange(stalled_since_, kNever));
+      if (reports_ <= kMostReports && !is_still) Say("the job is moving again");
+    } else if (now >= next_stall_round_) {
+      next_stall_round_ = now + (now - stalled_since_);
+      TakeRound(host::kBecauseOfStall, Everyone(), StackDepth::kPython);
+    }
+    return;
+  }
+  if (!is_still && !spins) return;
+  is_spinning_ = !is_still;
+  stalled_since_ = is_still ? detector_.last_movement() : detector_.last_sure_movement();
+  next_stall_round_ = now + (now - stalled_since_);
+  AnnounceStall(now, now - stalled_since_);
+}
+
+void StallWatch::AnnounceStall(Time now, Time length) {
+  log_.Observe(now, host::kStall, 0, length, is_spinning_ ? host::kBusyStall : "");
+  // A busy job may be working after all.
+  const bool kills = options_.kill_on_stall && !is_spinning_;
+  const bool reports = ++reports_ <= kMostReports && !kills;
+  if (reports || kills) {
+    Say(fmt::format("nothing has moved for {:.3g} s; taking stacks",
+                    static_cast<double>(length) / kSecondLength));
+  }
+  const StackDepth depth = reports || kills ? StackDepth::kNative : StackDepth::kPython;
+  TakeRound(host::kBecauseOfStall, Everyone(), depth);
+  if (!ticker_.Sleep(std::min(options_.stall_after / 4, kSecondLength))) return;
+  TakeRound(host::kBecauseOfStall, Everyone(), depth);
+
+  const std::function<bool()> is_stored = store_all_();
+  for (const Time deadline = schema::Now() + kLongestStore;
+       !is_stored() && schema::Now() < deadline;) {
+    if (!ticker_.Sleep(kShortPause)) return;
+  }
+  // All that took time, in which the job may have woken.
+  parents_ = job_.processes();
+  device_use_ = job_.device_use();
+  const Time later = schema::Now();
+  detector_.Observe(later, TakePulses(later));
+  if ((is_spinning_ ? detector_.last_sure_movement() : detector_.last_movement()) > now) return;
+  if (reports) PrintReport();
+  if (kills) KillJob();
+}
+
+void StallWatch::PrintReport() {
+  const HelperOutput report = RunHelpers({{OwnExecutable(), "report", "--", trace_folder_}},
+                                         kLongestReport, ticker_.is_stopping())[0];
+  if (ticker_.is_stopping()) return;
+  Say(
+      fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "
+                  "run: gpurewind report {}",
+                  report.out.empty() ? report.err : report.out, trace_folder_.string()));
+}
+
+void StallWatch::KillJob() {
+  Say("ending the job, as --stall-kill asks");
+  has_killed_ = true;
+  log_.Observe(schema::Now(), host::kStallKill, 0, SIGTERM);
+  for (const pid_t pid : Everyone()) {
+    kill(pid, SIGTERM);
+    kill(pid, SIGCONT);
+  }
+  // Until the job has ended, which stops this thread.
+  for (Time pause = kTimeToClearUp; ticker_.Sleep(pause); pause = kSecondLength) {
+    for (const pid_t pid : Everyone()) kill(pid, SIGKILL);
+  }
+}
+
+}  // namespace gpurewind
