@@ -4,6 +4,10 @@ add_subdirectory(standin)
 
 add_executable(run_ahead run_ahead.cu)
 
+find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
+add_executable(cudnn_workspace cudnn_workspace.cc)
+target_link_libraries(cudnn_workspace PRIVATE nvidia_headers CUDA::cudart ${CUDNN_LIBRARY})
+
 # Line tables give an exact replay its call sites. The stand-in reads parameters from plain cubins.
 add_executable(train_network train_network.cu)
 target_compile_options(train_network PRIVATE -g --no-compress)

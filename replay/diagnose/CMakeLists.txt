@@ -3,16 +3,38 @@ add_library(figures STATIC figures.cc memory_owners.cc)
 target_link_libraries(figures PUBLIC trace)
 
 add_library(diagnose STATIC
+  capacity.cc
+  collective_mismatch.cc
+  collective_tail.cc
   completion.cc
   device_fault.cc
+  device_tenants.cc
   diagnose.cc
   digest.cc
   fallout.cc
+  faults.cc
+  fragmentation.cc
   healthy.cc
   job.cc
+  kernel_timeout.cc
   killed.cc
+  last_words.cc
+  leak.cc
+  library_workspace.cc
+  memory_autopsy.cc
+  memory_case.cc
+  memory_growth.cc
+  memory_ledger.cc
+  memory_trends.cc
   missing_rank.cc
+  neighbour.cc
   out_of_memory.cc
+  rejected_call.cc
+  replay_advice.cc
+  run_ahead.cc
+  standstill.cc
   unknown.cc
-  verdict.cc)
+  verdict.cc
+  waits.cc
+  whereabouts.cc)
 target_link_libraries(diagnose PUBLIC figures sim)

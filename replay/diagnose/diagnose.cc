@@ -24,11 +24,18 @@ struct Entry {
 };
 
 // Causes come before their effects.
+// clang-format off
 constexpr Entry kDiagnoses[] = {
-    {DeviceFault, Priority::kByTime},  {UnexplainedOutOfMemory, Priority::kByTime},
-    {MissingRank, Priority::kByOrder}, {Killed, Priority::kByTime},
+    {OutOfMemory, Priority::kByTime},
+    {CollectiveMismatch, Priority::kByOrder},
+    {DeviceFault, Priority::kByTime},
+    {KernelTimeout, Priority::kByTime},
+    {LibraryWorkspace, Priority::kByTime},
+    {MissingRank, Priority::kByOrder},
+    {Killed, Priority::kByTime},
     {Healthy, Priority::kByOrder},
 };
+// clang-format on
 
 bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
   if (!one.time || !other.time || one.process == other.process || one.process == kNoIndex ||
@@ -49,7 +56,11 @@ Verdict DiagnoseAttempt(const Job& job) {
     }
   }
   if (!first) first = Unknown(job);
-  if (first->kind != "healthy") AddFallout(job, *first);
+  if (first->kind != "healthy") {
+    NoteRejectedCalls(job, *first);
+    NoteWaits(job, *first);
+    AddFallout(job, *first);
+  }
   return *std::move(first);
 }
 

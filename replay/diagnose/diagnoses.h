@@ -13,13 +13,21 @@ namespace gpurewind {
 
 using Diagnosis = std::optional<Verdict> (*)(const Job& job);
 
+std::optional<Verdict> CollectiveMismatch(const Job& job);
 std::optional<Verdict> DeviceFault(const Job& job);
 std::optional<Verdict> Healthy(const Job& job);
+std::optional<Verdict> KernelTimeout(const Job& job);
 std::optional<Verdict> Killed(const Job& job);
+std::optional<Verdict> LibraryWorkspace(const Job& job);
 std::optional<Verdict> MissingRank(const Job& job);
-std::optional<Verdict> UnexplainedOutOfMemory(const Job& job);
+// One of run-ahead, fragmentation, leak, capacity, neighbour and library-workspace; or unknown.
+std::optional<Verdict> OutOfMemory(const Job& job);
 
 // What was seen, when no diagnosis applies.
 Verdict Unknown(const Job& job);
+
+// These add what their diagnoses saw to the verdict of another.
+void NoteRejectedCalls(const Job& job, Verdict& verdict);
+void NoteWaits(const Job& job, Verdict& verdict);
 
 }  // namespace gpurewind

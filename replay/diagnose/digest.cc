@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "replay/diagnose/collective_tail.h"
 #include "replay/diagnose/completion.h"
 #include "replay/diagnose/figures.h"
+#include "replay/diagnose/memory_autopsy.h"
+#include "replay/diagnose/rejected_call.h"
 #include "replay/trace/stream_order.h"
 
 namespace gpurewind {
@@ -13,6 +16,29 @@ namespace {
 constexpr int32_t kNotReady = 600;
 constexpr size_t kMostLaunchesKept = 256;  // for each stream
 constexpr size_t kMostOpenKept = 256;
+constexpr size_t kMostPointsKept = 2048;
+constexpr size_t kMostRangesKept = 64;
+constexpr Time kTrailInterval = 100'000'000;
+constexpr Time kLongTime = 500'000'000;
+
+template <typename Row>
+void KeepLast(std::vector<Row>& rows, size_t count) {
+  if (rows.size() > count) rows = std::vector<Row>(rows.end() - count, rows.end());
+}
+
+void DigestTrail(const Process& process, Digest& digest) {
+  for (const Call& call : process.calls) {
+    const bool waits =
+        call.kind >= CallKind::EventSynchronize && call.kind <= CallKind::DeviceSynchronize;
+    if (!waits && !IssuesWork(call)) continue;
+    if (!digest.trail.empty() &&
+        digest.trail.back().start / kTrailInterval == call.start / kTrailInterval) {
+      digest.trail.pop_back();
+    }
+    digest.trail.push_back(call);
+  }
+  KeepLast(digest.trail, kMostPointsKept);
+}
 
 void DigestCalls(const Process& process, Digest& digest) {
   digest.call_count = std::ssize(process.calls);
@@ -39,12 +65,16 @@ void DigestRanges(const Process& process, Digest& digest) {
   std::vector<Time> lengths;
   for (const Range& range : process.ranges) {
     digest.steps += range.kind == RangeKind::Step ? 1 : 0;
+    if (range.kind == RangeKind::Annotation && range.end - range.start > kLongTime) {
+      digest.long_ranges.push_back(range);
+    }
     if (range.end == kNever) {
       if (digest.open_ranges.size() < kMostOpenKept) digest.open_ranges.push_back(range);
     } else if (range.kind == RangeKind::Step) {
       lengths.push_back(range.end - range.start);
     }
   }
+  KeepLast(digest.long_ranges, kMostRangesKept);
   if (lengths.empty()) return;
   const auto middle = lengths.begin() + std::ssize(lengths) / 2;
   std::ranges::nth_element(lengths, middle);
@@ -70,13 +100,50 @@ void DigestLaunches(const Process& process, const std::vector<Time>& ends, Diges
   for (auto& [index, stream] : streams) digest.unfinished.push_back(std::move(stream));
 }
 
+// A kernel that was stopped at the time limit may have been given an end, like one that finished.
+void DoubtStoppedKernels(const Process& process, std::vector<Time>& ends) {
+  Time last_start = 0;
+  for (const Operation& operation : process.operations) {
+    if (operation.timing == Timing::Measured) last_start = std::max(last_start, operation.start);
+  }
+  for (Index index = 0; index < ends.size(); ++index) {
+    const Operation& operation = process.operations[index];
+    if (operation.timing == Timing::Measured && operation.end > last_start &&
+        operation.end - operation.start > kLongTime) {
+      ends[index] = kNever;
+    }
+  }
+}
+
+void DigestMemory(const Trace& trace, const Process& process, Digest& digest) {
+  // After a fault nothing can be allocated, so a failure before it was not the end.
+  if (!digest.first_fault) digest.out_of_memory = AutopsyOf(process, trace.names);
+  digest.survived_memory_failures = SurvivedFailures(process);
+  for (const Device& device : process.devices) {
+    if (device.uuid == 0) continue;
+    if (std::optional<Series> taken = DriverMemory(process, device.ordinal).reserved) {
+      KeepLast(taken->times, kMostPointsKept);
+      KeepLast(taken->values, kMostPointsKept);
+      digest.taken_from_driver[device.ordinal] = *std::move(taken);
+    }
+  }
+}
+
 }  // namespace
 
-Digest DigestOf(const Trace& /*trace*/, const Process& process) {
+Digest DigestOf(const Trace& trace, const Process& process) {
   Digest digest;
   DigestCalls(process, digest);
+  DigestTrail(process, digest);
   DigestRanges(process, digest);
-  DigestLaunches(process, KnownEnds(process), digest);
+  std::vector<Time> ends = KnownEnds(process);
+  const std::optional<Call>& fault = digest.first_fault;
+  if (fault && fault->status == kLaunchTimeout) DoubtStoppedKernels(process, ends);
+  DigestLaunches(process, ends, digest);
+  DigestMemory(trace, process, digest);
+  digest.collectives =
+      TailOf(process, trace.names, ends, fault ? std::optional(fault->end) : std::nullopt);
+  digest.rejected_call = RejectedCallOf(process);
   return digest;
 }
 

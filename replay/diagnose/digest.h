@@ -2,11 +2,12 @@
 // collectives and workspaces. It is small, so a reader may drop those tables once it has this.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "replay/trace/series.h"
 
 namespace gpurewind {
 
@@ -39,6 +40,9 @@ struct Digest {
   std::vector<Range> open_ranges;   // that never ended, outermost first
   // The last time that it gave the device work or took memory. Polling does not count.
   std::optional<Time> last_work;
+  // Its latest calls that gave work or waited, thinned to the last of each tenth of a second.
+  std::vector<Call> trail;
+  std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
   int64_t steps = 0;
   std::optional<Time> typical_step;
   // Of launches before the first fault, if there was one. Empty if the device was drained.
@@ -49,6 +53,8 @@ struct Digest {
   std::shared_ptr<const MemoryAutopsy> out_of_memory;  // that it did not get over
   std::shared_ptr<const RejectedCall> rejected_call;   // to a library; the same
   int64_t survived_memory_failures = 0;
+  // By device: the latest levels of what it held, for a process that shares the device.
+  std::map<int16_t, Series> taken_from_driver;
 };
 
 // Reads no other process's tables.

@@ -17,13 +17,12 @@ class LinesByRank {
  public:
   void Add(const Member& member, const std::string& text, const Place& place) {
     auto line = std::ranges::find_if(lines_, [&](const Line& other) {
-      return member.process.rank && !other.ranks.empty() && other.text == text;
+      return member.Rank() && !other.ranks.empty() && other.text == text;
     });
     if (line == lines_.end()) {
-      line = lines_.insert(line,
-                           {.label = ProcessLabel(member.process), .text = text, .place = place});
+      line = lines_.insert(line, {.label = member.Label(), .text = text, .place = place});
     }
-    if (member.process.rank) line->ranks.insert(*member.process.rank);
+    if (member.Rank()) line->ranks.insert(*member.Rank());
   }
 
   void AppendTo(std::vector<Claim>& claims) const {
@@ -57,9 +56,10 @@ void AddFallout(const Job& job, Verdict& verdict) {
   LinesByRank endings;
   for (const Member& member : job.members) {
     const Process& process = member.process;
-    const bool is_origin = member.index == verdict.place.process ||
+    // A wait is placed at the rank that waited, which is a victim.
+    const bool is_origin = (member.index == verdict.place.process && !verdict.tells_of_waits) ||
                            verdict.place.process == kNoIndex ||
-                           (process.rank && std::ranges::count(verdict.ranks, *process.rank) > 0);
+                           (member.Rank() && std::ranges::count(verdict.ranks, *member.Rank()) > 0);
     for (const Call& call : member.digest.open_calls) {
       (is_origin ? own_calls : other_calls)
           .Add(member,
@@ -67,7 +67,7 @@ void AddFallout(const Job& job, Verdict& verdict) {
                            AtSite(names, call.stack)),
                member.At(call));
     }
-    if (!is_origin && member.digest.call_count > 0 && Failed(process)) {
+    if (!is_origin && (member.digest.last_work || member.Rank()) && Failed(process)) {
       endings.Add(member, HowItEnded(process), member.At(process.end));
     }
   }

@@ -97,8 +97,12 @@ bool HoldsOnlySegments(const Trace& trace) {
 }
 
 bool IsDeviceFault(int32_t status) {
-  return status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
+  return status == 700 || status == kLaunchTimeout || status == 710 ||
+         (status >= 714 && status <= 719) || IsHardwareFault(status);
 }
+
+// Uncorrectable errors of memory and of NVLink.
+bool IsHardwareFault(int32_t status) { return status == 214 || status == 220; }
 
 bool HasDeviceFault(const Trace& trace) {
   return std::ranges::any_of(trace.processes, [](const Process& process) {

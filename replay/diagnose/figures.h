@@ -44,6 +44,8 @@ bool HoldsOnlySegments(const Trace& trace);
 
 // Errors that a kernel causes, and that every later call on the context repeats.
 bool IsDeviceFault(int32_t status);
+bool IsHardwareFault(int32_t status);
+inline constexpr int32_t kLaunchTimeout = 702;
 bool HasDeviceFault(const Trace& trace);
 
 }  // namespace gpurewind

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "replay/diagnose/diagnoses.h"
 
 namespace gpurewind {
@@ -5,7 +7,14 @@ namespace gpurewind {
 std::optional<Verdict> Healthy(const Job& job) {
   const Member* failed = job.FirstToFail();
   if (!job.Succeeded() || (failed != nullptr && failed->digest.call_count > 0)) return std::nullopt;
-  return Verdict{.kind = "healthy", .summary = "The job finished with exit code 0."};
+  Verdict verdict{.kind = "healthy", .summary = "The job finished with exit code 0."};
+  int64_t survived = 0;
+  for (const Member& member : job.members) survived += member.digest.survived_memory_failures;
+  if (survived > 0) {
+    verdict.evidence.push_back(Observed(
+        fmt::format("it went on after {} for memory", Counted(survived, "failed request"))));
+  }
+  return verdict;
 }
 
 }  // namespace gpurewind

@@ -13,8 +13,25 @@ Place Member::At(const Call& call) const {
   return {index, call.end == kNever ? call.start : call.end, call.stream, call.device};
 }
 
+std::optional<int32_t> Member::Rank() const {
+  const std::vector<Communicator>& groups = process.communicators;
+  if (process.rank || groups.empty()) return process.rank;
+  const Communicator& largest = *std::ranges::max_element(groups, {}, &Communicator::size);
+  // One process may drive several ranks.
+  const bool is_one_rank =
+      std::ranges::count(groups, largest.identity, &Communicator::identity) == 1;
+  return is_one_rank && largest.size > 1 && largest.rank >= 0 ? std::optional(largest.rank)
+                                                              : std::nullopt;
+}
+
+std::string Member::Label() const {
+  const std::optional<int32_t> rank = Rank();
+  return rank ? fmt::format("rank {}", *rank) : ProcessLabel(process);
+}
+
 std::vector<int32_t> Member::Ranks() const {
-  return process.rank ? std::vector{*process.rank} : std::vector<int32_t>();
+  const std::optional<int32_t> rank = Rank();
+  return rank ? std::vector{*rank} : std::vector<int32_t>();
 }
 
 const Member* Job::FirstToFail() const {
@@ -52,8 +69,23 @@ bool Job::Succeeded() const {
 
 bool Job::IsStillRunning() const { return trace.facts.contains(kStillRecordingFact); }
 
+Time Job::LastSeen(Index session) const {
+  Time last = 0;
+  for (const Member& member : members) {
+    if (member.process.session != session) continue;
+    last = std::max(last, member.process.end.value_or(0));
+    if (member.digest.last_call) last = std::max(last, member.digest.last_call->start);
+  }
+  if (session < trace.sessions.size()) {
+    const Session& seen = trace.sessions[session];
+    if (!seen.readings.empty()) last = std::max(last, seen.readings.back().time);
+    if (!seen.observations.empty()) last = std::max(last, seen.observations.back().time);
+  }
+  return last;
+}
+
 std::string Job::Describe(const Member& member, const Call& call) const {
-  return fmt::format("{}: {}{}", ProcessLabel(member.process), Printable(trace.names[call.name]),
+  return fmt::format("{}: {}{}", member.Label(), Printable(trace.names[call.name]),
                      AtSite(trace.names, call.stack));
 }
 

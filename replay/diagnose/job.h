@@ -17,6 +17,9 @@ struct Member {
 
   Place At(std::optional<Time> time) const { return {index, time}; }
   Place At(const Call& call) const;
+  // From its launcher, or else its place in its largest communicator.
+  std::optional<int32_t> Rank() const;
+  std::string Label() const;
   // Its rank as a list of culprits, which is empty if it has none.
   std::vector<int32_t> Ranks() const;
   // Helpers that never touch CUDA often fail by design, as a shell's tests do.
@@ -35,6 +38,8 @@ struct Job {
   // Whether every command that `record` was given exited with code 0.
   bool Succeeded() const;
   bool IsStillRunning() const;
+  // The last moment of which that session, or its members, tell anything.
+  Time LastSeen(Index session) const;
 
   // "rank 3: cuStreamSynchronize at train.py:12 in step".
   std::string Describe(const Member& member, const Call& call) const;

@@ -43,6 +43,23 @@ size_t Apply(std::span<const MemoryEvent> events, int16_t device, bool has_frame
 
 }  // namespace
 
+void OwnerTally::Add(StackId stack, int64_t bytes, int64_t blocks) {
+  const std::span<const Frame> frames = names_.stack(stack);
+  const Frame site = frames.empty() ? Frame() : frames.front();
+  MemoryOwner& owner = by_site_.try_emplace(site, site).first->second;
+  owner.bytes += std::min(bytes, kLargestValue - owner.bytes);
+  owner.blocks += blocks;
+}
+
+std::vector<MemoryOwner> OwnerTally::LargestFirst() const {
+  if (by_site_.size() == 1 && by_site_.contains(Frame())) return {};
+  std::vector<MemoryOwner> owners;
+  owners.reserve(by_site_.size());
+  for (const auto& [site, owner] : by_site_) owners.push_back(owner);
+  std::ranges::stable_sort(owners, std::greater(), &MemoryOwner::bytes);
+  return owners;
+}
+
 std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names, int16_t device) {
   const bool has_framework = HasFrameworkMemory(process, device);
   LiveBlocks live;
@@ -50,21 +67,9 @@ std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names
   live.clear();
   Apply(std::span(process.memory).first(peak_end), device, has_framework, live);
 
-  std::map<Frame, MemoryOwner> by_site;
-  for (const auto& [place, event] : live) {
-    const std::span<const Frame> frames = names.stack(event->stack);
-    const Frame site = frames.empty() ? Frame() : frames.front();
-    MemoryOwner& owner = by_site.try_emplace(site, site).first->second;
-    owner.bytes += std::min(SizeOf(*event), kLargestValue - owner.bytes);
-    ++owner.blocks;
-  }
-  if (by_site.size() == 1 && by_site.contains(Frame())) return {};
-
-  std::vector<MemoryOwner> owners;
-  owners.reserve(by_site.size());
-  for (const auto& [site, owner] : by_site) owners.push_back(owner);
-  std::ranges::stable_sort(owners, std::greater(), &MemoryOwner::bytes);
-  return owners;
+  OwnerTally owners(names);
+  for (const auto& [place, event] : live) owners.Add(event->stack, SizeOf(*event));
+  return owners.LargestFirst();
 }
 
 }  // namespace gpurewind

@@ -1,127 +1,184 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
-#include <set>
 
 #include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/standstill.h"
+#include "replay/diagnose/whereabouts.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostWaitsShown = 12;
-constexpr std::string_view kEnqueuedCounter = ".last_enqueued_collective";
+constexpr char kKind[] = "missing-rank";
+constexpr size_t kMostWaitsShown = 6;
 
-bool IsTransfer(const Names& names, const Collective& collective) {
-  return names[collective.name] == "send" || names[collective.name] == "recv";
+void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
+  std::set<int32_t> unrecorded;
+  bool lacks_evidence = false;
+  for (const Wait& wait : waits.all()) {
+    unrecorded.insert(wait.unrecorded.begin(), wait.unrecorded.end());
+    lacks_evidence |= wait.lacks_evidence;
+  }
+  if (!lacks_evidence) return;
+  verdict.evidence.push_back(Observed(
+      fmt::format("the trace does not cover {}, so there is no telling what happened there",
+                  unrecorded.empty() ? "every member" : RankList(unrecorded))));
 }
 
-// Later ones may be stale: queued behind a stream that stopped for another reason.
-const Collective* OldestUnfinished(const Process& process) {
-  const auto oldest = std::ranges::find_if(process.collectives, [](const Collective& collective) {
-    return collective.communicator != kNoIndex && (collective.state == CollectiveState::Scheduled ||
-                                                   collective.state == CollectiveState::Started);
-  });
-  return oldest != process.collectives.end() ? &*oldest : nullptr;
+void Advise(const Waits& waits, std::span<const Member* const> culprits, Verdict& verdict) {
+  const auto any = [&](auto is) { return std::ranges::any_of(culprits, is); };
+  const std::string who = Waits::Labels(culprits);
+  if (any([](const Member* member) { return member->process.exit_code == 0; })) {
+    verdict.advice.push_back(
+        Inferred("give every rank the same number of steps, or let DDP's join() stand in for one "
+                 "that ends early"));
+  } else if (any([&](const Member* member) { return waits.Of(*member) != nullptr; })) {
+    verdict.advice.push_back(Inferred(fmt::format(
+        "look at the devices of {}: a kernel that does not end, or an Xid in the kernel log",
+        who)));
+  } else if (waits.moment() == kNever) {
+    verdict.advice.push_back(Inferred("look at the logs and stacks of " + who));
+  } else {
+    verdict.advice.push_back(Inferred(fmt::format(
+        "if that work of {} is meant to be slow, raise the process group's timeout; if it is on a "
+        "path that the others do not take, make all ranks call the same collectives",
+        who)));
+  }
 }
 
-// A dump may list only unfinished entries, so a rank's counters speak for it too.
-bool MayHaveArrived(const Process& process, const Names& names, const Communicator& group,
-                    int64_t sequence) {
-  for (const Collective& collective : process.collectives) {
-    if (collective.communicator != kNoIndex && collective.sequence >= sequence &&
-        process.communicators[collective.communicator].identity == group.identity &&
-        !IsTransfer(names, collective)) {
-      return true;
+// Ranks in their first ncclCommInitRank wait for all the others, but have no communicator to say
+// so.
+std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standstill,
+                                      const Waits& waits) {
+  std::vector<const Member*> waiters;
+  std::vector<const Member*> absent;
+  const Range* first = nullptr;
+  for (const Member& member : job.members) {
+    if (!member.process.communicators.empty()) return std::nullopt;
+    const CollectiveTail* tail = member.digest.collectives.get();
+    if (tail != nullptr && tail->open_call && tail->open_call->start <= standstill.moment) {
+      waiters.push_back(&member);
+      if (first == nullptr || tail->open_call->start < first->start) first = &*tail->open_call;
+    } else if (member.process.rank && member.process.gaps.empty()) {
+      absent.push_back(&member);
     }
   }
-  const std::string own_counter =
-      fmt::format("{}{}{}", kGroupFactPrefix, names[group.name], kEnqueuedCounter);
-  return std::ranges::any_of(process.facts, [&](const auto& fact) {
-    int64_t count = -1;
-    std::from_chars(fact.second.data(), fact.second.data() + fact.second.size(), count);
-    // A counter that no entry ties to a group could be this one's.
-    const bool is_loose =
-        fact.first.starts_with(kLocalGroupFactPrefix) && fact.first.ends_with(kEnqueuedCounter);
-    return fact.first == own_counter ? count >= sequence : is_loose && count == sequence;
+  // A launcher's shell or helper may carry the rank of the process that it started.
+  const std::vector<int32_t> present = Waits::RanksOf(waiters);
+  std::erase_if(absent, [&](const Member* member) {
+    return std::ranges::count(present, *member->process.rank) > 0;
   });
+  if (absent.empty() || first == nullptr || !standstill.IsDueTo(job, waiters, first->start, true)) {
+    return std::nullopt;
+  }
+  const std::string call =
+      Printable(job.trace.names[first->name]) + AtSite(job.trace.names, first->stack);
+  Verdict verdict{.kind = kKind,
+                  .ranks = Waits::RanksOf(absent),
+                  .summary = fmt::format("When {}, {} had been waiting for {} in {}.",
+                                         standstill.Ending(), Waits::Labels(waiters),
+                                         FormatDuration(standstill.moment - first->start), call),
+                  .place = waiters.front()->At(first->start)};
+  verdict.cause =
+      Inferred(Waits::Labels(absent) + " never came to make the job's first communicator");
+  verdict.evidence = Whereabouts(job, waits, absent, first->start);
+  Advise(waits, absent, verdict);
+  return verdict;
 }
 
 }  // namespace
 
 std::optional<Verdict> MissingRank(const Job& job) {
-  const Trace& trace = job.trace;
-  std::map<int32_t, const Process*> by_rank;
-  for (const Process& process : trace.processes) {
-    // With two dumps of one rank, or a dump of no known rank, it is unclear who said what.
-    if (!process.rank || !by_rank.emplace(*process.rank, &process).second) return std::nullopt;
-  }
-  std::set<int32_t> waiting;
-  std::set<int32_t> awaited;
-  std::set<int32_t> without_evidence;
-  std::map<std::pair<std::set<int32_t>, std::string>, std::set<int32_t>> waits;
-  for (const auto& [rank, process] : by_rank) {
-    const Collective* collective = OldestUnfinished(*process);
-    if (collective == nullptr) continue;
-    const Communicator& group = process->communicators[collective->communicator];
-    const bool is_transfer = IsTransfer(trace.names, *collective);
-    std::set<int32_t> absent;
-    for (int32_t position = 0; position < std::ssize(group.members); ++position) {
-      const int32_t member = group.members[position];
-      if (member == rank || (is_transfer && position != collective->peer)) continue;
-      const auto other = by_rank.find(member);
-      if (other == by_rank.end()) without_evidence.insert(member);
-      if (is_transfer || other == by_rank.end() ||
-          !MayHaveArrived(*other->second, trace.names, group, collective->sequence)) {
-        absent.insert(member);
-      }
-    }
-    // A rank whose peers are not known may be waiting for anyone.
-    if (!absent.empty() || group.members.empty() || is_transfer) waiting.insert(rank);
-    if (absent.empty()) continue;
-    awaited.insert(absent.begin(), absent.end());
-    waits[{absent, Printable(fmt::format("{} {} of group {}", trace.names[collective->name],
-                                         collective->sequence, trace.names[group.name]))}]
-        .insert(rank);
-  }
-  if (waits.empty()) return std::nullopt;
+  const std::optional<Standstill> standstill = StandstillOf(job);
+  if (!standstill) return std::nullopt;
+  const Waits waits(job, standstill->moment);
+  const std::vector<const Member*> culprits = waits.Culprits();
+  const auto has_left = [&](const Member* member) {
+    return member->process.exit_code == 0 && member->process.end <= standstill->moment;
+  };
 
-  std::set<int32_t> culprits;
-  std::ranges::copy_if(awaited, std::inserter(culprits, culprits.end()), [&](int32_t rank) {
-    return by_rank.contains(rank) && !waiting.contains(rank);
-  });
-  Verdict verdict{.summary =
-                      "Ranks were waiting in collectives, and the dumps do not show who began it."};
-  if (!culprits.empty()) {
-    verdict = {
-        "missing-rank",
-        {culprits.begin(), culprits.end()},
-        fmt::format(
-            "When the dumps were taken, others were waiting for {}, which waited for nobody.",
-            RankList(culprits))};
-    verdict.advice = {Inferred("look at the logs and stacks of " + RankList(culprits))};
+  std::vector<const Member*> waiters;
+  const Wait* longest = nullptr;
+  for (const Wait& wait : waits.all()) {
+    if (wait.waits_for_nobody()) continue;
+    waiters.push_back(wait.waiter);
+    const auto order = [&](const Wait& one) {
+      const bool is_direct = std::ranges::find_first_of(one.absent, culprits) != one.absent.end();
+      return std::tuple(!is_direct, one.waiter != standstill->first, one.since);
+    };
+    if (longest == nullptr || order(wait) < order(*longest)) longest = &wait;
   }
-  // Waits on a culprit first: the rest are fallout.
-  for (const bool is_direct : {true, false}) {
-    for (const auto& [wait, ranks] : waits) {
-      const auto is_culprit = [&](int32_t rank) { return culprits.contains(rank); };
-      if (std::ranges::any_of(wait.first, is_culprit) != is_direct) continue;
-      verdict.evidence.push_back(Observed(fmt::format("{} waited for {} in {}", RankList(ranks),
-                                                      RankList(wait.first), wait.second)));
+  if (longest == nullptr) return MissingAtStart(job, *standstill, waits);
+  const Wait* noticed = standstill->first != nullptr ? waits.Of(*standstill->first) : nullptr;
+  const bool has_given_up = standstill->kind == Standstill::Kind::kGaveUp && noticed != nullptr;
+  if (!standstill->IsDueTo(job, waiters, (has_given_up ? noticed : longest)->since,
+                           std::ranges::none_of(culprits, has_left))) {
+    return std::nullopt;
+  }
+
+  const bool is_dumped = standstill->kind == Standstill::Kind::kDumps;
+  const std::string where = waits.Describe(*longest->waiter, *longest->entry);
+  Verdict verdict{.place = {longest->waiter->index, longest->since, longest->entry->stream,
+                            longest->entry->device}};
+  verdict.tells_of_waits = true;
+  if (culprits.empty()) {
+    verdict.summary = fmt::format("When {}, {} had not finished {}. The trace does not show why.",
+                                  standstill->Ending(), longest->waiter->Label(), where);
+    verdict.evidence = waits.Lines(culprits, kMostWaitsShown);
+    if (longest->is_shared) {
+      verdict.against.push_back(Observed("missing-rank: every member had called it"));
+      verdict.advice.push_back(
+          Inferred("check the network and the devices; NCCL_DEBUG=INFO says more"));
     }
+    NoteMissingEvidence(waits, verdict);
+    return verdict;
   }
-  if (waits.size() > kMostWaitsShown) {
-    verdict.evidence.resize(kMostWaitsShown);
-    verdict.evidence.push_back(
-        Observed(fmt::format("and {} more waits", waits.size() - kMostWaitsShown)));
-  }
-  if (!without_evidence.empty()) {
-    verdict.evidence.push_back(Observed(fmt::format(
-        "there is no dump of {}, so no telling what happened there", RankList(without_evidence))));
-  }
+  verdict.kind = kKind;
+  verdict.ranks = Waits::RanksOf(culprits);
+  verdict.summary =
+      fmt::format("When {}, {} had been waiting{} for {} in {}.", standstill->Ending(),
+                  has_given_up && longest == noticed ? "it" : longest->waiter->Label(),
+                  is_dumped ? "" : " " + FormatDuration(standstill->moment - longest->since),
+                  Waits::Labels(longest->absent), where);
+  verdict.cause =
+      Inferred(fmt::format("{} did not arrive: the others waited for {}, and {} waited for nobody",
+                           Waits::Labels(culprits), culprits.size() == 1 ? "it" : "them",
+                           culprits.size() == 1 ? "it" : "they"),
+               culprits.front()->At(longest->since));
+  verdict.fallout = waits.Lines(culprits, kMostWaitsShown);
+  verdict.evidence = Whereabouts(job, waits, culprits, longest->since);
+  NoteMissingEvidence(waits, verdict);
+  verdict.against.push_back(
+      Observed("collective-mismatch: the ranks that had arrived agreed on each call"));
+  if (!is_dumped) verdict.figures.push_back({"waited_ns", standstill->moment - longest->since});
+  Advise(waits, culprits, verdict);
   return verdict;
+}
+
+void NoteWaits(const Job& job, Verdict& verdict) {
+  if (verdict.tells_of_waits) return;
+  const std::optional<Standstill> standstill = StandstillOf(job);
+  if (!standstill || standstill->kind == Standstill::Kind::kDumps) return;
+  // Peers go on for a while after the first failure, until they need the rank that failed.
+  Time moment = standstill->moment;
+  for (const Member& member : job.members) {
+    if (member.digest.collectives) moment = std::max(moment, member.process.end.value_or(0));
+  }
+  const Waits waits(job, moment);
+  std::map<std::string, std::vector<const Member*>> lines;
+  for (const Wait& wait : waits.all()) {
+    if (wait.absent.empty() || wait.waiter->index == verdict.place.process) continue;
+    lines[fmt::format("{} in {}", Waits::Labels(wait.absent),
+                      waits.Describe(*wait.waiter, *wait.entry))]
+        .push_back(wait.waiter);
+  }
+  for (const auto& [text, waiters] : lines) {
+    if (verdict.fallout.size() >= kMostWaitsShown) break;
+    verdict.fallout.push_back(
+        Observed(fmt::format("{}: left waiting for {}", Waits::Labels(waiters), text),
+                 waiters.front()->At(waits.Of(*waiters.front())->since)));
+  }
 }
 
 }  // namespace gpurewind

@@ -72,6 +72,7 @@ struct Verdict {
   std::vector<Share> breakdown;
   Figures figures;
   std::map<std::string, std::vector<Figures>> tables;  // figures that come in rows
+  bool tells_of_waits = false;  // between ranks, so that the fallout need not
 
   int32_t attempt = 0;
   std::vector<Verdict> other_attempts;  // of a job that was restarted, in order
@@ -87,6 +88,9 @@ std::string RankList(const std::set<int32_t>& ranks);
 
 // "1 block" or "1,024 blocks".
 std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix = "s");
+
+// A kernel's name without its parameters and template arguments, which can fill a screen.
+std::string ShortKernelName(std::string_view name);
 
 // " at train.py:12 in forward", or nothing for the empty stack.
 std::string AtSite(const Names& names, StackId stack);

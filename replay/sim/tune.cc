@@ -222,9 +222,11 @@ std::string LimitFlags(const QueueLimits& limits) {
 }
 
 Tuning Tune(const Plan& plan, const Settings& base,
-            const std::function<void(size_t, size_t)>& on_progress) {
-  const std::vector<AllocatorChoice> allocators = AllocatorChoices(plan);
-  const std::vector<QueueLimits> limits = LimitChoices(plan);
+            const std::function<void(size_t, size_t)>& on_progress, Search search) {
+  const std::vector<AllocatorChoice> allocators =
+      search != Search::kLimits ? AllocatorChoices(plan) : std::vector<AllocatorChoice>(1);
+  const std::vector<QueueLimits> limits =
+      search != Search::kAllocators ? LimitChoices(plan) : std::vector{plan.recorded.limits};
   std::vector<Settings> all;
   std::vector<const AllocatorChoice*> allocator_of;
   for (const AllocatorChoice& choice : allocators) {
@@ -285,7 +287,7 @@ Tuning Tune(const Plan& plan, const Settings& base,
   const bool misses_failure =
       UnmodelledFailure(plan) != nullptr && tuning.candidates.front().apply.empty();
   tuning.has_best = any_fits && tuning.baseline.same_outcome && !misses_failure;
-  if (!any_fits && tuning.baseline.same_outcome)
+  if (!any_fits && tuning.baseline.same_outcome && search == Search::kAll)
     tuning.shortfall = FindShortfall(plan, tuning.candidates);
   return tuning;
 }

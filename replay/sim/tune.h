@@ -37,9 +37,12 @@ struct Tuning {
   std::optional<Shortfall> shortfall;
 };
 
+enum class Search { kAll, kLimits, kAllocators };
+
 // `base` gives the capacities and anything else that is not searched.
 Tuning Tune(const Plan& plan, const Settings& base,
-            const std::function<void(size_t done, size_t total)>& on_progress);
+            const std::function<void(size_t done, size_t total)>& on_progress,
+            Search search = Search::kAll);
 
 // The flags of `record` and `replay` that set these limits.
 std::string LimitFlags(const QueueLimits& limits);

@@ -46,10 +46,13 @@ const Process* FirstToFail(const Trace& trace) {
   return first;
 }
 
+bool WorkedOnAfter(const Process& process, Time time) {
+  return LaunchesAfter(process, time) > (WasKilledFromOutside(process) ? 0 : kLongestUnwinding);
+}
+
 std::vector<const MemoryEvent*> FatalFailures(const Process& process) {
   std::vector<const MemoryEvent*> fatal;
   if (process.exit_code == 0) return fatal;
-  const int64_t most_launches = WasKilledFromOutside(process) ? 0 : kLongestUnwinding;
   const auto look_at = [&](auto counts) {
     int64_t later_requests = 0;
     int64_t largest_later = -1;
@@ -61,7 +64,7 @@ std::vector<const MemoryEvent*> FatalFailures(const Process& process) {
         largest_later = std::max(largest_later, SizeOf(*event));
       } else if (event->action == MemoryAction::OutOfMemory &&
                  (later_requests == 0 || largest_later < SizeOf(*event) / 4) &&
-                 LaunchesAfter(process, event->time) <= most_launches) {
+                 !WorkedOnAfter(process, event->time)) {
         fatal.push_back(&*event);
       }
     }

@@ -1,0 +1,33 @@
+#include <fmt/format.h>
+
+#include "replay/diagnose/memory_case.h"
+#include "replay/diagnose/replay_advice.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+
+void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
+  const MemoryAutopsy& memory = facts.memory;
+  verdict.kind = "run-ahead";
+  verdict.cause = Inferred(
+      fmt::format("the host ran ahead of the device: {} that the job had freed was still held by "
+                  "queued work",
+                  facts.Part(memory.awaiting)),
+      facts.place);
+  verdict.evidence.push_back(Observed(
+      fmt::format("{} awaiting{}", Counted(memory.awaiting_blocks, "block"),
+                  memory.in_flight
+                      ? fmt::format(", and {} in flight", Counted(*memory.in_flight, "operation"))
+                      : ""),
+      facts.place));
+  facts.ListOwners(memory.awaiting_owners, "awaiting in", verdict);
+  if (!AdviseByReplay(facts.job, Search::kLimits, verdict)) {
+    verdict.advice.push_back(Inferred(
+        "limit the queue with gpurewind record --max-inflight; gpurewind tune searches for "
+        "a limit that fits"));
+  }
+  verdict.advice.push_back(
+      Inferred("or, in the job, wait for an earlier step's event before starting the next"));
+}
+
+}  // namespace gpurewind
