@@ -2,6 +2,7 @@ add_executable(gpurewind
   arguments.cc
   export_command.cc
   figures_output.cc
+  gpu_command.cc
   gpu_options.cc
   nodes_output.cc
   output.cc

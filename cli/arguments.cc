@@ -177,7 +177,8 @@ void AddReplay(CLI::App& app, std::function<int()>& chosen) {
       ->allow_extra_args(false)
       ->type_name("NAME[:OPTIONS]");
   AddMachineFlags(command, options.machine);
-  command.add_option("--engine", options.engine, "What runs it")->check(CLI::IsMember({"sim"}));
+  command.add_option("--engine", options.engine, "A simulation (default), or this machine's GPUs")
+      ->check(CLI::IsMember({"sim", "gpu"}));
   AddGpuFlags(command, options.gpu);
   command.add_option("-o,--output", options.output, "Store the run as a trace");
   command.add_flag("--force", options.force, "Replace a trace that is already there");

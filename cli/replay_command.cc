@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/gpu_command.h"
 #include "cli/output.h"
 #include "cli/run_output.h"
 #include "replay/native/native.h"
@@ -35,33 +36,8 @@ Result<std::vector<Settings>> ListSettings(const ReplayOptions& options, const P
 
 std::string RunsTable(const std::vector<WhatIf>& answers,
                       const std::vector<std::vector<DeviceFigures>>& figures) {
-  std::vector<std::vector<std::string>> rows = {{"limit", "allocator", "outcome", "in flight",
-                                                 "awaiting", "reserved", "pinned", "retries",
-                                                 "time"}};
-  for (size_t i = 0; i < answers.size(); ++i) {
-    const WhatIf& answer = answers[i];
-    std::optional<int64_t> in_flight;
-    std::optional<int64_t> reserved;
-    for (const DeviceFigures& device : figures[i]) {
-      in_flight = std::max(in_flight, device.peak_in_flight);
-      reserved = std::max(reserved, device.peak_reserved);
-    }
-    std::optional<int64_t> awaiting;
-    std::optional<int64_t> retries;
-    for (const SpaceTotals& space : answer.run.memory) {
-      if (space.space->is_host) continue;
-      awaiting = std::max(awaiting.value_or(0), space.totals.peak_awaiting);
-      retries = retries.value_or(0) + space.totals.retries;
-    }
-    const bool is_modelled = answer.spread.peak_reserved.has_value();
-    rows.push_back(
-        {LimitsText(answer.settings.limits),
-         is_modelled || reserved ? Printable(answer.allocator) : "-", OutcomeText(answer),
-         in_flight ? FormatCount(*in_flight) : "-", awaiting ? FormatBytes(*awaiting) : "-",
-         !is_modelled && reserved ? FormatBytes(*reserved) : RangeText(answer.spread.peak_reserved),
-         RangeText(answer.spread.peak_pinned), retries ? FormatCount(*retries) : "-",
-         answer.run.drained ? FormatDuration(*answer.run.drained) : "-"});
-  }
+  std::vector<std::vector<std::string>> rows = {RunHeadings()};
+  for (size_t i = 0; i < answers.size(); ++i) rows.push_back(RunRow(answers[i], figures[i]));
   return FormatTableWithoutEmptyColumns(std::move(rows), "lllrrrrrr");
 }
 
@@ -75,6 +51,14 @@ int RunReplay(const ReplayOptions& options) {
       std::filesystem::equivalent(options.trace, options.output, ignored)) {
     return Fail(Status::Error("-o names the trace that is being replayed"), kWrongUsage);
   }
+  const bool on_gpu = options.engine == "gpu";
+  if (!on_gpu && options.gpu != GpuOptions()) {
+    return Fail(Status::Error("--kernels, --sync-each, --deadline, --rendezvous and --nccl-library "
+                              "need --engine gpu"),
+                kWrongUsage);
+  }
+  const Result<int> gpu_count = on_gpu ? FindGpus() : 0;
+  if (!gpu_count.ok()) return Fail(gpu_count.status());
   const Result<Trace> trace = OpenAndWarn(options.trace);
   if (!trace.ok()) return Fail(trace.status());
   const Plan plan = MakePlan(*trace);
@@ -91,22 +75,20 @@ int RunReplay(const ReplayOptions& options) {
   size_t done = 0;
   const auto on_done = [&](WhatIf& answer, size_t index) {
     figures[index] = FiguresOf(*answer.run.trace);
-    if (!options.output.empty())
+    if (!options.output.empty() && !on_gpu)
       stored = WriteNative(*answer.run.trace, options.output, options.force);
     answer.run.trace.reset();
-    ShowProgress(++done, all->size());
+    if (!on_gpu) ShowProgress(++done, all->size());
   };
   const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, Keep::kTrace);
   if (!stored.ok()) return Fail(stored);
+  if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);
 
   if (options.json) {
     Json runs = Json::array();
     for (size_t i = 0; i < answers.size(); ++i)
       runs.push_back(RunJson(*trace, answers[i], figures[i]));
-    return Answer(FormatJson({{"version", kJsonVersion},
-                              {"baseline_reproduced", OrNull(baseline.reproduced)},
-                              {"baseline_differences", baseline.differences},
-                              {"runs", runs}}));
+    return Answer(FormatJson(ReplayJson(baseline, std::move(runs))));
   }
   std::vector<const WhatIf*> shown;
   shown.reserve(answers.size());

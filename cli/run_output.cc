@@ -80,6 +80,45 @@ Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<Device
           {"devices", DevicesJson(trace, run, figures)}};
 }
 
+Json ReplayJson(const Baseline& baseline, Json runs) {
+  return {{"version", kJsonVersion},
+          {"baseline_reproduced", OrNull(baseline.reproduced)},
+          {"baseline_differences", baseline.differences},
+          {"runs", std::move(runs)}};
+}
+
+std::vector<std::string> RunHeadings() {
+  return {"limit",    "allocator", "outcome", "in flight", "awaiting",
+          "reserved", "pinned",    "retries", "time"};
+}
+
+std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceFigures>& figures) {
+  std::optional<int64_t> in_flight;
+  std::optional<int64_t> reserved;
+  for (const DeviceFigures& device : figures) {
+    in_flight = std::max(in_flight, device.peak_in_flight);
+    reserved = std::max(reserved, device.peak_reserved);
+  }
+  std::optional<int64_t> awaiting;
+  std::optional<int64_t> retries;
+  for (const SpaceTotals& space : what_if.run.memory) {
+    if (space.space->is_host) continue;
+    awaiting = std::max(awaiting.value_or(0), space.totals.peak_awaiting);
+    retries = retries.value_or(0) + space.totals.retries;
+  }
+  const bool is_modelled = what_if.spread.peak_reserved.has_value();
+  return {
+      LimitsText(what_if.settings.limits),
+      is_modelled || reserved ? Printable(what_if.allocator) : "-",
+      OutcomeText(what_if),
+      in_flight ? FormatCount(*in_flight) : "-",
+      awaiting ? FormatBytes(*awaiting) : "-",
+      !is_modelled && reserved ? FormatBytes(*reserved) : RangeText(what_if.spread.peak_reserved),
+      RangeText(what_if.spread.peak_pinned),
+      retries ? FormatCount(*retries) : "-",
+      what_if.run.drained ? FormatDuration(*what_if.run.drained) : "-"};
+}
+
 std::string LimitsText(const QueueLimits& limits) {
   std::vector<std::string> parts;
   if (limits.operations > 0) parts.push_back(std::to_string(limits.operations));

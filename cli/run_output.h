@@ -12,6 +12,13 @@ namespace gpurewind {
 // `figures` are those of the run's trace.
 Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
 
+// The whole answer of the replay command.
+Json ReplayJson(const Baseline& baseline, Json runs);
+
+// A table's first row, and one run's.
+std::vector<std::string> RunHeadings();
+std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
+
 // "8", "none", or "8, 2 collectives".
 std::string LimitsText(const QueueLimits& limits);
 

@@ -59,7 +59,7 @@ namespace gpurewind::gpu {
   CALL(StreamQuery, 2000)                   \
   CALL(StreamSynchronize, 2000)             \
   CALL(StreamWaitEvent, 3020)               \
-  CALL(StreamWaitValue32, 11070)
+  CALL(StreamWaitValue64, 11070)
 
 // Ends the replay's process. A sticky status makes the outcome a fault, and any other an error.
 struct DriverError : std::runtime_error {

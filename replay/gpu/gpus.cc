@@ -29,11 +29,30 @@ const Gpu& Gpus::Use(int16_t device) const {
   return gpu;
 }
 
+void Gpus::Synchronize(int16_t device) const {
+  for (const auto& [recorded, gpu] : gpus_) {
+    if (recorded != device && gpus_.contains(device)) continue;
+    Use(recorded);
+    Cuda().CtxSynchronize();
+  }
+}
+
 int64_t Gpus::FreeMemory() {
   size_t free = 0;
   size_t total = 0;
   Cuda().MemGetInfo(&free, &total);
   return static_cast<int64_t>(free);
+}
+
+uint64_t AllocateIn(int16_t place, int64_t bytes) {
+  if (place == kNoDevice) {
+    void* pinned = nullptr;
+    const bool fits = Cuda().MemHostAlloc.Unless(CUDA_ERROR_OUT_OF_MEMORY, &pinned, bytes,
+                                                 CU_MEMHOSTALLOC_PORTABLE);
+    return fits ? reinterpret_cast<uint64_t>(pinned) : 0;
+  }
+  CUdeviceptr address = 0;
+  return Cuda().MemAlloc.Unless(CUDA_ERROR_OUT_OF_MEMORY, &address, bytes) ? address : 0;
 }
 
 }  // namespace gpurewind::gpu

@@ -26,6 +26,8 @@ class Gpus {
 
   // Makes the device's context the calling thread's. kNoDevice stands for the first.
   const Gpu& Use(int16_t device) const;
+  // Waits for all work on the device, or for kNoDevice, on every one.
+  void Synchronize(int16_t device = kNoDevice) const;
   // Of the current context's device.
   static int64_t FreeMemory();
 
@@ -34,5 +36,8 @@ class Gpus {
  private:
   std::map<int16_t, Gpu> gpus_;
 };
+
+// On the current context's device, or for kNoDevice, in pinned host memory. 0 if there is no room.
+uint64_t AllocateIn(int16_t place, int64_t bytes);
 
 }  // namespace gpurewind::gpu

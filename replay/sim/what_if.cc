@@ -50,14 +50,6 @@ void Include(std::optional<std::pair<int64_t, int64_t>>& range, std::optional<in
                 : std::pair(*value, *value);
 }
 
-void Include(Spread& spread, const Run& run) {
-  Include(spread.peak_reserved, run.peak_reserved());
-  Include(spread.peak_pinned, run.peak_pinned());
-  if (std::ranges::find(spread.outcomes, run.outcome) == spread.outcomes.end()) {
-    spread.outcomes.push_back(run.outcome);
-  }
-}
-
 void ListCaveats(const Plan& plan, WhatIf& answer) {
   const auto note = [&](const std::string& caveat) {
     if (std::ranges::find(answer.caveats, caveat) == answer.caveats.end()) {
@@ -106,16 +98,24 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
   if (LacksEvents(*plan.trace)) note("the trace has lost events, so no outcome can be told");
 }
 
-void StampSettings(WhatIf& answer) {
+}  // namespace
+
+void Include(Spread& spread, const Run& run) {
+  Include(spread.peak_reserved, run.peak_reserved());
+  Include(spread.peak_pinned, run.peak_pinned());
+  if (std::ranges::find(spread.outcomes, run.outcome) == spread.outcomes.end()) {
+    spread.outcomes.push_back(run.outcome);
+  }
+}
+
+void StampSettings(WhatIf& answer, std::string_view engine) {
   Trace& trace = *answer.run.trace;
   trace.facts[kOriginFact] = kReplayOrigin;
-  trace.facts[kEngineFact] = "sim";
+  trace.facts[kEngineFact] = engine;
   trace.facts[kAllocatorFact] = answer.allocator;
   trace.facts[kOutcomeFact] = NameOf(answer.run.outcome);
   StoreSettings(answer.settings, trace.facts);
 }
-
-}  // namespace
 
 const Process* UnmodelledFailure(const Plan& plan) {
   const Process* failed = FirstToFail(*plan.trace);
@@ -237,7 +237,7 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
 WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
   WhatIf answer{.settings = settings, .run = Simulate(plan, settings, keep)};
   ListCaveats(plan, answer);
-  if (answer.run.trace) StampSettings(answer);
+  if (answer.run.trace) StampSettings(answer, "sim");
   Include(answer.spread, answer.run);
   // What the recorded settings did is known, luck included.
   if (answer.run.memory.empty() || IsAsRecorded(plan, settings)) return answer;

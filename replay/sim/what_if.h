@@ -43,6 +43,11 @@ struct WhatIf {
   std::vector<std::string> caveats;
 };
 
+void Include(Spread& spread, const Run& run);
+
+// Writes into the run's trace how it came about, so that it can be shown and replayed as itself.
+void StampSettings(WhatIf& answer, std::string_view engine);
+
 WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep);
 
 // The same for many settings, on all cores. `on_done` is called from one thread at a time.

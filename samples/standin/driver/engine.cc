@@ -100,6 +100,10 @@ void Engine::Finish(Operation& operation) {
       end_found_.notify_all();
     }
   }
+  if (*operation.fault == CUDA_SUCCESS && operation.work.stamps != nullptr) {
+    std::atomic_ref(operation.work.stamps[0]) = operation.start;
+    std::atomic_ref(operation.work.stamps[1]) = operation.end;
+  }
   if (operation.observer_ticket != 0) {
     // Work behind a fault never ran, which CUPTI shows as times of 0.
     const bool ran = *operation.fault == CUDA_SUCCESS;

@@ -24,6 +24,8 @@ struct Work {
   std::function<Nanoseconds(Nanoseconds start)> find_end;
   // Runs unlocked on a thread of its own, and is told the context's fault.
   std::function<void(CUresult)> host_function;
+  // Receives the start and the end, unless the context has a fault by then.
+  uint64_t* stamps = nullptr;
   // The host can see the effect without calling CUDA, so it must happen on time.
   bool host_visible = false;
 };

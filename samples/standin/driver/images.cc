@@ -87,6 +87,7 @@ void ReadPtx(string_view text, Image& image) {
       code.parameters->push_back({offset, parameter.bytes});
       offset += parameter.bytes;
       if (parameter.name == "host_kernel") code.behaviour = KernelCode::kHostKernel;
+      code.writes_stamps |= parameter.name == "stamps" && code.parameters->size() == 2;
     }
     string_view body = entry.substr(brace);
     if (body.find("%globaltimer") != string_view::npos && offset >= sizeof(uint64_t)) {

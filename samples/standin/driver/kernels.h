@@ -24,6 +24,7 @@ struct KernelCode {
     kTrap,
   };
 
+  bool writes_stamps = false;  // a timer does, if its second parameter is named "stamps"
   const char* name = nullptr;  // lives as long as the process
   Behaviour behaviour = kByGrid;
   std::optional<std::vector<Parameter>> parameters;  // unknown in a compressed image

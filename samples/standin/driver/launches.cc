@@ -57,6 +57,16 @@ std::function<CUresult()> PointerCheck(const KernelCode& code, const KernelLaunc
   };
 }
 
+// A timer's start and end, as one 16-byte store.
+void WriteStampsAt(CUdeviceptr address, Work& work) {
+  work.effect = [address] {
+    if (!Mapped(address)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    return address % 16 == 0 ? CUDA_SUCCESS : CUDA_ERROR_MISALIGNED_ADDRESS;
+  };
+  work.stamps = reinterpret_cast<uint64_t*>(address);
+  work.host_visible = true;
+}
+
 // The kernel behind torch.cuda._sleep(cycles).
 bool IsPyTorchSleep(std::string_view name) {
   return name.starts_with("_ZN2at4cuda") && name.ends_with("11spin_kernelEl");
@@ -106,6 +116,7 @@ Command KernelCommand(const CUDA_KERNEL_NODE_PARAMS& parameters, Context* contex
       break;
     case KernelCode::kTimer:
       work.duration = std::min(ValueAt<uint64_t>(launch->arguments[0]), uint64_t{1} << 52);
+      if (code->writes_stamps) WriteStampsAt(ValueAt<CUdeviceptr>(launch->arguments[1]), work);
       break;
     case KernelCode::kHostKernel:
       work.find_end = [kernel = ValueAt<HostKernel>(launch->arguments[0])](Nanoseconds start) {

@@ -1,0 +1,208 @@
+#include "replay/gpu/gpu_replay.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <set>
+
+#include "replay/gpu/supervision.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind::gpu {
+namespace {
+
+bool HasAnythingToPlay(const ProcessPlan& plan) {
+  return !plan.process->calls.empty() || !plan.order.works.empty() || !plan.process->memory.empty();
+}
+
+// A process often lists devices that it never used.
+std::set<int16_t> UsedDevices(const ProcessPlan& plan) {
+  std::set<int16_t> devices;
+  for (const Work& work : plan.order.works)
+    devices.insert(plan.process->streams[work.stream].device);
+  for (const MemorySpace& space : plan.memory.spaces) {
+    if (space.block_count > 0 || !space.starting_segments.empty()) devices.insert(space.device);
+  }
+  devices.erase(kNoDevice);
+  if (devices.empty()) {
+    devices.insert(plan.process->devices.empty() ? 0 : plan.process->devices.front().ordinal);
+  }
+  return devices;
+}
+
+// By rank, the process that stands for it: of its last attempt, the one that did most.
+std::map<int32_t, Index> ProcessesOfRanks(const Plan& plan) {
+  const auto weight = [&](Index index) {
+    const ProcessPlan& part = plan.processes[index];
+    return std::pair(part.process->attempt, part.host.steps.size());
+  };
+  std::map<int32_t, Index> ranks;
+  for (Index index = 0; index < plan.processes.size(); ++index) {
+    const ProcessPlan& part = plan.processes[index];
+    if (!part.process->rank || !HasAnythingToPlay(part)) continue;
+    Index& chosen = ranks.try_emplace(*part.process->rank, index).first->second;
+    if (weight(index) > weight(chosen)) chosen = index;
+  }
+  return ranks;
+}
+
+// One run of one set of settings.
+class Performance {
+ public:
+  Performance(const Plan& plan, const Settings& settings, int gpu_count,
+              const ReplayOptions& options)
+      : plan_(plan),
+        settings_(settings),
+        gpu_count_(gpu_count),
+        options_(options),
+        predicted_(Simulate(plan, settings, Keep::kWorkTimes)),
+        journals_(plan.processes.size()) {}
+
+  Status PlayWithPeers(Rendezvous& peers) {
+    const Launcher& launcher = peers.launcher();
+    peers.NextRound();
+    std::vector<Index> processes;
+    Time first_start = kNever;
+    for (const auto& [rank, process] : ProcessesOfRanks(plan_)) {
+      processes.push_back(process);
+      first_start = std::min(first_start, StartOf(process));
+    }
+    const CollectivePlan collectives = PlanCollectives(plan_, processes);
+    const Index own = processes[launcher.rank];
+    Assignment assignment = Assign(
+        own, launcher.local_rank * static_cast<int>(UsedDevices(plan_.processes[own]).size()));
+    assignment.peers = &peers;
+    assignment.collectives = &collectives.ranks[launcher.rank];
+    assignment.delay = StartOf(own) - first_start;
+
+    Supervision supervision({&assignment, 1});
+    RETURN_IF_ERROR(supervision.Wait());
+    RETURN_IF_ERROR(peers.Publish("journal", launcher.rank, supervision.JournalOf(0)));
+    // Every rank has a deadline of its own, so this one is for a rank that vanished.
+    const Time patience = kTimeToPrepare + options_.deadline +
+                          2 * std::min(predicted_.drained.value_or(0), kLargestValue / 4);
+    if (launcher.rank != 0) return peers.Await("over", 0, patience).status();
+    for (int rank = 0; rank < launcher.size; ++rank) {
+      ASSIGN_OR_RETURN(journals_[processes[rank]], peers.Await("journal", rank, patience));
+    }
+    if (collectives.left_out > 0 && !options_.make_issuer) {
+      notes_.push_back(fmt::format(
+          "{} of the collectives did not go through NCCL: they lie in graphs, are not described "
+          "fully, or were not made alike by all their ranks",
+          FormatCount(collectives.left_out)));
+    }
+    return peers.Publish("over", 0, "");
+  }
+
+  // Plays all that have not been played, as many at a time as have GPUs of their own.
+  Status PlayTheRest() {
+    std::vector<std::vector<Assignment>> shifts;
+    int taken = gpu_count_;
+    bool has_collectives = false;
+    for (Index process = 0; process < plan_.processes.size(); ++process) {
+      const ProcessPlan& part = plan_.processes[process];
+      if (!journals_[process].empty() || !HasAnythingToPlay(part)) continue;
+      const auto wanted = static_cast<int>(UsedDevices(part).size());
+      if (taken + wanted > gpu_count_) {
+        shifts.emplace_back();
+        taken = 0;
+      }
+      shifts.back().push_back(Assign(process, std::exchange(taken, taken + wanted)));
+      has_collectives |= std::ranges::any_of(part.host.works, &WorkTiming::is_collective);
+    }
+    if (has_collectives) {
+      notes_.emplace_back(
+          "collectives were timed kernels, with their waiting as predicted; for NCCL, start one "
+          "replay for each rank with torchrun, srun or mpirun");
+    }
+    if (shifts.size() > 1) notes_.emplace_back("processes took turns, for want of a GPU each");
+    for (const std::vector<Assignment>& shift : shifts) {
+      Supervision supervision(shift);
+      RETURN_IF_ERROR(supervision.Wait());
+      for (size_t i = 0; i < shift.size(); ++i)
+        journals_[shift[i].process] = supervision.JournalOf(i);
+    }
+    return {};
+  }
+
+  Result<Measurement> Finish(const WhatIf& predicted) const {
+    ASSIGN_OR_RETURN(Measurement measurement, Measure(plan_, predicted, options_, journals_));
+    std::vector<std::string>& caveats = measurement.measured.caveats;
+    caveats.insert(caveats.end(), notes_.begin(), notes_.end());
+    return measurement;
+  }
+
+ private:
+  Time StartOf(Index process) const {
+    return plan_.processes[process].host.start + plan_.meetings.clock_offsets[process];
+  }
+
+  Assignment Assign(Index process, int first_gpu) {
+    Assignment assignment{plan_, process, settings_, options_, predicted_};
+    for (const int16_t device : UsedDevices(plan_.processes[process])) {
+      assignment.devices[device] = first_gpu++ % gpu_count_;
+    }
+    if (std::cmp_greater(assignment.devices.size(), gpu_count_)) {
+      notes_.push_back(fmt::format("the {} devices of {} shared this machine's {}",
+                                   assignment.devices.size(),
+                                   ProcessLabel(*plan_.processes[process].process), gpu_count_));
+    }
+    return assignment;
+  }
+
+  const Plan& plan_;
+  const Settings& settings_;
+  int gpu_count_;
+  const ReplayOptions& options_;
+  Run predicted_;
+  std::vector<std::string> journals_;  // by process
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+Result<int> CountGpus() {
+  struct Answer {
+    std::atomic<bool> is_given;
+    int count;
+    char failure[256];
+  };
+  const SharedMemory memory(sizeof(Answer));
+  Answer& answer = *new (memory.bytes().data()) Answer();
+  ChildProcess child([&] {
+    const Status loaded = LoadDriver();
+    loaded.message().copy(answer.failure, sizeof answer.failure - 1);
+    if (loaded.ok()) Cuda().DeviceGetCount.Try(&answer.count);
+    answer.is_given = true;
+  });
+  WaitUntil([&] { return answer.is_given || child.Poll(); }, kTimeToPrepare);
+  if (!answer.is_given) return Status::Error("the driver crashed or hung as it started");
+  if (answer.count == 0) return Status::Error(answer.failure);
+  return answer.count;
+}
+
+Status CheckRanks(const Plan& plan, const Launcher& launcher) {
+  const size_t ranks = ProcessesOfRanks(plan).size();
+  if (std::cmp_equal(ranks, launcher.size)) return {};
+  return Status::Error(fmt::format(
+      "holds {}, and {} replays were started; start one for each rank, or a single one for all",
+      ranks == 0 ? "no ranks" : fmt::format("{} rank{}", ranks, ranks == 1 ? "" : "s"),
+      launcher.size));
+}
+
+Result<std::optional<Measurement>> Replay(const Plan& plan, const WhatIf& predicted, int gpu_count,
+                                          const ReplayOptions& options, Rendezvous* peers) try {
+  Performance performance(plan, predicted.settings, gpu_count, options);
+  if (peers != nullptr) {
+    RETURN_IF_ERROR(performance.PlayWithPeers(*peers));
+    if (peers->launcher().rank != 0) return std::optional<Measurement>();
+  }
+  RETURN_IF_ERROR(performance.PlayTheRest());
+  ASSIGN_OR_RETURN(Measurement measurement, performance.Finish(predicted));
+  return std::optional(std::move(measurement));
+} catch (const std::system_error& error) {
+  return Status::Error(fmt::format("cannot start the replay's process: {}", error.what()));
+}
+
+}  // namespace gpurewind::gpu

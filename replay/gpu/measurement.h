@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/gpu/journal.h"
+#include "replay/gpu/replay_options.h"
+#include "replay/sim/what_if.h"
+
+namespace gpurewind::gpu {
+
+struct MeasuredDevice {
+  Index process;
+  DeviceFacts facts;
+};
+
+struct Measurement {
+  WhatIf measured;  // holds the run's trace; its spread is the one value
+  std::vector<Finding> findings;
+  std::vector<MeasuredDevice> devices;
+  int64_t nccl_calls = 0;
+};
+
+// `journals` has each process's; an empty one for a process that had nothing to play.
+Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const ReplayOptions& options,
+                            std::span<const std::string> journals);
+
+}  // namespace gpurewind::gpu
