@@ -18,6 +18,8 @@ namespace {
 // How often finished works are noted while no thread asks for them.
 constexpr std::chrono::milliseconds kCollectionPeriod(10);
 
+constexpr Time kNoticeablyLate = 50'000;
+
 [[noreturn]] void Leave(Journal& journal, Phase phase, const Finding& finding) {
   // Other threads meet the same fault, and must not end the process before it is written down.
   static std::mutex leaving;
@@ -90,7 +92,10 @@ class Player : public Engine {
   }
 
   Time Now() const override { return now_; }
-  bool HasFinished(Index work) const override { return streams_.HasFinished(work); }
+  // An allocator must not gain from this thread being late, which the job's was not.
+  bool HasFinished(Index work) const override {
+    return streams_.HasFinished(work) && streams_.Wait(work) <= due;
+  }
   void MakeStreamWait(Index stream, Index work) override {
     if (stream != kNoIndex) streams_.Follow(stream, kNoDevice, {&work, 1});
   }
@@ -211,7 +216,7 @@ class Player : public Engine {
       return true;
     } else {
       lock.unlock();
-      if (need.kind == Need::Kind::kIssue) dispatcher_->Issue(need.index);
+      if (need.kind == Need::Kind::kIssue) Issue(need.index);
       if (need.kind == Need::Kind::kWorkDone) due = std::max(due, streams_.Wait(need.index));
       if (need.kind == Need::Kind::kThink) due = std::min(due + need.time, kLargestValue);
       if (need.kind == Need::Kind::kThink && !skips_time_) clock_.SleepUntil(due);
@@ -220,6 +225,16 @@ class Player : public Engine {
     }
     Tick();
     return true;
+  }
+
+  // Time for which the device idled because this thread was late is lost for both. Making up for it
+  // would put the host further ahead of the device than the job was.
+  void Issue(Index work) {
+    if (const Time now = clock_.Now(); now - due > kNoticeablyLate) {
+      const int16_t device = plan_.process->streams[plan_.order.works[work].stream].device;
+      due += std::max<Time>(now - std::max(due, streams_.IdleSince(device)), 0);
+    }
+    dispatcher_->Issue(work);
   }
 
   void PublishTotals(Index space) {

@@ -252,6 +252,18 @@ Time Streams::Wait(Index work) {
   return ends_[work];
 }
 
+Time Streams::IdleSince(int16_t device) {
+  const std::lock_guard lock(mutex_);
+  Time since = 0;
+  for (RealStream& stream : streams_) {
+    if (stream.device != device) continue;
+    CollectFrom(stream, true);
+    if (!stream.queue.empty()) return kNever;
+    since = std::max(since, stream.idle_since);
+  }
+  return since;
+}
+
 void Streams::Collect() {
   const std::lock_guard lock(mutex_);
   for (RealStream& stream : streams_) CollectFrom(stream, true);

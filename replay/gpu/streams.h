@@ -41,6 +41,8 @@ class Streams {
   // Returns when it ended. It need not have been issued yet; kNever if it will not be.
   Time Wait(Index work);
   void NoMoreWillBeIssued();
+  // kNever while the device has unfinished work.
+  Time IdleSince(int16_t device);
 
   // Notes all that has finished. Throws if a device has faulted.
   void Collect();
