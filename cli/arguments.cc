@@ -37,6 +37,30 @@ std::vector<std::string> TakeJob(int& argc, char** argv) {
   return {dashes + 1, end};
 }
 
+constexpr char kRankHelp[] = "Only these ranks, as in 3 or 0,4-7";
+constexpr char kLastHelp[] = "Only the end of the run, as in 30s";
+
+template <typename Value>
+Value OrWrongUsage(Result<Value> parsed) {
+  if (!parsed.ok()) throw CLI::ValidationError(parsed.status().message());
+  return *parsed;
+}
+
+void AddSelectionFlags(CLI::App& command, Selection& selection) {
+  const auto add_ranks = [&selection](const std::vector<std::string>& lists) {
+    for (const std::string& list : lists) {
+      std::ranges::copy(OrWrongUsage(ParseRanks(list)), std::back_inserter(selection.ranks));
+    }
+  };
+  const auto set_last = [&selection](const std::string& text) {
+    selection.last = OrWrongUsage(ParseLast(text));
+  };
+  command.add_option_function<std::vector<std::string>>("--rank", add_ranks, kRankHelp)
+      ->allow_extra_args(false)
+      ->type_name("RANKS");
+  command.add_option_function<std::string>("--last", set_last, kLastHelp)->type_name("TIME");
+}
+
 void AddLimitFlags(CLI::App& command, LimitOptions& options) {
   const auto add = [&](const char* flag, std::vector<std::string>& values, const char* type,
                        const char* help) {
@@ -107,6 +131,10 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       ->needs(capture)
       ->type_name("SIZE")
       ->capture_default_str();
+  command
+      .add_option("--max-disk", options.max_disk_text,
+                  "Disk for this machine's part of the trace; default: 2GiB")
+      ->type_name("SIZE|none");
   command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
       ->capture_default_str();
   AddWatchFlags(command, options.watch);
@@ -127,6 +155,7 @@ void AddReport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("report", "Say how a job ended, with its figures");
   ReportOptions& options = Bind(command, RunReport, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddSelectionFlags(command, options.selection);
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 
@@ -170,6 +199,7 @@ void AddReplay(CLI::App& app, std::function<int()>& chosen) {
       *app.add_subcommand("replay", "Run a trace again under other limits and allocators");
   ReplayOptions& options = Bind(command, RunReplay, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddSelectionFlags(command, options.selection);
   AddLimitFlags(command, options.limits);
   command
       .add_option("--allocator", options.allocators,
@@ -192,6 +222,7 @@ void AddTune(CLI::App& app, std::function<int()>& chosen) {
       *app.add_subcommand("tune", "Find the cheapest limit and allocator setting that fits");
   TuneOptions& options = Bind(command, RunTune, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddSelectionFlags(command, options.selection);
   AddMachineFlags(command, options.machine);
   command.add_flag("--json", options.json, "Print one JSON object");
 }
@@ -200,6 +231,7 @@ void AddExport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("export", "Write a Perfetto trace, or the series as CSV");
   ExportOptions& options = Bind(command, RunExport, chosen);
   command.add_option("trace", options.trace, kTraceHelp);
+  AddSelectionFlags(command, options.selection);
   command.add_option("-o,--output", options.output, "The file to write; - is standard output");
   command
       .add_option_function<std::string>(
@@ -217,6 +249,7 @@ void AddPack(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("pack", "Make one file of a trace, for a bug report");
   PackOptions& options = Bind(command, RunPack, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
+  AddSelectionFlags(command, options.selection);
   command.add_option("-o,--output", options.output, "The file to write; default: NAME.pack");
   command.add_flag("--redact", options.redact,
                    "Drop paths, host names, arguments, standard error and captured data");
@@ -227,6 +260,10 @@ void AddView(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("view", "Show traces side by side on one time axis");
   ViewOptions& options = Bind(command, RunView, chosen);
   command.add_option("traces", options.traces, kTraceHelp)->required();
+  command.add_option("--rank", options.ranks, kRankHelp)
+      ->allow_extra_args(false)
+      ->type_name("RANKS");
+  command.add_option("--last", options.last, kLastHelp)->type_name("TIME");
   command.add_option("--screenshot", options.screenshot, "Write a picture; needs no display")
       ->type_name("FILE.png");
   command.add_option("--size", options.size, "In pixels; the default is 1280x720")

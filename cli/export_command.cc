@@ -75,7 +75,7 @@ int RunExport(const ExportOptions& options) {
     }
   }
 
-  const Result<Trace> trace = OpenAndWarn(input);
+  const Result<Trace> trace = OpenAndWarn(input, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
   if (!csv.empty() && !HasSeries(*trace)) {
     return Fail(Status::Error(input + ": holds neither launches nor memory events, so there is no "

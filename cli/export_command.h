@@ -2,10 +2,13 @@
 
 #include <string>
 
+#include "replay/native/selection.h"
+
 namespace gpurewind {
 
 struct ExportOptions {
   std::string trace;
+  Selection selection;
   std::string output;  // "-" is standard output
   bool csv = false;
   std::string csv_output;  // the word after --csv, if any

@@ -31,8 +31,8 @@ void Warn(std::string_view warning) {
   std::fprintf(stderr, "gpurewind: warning: %s\n", Printable(warning).c_str());
 }
 
-Result<Trace> OpenAndWarn(const std::string& path) {
-  Result<Trace> trace = OpenTrace(path);
+Result<Trace> OpenAndWarn(const std::string& path, const ReadOptions& options) {
+  Result<Trace> trace = OpenTrace(path, options);
   if (trace.ok()) std::ranges::for_each(trace->warnings, Warn);
   return trace;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "replay/native/native.h"
 #include "replay/trace/trace.h"
 #include "schema/status.h"
 
@@ -22,7 +23,7 @@ Status About(const std::string& path, const Status& failure);
 void Warn(std::string_view warning);
 
 // OpenTrace, with the reader's warnings printed.
-Result<Trace> OpenAndWarn(const std::string& path);
+Result<Trace> OpenAndWarn(const std::string& path, const ReadOptions& options = {});
 
 // Prints the command's result, and returns its exit code.
 int Answer(std::string_view text);

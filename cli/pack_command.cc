@@ -22,10 +22,10 @@ fs::path DefaultOutput(const PackOptions& options) {
 }
 
 Status Pack(const PackOptions& options, const fs::path& output) {
-  if (!options.redact && schema::IsTraceFolder(options.trace)) {
+  if (!options.redact && !options.selection.narrows() && schema::IsTraceFolder(options.trace)) {
     return PackFolder(options.trace, output);
   }
-  ASSIGN_OR_RETURN(Trace trace, OpenAndWarn(options.trace));
+  ASSIGN_OR_RETURN(Trace trace, OpenAndWarn(options.trace, {options.selection}));
   if (options.redact) Redact(trace);
   return PackTrace(trace, output);
 }
@@ -53,7 +53,8 @@ int RunPack(const PackOptions& options) {
       FormatBytes(static_cast<int64_t>(fs::file_size(output, ignored))),
       options.redact
           ? "is redacted. It still has the names of functions, kernels and NVTX ranges."
-          : "holds the whole trace. --redact drops paths, host names and captured data."));
+          : fmt::format("holds {} trace. --redact drops paths, host names and captured data.",
+                        options.selection.narrows() ? "that part of the" : "the whole")));
 }
 
 }  // namespace gpurewind

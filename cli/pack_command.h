@@ -2,10 +2,13 @@
 
 #include <string>
 
+#include "replay/native/selection.h"
+
 namespace gpurewind {
 
 struct PackOptions {
   std::string trace;
+  Selection selection;
   std::string output;  // the trace's name and ".pack", in the working folder, if empty
   bool redact = false;
   bool force = false;

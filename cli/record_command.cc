@@ -4,6 +4,12 @@
 #include "replay/trace/text.h"
 
 namespace gpurewind {
+namespace {
+
+constexpr int64_t kNoDiskLimit = int64_t{1} << 58;
+constexpr int64_t kCapturingProcesses = 8;  // on one machine
+
+}  // namespace
 
 int RunRecord(const RecordArguments& arguments) {
   const Result<std::vector<QueueLimits>> limits = ParseLimits(arguments.limits, {});
@@ -23,6 +29,16 @@ int RunRecord(const RecordArguments& arguments) {
         "what it uploads, up to " +
         FormatBytes(options.capture_limit) +
         " for each process. Share it only where you would share those");
+  }
+  // What was captured is of no use without its beginning.
+  options.max_disk += kCapturingProcesses * std::min(options.capture_limit, kNoDiskLimit);
+  if (const auto& text = arguments.max_disk_text) {
+    options.max_disk = *text == "none" ? kNoDiskLimit : ParseBytes(*text).value_or(0);
+    if (options.max_disk < schema::kSmallestMaxDisk) {
+      return Fail(Status::Error("--max-disk takes none, or a size from " +
+                                FormatBytes(schema::kSmallestMaxDisk) + " up, such as 10GiB"),
+                  kWrongUsage);
+    }
   }
   return Fail(RecordAndExit(options));
 }

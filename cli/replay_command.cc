@@ -59,7 +59,7 @@ int RunReplay(const ReplayOptions& options) {
   }
   const Result<int> gpu_count = on_gpu ? FindGpus() : 0;
   if (!gpu_count.ok()) return Fail(gpu_count.status());
-  const Result<Trace> trace = OpenAndWarn(options.trace);
+  const Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
   const Plan plan = MakePlan(*trace);
   const Result<std::vector<Settings>> all = ListSettings(options, &plan);

@@ -5,11 +5,13 @@
 
 #include "cli/gpu_options.h"
 #include "cli/replay_options.h"
+#include "replay/native/selection.h"
 
 namespace gpurewind {
 
 struct ReplayOptions {
   std::string trace;
+  Selection selection{.aligns_ranks = true};
   LimitOptions limits;
   MachineOptions machine;
   std::vector<std::string> allocators;

@@ -10,8 +10,7 @@
 #include "cli/output.h"
 #include "cli/verdict_output.h"
 #include "replay/diagnose/diagnose.h"
-#include "replay/diagnose/memory_owners.h"
-#include "replay/trace/series.h"
+#include "replay/diagnose/survey.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -21,12 +20,11 @@ constexpr size_t kOwnersInText = 5;
 constexpr size_t kOwnersInJson = 50;
 constexpr size_t kStreamsInText = 6;
 constexpr size_t kLongestCommand = 70;
+// What a report can take in at once, in under 4 GiB.
+constexpr int64_t kMostRecords = 16'000'000;
 
-std::vector<MemoryOwner> TopOwners(const Trace& trace, const DeviceFigures& figures, size_t most) {
-  std::vector<MemoryOwner> owners =
-      OwnersAtPeak(trace.processes[figures.process], trace.names, figures.device.ordinal);
-  owners.resize(std::min(owners.size(), most));
-  return owners;
+std::span<const MemoryOwner> TopOwners(const DeviceSurvey& device, size_t most) {
+  return std::span(device.owners_at_peak).first(std::min(device.owners_at_peak.size(), most));
 }
 
 std::string_view MeaningOf(GapKind kind) {
@@ -79,22 +77,9 @@ std::vector<std::string> NotCovered(const Trace& trace) {
   return lines;
 }
 
-// How often a queue limit held the job back, and how often it gave up at the deadline.
-std::pair<int64_t, int64_t> PacedWaits(const Trace& trace) {
-  std::pair<int64_t, int64_t> waits;
-  for (const Process& process : trace.processes) {
-    for (const Range& range : process.ranges) {
-      if (range.kind != RangeKind::Paced) continue;
-      ++waits.first;
-      waits.second += range.status != 0 ? 1 : 0;
-    }
-  }
-  return waits;
-}
-
-Json OwnersJson(const Trace& trace, const DeviceFigures& figures) {
+Json OwnersJson(const Trace& trace, const DeviceSurvey& figures) {
   Json owners = Json::array();
-  for (const MemoryOwner& owner : TopOwners(trace, figures, kOwnersInJson)) {
+  for (const MemoryOwner& owner : TopOwners(figures, kOwnersInJson)) {
     const bool known = owner.site != Frame();
     owners.push_back({{"file", known ? Json(trace.names[owner.site.file]) : Json()},
                       {"line", known ? Json(owner.site.line) : Json()},
@@ -105,7 +90,7 @@ Json OwnersJson(const Trace& trace, const DeviceFigures& figures) {
   return owners;
 }
 
-Json ReportJson(const Trace& trace, const Verdict& verdict) {
+Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict) {
   Json processes = Json::array();
   for (const Process& process : trace.processes) {
     processes.push_back({{"pid", OrNull(process.pid)},
@@ -114,11 +99,11 @@ Json ReportJson(const Trace& trace, const Verdict& verdict) {
                          {"signal", OrNull(process.signal)}});
   }
   Json devices = Json::array();
-  for (const DeviceFigures& figures : FiguresOf(trace)) {
+  for (const DeviceSurvey& figures : survey.devices) {
     devices.push_back(DeviceJson(trace, figures));
     devices.back()["owners_at_peak"] = OwnersJson(trace, figures);
   }
-  const std::optional<Interval> span = Span(trace);
+  const std::optional<Interval>& span = survey.span;
   return {{"version", kJsonVersion},
           {"span_ns", span ? Json(span->length()) : Json()},
           {"lost_events", OrNull(LostEvents(trace))},
@@ -126,8 +111,8 @@ Json ReportJson(const Trace& trace, const Verdict& verdict) {
           {"processes", processes},
           {"devices", devices},
           {"nodes", NodesJson(trace)},
-          {"paced_waits", PacedWaits(trace).first},
-          {"overdue_waits", PacedWaits(trace).second},
+          {"paced_waits", survey.paced_waits},
+          {"overdue_waits", survey.overdue_waits},
           {"not_covered", NotCovered(trace)}};
 }
 
@@ -136,12 +121,13 @@ std::string Section(std::string_view title, const std::vector<std::string>& line
   return fmt::format("\n{}\n  - {}\n", title, fmt::join(lines, "\n  - "));
 }
 
-std::string ProcessesText(const Trace& trace) {
+std::string ProcessesText(const Trace& trace, const Survey& survey) {
   size_t helpers = 0;
   std::vector<std::vector<std::string>> rows;
   for (const Process& process : trace.processes) {
     if (!process.end && process.command == 0) continue;
-    if (!process.is_job && process.calls.empty() && !process.rank && !process.signal) {
+    const bool made_calls = survey.digests[&process - trace.processes.data()].call_count > 0;
+    if (!process.is_job && !made_calls && !process.rank && !process.signal) {
       ++helpers;
       continue;
     }
@@ -180,7 +166,7 @@ std::string QueueText(DeviceFigures figures) {
   return text;
 }
 
-std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
+std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
   const Device& device = figures.device;
   std::string text = fmt::format("\nDevice {} of {}", device.ordinal,
                                  ProcessLabel(trace.processes[figures.process]));
@@ -206,7 +192,7 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
   text += '\n' + FormatTable(rows, "ll", "  ");
 
   rows.clear();
-  for (const MemoryOwner& owner : TopOwners(trace, figures, kOwnersInText)) {
+  for (const MemoryOwner& owner : TopOwners(figures, kOwnersInText)) {
     rows.push_back(
         {FormatBytes(owner.bytes),
          fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
@@ -216,27 +202,27 @@ std::string DeviceText(const Trace& trace, const DeviceFigures& figures) {
   return text;
 }
 
-std::string ReportText(const Trace& trace, const Verdict& verdict) {
+std::string ReportText(const Trace& trace, const Survey& survey, const Verdict& verdict) {
   std::string text = VerdictText(verdict);
-  text += ProcessesText(trace);
+  text += ProcessesText(trace, survey);
   text += NodesText(trace);
-  for (const DeviceFigures& figures : FiguresOf(trace)) text += DeviceText(trace, figures);
-  if (const auto [waits, overdue] = PacedWaits(trace); waits > 0) {
-    text += fmt::format("\nQueue limits held the job back {} times", FormatCount(waits));
-    text += overdue == 0 ? ".\n"
-                         : fmt::format("; {} of those waits let go at the deadline.\n",
-                                       FormatCount(overdue));
+  for (const DeviceSurvey& figures : survey.devices) text += DeviceText(trace, figures);
+  if (survey.paced_waits > 0) {
+    text +=
+        fmt::format("\nQueue limits held the job back {} times", FormatCount(survey.paced_waits));
+    text += survey.overdue_waits == 0 ? ".\n"
+                                      : fmt::format("; {} of those waits let go at the deadline.\n",
+                                                    FormatCount(survey.overdue_waits));
   }
-  for (const Process& process : trace.processes) {
-    const MemorySeries pinned = PinnedMemory(process);
-    if (!pinned.requested) continue;
-    text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n", ProcessLabel(process),
-                        Known(FormatBytes, {{PeakOf(pinned.requested), "requested"},
-                                            {PeakOf(pinned.awaiting), "awaiting"},
-                                            {PeakOf(pinned.reserved), "reserved"}}));
+  for (const PinnedPeaks& pinned : survey.pinned) {
+    text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n",
+                        ProcessLabel(trace.processes[pinned.process]),
+                        Known(FormatBytes, {{pinned.requested, "requested"},
+                                            {pinned.awaiting, "awaiting"},
+                                            {pinned.reserved, "reserved"}}));
   }
   text += Section("Not covered", NotCovered(trace));
-  const std::optional<Interval> span = Span(trace);
+  const std::optional<Interval>& span = survey.span;
   return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n",
                             Printable(FactOf(trace.facts, kOriginFact)),
                             span ? FormatDuration(span->length()) : "unknown",
@@ -246,11 +232,18 @@ std::string ReportText(const Trace& trace, const Verdict& verdict) {
 }  // namespace
 
 int RunReport(const ReportOptions& options) {
-  const Result<Trace> trace = OpenAndWarn(options.trace);
+  Survey survey;
+  const Result<Trace> trace = OpenAndWarn(
+      options.trace, {.selection = options.selection,
+                      .most_records = std::min(kMostRecords, DefaultMostRecords()),
+                      .before_dropping = std::bind_front(&Survey::AddProcess, &survey)});
   if (!trace.ok()) return Fail(trace.status());
-  const Verdict verdict = Diagnose(*trace);
-  return Answer(options.json ? FormatJson(ReportJson(*trace, verdict))
-                             : ReportText(*trace, verdict));
+  survey.Finish(*trace);
+  const Verdict verdict =
+      Diagnose(*trace, survey.digests,
+               survey.tables_were_dropped ? CheckAdvice::kNo : CheckAdvice::kByReplay);
+  return Answer(options.json ? FormatJson(ReportJson(*trace, survey, verdict))
+                             : ReportText(*trace, survey, verdict));
 }
 
 }  // namespace gpurewind

@@ -2,10 +2,13 @@
 
 #include <string>
 
+#include "replay/native/selection.h"
+
 namespace gpurewind {
 
 struct ReportOptions {
   std::string trace;
+  Selection selection;
   bool json = false;
 };
 

@@ -129,7 +129,7 @@ int RunTune(const TuneOptions& options) {
   if (const auto spelled = ParseMachine(options.machine, nullptr); !spelled.ok()) {
     return Fail(spelled.status(), kWrongUsage);
   }
-  const Result<Trace> trace = OpenAndWarn(options.trace);
+  const Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
   const Plan plan = MakePlan(*trace);
   const Result<Settings> base = ParseMachine(options.machine, &plan);

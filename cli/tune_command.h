@@ -3,11 +3,13 @@
 #include <string>
 
 #include "cli/replay_options.h"
+#include "replay/native/selection.h"
 
 namespace gpurewind {
 
 struct TuneOptions {
   std::string trace;
+  Selection selection{.aligns_ranks = true};
   MachineOptions machine;
   bool json = false;
 };

@@ -9,6 +9,8 @@ namespace gpurewind {
 // The viewer checks the values itself.
 struct ViewOptions {
   std::vector<std::string> traces;
+  std::vector<std::string> ranks;
+  std::optional<std::string> last;
   std::optional<std::string> screenshot;
   std::optional<std::string> size;
   std::optional<std::string> scale;

@@ -136,6 +136,37 @@ std::optional<Chunk> DecodePayload(std::string_view stored) {
   return chunk;
 }
 
+ChunkOutline OutlineOf(const ChunkHeader& header) {
+  return {sizeof header + header.stored_size, header.source, header.records, header.last_time,
+          header.flags};
+}
+
+// `take` gets each sound header and the file from there on, and says whether the chunk is sound.
+template <typename Take>
+Result<std::vector<Damage>> ForEachChunk(std::string_view file, Take take) {
+  std::vector<Damage> damage;
+  size_t at = 0;
+  while (at < file.size()) {
+    const std::string_view rest = file.substr(at);
+    if (const std::optional<ChunkHeader> header = SoundHeader(rest)) {
+      if (header->version > kFormatVersion) {
+        return Status::Error(fmt::format(
+            "byte {}: format version {} is newer than this gpurewind reads ({}); upgrade it", at,
+            header->version, kFormatVersion));
+      }
+      if (const size_t size = OutlineOf(*header).size; size <= rest.size() && take(*header, rest)) {
+        at += size;
+        continue;
+      }
+    }
+    // A write that failed half way may be followed by sound chunks, whatever its header says.
+    const size_t next = std::min(file.find(kChunkMagic, at + 1), file.size());
+    damage.push_back({at, next - at, IsTorn(rest) && next == file.size()});
+    at = next;
+  }
+  return damage;
+}
+
 }  // namespace
 
 void Slice::AppendRaw(uint16_t kind, std::string_view head, std::string_view tail) {
@@ -181,7 +212,8 @@ std::string EncodeChunk(const Chunk& chunk) {
   kChunkMagic.copy(header.magic, sizeof header.magic);
   header.stored_size = static_cast<uint32_t>(encoded.size() - sizeof header);
   header.first_time = encoder.first_time();
-  header.last_time = encoder.last_time();
+  header.last_time =
+      Has(chunk.flags, ChunkFlag::kCheckpoint) ? chunk.complete_until : encoder.last_time();
   header.payload_checksum = XXH3_64bits(encoded.data() + sizeof header, header.stored_size);
   header.header_checksum = HeaderChecksum(header);
   std::memcpy(encoded.data(), &header, sizeof header);
@@ -190,9 +222,8 @@ std::string EncodeChunk(const Chunk& chunk) {
 
 std::optional<ChunkOutline> OutlineOf(std::string_view bytes) {
   const std::optional<ChunkHeader> header = SoundHeader(bytes);
-  if (!header || header->version != kFormatVersion) return std::nullopt;
-  return ChunkOutline{sizeof(ChunkHeader) + header->stored_size, header->source, header->records,
-                      header->last_time, header->flags};
+  if (!header || header->version > kFormatVersion) return std::nullopt;
+  return OutlineOf(*header);
 }
 
 size_t CheckpointSize(std::string_view bytes) {
@@ -221,30 +252,27 @@ size_t SizeWithoutTornChunk(std::string_view file) {
 
 Result<std::vector<Damage>> DecodeChunks(std::string_view file,
                                          const std::function<void(const Chunk&)>& visit) {
-  std::vector<Damage> damage;
-  size_t at = 0;
-  while (at < file.size()) {
-    const std::string_view rest = file.substr(at);
-    if (const std::optional<ChunkHeader> header = SoundHeader(rest)) {
-      if (header->version > kFormatVersion) {
-        return Status::Error(fmt::format(
-            "byte {}: format version {} is newer than this gpurewind reads ({}); upgrade it", at,
-            header->version, kFormatVersion));
-      }
-      const std::optional<std::string_view> stored = SoundPayload(*header, rest);
-      if (std::optional<Chunk> chunk = stored ? DecodePayload(*stored) : std::nullopt) {
-        chunk->flags = header->flags;
-        visit(*chunk);
-        at += sizeof(ChunkHeader) + stored->size();
-        continue;
-      }
+  return ForEachChunk(file, [&](const ChunkHeader& header, std::string_view rest) {
+    const std::optional<std::string_view> stored = SoundPayload(header, rest);
+    std::optional<Chunk> chunk = stored ? DecodePayload(*stored) : std::nullopt;
+    if (!chunk) return false;
+    chunk->flags = header.flags;
+    if (Has(header.flags, ChunkFlag::kCheckpoint)) chunk->complete_until = header.last_time;
+    visit(*chunk);
+    return true;
+  });
+}
+
+Result<std::vector<Damage>> ScanChunks(
+    std::string_view file, const std::function<void(const ChunkOutline&, size_t)>& visit) {
+  return ForEachChunk(file, [&](const ChunkHeader& header, std::string_view rest) {
+    const ChunkOutline outline = OutlineOf(header);
+    if (!rest.substr(outline.size).starts_with(kChunkMagic) && !SoundPayload(header, rest)) {
+      return false;
     }
-    // A write that failed half way may be followed by sound chunks, whatever its header says.
-    const size_t next = std::min(file.find(kChunkMagic, at + 1), file.size());
-    damage.push_back({at, next - at, IsTorn(rest) && next == file.size()});
-    at = next;
-  }
-  return damage;
+    visit(outline, file.size() - rest.size());
+    return true;
+  });
 }
 
 }  // namespace gpurewind::schema

@@ -83,7 +83,8 @@ struct Chunk {
   Time clock_offset = 0;  // from a record's time to nanoseconds since 1970
   std::vector<Slice> slices;
   uint8_t flags = 0;
-  // Not stored. If not 0, no later chunk has a record that was written before this time.
+  // If not 0, no later chunk has a record that was written before this time. Only a checkpoint's
+  // is stored, as its header's last time.
   Time complete_until = 0;
 
   bool operator==(const Chunk&) const = default;
@@ -103,7 +104,7 @@ struct ChunkOutline {
   uint8_t flags;
 };
 
-// Of the chunk at the start of `bytes`. Empty if its header is damaged, or of another version.
+// Of the chunk at the start of `bytes`. Empty if its header is damaged, or of a later version.
 std::optional<ChunkOutline> OutlineOf(std::string_view bytes);
 
 // The size of the whole and undamaged checkpoint at the start of `bytes`, or 0.
@@ -123,5 +124,9 @@ struct Damage {
 // later format version.
 Result<std::vector<Damage>> DecodeChunks(std::string_view file,
                                          const std::function<void(const Chunk&)>& visit);
+
+// The same from the headers, with each chunk's offset. Decoding may still find a chunk damaged.
+Result<std::vector<Damage>> ScanChunks(
+    std::string_view file, const std::function<void(const ChunkOutline&, size_t)>& visit);
 
 }  // namespace gpurewind::schema

@@ -70,6 +70,10 @@ MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
   return *this;
 }
 
+void MappedFile::Release() const {
+  if (!memory_.empty()) madvise(memory_.data(), memory_.size(), MADV_DONTNEED);
+}
+
 MappedFile::~MappedFile() {
   if (!memory_.empty()) munmap(memory_.data(), memory_.size());
 }

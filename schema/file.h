@@ -51,6 +51,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return {memory_.data(), memory_.size()}; }
+  // Takes the pages out of this process's memory. The bytes stay readable.
+  void Release() const;
 
   // The file must be long enough to hold one.
   template <typename Header>

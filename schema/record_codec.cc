@@ -43,7 +43,7 @@ constexpr auto kLayouts = [] {
   set(static_cast<RangeBegin*>(nullptr), {.dates_chunk = true});
   set(static_cast<RangeEnd*>(nullptr), {.sequence = 2, .dates_chunk = true});
   set(static_cast<CollectiveCall*>(nullptr), {.number = 3, .dates_chunk = true});
-  set(static_cast<CollapsedCalls*>(nullptr), {.second_time = 2, .number = 3, .dates_chunk = true});
+  set(static_cast<CollapsedCalls*>(nullptr), {.second_time = 2, .number = 3});
   set(static_cast<StreamProgress*>(nullptr), {.second_time = 2});
   set(static_cast<Workspace*>(nullptr), {});
   set(static_cast<Reading*>(nullptr), {.number = 2});

@@ -222,8 +222,8 @@ Session::Session(fs::path trace_folder, File budget, const Source& source)
       trace_folder_(std::move(trace_folder)),
       budget_(std::move(budget)),
       ring_folder_(budget_.path().parent_path()),
-      store_(trace_folder_),
-      writer_(store_, source, ClockOffset()),
+      store_(std::make_unique<RollingStore>(trace_folder_, source)),
+      writer_(std::bind_front(&RollingStore::Append, store_.get()), source, ClockOffset()),
       drain_(ring_folder_, source.session, source.host) {
   // Even a session that records nothing leaves a trace that opens.
   writer_.Write(kDefinitionRing, Fact(writer_.Text(kOriginFact), writer_.Text(kRecordedOrigin)));
@@ -234,11 +234,17 @@ Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
     futimens(file_->descriptor(), nullptr);
     last_heartbeat_ = Now();
   }
+  if (const int64_t removed = disk_limit().TakeRemovedCount(); removed > 0) {
+    const uint32_t reason = writer_.Text("whole processes, to stay within --max-disk");
+    writer_.Write(kDefinitionRing, Gap(0, kNever, removed, reason, GapKind::Trimmed));
+  }
   RETURN_IF_ERROR(writer_.Flush());
-  return drain_.Drain([&](const Chunk& chunk) {
+  const Status status = drain_.Drain([&](const Chunk& chunk) {
     if (peek) peek(chunk);
-    return store_.Append(chunk);
+    return store_->Append(chunk);
   });
+  for (const Source& source : drain_.ended()) store_->End(source);
+  return status;
 }
 
 Status Session::End() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "schema/chunk.h"
 #include "schema/file.h"
 #include "schema/ring_drain.h"
+#include "schema/rolling_store.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind::schema {
@@ -35,6 +37,9 @@ class Session {
   // For the supervisor's own records.
   SourceWriter& writer() { return writer_; }
 
+  // For this machine's share of the trace; kDefaultMaxDisk unless set.
+  DiskLimit& disk_limit() { return store_->limit(); }
+
   // Stores the supervisor's records and all that is new in the rings.
   // `peek` is shown each chunk of the rings first.
   Status Drain(const std::function<void(const Chunk&)>& peek = {});
@@ -57,7 +62,7 @@ class Session {
   std::optional<File> file_;
   File budget_;
   std::filesystem::path ring_folder_;
-  ChunkStore store_;
+  std::unique_ptr<RollingStore> store_;
   SourceWriter writer_;
   RingDrain drain_;
 };

@@ -15,11 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kPartMark = ".part";
 constexpr size_t kFlushAt = 4 << 20;
 
 bool IsPartOfTrace(const fs::path& file) {
   return file.extension() == kChunksSuffix || file.extension() == kSessionSuffix ||
-         file.filename() == kRosterFile || file.filename() == kTurnFolder;
+         file.extension() == kPartialSuffix || file.filename() == kRosterFile ||
+         file.filename() == kTurnFolder;
 }
 
 Status InTheWay(const fs::path& path) {
@@ -92,18 +94,40 @@ Result<std::vector<fs::path>> ListFiles(const fs::path& folder, std::string_view
   return files;
 }
 
-Status ChunkStore::Append(const Chunk& chunk) const {
-  const Source& source = chunk.source;
-  const std::string name =
-      fmt::format("{}.{}-{}{}", source.session, source.pid, source.image, kChunksSuffix);
-  ASSIGN_OR_RETURN(File file,
-                   File::Open(folder_ / name, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW));
+std::string StemOf(const Source& source) {
+  return fmt::format("{}.{}-{}", source.session, source.pid, source.image);
+}
+
+std::string PartName(const Source& source, int64_t part) {
+  if (part == 0) return StemOf(source) + kChunksSuffix;
+  return fmt::format("{}{}{:08}{}", StemOf(source), kPartMark, part, kChunksSuffix);
+}
+
+std::string StemOfPart(const fs::path& part) {
+  const fs::path stem = part.stem();
+  return stem.extension().native().starts_with(kPartMark) ? stem.stem() : stem;
+}
+
+Status AppendWhole(const fs::path& path, std::string_view chunks) {
+  ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW));
   struct stat before{};
   const bool has_size = fstat(file.descriptor(), &before) == 0;
-  const Status written = file.Write(EncodeChunk(chunk));
+  const Status written = file.Write(chunks);
   // The caller offers the chunk again, so half of it would only look like damage.
   if (!written.ok() && has_size) std::ignore = ftruncate(file.descriptor(), before.st_size);
   return written;
+}
+
+Status ChunkStore::Append(const Chunk& chunk) const {
+  fs::path latest = folder_ / PartName(chunk.source, 0);
+  if (const Result<std::vector<fs::path>> files = ListFiles(folder_, kChunksSuffix); files.ok()) {
+    const std::string stem = StemOf(chunk.source);
+    for (auto file = std::ranges::upper_bound(*files, latest);
+         file != files->end() && StemOfPart(*file) == stem; ++file) {
+      latest = *file;
+    }
+  }
+  return AppendWhole(latest, EncodeChunk(chunk));
 }
 
 uint32_t SourceWriter::Text(std::string_view text) {
@@ -124,11 +148,11 @@ Slice& SourceWriter::SliceFor(uint32_t ring) {
 
 Status SourceWriter::Flush() {
   if (chunk_.slices.empty()) return {};
-  RETURN_IF_ERROR(store_.Append(chunk_));
+  RETURN_IF_ERROR(store_(chunk_));
   // A second copy keeps one damaged chunk from costing later ones their names.
   if (chunk_.slices.front().ring == kDefinitionRing) {
     chunk_.slices.resize(1);
-    RETURN_IF_ERROR(store_.Append(chunk_));
+    RETURN_IF_ERROR(store_(chunk_));
   }
   chunk_.slices.clear();
   pending_bytes_ = 0;

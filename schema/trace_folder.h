@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 namespace gpurewind::schema {
 
 inline constexpr char kChunksSuffix[] = ".chunks";
+inline constexpr char kPartialSuffix[] = ".partial";  // a shorter copy of a file, in the making
 inline constexpr char kSessionSuffix[] = ".session";
 // The `record` commands that have written to the folder, and their lock while one begins a trace.
 inline constexpr char kRosterFile[] = "run.roster";
@@ -33,12 +35,23 @@ Status EmptyTraceFolder(const std::filesystem::path& folder);
 Result<std::vector<std::filesystem::path>> ListFiles(const std::filesystem::path& folder,
                                                      std::string_view suffix);
 
-// Appends each chunk to its source's file.
+// What the names of a source's files begin with. They sort in the order of their parts.
+std::string StemOf(const Source& source);
+std::string PartName(const Source& source, int64_t part);
+std::string StemOfPart(const std::filesystem::path& part);
+
+// Leaves the file as it was, if not all can be written.
+Status AppendWhole(const std::filesystem::path& path, std::string_view chunks);
+
+using ChunkSink = std::function<Status(const Chunk&)>;
+
+// Appends each chunk to its source's latest file, with no limit.
 class ChunkStore {
  public:
   explicit ChunkStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   Status Append(const Chunk& chunk) const;
+  Status operator()(const Chunk& chunk) const { return Append(chunk); }
 
  private:
   std::filesystem::path folder_;
@@ -47,7 +60,7 @@ class ChunkStore {
 // Builds one source's chunks from records that come from no ring.
 class SourceWriter {
  public:
-  SourceWriter(ChunkStore store, Source source, Time clock_offset)
+  SourceWriter(ChunkSink store, Source source, Time clock_offset)
       : store_(std::move(store)), chunk_{std::move(source), clock_offset} {}
 
   // Returns the record's sequence number.
@@ -69,7 +82,7 @@ class SourceWriter {
  private:
   Slice& SliceFor(uint32_t ring);
 
-  ChunkStore store_;
+  ChunkSink store_;
   Chunk chunk_;
   size_t pending_bytes_ = 0;
   std::map<uint32_t, uint64_t> next_sequence_;

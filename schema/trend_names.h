@@ -17,8 +17,12 @@ inline constexpr char kPinnedPeak[] = "pinned.peak";
 // The most that the framework had reserved.
 inline constexpr char kFrameworkReserved[] = "framework.reserved";
 
-inline constexpr const char* kNames[] = {kFrameworkFloor, kDriverFloor, kPinnedFloor,
-                                         kFrameworkPeak,  kDriverPeak,  kPinnedPeak,
+// One point where a window begins: how many steps had ended.
+inline constexpr char kSteps[] = "steps";
+
+// Those that have a point for each interval.
+inline constexpr const char* kNames[] = {kFrameworkFloor,   kDriverFloor, kPinnedFloor,
+                                         kFrameworkPeak,    kDriverPeak,  kPinnedPeak,
                                          kFrameworkReserved};
 
 }  // namespace gpurewind::trend

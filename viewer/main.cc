@@ -21,6 +21,7 @@ constexpr char kUsage[] =
 struct Options {
   std::vector<std::filesystem::path> traces;
   std::optional<std::filesystem::path> screenshot;
+  Selection selection;
   DisplayOptions display;
 };
 
@@ -38,15 +39,22 @@ bool ParseSize(std::string_view text, Size& size) {
 }
 
 Result<Options> ParseOptions(int argc, char** argv) {
-  enum { kScreenshot = 1000, kSize, kScale };
+  enum { kScreenshot = 1000, kSize, kScale, kRank, kLast };
   constexpr option kFlags[] = {{"screenshot", required_argument, nullptr, kScreenshot},
                                {"size", required_argument, nullptr, kSize},
                                {"scale", required_argument, nullptr, kScale},
+                               {"rank", required_argument, nullptr, kRank},
+                               {"last", required_argument, nullptr, kLast},
                                {}};
   Options options;
   for (int flag; (flag = getopt_long(argc, argv, ":", kFlags, nullptr)) != -1;) {
     if (flag == kScreenshot) {
       options.screenshot = optarg;
+    } else if (flag == kRank) {
+      ASSIGN_OR_RETURN(const std::vector<int32_t> ranks, ParseRanks(optarg));
+      std::ranges::copy(ranks, std::back_inserter(options.selection.ranks));
+    } else if (flag == kLast) {
+      ASSIGN_OR_RETURN(options.selection.last, ParseLast(optarg));
     } else if (flag == kSize) {
       if (ParseSize(optarg, options.display.size.emplace())) continue;
       return Status::Error("--size takes WIDTHxHEIGHT, from 480x360 to 8192x8192");
@@ -75,7 +83,7 @@ std::string ShortName(const std::filesystem::path& path, const Options& options)
 Status View(const Options& options) {
   Comparison comparison;
   for (const std::filesystem::path& path : options.traces) {
-    ASSIGN_OR_RETURN(Trace trace, OpenTrace(path));
+    ASSIGN_OR_RETURN(Trace trace, OpenTrace(path, {options.selection}));
     for (const std::string& warning : trace.warnings) {
       fmt::print(stderr, "gpurewind: warning: {}\n", Printable(warning));
     }

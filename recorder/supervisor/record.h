@@ -7,6 +7,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/watch/watch_options.h"
+#include "schema/disk_limit.h"
 #include "schema/status.h"
 
 namespace gpurewind {
@@ -20,7 +21,8 @@ struct RecordOptions {
   bool progress_markers = true;
   bool call_sites = true;
   bool expose_allocations = false;
-  int64_t capture_limit = 0;  // for each process; 0 captures no kernels
+  int64_t capture_limit = 0;                   // for each process; 0 captures no kernels
+  int64_t max_disk = schema::kDefaultMaxDisk;  // for this machine
   Pacing pacing;
   WatchOptions watch;
   std::filesystem::path ring_parent = "/dev/shm";

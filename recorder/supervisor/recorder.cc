@@ -94,6 +94,7 @@ Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
   ASSIGN_OR_RETURN(const int64_t budget, RingBudget(ring_parent, launch.tasks_here));
   ASSIGN_OR_RETURN(schema::Session session,
                    schema::Session::Prepare(trace_folder, ring_parent, budget));
+  session.disk_limit().set_bytes(options.max_disk);
   auto recorder = std::make_unique<Recorder>(std::move(session), options.watch, ignored_child);
   if (!recorder->notices_.ok()) {
     recorder->session_.Discard();
@@ -208,6 +209,9 @@ void Recorder::Drain() {
   if (!HasPlace()) return;
   watch_.WriteTo(session_.writer());
   const Status status = session_.Drain([&](const auto& chunk) { watch_.NoteRecords(chunk); });
+  if (session_.disk_limit().was_exceeded() && !std::exchange(has_outgrown_disk_, true)) {
+    Say("the trace is larger than --max-disk, which has no room for every process's present state");
+  }
   is_failing_ = !status.ok();
   if (is_failing_ && !std::exchange(has_failed_, true)) {
     Say(status.message() + "; the job goes on, and its oldest records may be lost");

@@ -72,6 +72,7 @@ class Recorder {
   Time last_scan_ = 0;
   bool is_failing_ = false;
   bool has_failed_ = false;
+  bool has_outgrown_disk_ = false;
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -1,12 +1,11 @@
 # Replays need the figures, and diagnoses need replays.
-add_library(figures STATIC figures.cc memory_owners.cc)
+add_library(figures STATIC completion.cc figures.cc memory_owners.cc)
 target_link_libraries(figures PUBLIC trace)
 
 add_library(diagnose STATIC
   capacity.cc
   collective_mismatch.cc
   collective_tail.cc
-  completion.cc
   device_fault.cc
   device_tenants.cc
   diagnose.cc
@@ -33,6 +32,7 @@ add_library(diagnose STATIC
   replay_advice.cc
   run_ahead.cc
   standstill.cc
+  survey.cc
   unknown.cc
   verdict.cc
   waits.cc

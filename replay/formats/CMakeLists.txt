@@ -8,5 +8,5 @@ add_library(formats STATIC
   snapshot.cc starting_state.cc allocator_settings.cc flight_recorder.cc
   # Exports
   named_series.cc csv.cc perfetto.cc perfetto_writer.cc)
-target_link_libraries(formats PUBLIC trace
-  PRIVATE container native simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB)
+target_link_libraries(formats PUBLIC native trace
+  PRIVATE simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB)

@@ -16,7 +16,6 @@
 #include "replay/formats/pickle.h"
 #include "replay/formats/snapshot.h"
 #include "replay/formats/text_encodings.h"
-#include "replay/native/native.h"
 #include "replay/trace/text.h"
 #include "schema/trace_folder.h"
 
@@ -312,12 +311,20 @@ bool HoldsTrace(const fs::path& path) {
   return !reading.ok() || !reading->format.empty();
 }
 
-Result<Trace> OpenTrace(const fs::path& path) {
+Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
+  const auto narrowed = [&](Result<Trace> trace) -> Result<Trace> {
+    if (trace.ok()) RETURN_IF_ERROR(Narrow(*trace, options.selection, path.string()));
+    return trace;
+  };
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    return schema::IsTraceFolder(path) ? ReadNativeFolder(path) : ReadFolder(path);
+    return schema::IsTraceFolder(path) ? ReadNativeFolder(path, options)
+                                       : narrowed(ReadFolder(path));
   }
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  return ReadTraceBytes(file.bytes(), path.string());
+  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  if (file.bytes().starts_with(schema::kChunkMagic)) {
+    return ReadNativeFile(std::move(file), Printable(path.string()), options);
+  }
+  return narrowed(ReadTraceBytes(file.bytes(), path.string()));
 }
 
 }  // namespace gpurewind

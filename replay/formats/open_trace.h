@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include "replay/native/native.h"
 #include "replay/trace/trace.h"
 #include "schema/status.h"
 
@@ -10,7 +11,7 @@ namespace gpurewind {
 
 // Reads a recording, another tool's file, or a folder of per-rank files. The content decides the
 // format, not the name.
-Result<Trace> OpenTrace(const std::filesystem::path& path);
+Result<Trace> OpenTrace(const std::filesystem::path& path, const ReadOptions& options = {});
 
 // Reads one file's bytes. `name` is for messages, and may tell the rank.
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name);

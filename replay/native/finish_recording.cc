@@ -4,6 +4,7 @@
 #include <set>
 
 #include "replay/native/estimate_times.h"
+#include "replay/native/window.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/stream_order.h"
 
@@ -190,10 +191,13 @@ void TieCollectivesToKernels(Process& process, const Names& names) {
 
 }  // namespace
 
-Process FinishProcess(SourceContents contents, const Names& names) {
+Process FinishProcess(SourceContents contents, Names& names) {
   Process& process = contents.process;
   const bool is_finished = process.facts.erase(kFinishedFact) > 0;
+  if (contents.is_outline) return std::move(process);
   JoinActivities(contents, is_finished);
+  contents.activities = std::vector<LooseOperation>();
+  contents.launches = std::vector<LaunchDetail>();
   if (is_finished) return std::move(process);
 
   for (Collective& collective : process.collectives) collective.operation = kNoIndex;
@@ -208,7 +212,9 @@ Process FinishProcess(SourceContents contents, const Names& names) {
   CompletePoolFrees(process, order);
   LiftPinnedFailures(process);
   TieCollectivesToKernels(process, names);
+  order = {};
   FindSteps(process, names);
+  BeginAtCheckpoint(process, names);
   return std::move(process);
 }
 

@@ -2,17 +2,34 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 
+#include "replay/native/selection.h"
 #include "replay/trace/trace.h"
+#include "schema/file.h"
 #include "schema/status.h"
 
 namespace gpurewind {
 
-// Reads a trace folder, first taking in any rings that a killed supervisor left on this machine.
-Result<Trace> ReadNativeFolder(const std::filesystem::path& folder);
+// What half of this machine's memory holds, within reason.
+int64_t DefaultMostRecords();
 
-// Reads the bytes of one or more chunk files. `name` is for messages.
+struct ReadOptions {
+  Selection selection;
+  // Of a longer recording only the end is read, unless the selection says how much.
+  int64_t most_records = DefaultMostRecords();
+  // If set, that limit is for one process at a time. Where all together are longer, this is called
+  // for each process that has records, in order, and its long tables are then dropped.
+  std::function<void(const Trace&, Index process)> before_dropping;
+};
+
+// Reads a trace folder, first taking in any rings that a killed supervisor left on this machine.
+Result<Trace> ReadNativeFolder(const std::filesystem::path& folder,
+                               const ReadOptions& options = {});
+
+// Each reads one or more chunk files, end to end. `name` is for messages.
+Result<Trace> ReadNativeFile(MappedFile file, std::string_view name, const ReadOptions& options);
 Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name);
 
 // `replace` allows an existing trace to be overwritten.

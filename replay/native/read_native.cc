@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -6,6 +7,7 @@
 
 #include "replay/native/finish_recording.h"
 #include "replay/native/native.h"
+#include "replay/native/reading_plan.h"
 #include "replay/native/source_reader.h"
 #include "replay/trace/attempts.h"
 #include "replay/trace/clocks.h"
@@ -47,30 +49,22 @@ Number TakeNumber(Facts& facts, const char* key, Number otherwise) {
 // Gathers chunks of any sources, in any order of files, into a Trace.
 class Assembler {
  public:
-  Status ReadFile(std::string_view bytes, std::string_view name) {
-    const auto damage =
-        schema::DecodeChunks(bytes, [&](const schema::Chunk& chunk) { Add(chunk); });
-    if (!damage.ok()) return Status::Error(fmt::format("{}: {}", name, damage.status().message()));
-    for (const schema::Damage& place : *damage) {
-      NoteGap(place.cut_off ? GapKind::CutOff : GapKind::DamagedChunk,
-              place.cut_off
-                  ? fmt::format("{}: cut off in the chunk at byte {}; all before it was read", name,
-                                place.offset)
-                  : fmt::format("{}: skipped {} damaged bytes at byte {}", name, place.size,
-                                place.offset));
+  Result<Trace> Read(SourceIndex& index, std::string_view name, const ReadOptions& options) && {
+    ReadingPlan plan(index, options);
+    for (size_t number = 0; number < plan.sources().size(); ++number) {
+      const StoredSource& stored = plan.sources()[number];
+      const schema::Source& source = stored.source;
+      Sources& session = sessions_.try_emplace(source.session, stored.clock_offset).first->second;
+      SourceReader& reader =
+          session.readers.try_emplace({source.pid, source.image}, trace_.names, stored.clock_offset)
+              .first->second;
+      reader.contents().process.host = trace_.names.Intern(source.host);
+      plan.ReadFirst(number, reader, trace_.names);
     }
-    return {};
-  }
-
-  void Add(const schema::Chunk& chunk) {
-    const schema::Source& source = chunk.source;
-    Sources& session = sessions_.try_emplace(source.session, chunk.clock_offset).first->second;
-    // One offset for a whole session keeps its order when the wall clock is set.
-    SourceReader& reader =
-        session.readers.try_emplace({source.pid, source.image}, trace_.names, session.clock_offset)
-            .first->second;
-    reader.contents().process.host = trace_.names.Intern(source.host);
-    for (const schema::Slice& slice : chunk.slices) reader.Read(slice);
+    index.ReportDamage(trace_);
+    ASSIGN_OR_RETURN(Trace trace, std::move(*this).Finish(name));
+    RETURN_IF_ERROR(plan.Complete(trace, name));
+    return trace;
   }
 
   void NoteGap(GapKind kind, const std::string& warning) {
@@ -196,16 +190,31 @@ class Assembler {
 
 }  // namespace
 
-Result<Trace> ReadNativeFolder(const fs::path& folder) {
+int64_t DefaultMostRecords() {
+  constexpr int64_t kBytesPerRecord = 200;  // at the peak of a replay
+  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return std::clamp<int64_t>(memory / 2 / kBytesPerRecord, 1 << 22, 1 << 26);
+}
+
+Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& options) {
   const schema::RingRecovery recovery = schema::TakeInAbandonedRings(folder);
   Assembler assembler;
+  SourceIndex index;
   ASSIGN_OR_RETURN(const std::vector<fs::path> files,
                    schema::ListFiles(folder, schema::kChunksSuffix));
   for (const fs::path& path : files) {
-    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-    RETURN_IF_ERROR(assembler.ReadFile(file.bytes(), path.string()));
+    Result<MappedFile> file = MappedFile::Open(path);
+    // A live recording drops its oldest files.
+    if (std::error_code ignored;
+        !file.ok() && recovery.still_recording && !fs::exists(path, ignored)) {
+      continue;
+    }
+    if (!file.ok()) return file.status();
+    RETURN_IF_ERROR(index.AddFile(std::move(*file), path.string()));
   }
-  for (const schema::Chunk& chunk : recovery.unstored) assembler.Add(chunk);
+  std::string unstored;
+  for (const schema::Chunk& chunk : recovery.unstored) unstored += schema::EncodeChunk(chunk);
+  RETURN_IF_ERROR(index.AddBytes(unstored, folder.string()));
   for (const std::string& host : recovery.hosts_with_missing_rings) {
     assembler.NoteGap(
         GapKind::CutOff,
@@ -214,13 +223,19 @@ Result<Trace> ReadNativeFolder(const fs::path& folder) {
                     folder.string(), host));
   }
   if (recovery.still_recording) assembler.NoteStillRecording(folder.string());
-  return std::move(assembler).Finish(folder.string());
+  return std::move(assembler).Read(index, folder.string(), options);
+}
+
+Result<Trace> ReadNativeFile(MappedFile file, std::string_view name, const ReadOptions& options) {
+  SourceIndex index;
+  RETURN_IF_ERROR(index.AddFile(std::move(file), std::string(name)));
+  return Assembler().Read(index, name, options);
 }
 
 Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name) {
-  Assembler assembler;
-  RETURN_IF_ERROR(assembler.ReadFile(bytes, name));
-  return std::move(assembler).Finish(name);
+  SourceIndex index;
+  RETURN_IF_ERROR(index.AddBytes(bytes, std::string(name)));
+  return Assembler().Read(index, name, {});
 }
 
 }  // namespace gpurewind

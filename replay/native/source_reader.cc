@@ -21,7 +21,7 @@ Enum KnownOr(Enum value, Enum otherwise) {
   return IsKnown(value) ? value : otherwise;
 }
 
-std::vector<int32_t> ParseRanks(std::string_view text) {
+std::vector<int32_t> ParseMembers(std::string_view text) {
   std::vector<int32_t> ranks;
   for (const char* at = text.begin(); at < text.end();) {
     int32_t rank = 0;
@@ -47,6 +47,16 @@ void SourceReader::Read(const schema::Slice& slice) {
     }
     Dispatch(record, ring);
   });
+}
+
+void SourceReader::Restore(const schema::Slice& slice) {
+  if (slice.first_sequence < schema::kUnnumberedSequence) {
+    rings_[slice.ring].next_sequence = slice.first_sequence;
+  }
+  Read(slice);
+  for (Collective& collective : process_.collectives) {
+    if (collective.stream == kNoIndex) collective.state = CollectiveState::Completed;
+  }
 }
 
 void SourceReader::NoteLoss(Ring& ring, uint64_t records) {
@@ -217,7 +227,7 @@ void SourceReader::ReadCollapsed(const schema::CollapsedCalls& record, Ring& rin
   std::vector<CollapsedCalls>& rows = process_.collapsed_calls;
   const auto [row, is_new] =
       ring.collapsed.try_emplace({from, calls.name, calls.stream, calls.status}, rows.size());
-  if (is_new) {
+  if (is_new || process_.facts.contains(kFinishedFact)) {
     rows.push_back(calls);
   } else if (calls.count > rows[row->second].count) {
     rows[row->second] = calls;
@@ -257,7 +267,7 @@ void SourceReader::ReadCommunicator(const schema::CommunicatorInfo& record) {
   communicators_.emplace(record.identity(), process_.communicators.size());
   process_.communicators.push_back({record.identity(), Text(record.name()), record.rank(),
                                     record.size(), DeviceOrdinal(record.device()),
-                                    ParseRanks(names_[Text(record.members())])});
+                                    ParseMembers(names_[Text(record.members())])});
 }
 
 void SourceReader::ReadCollective(const schema::CollectiveCall& record, Ring& ring) {

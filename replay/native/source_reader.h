@@ -44,6 +44,7 @@ struct SourceContents {
   std::vector<LifeEvent> life_events;
   Session session;  // a supervisor's rows
   int64_t unplaced_loss = 0;
+  bool is_outline = false;  // the process has been through FinishProcess
 };
 
 // Turns one source's records into rows. Trusts nothing: every index and value that it leaves is in
@@ -53,6 +54,8 @@ class SourceReader {
   SourceReader(Names& names, Time clock_offset) : names_(names), clock_offset_(clock_offset) {}
 
   void Read(const schema::Slice& slice);
+  // For a checkpoint's slices, between which nothing counts as lost.
+  void Restore(const schema::Slice& slice);
   SourceContents& contents() { return contents_; }
 
  private:

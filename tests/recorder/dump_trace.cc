@@ -95,8 +95,14 @@ Json Describe(const Process& process, const Names& names) {
   return json;
 }
 
-int Dump(const char* folder) {
-  const Result<Trace> trace = ReadNativeFolder(folder);
+Result<Trace> Read(const char* path) {
+  if (std::filesystem::is_directory(path)) return ReadNativeFolder(path);
+  ASSIGN_OR_RETURN(MappedFile pack, MappedFile::Open(path));
+  return ReadNativeFile(std::move(pack), path, {});
+}
+
+int Dump(const char* path) {
+  const Result<Trace> trace = Read(path);
   if (!trace.ok()) {
     std::fprintf(stderr, "%s\n", trace.status().message().c_str());
     return 1;

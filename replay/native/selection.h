@@ -1,0 +1,42 @@
+// The part of a trace that a command is about: --rank and --last.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "replay/trace/trace.h"
+#include "schema/status.h"
+
+namespace gpurewind {
+
+struct Selection {
+  std::vector<int32_t> ranks;  // all if empty
+  std::optional<Time> last;    // counted back from EndOfActivity
+  // Where storage was bounded, ranks' windows begin at different times. A replay needs one.
+  bool aligns_ranks = false;
+
+  bool narrows() const { return !ranks.empty() || last; }
+};
+
+// Reads 3, or 0,4-7.
+Result<std::vector<int32_t>> ParseRanks(std::string_view text);
+// Reads 500ms, 30s, 1.5m, 2h or 1d. A bare number is seconds.
+Result<Time> ParseLast(std::string_view text);
+
+// The last call, operation, memory event, range or collective; 0 if there is none. A hang's silence
+// does not count, so the time before this holds its cause.
+Time EndOfActivity(const Process& process);
+
+// Keeps those ranks, their children and their launchers.
+Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks);
+
+// Of what the supervisors read, keeps the levels at `from` and all later.
+void KeepReadingsFrom(Trace& trace, Time from);
+
+inline constexpr char kLeftOutByLast[] = "left out by --last";
+
+// `name` is for messages.
+Status Narrow(Trace& trace, const Selection& selection, std::string_view name);
+
+}  // namespace gpurewind
