@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <sstream>
 
@@ -21,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Time kListedAfter = 10'000'000'000;
+constexpr Time kListedOnFailureAfter = 200'000'000;
 constexpr Time kLongestNoticeDelay = 500'000'000;
 
 using Children = std::multimap<pid_t, pid_t>;
@@ -101,10 +103,17 @@ void ProcessTree::Note(const ProcessNotice& notice) {
     entry.is_accounted_for = true;
     return;
   }
+  // A short command that no scan has seen still matters if it was killed outright, or crashed.
+  if (notice.signal != 0 && notice.signal != SIGPIPE && notice.signal != SIGTERM &&
+      !IsHelper(notice.pid)) {
+    entries_.try_emplace(notice.pid, Entry{.first_seen = notice.time});
+  }
   const auto found = entries_.find(notice.pid);
   if (found == entries_.end()) return;
   Entry& entry = found->second;
-  if (!entry.is_listed && notice.signal != 0) List(notice.pid, entry);
+  const bool failed_at_work =
+      notice.exit_code > 0 && notice.time - entry.first_seen >= kListedOnFailureAfter;
+  if (!entry.is_listed && (notice.signal != 0 || failed_at_work)) List(notice.pid, entry);
   End(notice.pid, entry, notice.time, notice.exit_code, notice.signal);
 }
 

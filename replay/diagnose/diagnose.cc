@@ -32,7 +32,12 @@ constexpr Entry kDiagnoses[] = {
     {KernelTimeout, Priority::kByTime},
     {LibraryWorkspace, Priority::kByTime},
     {MissingRank, Priority::kByOrder},
+    {HostOom, Priority::kByTime},
+    {ShmFull, Priority::kByTime},
+    {ForkAfterInit, Priority::kByTime},
     {Killed, Priority::kByTime},
+    {HostError, Priority::kByTime},
+    {HostHang, Priority::kByOrder},
     {Healthy, Priority::kByOrder},
 };
 // clang-format on

@@ -23,6 +23,13 @@ std::optional<Verdict> MissingRank(const Job& job);
 // One of run-ahead, fragmentation, leak, capacity, neighbour and library-workspace; or unknown.
 std::optional<Verdict> OutOfMemory(const Job& job);
 
+// Of the host. Like Killed, these read the supervisor's evidence.
+std::optional<Verdict> ForkAfterInit(const Job& job);
+std::optional<Verdict> HostError(const Job& job);
+std::optional<Verdict> HostHang(const Job& job);
+std::optional<Verdict> HostOom(const Job& job);
+std::optional<Verdict> ShmFull(const Job& job);
+
 // What was seen, when no diagnosis applies.
 Verdict Unknown(const Job& job);
 

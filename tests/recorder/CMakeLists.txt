@@ -3,7 +3,7 @@ add_compile_options(-O0)
 add_executable(dump_trace dump_trace.cc)
 target_link_libraries(dump_trace PRIVATE native nlohmann_json::nlohmann_json)
 
-add_executable(cuda_job jobs/scenario.cc jobs/fault_scenarios.cc
+add_executable(cuda_job jobs/scenario.cc jobs/host_scenarios.cc jobs/fault_scenarios.cc
   jobs/driver_scenarios.cc jobs/library_scenarios.cc)
 target_link_libraries(cuda_job PRIVATE nvidia_headers standin_driver standin_runtime standin_cupti
   standin_cudnn standin_nccl Threads::Threads ${CMAKE_DL_LIBS})
@@ -54,3 +54,9 @@ add_unit_test(nodes_test
   SOURCES recorded_job.cc nodes_test.cc pack_test.cc
   LIBRARIES native supervisor nlohmann_json::nlohmann_json
   RUNS gpurewind gpurewind-standin cuda_job other_machine)
+
+add_unit_test(watch_test
+  SOURCES recorded_job.cc watch/watched_job.cc watch/cgroup_test.cc watch/deaths_test.cc
+    watch/evidence_test.cc watch/hangs_test.cc watch/stall_detector_test.cc
+  LIBRARIES native diagnose supervisor
+  RUNS gpurewind gpurewind-standin cuda_job)

@@ -1,0 +1,195 @@
+#include "replay/diagnose/host/error_output.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "replay/trace/text.h"
+#include "schema/host_evidence.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kLongestQuote = 240;
+// Of a process's last lines, how many may hold its complaint.
+constexpr size_t kLastLines = 3;
+// One error's chained tracebacks are printed together.
+constexpr Time kLongestPrinting = 2 * kOneSecond;
+
+std::string_view Trimmed(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
+}
+
+// torch.distributed puts "[rank3]: " before each line, and an exception group "  | ".
+std::string_view WithoutPrefix(std::string_view line) {
+  if (const size_t end = line.find("]:"); line.starts_with("[rank") && end < 16) {
+    line.remove_prefix(end + 2);
+    if (line.starts_with(' ')) line.remove_prefix(1);
+  }
+  if (const std::string_view rest = Trimmed(line);
+      rest.starts_with("| ") || rest.starts_with("+ ")) {
+    return rest.substr(2);
+  }
+  return line;
+}
+
+// From `  File "train.py", line 12, in load`; empty if it is another line, or not the user's.
+std::string UsersSite(std::string_view line) {
+  constexpr std::string_view kFile = "File \"";
+  constexpr std::string_view kLine = "\", line ";
+  line = Trimmed(line);
+  const size_t end = line.rfind(kLine);
+  if (!line.starts_with(kFile) || end == std::string_view::npos || end < kFile.size()) return "";
+  const std::string_view file = line.substr(kFile.size(), end - kFile.size());
+  const std::string_view rest = line.substr(end + kLine.size());
+  const size_t in = rest.find(" in ");
+  if (!IsUsersFile(file)) return "";
+  return fmt::format("{}:{}{}", file, rest.substr(0, rest.find_first_not_of("0123456789")),
+                     in != std::string_view::npos ? rest.substr(in) : "");
+}
+
+// Follows one process's lines, and keeps the last error among them.
+class ErrorParser {
+ public:
+  void Read(const Observation& seen, std::string_view line) {
+    line = WithoutPrefix(line);
+    if (Trimmed(line).empty()) return;
+    if (line.find("Traceback (most recent call last)") != std::string_view::npos) {
+      BeginTraceback(seen, line);
+    } else if (is_in_traceback_) {
+      ReadTraceback(line);
+    } else if (line.starts_with("terminate called") || line.starts_with("Fatal Python error")) {
+      error_ = {PrintedError::Kind::kNative, seen.pid, seen.time, std::string(line)};
+    } else if (error_ && error_->kind == PrintedError::Kind::kNative &&
+               Trimmed(line).starts_with("what():")) {
+      error_->others.push_back(std::exchange(error_->text, Trimmed(Trimmed(line).substr(7))));
+    }
+    previous_ = line;
+  }
+
+  // A traceback that was cut short says nothing.
+  std::optional<PrintedError> Finish() && {
+    return error_ && !error_->text.empty() ? std::move(error_) : std::nullopt;
+  }
+
+ private:
+  void BeginTraceback(const Observation& seen, std::string_view line) {
+    // Destructors and exit handlers fail in the wake of the error that matters.
+    is_ignored_ = previous_.starts_with("Exception ignored");
+    is_in_traceback_ = true;
+    if (is_ignored_) return;
+    const bool is_chained = previous_.starts_with("During handling") ||
+                            previous_.starts_with("The above exception") ||
+                            previous_.starts_with("-- Process") || !line.starts_with("Traceback");
+    if (error_ && is_chained && seen.time - error_->time < kLongestPrinting) {
+      error_->others.push_back(std::exchange(error_->text, ""));
+      return;
+    }
+    const bool is_in_thread = previous_.starts_with("Exception in thread");
+    // The same goes for a thread that fails as its process shuts down.
+    if (is_in_thread && error_ && !error_->is_in_thread &&
+        seen.time - error_->time < kLongestPrinting) {
+      is_ignored_ = true;
+      return;
+    }
+    error_ = {.kind = PrintedError::Kind::kPython,
+              .pid = seen.pid,
+              .time = seen.time,
+              .is_in_thread = is_in_thread};
+  }
+
+  void ReadTraceback(std::string_view line) {
+    is_in_traceback_ = line.starts_with(' ');
+    if (is_ignored_) return;
+    if (!is_in_traceback_) {
+      error_->text = line;
+    } else if (std::string site = UsersSite(line); !site.empty()) {
+      error_->site = std::move(site);
+    }
+  }
+
+  std::optional<PrintedError> error_;
+  std::string_view previous_;
+  bool is_in_traceback_ = false;
+  bool is_ignored_ = false;
+};
+
+bool ReadsLikeAnError(std::string_view line) {
+  return !HasAnyOf(line, {"warn"}) &&
+         HasAnyOf(line, {"error:", "error ", "exception:", "fatal", "failed", "cannot ", "can't ",
+                         "could not", "unable to", "not found", "no such", "denied", "invalid",
+                         "no space left", "panicked"});
+}
+
+}  // namespace
+
+bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return std::ranges::any_of(lower_case_words,
+                             [&](auto word) { return lower.find(word) != std::string::npos; });
+}
+
+bool IsUsersFile(std::string_view file) {
+  return (!file.starts_with('<') || file == "<string>" || file == "<stdin>") &&
+         file.find("-packages/") == std::string_view::npos &&
+         file.find("/lib/python") == std::string_view::npos;
+}
+
+bool PrintedError::Mentions(std::initializer_list<std::string_view> words) const {
+  return HasAnyOf(text, words) ||
+         std::ranges::any_of(others, [&](const auto& other) { return HasAnyOf(other, words); });
+}
+
+bool PrintedError::IsAboutPeer() const {
+  return HasAnyOf(text, {"childfailederror", "connection closed by peer", "distnetworkerror",
+                         "diststoreerror", "gloo/transport", "rendezvous", "monitoredbarrier"});
+}
+
+bool PrintedError::IsAboutAnother() const {
+  return IsAboutPeer() ||
+         HasAnyOf(text, {"calledprocesserror", "processexitedexception", "brokenprocesspool",
+                         "terminatedworkererror", "workerlosterror", "dataloader worker (pid",
+                         "eoferror", "brokenpipeerror", "connectionreseterror",
+                         "connectionrefusederror", "exit code", "exitcode", " killed", " died"});
+}
+
+bool PrintedError::IsAboutDevice() const {
+  return Mentions({"cuda error", "cuda_error", "cuda out of memory", "cuda driver", "cudaerror",
+                   "acceleratorerror", "outofmemoryerror", "resource_exhausted", "cublas_status",
+                   "cudnn_status", "cudnn error", "cufft error", "cusolver error", "nccl",
+                   "distbackenderror", "collective operation timeout", "unable to find an engine"});
+}
+
+std::vector<const Observation*> StderrOf(const Outside& outside, int32_t pid) {
+  std::vector<const Observation*> lines;
+  std::ranges::copy_if(outside.Seen(host::kStderrLine), std::back_inserter(lines),
+                       [&](const Observation* line) { return line->pid == pid; });
+  return lines;
+}
+
+std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Time from, Time to) {
+  std::vector<const Observation*> lines = StderrOf(outside, pid);
+  std::erase_if(lines,
+                [&](const Observation* line) { return line->time < from || line->time > to; });
+  ErrorParser parser;
+  for (const Observation* line : lines) parser.Read(*line, outside.names()[line->text]);
+  if (std::optional<PrintedError> error = std::move(parser).Finish()) return error;
+
+  for (size_t back = 1; back <= std::min(lines.size(), kLastLines); ++back) {
+    const Observation& line = *lines[lines.size() - back];
+    const std::string_view text = Trimmed(WithoutPrefix(outside.names()[line.text]));
+    if (ReadsLikeAnError(text)) {
+      return PrintedError{PrintedError::Kind::kMessage, pid, line.time, std::string(text)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::string Quoted(std::string_view line) {
+  line = Trimmed(WithoutPrefix(line));
+  return Printable(line.substr(0, kLongestQuote)) + (line.size() > kLongestQuote ? "..." : "");
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "replay/diagnose/host/origin.h"
+
+namespace gpurewind {
+
+// A stall that lasted until somebody ended the job, or until the trace ends.
+struct Hang {
+  std::vector<std::pair<const Outside*, Stall>> sessions;
+  bool is_everywhere = true;  // no other session's processes were still moving
+  Time since = 0;
+  Time until = kNever;  // when it was ended, if it was
+};
+
+std::optional<Hang> FindHang(const HostCase& host);
+
+}  // namespace gpurewind

@@ -1,0 +1,188 @@
+// Jobs that die on the host, and deaths that are easily taken for one another.
+#include <csignal>
+
+#include "schema/host_evidence.h"
+#include "tests/recorder/watch/watched_job.h"
+
+namespace gpurewind::test {
+namespace {
+
+using namespace ::testing;  // NOLINT(google-build-using-namespace)
+
+class Deaths : public WatchedJob {
+ protected:
+  // Records a job whose worker holds 64 MiB, and which fails when the worker has died.
+  void KillWorker(const std::function<void()>& just_before) {
+    RunningCommand running(RecordCommand(Python(R"(import os, signal, sys
+if os.fork() == 0:
+    held = b"x" * (64 << 20)
+    print(os.getpid(), flush=True)
+    signal.pause()
+os.wait()
+sys.exit(1)
+)"),
+                                         {"--cgroup", cgroup_}));
+    worker_ = AwaitPid(running);
+    ASSERT_TRUE(AwaitTrace([&] { return Peak(host::kProportionalMemory, worker_) >= 64 * kMiB; }));
+    just_before();
+    kill(worker_, SIGKILL);
+    EXPECT_THAT(running.Wait().err, HasSubstr("Verdict"));
+    ReadTrace();
+  }
+
+  std::filesystem::path cgroup_ = folder_ / "cgroup/job/step";
+  pid_t worker_ = 0;
+};
+
+class CgroupVersion : public Deaths, public WithParamInterface<int> {};
+
+TEST_P(CgroupVersion, AKillThatTheJobsCgroupCountsIsHostOom) {
+  CgroupFiles{GetParam(), 10 * kMiB, 0, 80 * kMiB, 4}.Write(cgroup_.parent_path());
+  CgroupFiles{GetParam(), 10 * kMiB, 0, std::nullopt, 4}.Write(cgroup_);
+  KillWorker([&] {
+    CgroupFiles{GetParam(), 80 * kMiB, 0, 80 * kMiB, 5}.Write(cgroup_.parent_path());
+    CgroupFiles{GetParam(), 80 * kMiB, 0, std::nullopt, 5}.Write(cgroup_);
+  });
+  EXPECT_THAT(Said(), AllOf(StartsWith("host-oom"), HasSubstr("limit of 80.0 MiB")));
+  const Figures largest = verdict().tables["holders"].at(0);
+  EXPECT_EQ(std::get<int64_t>(largest[0].value), worker_);
+  EXPECT_THAT(std::get<int64_t>(largest[2].value), AllOf(Ge(64 * kMiB), Lt(80 * kMiB)));
+}
+
+TEST_P(CgroupVersion, OldKillsAndOtherJobsKillsProveNothingEvenAtTheLimit) {
+  CgroupFiles{GetParam(), 80 * kMiB, 0, 800 * kMiB, 4}.Write(cgroup_.parent_path());
+  CgroupFiles{GetParam(), 80 * kMiB, 0, 80 * kMiB, 4}.Write(cgroup_);
+  KillWorker(
+      [&] { CgroupFiles{GetParam(), 800 * kMiB, 0, 800 * kMiB, 5}.Write(cgroup_.parent_path()); });
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("did not rise")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Is, CgroupVersion, Values(1, 2), PrintToStringParamName());
+
+TEST_F(Deaths, WithoutCountersASigkillIsOnlyKilled) {
+  KillWorker([] {});
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr(std::to_string(worker_)),
+                            HasSubstr("could not be read")));
+}
+
+TEST_F(Deaths, WithALimitAndNoKillCountASigkillIsOnlyKilled) {
+  CgroupFiles{1, 80 * kMiB, 0, 80 * kMiB}.Write(cgroup_);
+  WriteFile(cgroup_ / "memory.oom_control", "oom_kill_disable 0\nunder_oom 0\n");
+  KillWorker([] {});
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("could not be read")));
+}
+
+TEST_F(Deaths, ACancellationNamesItsSenderAndBlamesNothingInTheJob) {
+  RunningCommand running(RecordCommand(Python(R"(import os, signal
+def leave(*_): raise RuntimeError("shutting down")
+signal.signal(signal.SIGTERM, leave)
+print(os.getpid(), flush=True)
+signal.pause()
+)")));
+  AwaitPid(running);
+  kill(running.pid(), SIGTERM);
+  EXPECT_EQ(running.Wait().exit_code, 1);
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"),
+                            HasSubstr(fmt::format("SIGTERM came from pid {}", getpid()))));
+}
+
+TEST_F(Deaths, ATimeLimitInsideTheJobIsNamed) {
+  Record({"timeout", "1", "sleep", "100"});
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("sent the signal: timeout 1")));
+}
+
+TEST_F(Deaths, AnExceptionIsTheCauseAndNotTheWorkersThatItTakesAlong) {
+  Record(Python(R"(import multiprocessing, subprocess, sys, time
+def parse(text):
+    return int(text)
+subprocess.run([sys.executable, "-ISc", "import optional_plugin"])
+with multiprocessing.get_context("fork").Pool(2):
+    time.sleep(0.5)
+    parse("x")
+)"));
+  EXPECT_THAT(Said(),
+              AllOf(StartsWith("host-error"), HasSubstr("cause: ValueError: invalid literal"),
+                    HasSubstr("job.py:3 in parse")));
+}
+
+TEST_F(Deaths, AWrapperScriptIsOnlyTheMessenger) {
+  const auto wrapped = [&](const std::string& source) {
+    const Words python = Python(source);
+    Record({"sh", "-c", R"(ulimit -c 0; "$@"; exit $?)", "sh", python[0], python[1], python[2]});
+    return Said();
+  };
+  EXPECT_THAT(wrapped("open('/no/such/file')"),
+              AllOf(StartsWith("host-error"), HasSubstr("cause: FileNotFoundError")));
+  EXPECT_THAT(wrapped("import ctypes; ctypes.string_at(8)"),
+              AllOf(StartsWith("host-error"), HasSubstr("was ended by SIGSEGV")));
+  EXPECT_THAT(wrapped("import os; os.kill(os.getpid(), 9)"),
+              AllOf(StartsWith("killed"), HasSubstr("to itself")));
+  EXPECT_THAT(wrapped("import os; os._exit(137)"), StartsWith("unknown"));
+  EXPECT_THAT(wrapped("bytearray(1 << 60)"), AllOf(StartsWith("host-oom"), HasSubstr("refused")));
+}
+
+TEST_F(Deaths, WhatTheJobGetsOverIsNoFailure) {
+  Record(Python(R"(import subprocess, time, traceback
+try: 1 / 0
+except ZeroDivisionError: traceback.print_exc()
+helper = subprocess.Popen(["sleep", "100"])
+time.sleep(0.5)
+helper.kill()
+helper.wait()
+)"));
+  EXPECT_EQ(verdict().kind, "healthy");
+}
+
+TEST_F(Deaths, ARankThatLostItsPeerIsNotAccused) {
+  const Words python = Python("raise RuntimeError('Connection closed by peer [10.0.0.2]:4242')");
+  const Words lone = {"sh", "-c", R"(RANK=1 "$@"; exit $?)", "sh", python[0], python[1], python[2]};
+  Record(lone);
+  EXPECT_THAT(verdict().ranks, IsEmpty());
+  EXPECT_EQ(verdict().kind, "unknown");
+}
+
+TEST_F(Deaths, AForkedChildThatNeedsCudaFailsAndOneThatOnlyAsksDoesNot) {
+  EXPECT_EQ(RunCommand(ScenarioCommand({"ForksAfterInit", "needs"})).exit_code, 1);
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("fork-after-init"), HasSubstr("CUDA_ERROR_NOT_INITIALIZED"),
+                            HasSubstr("cuInit")));
+  RecordScenario({"ForksAfterInit", "asks"}, {"--force"});
+  EXPECT_EQ(verdict().kind, "healthy");
+}
+
+TEST_F(Deaths, ABusErrorIsShmFullOnlyIfSharedMemoryWasFull) {
+  const auto with_small_shm = [&](const std::string& source) {
+    std::filesystem::remove_all(output_);
+    Words command = {"unshare",
+                     "-Urm",
+                     "sh",
+                     "-c",
+                     R"(ulimit -c 0; mount -t tmpfs -o size=16m none /dev/shm && exec "$@")",
+                     "sh",
+                     BuildPath("bin/gpurewind"),
+                     "record",
+                     "-o",
+                     output_,
+                     "--"};
+    for (const std::string& word : Python(source)) command.push_back(word);
+    return RunCommand(command).signal;
+  };
+  const std::string map = R"(import mmap
+file = open("/dev/shm/batch", "w+b")
+file.truncate(32 << 20)
+pages = mmap.mmap(file.fileno(), 0)
+)";
+  if (RunCommand({"unshare", "-Urm", "mount", "-t", "tmpfs", "none", "/mnt"}).exit_code != 0) {
+    GTEST_SKIP() << "needs user namespaces";
+  }
+  ASSERT_EQ(with_small_shm(map + "pages[:] = bytes(32 << 20)"), SIGBUS);
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("shm-full"), HasSubstr("of 16.0 MiB")));
+  ASSERT_EQ(with_small_shm(map + "file.truncate(0); pages[0] = 1"), SIGBUS);
+  ReadTrace();
+  EXPECT_EQ(verdict().kind, "host-error");
+}
+
+}  // namespace
+}  // namespace gpurewind::test

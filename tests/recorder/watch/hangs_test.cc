@@ -1,0 +1,138 @@
+// Jobs that hang, and jobs that only look as if they did.
+#include <csignal>
+
+#include "schema/host_evidence.h"
+#include "tests/recorder/watch/watched_job.h"
+
+namespace gpurewind::test {
+namespace {
+
+using namespace ::testing;  // NOLINT(google-build-using-namespace)
+using Hangs = WatchedJob;
+
+constexpr char kCrossedLocks[] = R"(import os, threading
+first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+def take(one, other):
+    with one:
+        both.wait()
+        other.acquire()
+def load():
+    take(second, first)
+print(os.getpid(), flush=True)
+threading.Thread(target=load, name="loader").start()
+take(first, second)
+)";
+
+TEST_F(Hangs, AreReportedWhileTheyLastAndNothingIsKilled) {
+  const std::string log = folder_ / "log";
+  Words command = RecordCommand(Python(kCrossedLocks), {"--stall-after", "0.5"});
+  command.insert(command.begin(), {"sh", "-c", R"(exec "$@" 2>"$0")", log});
+  RunningCommand running(command);
+  const pid_t pid = AwaitPid(running);
+  ASSERT_TRUE(Eventually([&] { return ReadFile(log).find("left running") != std::string::npos; }));
+  EXPECT_THAT(ReadFile(log), AllOf(HasSubstr("Verdict: host-hang"), HasSubstr("job.py:6 in take")));
+  EXPECT_THAT(ReadFile(fmt::format("/proc/{}/status", pid)),
+              AllOf(HasSubstr("State:\tS"), HasSubstr("TracerPid:\t0")));
+
+  const CommandResult live = RunCommand({BuildPath("bin/gpurewind"), "report", output_});
+  EXPECT_EQ(live.exit_code, 0);
+  EXPECT_THAT(live.out, HasSubstr("The job hangs"));
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(HasSubstr("waits for a lock"), HasSubstr("job.py:11 in <module>"),
+                            ContainsRegex("thread 'loader'.*job.py:8 in load"),
+                            HasSubstr("PyThread_acquire_lock"), HasSubstr("was the same in")));
+
+  // As a scheduler would at the time limit.
+  kill(running.pid(), SIGTERM);
+  EXPECT_EQ(running.Wait().signal, SIGTERM);
+  ReadTrace();
+  EXPECT_EQ(verdict().kind, "host-hang");
+  EXPECT_THAT(trace_.processes, SizeIs(1));
+}
+
+TEST_F(Hangs, ADrainedDeviceAndANativeStackShowADeadlockOnTheHost) {
+  const CommandResult result =
+      RunCommand(ScenarioCommand({"Deadlock"}, {"--stall-after", "1", "--stall-kill"}));
+  EXPECT_EQ(result.signal, SIGTERM);
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("host-hang"), ContainsRegex("cause:[^\n]*LockTwice"),
+                            HasSubstr("all queued work had finished")));
+}
+
+TEST_F(Hangs, AKernelThatNeverEndsIsNotTheHostsFault) {
+  RunCommand(ScenarioCommand({"Hang"}, {"--stall-after", "1", "--stall-kill"}));
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("unknown"), HasSubstr("The job hung:"),
+                            HasSubstr("cuStreamSynchronize had not returned")));
+}
+
+TEST_F(Hangs, TheCauseIsNotTheShellThatWaitsAndAStubbornJobIsEndedToo) {
+  const Words python = Python("import os\nos.read(os.pipe()[0], 1)\n");
+  const CommandResult result = RecordUntilStall(
+      {"sh", "-c", R"(trap 'exit 0' TERM; "$@"; true)", "sh", python[0], python[1], python[2]});
+  EXPECT_THAT(result.err, HasSubstr("Verdict: host-hang"));
+  EXPECT_THAT(Said(), ContainsRegex("cause:[^\n]*job.py:2"));
+}
+
+TEST_F(Hangs, AWorkerThatDiedIsTheCauseOfTheWaitForIt) {
+  RecordUntilStall(Python(R"(import multiprocessing, time
+def work(queue):
+    time.sleep(0.7)
+    queue.put({}["shard"])
+context = multiprocessing.get_context("fork")
+queue = context.Queue()
+context.Process(target=work, args=(queue,)).start()
+queue.get()
+)"));
+  EXPECT_THAT(Said(), AllOf(StartsWith("host-error"), HasSubstr("cause: KeyError: 'shard'"),
+                            HasSubstr("job.py:4 in work"), HasSubstr("then the job hung")));
+}
+
+TEST_F(Hangs, QuietWorkIsNoStall) {
+  const CommandResult result = Record(Python(R"(import os, time
+def during(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end: yield
+for _ in during(3): sum(range(1000))
+with open(os.devnull, "wb", buffering=0) as file:
+    for _ in during(3): file.write(bytes(4096)); time.sleep(0.1)
+)"),
+                                      {"--stall-after", "2", "--stall-kill"});
+  EXPECT_EQ(result.exit_code, 0);
+  EXPECT_THAT(Seen(host::kStall), IsEmpty());
+}
+
+TEST_F(Hangs, APauseThatEndsIsNotBlamedForALaterFailure) {
+  for (const auto& [ending, kind] : {std::pair("0", "healthy"), std::pair("1 / 0", "host-error")}) {
+    std::filesystem::remove_all(output_);
+    RunningCommand running(RecordCommand(Python(fmt::format(R"(import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])
+print(os.getpid(), flush=True)
+signal.sigwait([signal.SIGCONT])
+{}
+)",
+                                                            ending)),
+                                         {"--stall-after", "300ms"}));
+    const pid_t pid = AwaitPid(running);
+    ASSERT_TRUE(AwaitTrace([&] { return Seen(host::kStacksTaken).size() >= 2; }));
+    kill(pid, SIGCONT);
+    running.Wait();
+    ReadTrace();
+    EXPECT_EQ(verdict().kind, kind);
+  }
+}
+
+TEST_F(Hangs, WithoutItsHelpersTheSupervisorSaysWhatIsMissing) {
+  const std::filesystem::path home = folder_ / "bare";
+  std::filesystem::create_directory(home);
+  std::filesystem::copy(BuildPath("bin/gpurewind"), home);
+  std::filesystem::copy(BuildPath("lib/libgpurewind_preload.so"), home);
+  Words command = RecordCommand({"/bin/sleep", "1000"}, {"--stall-after", "0.3", "--stall-kill"});
+  command[0] = home / "gpurewind";
+  EXPECT_THAT(
+      RunCommand(command, {"PATH=/nonexistent"}).err,
+      AllOf(HasSubstr("Verdict: host-hang"), HasSubstr("gpurewind-stacks is not installed")));
+}
+
+}  // namespace
+}  // namespace gpurewind::test
