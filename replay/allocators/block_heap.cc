@@ -2,11 +2,6 @@
 
 namespace gpurewind {
 
-BlockHeap::FreeSet& BlockHeap::SetOf(Index arena) {
-  while (free_.size() <= arena) free_.emplace_back(&nodes_);
-  return free_[arena];
-}
-
 Index BlockHeap::NewBlock(const Block& block) {
   if (spare_.empty()) {
     blocks_.push_back(block);
@@ -24,14 +19,13 @@ Index BlockHeap::AddSegment(uint64_t address, int64_t size, Index arena) {
 }
 
 Index BlockHeap::BestFit(Index arena, int64_t size) {
-  const FreeSet& free = SetOf(arena);
-  const auto fit = free.lower_bound({size, 0, 0});
-  return fit != free.end() ? fit->block : kNoIndex;
+  const FreeSet::Key* fit = SetOf(arena).AtLeast({size, 0, 0});
+  return fit != nullptr ? fit->block : kNoIndex;
 }
 
 void BlockHeap::Take(Index index) {
   Block& block = blocks_[index];
-  if (block.state == State::kFree) free_[block.arena].erase({block.size, block.address, index});
+  if (block.state == State::kFree) free_[block.arena].Erase({block.size, block.address, index});
   block.state = State::kTaken;
 }
 
@@ -68,7 +62,7 @@ Index BlockHeap::Give(Index index, State state) {
   }
   Block& block = blocks_[index];
   block.state = state;
-  if (state == State::kFree) free_[block.arena].insert({block.size, block.address, index});
+  if (state == State::kFree) free_[block.arena].Insert({block.size, block.address, index});
   return index;
 }
 
@@ -80,9 +74,7 @@ void BlockHeap::ReleaseSegment(Index block, Driver& driver) {
 
 int64_t BlockHeap::ReleaseFreeSegments(Index arena, Driver& driver) {
   int64_t released = 0;
-  const FreeSet& free = SetOf(arena);
-  for (auto entry = free.begin(); entry != free.end();) {
-    const Key key = *entry++;
+  for (const FreeSet::Key& key : SetOf(arena).All()) {
     if (!blocks_[key.block].is_whole_segment()) continue;
     released += key.size;
     ReleaseSegment(key.block, driver);

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <compare>
-#include <memory_resource>
-#include <set>
 #include <vector>
 
 #include "replay/allocators/allocator.h"
+#include "replay/allocators/free_set.h"
 
 namespace gpurewind {
 
@@ -26,15 +24,6 @@ class BlockHeap {
 
     bool is_whole_segment() const { return previous == kNoIndex && next == kNoIndex; }
   };
-
-  struct Key {
-    int64_t size;
-    uint64_t address;
-    Index block;
-
-    auto operator<=>(const Key&) const = default;
-  };
-  using FreeSet = std::pmr::set<Key>;
 
   Block& operator[](Index block) { return blocks_[block]; }
   const FreeSet& FreeIn(Index arena) { return SetOf(arena); }
@@ -61,13 +50,15 @@ class BlockHeap {
   int64_t ReleaseFreeSegments(Index arena, Driver& driver);
 
  private:
-  FreeSet& SetOf(Index arena);
+  FreeSet& SetOf(Index arena) {
+    if (arena >= free_.size()) free_.resize(arena + size_t{1});
+    return free_[arena];
+  }
   Index NewBlock(const Block& block);
   void AbsorbNext(Index block);
 
   std::vector<Block> blocks_;
   std::vector<Index> spare_;
-  std::pmr::unsynchronized_pool_resource nodes_;
   std::vector<FreeSet> free_;
 };
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 
 #include "replay/allocators/block_heap.h"
 #include "replay/allocators/registry.h"
 #include "replay/allocators/torch_settings.h"
+#include "replay/trace/flat_map.h"
 
 namespace gpurewind {
 namespace {
@@ -64,9 +64,8 @@ class Torch : public Allocator {
 
   void ReleaseSegment(uint64_t address, int64_t bytes) override {
     for (Index arena = 0; arena < arenas_.size(); ++arena) {
-      const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
-      const auto key = free.lower_bound({bytes, address, 0});
-      if (key != free.end() && key->address == address && heap_[key->block].is_whole_segment()) {
+      const FreeSet::Key* key = heap_.FreeIn(arena).AtLeast({bytes, address, 0});
+      if (key != nullptr && key->address == address && heap_[key->block].is_whole_segment()) {
         return Release(key->block);
       }
     }
@@ -98,9 +97,12 @@ class Torch : public Allocator {
   };
 
   Index ArenaOf(uint32_t pool, bool is_small, Index stream) {
-    const auto [arena, is_new] = arena_ids_.try_emplace({pool, is_small, stream}, arenas_.size());
-    if (is_new) arenas_.push_back({pool, is_small, pool == 0 && !is_small});
-    return arena->second;
+    const auto [arena, is_new] = arena_ids_.Insert({uint64_t{pool} << 32 | stream, is_small});
+    if (is_new) {
+      arena = static_cast<Index>(arenas_.size());
+      arenas_.push_back({pool, is_small, pool == 0 && !is_small});
+    }
+    return arena;
   }
 
   Index Give(Index block) {
@@ -129,16 +131,20 @@ class Torch : public Allocator {
   }
 
   Index FindFree(Index arena, int64_t size) {
-    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
-    auto fit = free.lower_bound({size, 0, 0});
-    if (fit == free.end()) return kNoIndex;
+    const FreeSet& free = heap_.FreeIn(arena);
+    const FreeSet::Key* fit = free.AtLeast({size, 0, 0});
+    if (fit == nullptr) return kNoIndex;
     if (settings_.expandable_segments) {
       // A block that can grow counts as that much larger.
-      const auto reach = [&](const BlockHeap::Key& key) {
+      const auto reach = [&](const FreeSet::Key& key) {
         const Index next = heap_[key.block].next;
         return key.size + (Is(next, State::kUnmapped) ? heap_[next].size : 0);
       };
-      while (std::next(fit) != free.end() && reach(*std::next(fit)) < reach(*fit)) ++fit;
+      while (reach(*fit) > fit->size) {
+        const FreeSet::Key* next = free.After(*fit);
+        if (next == nullptr || reach(*next) >= reach(*fit)) break;
+        fit = next;
+      }
     }
     const int64_t too_large = size < settings_.max_split_size
                                   ? settings_.max_split_size
@@ -166,11 +172,12 @@ class Torch : public Allocator {
   bool ReleaseOversize(Index arena, int64_t size) {
     if (settings_.max_split_size == kLargestValue || settings_.expandable_segments) return false;
     const int64_t wanted = std::max(size, settings_.max_split_size);
-    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
+    const FreeSet& free = heap_.FreeIn(arena);
     int64_t released = 0;
-    while (released < wanted && !free.empty() && free.rbegin()->size >= settings_.max_split_size) {
+    while (released < wanted && free.Largest() &&
+           free.Largest()->size >= settings_.max_split_size) {
       const Index fit = heap_.BestFit(arena, wanted);
-      const Index block = fit != kNoIndex ? fit : free.rbegin()->block;
+      const Index block = fit != kNoIndex ? fit : free.Largest()->block;
       if (!heap_[block].is_whole_segment()) break;
       released += heap_[block].size;
       Release(block);
@@ -188,7 +195,7 @@ class Torch : public Allocator {
     std::vector<Index> unused;
     for (Index arena = 0; arena < arenas_.size() && reserved_ > threshold; ++arena) {
       if (!arenas_[arena].ages) continue;
-      for (const BlockHeap::Key& key : heap_.FreeIn(arena)) {
+      for (const FreeSet::Key& key : heap_.FreeIn(arena).All()) {
         if (heap_[key.block].is_whole_segment()) unused.push_back(key.block);
       }
     }
@@ -258,8 +265,7 @@ class Torch : public Allocator {
   void UnmapFreePages(Index arena) {
     const int64_t page = PageOf(arena);
     std::map<uint64_t, Index>& ranges = arenas_[arena].ranges;
-    const BlockHeap::FreeSet& free = heap_.FreeIn(arena);
-    for (const BlockHeap::Key& key : std::vector(free.begin(), free.end())) {
+    for (const FreeSet::Key& key : heap_.FreeIn(arena).All()) {
       const uint64_t base = std::prev(ranges.upper_bound(key.address))->first;
       const auto offset = static_cast<int64_t>(key.address - base);
       const int64_t from = RoundUp(offset, page);
@@ -287,7 +293,7 @@ class Torch : public Allocator {
   std::optional<int64_t> limit_;
   BlockHeap heap_;
   std::vector<Arena> arenas_;
-  std::map<std::tuple<uint32_t, bool, Index>, Index> arena_ids_;
+  FlatMap<Index> arena_ids_;
   std::set<uint32_t> released_pools_;
   int64_t reserved_ = 0;
   int64_t searches_ = 0;

@@ -1,5 +1,7 @@
 #include "replay/engine/cursor.h"
 
+#include <algorithm>
+
 namespace gpurewind {
 namespace {
 
@@ -45,8 +47,8 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
 
 void ProcessReplay::CopyEvent(Index row) {
   const Index space = plan_.memory.steps[row].space;
-  MemoryEvent event = process_.memory[row];
   if (space != kNoIndex && memory_[space] != nullptr) return;
+  MemoryEvent event = process_.memory[row];
   // Beneath a framework, the driver's layers describe the recorded segments, not the replayed ones.
   if (space == kNoIndex && event.layer != MemoryLayer::Managed &&
       event.layer != MemoryLayer::Pinned) {
@@ -71,6 +73,12 @@ std::vector<Index> ProcessReplay::LastWorks(int16_t device) const {
     }
   }
   return works;
+}
+
+void ProcessReplay::NoteIssued(Index work) {
+  std::deque<Index>& issued = issued_on_[plan_.order.works[work].stream];
+  issued.push_back(work);
+  if (std::ssize(issued) > std::max<int64_t>(driver_queue_, 1)) issued.pop_front();
 }
 
 Cursor ProcessReplay::Play(Index thread) {
@@ -103,7 +111,7 @@ Cursor ProcessReplay::Play(Index thread) {
     } else if (step.kind == Step::Kind::kEndOfTrainingStep) {
       for (auto& [device, queue] : devices_) queue.pacer.StepEnded();
     } else if (step.kind == Step::Kind::kUnlaunchedWork) {
-      issued_on_[plan_.order.works[step.work].stream].push_back(step.work);
+      NoteIssued(step.work);
       co_yield {Need::Kind::kIssue, step.work};
     } else {
       const Call& call = process_.calls[step.row];
@@ -113,8 +121,13 @@ Cursor ProcessReplay::Play(Index thread) {
         const bool is_collective = plan_.host.works[step.work].is_collective;
         const auto wait_for = step.may_pace ? queue.pacer.BeforeLaunch(is_collective) : Pacer::kGo;
         const Time since = engine_.Now();
-        for (; std::cmp_less(queue.known_finished, wait_for); ++queue.known_finished) {
-          co_yield WorkDone(queue.launched[queue.known_finished]);
+        while (queue.known_finished < wait_for) {
+          const int64_t known = queue.known_finished;
+          co_yield WorkDone(queue.launched.front());
+          // Another thread may have waited for it too.
+          if (queue.known_finished != known) continue;
+          queue.launched.pop_front();
+          ++queue.known_finished;
         }
         if (engine_.Now() > since) sink_.Paced(thread, since, engine_.Now());
         queue.pacer.Launched(is_collective);
@@ -127,13 +140,13 @@ Cursor ProcessReplay::Play(Index thread) {
         for (const Index work : plan_.order.awaited[step.row]) co_yield WorkDone(work);
       }
       if (launches) {
-        std::vector<Index>& issued = issued_on_[plan_.order.works[step.work].stream];
+        const std::deque<Index>& issued = issued_on_[plan_.order.works[step.work].stream];
         if (driver_queue_ > 0 && std::cmp_greater_equal(issued.size(), driver_queue_)) {
           const Time since = engine_.Now();
-          co_yield WorkDone(issued[issued.size() - driver_queue_]);
+          co_yield WorkDone(issued.front());
           driver_stall_ += engine_.Now() - since;
         }
-        issued.push_back(step.work);
+        NoteIssued(step.work);
         co_yield {Need::Kind::kIssue, step.work};
         engine_.StepReached(index, Need::Kind::kStepIssued);
         if (Has(call.flags, CallFlag::WaitsForItself)) co_yield WorkDone(step.work);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <coroutine>
+#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
@@ -95,12 +96,13 @@ class ProcessReplay {
  private:
   struct DeviceQueue {
     Pacer pacer;
-    std::vector<Index> launched;  // by the pacer's numbers, less one
-    size_t known_finished = 0;
+    std::deque<Index> launched;  // from the first that is not known to have finished
+    int64_t known_finished = 0;
   };
 
   DeviceQueue& QueueOf(Index work);
   std::vector<Index> LastWorks(int16_t device) const;
+  void NoteIssued(Index work);
   void CopyEvent(Index row);
 
   const ProcessPlan& plan_;
@@ -110,7 +112,7 @@ class ProcessReplay {
   Sink& sink_;
   std::vector<std::unique_ptr<MemoryReplay>> memory_;
   std::map<int16_t, DeviceQueue> devices_;
-  std::vector<std::vector<Index>> issued_on_;  // by stream
+  std::vector<std::deque<Index>> issued_on_;  // by stream: as many as its queue holds
   int64_t driver_queue_;
   bool keeps_every_wait_;
   std::optional<Interval> calls_;

@@ -1,9 +1,10 @@
 #include "replay/engine/host_program.h"
 
 #include <algorithm>
-#include <map>
 #include <queue>
-#include <set>
+
+#include "replay/engine/step_linker.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind {
 namespace {
@@ -28,26 +29,20 @@ Time EndOrStart(const Call& call) { return call.end == kNever ? call.start : cal
 class Builder {
  public:
   Builder(const Process& process, const Names& names, const StreamOrder& order)
-      : process_(process), names_(names), order_(order), costs_(process.calls.size()) {}
+      : process_(process),
+        names_(names),
+        order_(order),
+        costs_(MakeRows<Time>(process.calls.size())) {}
 
   HostProgram Build(const std::vector<bool>& serves_allocator) && {
     for (Index call = 0; call < process_.calls.size(); ++call) costs_[call] = CostOf(call);
     EraseStalls();
     TimeWorks();
     ListSteps(serves_allocator);
-    ExemptNcclLaunches();
-    LinkSteps();
     return std::move(program_);
   }
 
  private:
-  struct TimedStep {
-    Time start;
-    Time end;
-    Index thread;
-    Step step;
-  };
-
   // When the call had nothing more to wait for before it could issue its work.
   Time ReadyTime(Index index) const {
     const Call& call = process_.calls[index];
@@ -62,12 +57,14 @@ class Builder {
   // happened becomes the limit.
   void EraseStalls() {
     std::vector<int64_t> launch_costs;
+    ReserveRows(launch_costs, order_.works.size());
     for (const Work& work : order_.works) {
       if (work.call != kNoIndex) launch_costs.push_back(costs_[work.call]);
     }
     const Time usual_cost = Median(std::move(launch_costs));
 
-    std::map<Index, std::priority_queue<Time, std::vector<Time>, std::greater<>>> unfinished;
+    std::vector<std::priority_queue<Time, std::vector<Time>, std::greater<>>> unfinished(
+        process_.streams.size());
     std::vector<Index> stalled;
     std::vector<int64_t> stall_depths;
     int64_t deepest = 0;
@@ -97,6 +94,11 @@ class Builder {
     }
   }
 
+  Time CostBeforeIssue(const Work& work) const {
+    if (work.call == kNoIndex) return 0;
+    return Has(process_.calls[work.call].flags, CallFlag::WaitsForItself) ? 0 : costs_[work.call];
+  }
+
   // Each work keeps whichever of its latency and its gap decided its start, and gets the usual
   // value for the other, which the recording did not show.
   void TimeWorks() {
@@ -105,17 +107,20 @@ class Builder {
       Time cost;
       std::optional<Time> since_before;
     };
-    std::vector<Observed> observed;
+    // Until the usual values are known, each timing holds what was observed.
+    ReserveRows(program_.works, order_.works.size());
     std::vector<int64_t> latencies;
     std::vector<int64_t> gaps;
+    ReserveRows(latencies, order_.works.size());
+    ReserveRows(gaps, order_.works.size());
     for (Index index = 0; index < order_.works.size(); ++index) {
       const Work& work = order_.works[index];
       const bool is_launched = work.call != kNoIndex;
       const bool blocks =
           is_launched && Has(process_.calls[work.call].flags, CallFlag::WaitsForItself);
-      Observed& seen = observed.emplace_back();
+      Observed seen{};
       seen.since_issue = work.start - (is_launched ? ReadyTime(work.call) : work.issued);
-      seen.cost = is_launched && !blocks ? costs_[work.call] : 0;
+      seen.cost = CostBeforeIssue(work);
       for (const Index before : order_.before[index]) {
         seen.since_before =
             std::min(seen.since_before.value_or(kNever), work.start - order_.works[before].end);
@@ -125,6 +130,7 @@ class Builder {
       } else if (is_launched && !blocks) {
         latencies.push_back(seen.since_issue - seen.cost);
       }
+      program_.works.push_back({seen.since_issue, seen.since_before.value_or(kNever)});
       if (blocks) {
         const Call& call = process_.calls[work.call];
         costs_[work.call] = std::clamp<Time>(EndOrStart(call) - work.end, 0, costs_[work.call]);
@@ -134,22 +140,25 @@ class Builder {
     const Time usual_gap = std::clamp<Time>(Median(std::move(gaps)), 0, kLongestUsualGap);
 
     for (Index index = 0; index < order_.works.size(); ++index) {
-      const Observed& seen = observed[index];
+      const Work& work = order_.works[index];
+      WorkTiming& timing = program_.works[index];
+      const Observed seen{timing.latency, CostBeforeIssue(work),
+                          timing.gap != kNever ? std::optional(timing.gap) : std::nullopt};
       const Time latency = std::max<Time>(seen.cost + usual_latency, 0);
       const Time after_launch = seen.since_issue - latency;
       const Time after_before = seen.since_before ? *seen.since_before - usual_gap : kNever;
       const Time late = std::min(after_launch, after_before);
       const Time delay = late > kUnexplained ? late : 0;
-      program_.works.push_back(
-          {.latency = std::max<Time>(after_launch <= after_before
-                                         ? seen.since_issue
-                                         : std::min(seen.since_issue, latency + delay),
-                                     0),
-           .gap = after_launch > after_before
-                      ? *seen.since_before
-                      : std::min(seen.since_before.value_or(kNever), usual_gap + delay),
-           .duration = order_.works[index].end - order_.works[index].start});
+      timing = {.latency = std::max<Time>(after_launch <= after_before
+                                              ? seen.since_issue
+                                              : std::min(seen.since_issue, latency + delay),
+                                          0),
+                .gap = after_launch > after_before
+                           ? *seen.since_before
+                           : std::min(seen.since_before.value_or(kNever), usual_gap + delay),
+                .duration = std::min(work.end - work.start, kLargestValue - 1)};
     }
+    if (process_.collectives.empty()) return;
     const std::vector<Index> work_of = WorkOfEachOperation(order_);
     for (const Collective& collective : process_.collectives) {
       if (collective.operation == kNoIndex) continue;
@@ -157,146 +166,77 @@ class Builder {
     }
   }
 
-  void ListSteps(const std::vector<bool>& serves_allocator) {
-    const auto no_thread = static_cast<Index>(process_.threads.size());
-    // On a tie, the same order as FindStreamOrder's.
-    for (Index row = 0; row < process_.memory.size(); ++row) {
-      const MemoryEvent& event = process_.memory[row];
-      if (Has(event.flags, MemoryFlag::HeldAtStart) || Has(event.flags, MemoryFlag::Inferred)) {
-        continue;
-      }
-      steps_.push_back({event.time,
-                        event.time,
-                        std::min(event.thread, no_thread),
-                        {.row = row, .kind = Step::Kind::kMemory}});
-    }
+  // Ends of training steps, and works with no launch, by time.
+  std::vector<TimedStep> OtherSteps() const {
+    std::vector<TimedStep> steps;
     for (const Range& range : process_.ranges) {
       if (range.kind != RangeKind::Step || range.end == kNever) continue;
-      steps_.push_back(
-          {range.end, range.end, range.thread, {.kind = Step::Kind::kEndOfTrainingStep}});
+      steps.push_back(
+          {range.end, range.end, range.thread, Step{.kind = Step::Kind::kEndOfTrainingStep}});
     }
-    std::vector<Index> work_of_call(process_.calls.size(), kNoIndex);
     for (Index work = 0; work < order_.works.size(); ++work) {
       const Work& info = order_.works[work];
-      if (info.call != kNoIndex) {
-        work_of_call[info.call] = work;
-      } else {
-        steps_.push_back({info.issued,
-                          info.issued,
-                          no_thread,
-                          {.work = work, .kind = Step::Kind::kUnlaunchedWork}});
-      }
+      if (info.call != kNoIndex) continue;
+      steps.push_back({info.issued, info.issued, NoThread(),
+                       Step{.work = work, .kind = Step::Kind::kUnlaunchedWork}});
     }
+    std::ranges::stable_sort(steps, {}, &TimedStep::start);
+    return steps;
+  }
+
+  Index NoThread() const { return static_cast<Index>(process_.threads.size()); }
+
+  static bool IsStep(const MemoryEvent& event) {
+    return !Has(event.flags, MemoryFlag::HeldAtStart) && !Has(event.flags, MemoryFlag::Inferred);
+  }
+
+  void ReserveSteps(const std::vector<TimedStep>& others) {
+    std::vector<size_t> counts(NoThread() + size_t{1});
+    for (const MemoryEvent& event : process_.memory) ++counts[std::min(event.thread, NoThread())];
+    for (const TimedStep& other : others) ++counts[other.thread];
+    for (const Call& call : process_.calls) ++counts[call.thread];
+    for (const size_t count : counts) ReserveRows(program_.threads.emplace_back(), count);
+    ReserveRows(program_.steps, process_.memory.size() + others.size() + process_.calls.size());
+  }
+
+  // Merges the tables by time. On a tie, the order is the same as FindStreamOrder's.
+  void ListSteps(const std::vector<bool>& serves_allocator) {
+    const std::vector<TimedStep> others = OtherSteps();
+    ReserveSteps(others);
+    std::vector<Index> work_of_call = MakeRows(process_.calls.size(), kNoIndex);
+    for (Index work = 0; work < order_.works.size(); ++work) {
+      if (order_.works[work].call != kNoIndex) work_of_call[order_.works[work].call] = work;
+    }
+
+    StepLinker linker(process_, names_, order_, program_);
+    Index next_event = 0;
+    const auto add_events_until = [&](Time time) {
+      for (; next_event < process_.memory.size(); ++next_event) {
+        const MemoryEvent& event = process_.memory[next_event];
+        if (!IsStep(event)) continue;
+        if (event.time > time) return;
+        linker.Add({event.time, event.time, std::min(event.thread, NoThread()),
+                    Step{.row = next_event, .kind = Step::Kind::kMemory}});
+      }
+    };
+    auto other = others.begin();
+    const auto add_until = [&](Time time) {
+      for (; other != others.end() && other->start <= time; ++other) {
+        add_events_until(other->start);
+        linker.Add(*other);
+      }
+      add_events_until(time);
+    };
     for (Index row = 0; row < process_.calls.size(); ++row) {
       const Call& call = process_.calls[row];
-      steps_.push_back({call.start,
-                        EndOrStart(call),
-                        call.thread,
-                        {.cost = costs_[row],
-                         .row = row,
-                         .work = work_of_call[row],
-                         .waits = !serves_allocator[row]}});
+      add_until(call.start);
+      linker.Add({call.start, EndOrStart(call), call.thread,
+                  Step{.row = row,
+                       .work = work_of_call[row],
+                       .cost = std::min(costs_[row], Step::kLongest),
+                       .waits = !serves_allocator[row]}});
     }
-    std::ranges::stable_sort(steps_, {}, &TimedStep::start);
-  }
-
-  // A live job can be held back before an NCCL call or group, but not between the launches in it.
-  void ExemptNcclLaunches() {
-    struct Nesting {
-      int groups = 0;
-      Time inside_until = 0;
-      bool has_launched = false;
-    };
-    std::map<Index, Nesting> threads;
-    auto range = process_.ranges.begin();
-    for (TimedStep& timed : steps_) {
-      for (; range != process_.ranges.end() && range->start <= timed.start; ++range) {
-        const std::string_view name = names_[range->name];
-        if (range->kind != RangeKind::Library || !name.starts_with("nccl")) continue;
-        Nesting& nesting = threads[range->thread];
-        if (nesting.groups == 0) nesting.has_launched = false;
-        if (name == "ncclGroupStart") ++nesting.groups;
-        if (name == "ncclGroupEnd" && nesting.groups > 0) --nesting.groups;
-        nesting.inside_until = nesting.groups > 0 ? kNever : range->end;
-      }
-      const auto nesting = threads.find(timed.thread);
-      if (timed.step.work != kNoIndex && nesting != threads.end() &&
-          timed.start < nesting->second.inside_until) {
-        timed.step.may_pace = !std::exchange(nesting->second.has_launched, true);
-      }
-    }
-  }
-
-  // The time for which a queue limit held the thread back, within [from, to].
-  Time PacedTime(Index thread, Time from, Time to) const {
-    const auto ranges = paced_.find(thread);
-    if (ranges == paced_.end()) return 0;
-    Time total = 0;
-    for (auto range = std::ranges::upper_bound(ranges->second, from, {}, &Range::end);
-         range != ranges->second.end() && range->start < to; ++range) {
-      total += std::max<Time>(std::min(range->end, to) - std::max(range->start, from), 0);
-    }
-    return std::min(total, to - from);
-  }
-
-  void LinkSteps() {
-    for (const Range& range : process_.ranges) {
-      if (range.kind == RangeKind::Paced) paced_[range.thread].push_back(range);
-    }
-    program_.threads.resize(process_.threads.size() + 1);
-    program_.start = program_.last = steps_.empty() ? 0 : steps_.front().start;
-    std::vector<std::set<int16_t>> devices_of(program_.threads.size());
-    std::map<int16_t, Index> last_ended;  // among the calls of threads that launch on the device
-    for (const Work& work : order_.works) {
-      if (work.call == kNoIndex) continue;
-      const int16_t device = process_.streams[work.stream].device;
-      devices_of[process_.calls[work.call].thread].insert(device);
-      last_ended[device] = kNoIndex;
-    }
-
-    std::vector<Time> free_from(program_.threads.size(), program_.start);
-    // Calls of launching threads that have begun, soonest end first.
-    std::priority_queue<std::pair<Time, Index>, std::vector<std::pair<Time, Index>>, std::greater<>>
-        running;
-    std::map<int16_t, Index> last_request;
-    std::map<int16_t, Index> last_issue;
-    for (Index index = 0; index < steps_.size(); ++index) {
-      const TimedStep& timed = steps_[index];
-      Step step = timed.step;
-      for (; !running.empty() && running.top().first <= timed.start; running.pop()) {
-        const Index ended = running.top().second;
-        for (const int16_t device : devices_of[steps_[ended].thread]) last_ended[device] = ended;
-      }
-      // A thread that was quiet while another worked on its device was probably waiting for it.
-      const std::set<int16_t>& own_devices = devices_of[timed.thread];
-      Time from = free_from[timed.thread];
-      for (const auto& [device, ended] : last_ended) {
-        if (ended != kNoIndex && steps_[ended].end > from &&
-            (own_devices.empty() || own_devices.contains(device))) {
-          step.leader = ended;
-          from = steps_[ended].end;
-        }
-      }
-      from = std::min(from, timed.start);
-      step.think = timed.start - from - PacedTime(timed.thread, from, timed.start);
-
-      if (step.kind == Step::Kind::kMemory) {
-        const int16_t device = process_.memory[step.row].device;
-        step.follows =
-            std::exchange(last_request.try_emplace(device, kNoIndex).first->second, index);
-      } else if (step.work != kNoIndex) {
-        const int16_t device = process_.streams[order_.works[step.work].stream].device;
-        step.follows = std::exchange(last_issue.try_emplace(device, kNoIndex).first->second, index);
-      }
-      if (step.kind == Step::Kind::kCall && !own_devices.empty() &&
-          process_.calls[step.row].end != kNever) {
-        running.emplace(timed.end, index);
-      }
-      free_from[timed.thread] = std::max(free_from[timed.thread], timed.end);
-      program_.last = std::max(program_.last, timed.end);
-      program_.threads[timed.thread].push_back(index);
-      program_.steps.push_back(step);
-    }
+    add_until(kNever);
   }
 
   const Process& process_;
@@ -304,8 +244,6 @@ class Builder {
   const StreamOrder& order_;
   HostProgram program_;
   std::vector<Time> costs_;
-  std::vector<TimedStep> steps_;
-  std::map<Index, std::vector<Range>> paced_;
 };
 
 }  // namespace

@@ -11,27 +11,31 @@ namespace gpurewind {
 // Launches block at this many unfinished operations on a stream, unless the trace shows otherwise.
 inline constexpr int64_t kUsualDriverQueue = 1022;
 
+// There is one of these for nearly every event, so they are packed.
 struct Step {
   enum class Kind : uint8_t { kCall, kMemory, kUnlaunchedWork, kEndOfTrainingStep };
+  // Of `think` and `cost`: 73 years.
+  static constexpr Time kLongest = (Time{1} << 61) - 1;
 
-  Time think = 0;  // before it begins, once `leader` and the thread's previous step are done
-  Time cost = 0;   // of a call, after whatever it waits for
-  Index row = 0;   // the call or the memory event
+  Index row = 0;  // the call or the memory event
   Index work = kNoIndex;
   // Earlier steps of other threads: the one that this thread most likely waited for, and the one
   // that must go first to keep a device's launches, or its requests, in order.
   Index leader = kNoIndex;
   Index follows = kNoIndex;
-  Kind kind = Kind::kCall;
-  bool waits = true;     // false if it waited only on the recorded allocator's behalf
-  bool may_pace = true;  // false in the middle of an NCCL call
+  Time think : 62 = 0;  // before it begins, once `leader` and the thread's previous step are done
+  Kind kind : 2 = Kind::kCall;
+  Time cost : 62 = 0;        // of a call, after whatever it waits for
+  bool waits : 1 = true;     // false if it waited only on the recorded allocator's behalf
+  bool may_pace : 1 = true;  // false in the middle of an NCCL call
 };
+static_assert(sizeof(Step) == 32);
 
 struct WorkTiming {
   Time latency = 0;  // least time from issue to start
   Time gap = 0;      // least time from the end of what it waits for; below 0 if they overlapped
-  Time duration = 0;
-  bool is_collective = false;
+  Time duration : 63 = 0;
+  bool is_collective : 1 = false;
 };
 
 struct HostProgram {

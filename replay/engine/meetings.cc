@@ -44,6 +44,7 @@ std::vector<std::vector<Member>> MatchCollectives(const Trace& trace,
   Groups groups;
   for (Index index = 0; index < trace.processes.size(); ++index) {
     const Process& process = trace.processes[index];
+    if (process.collectives.empty()) continue;
     const std::vector<Index> work_of = WorkOfEachOperation(*orders[index]);
     for (const Collective& collective : process.collectives) {
       if (collective.operation == kNoIndex || collective.communicator == kNoIndex ||

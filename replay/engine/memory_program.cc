@@ -1,12 +1,13 @@
 #include "replay/engine/memory_program.h"
 
 #include <algorithm>
-#include <map>
+#include <bitset>
 #include <set>
-#include <unordered_map>
 
 #include "replay/trace/endings.h"
+#include "replay/trace/flat_map.h"
 #include "replay/trace/series.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind {
 namespace {
@@ -32,8 +33,8 @@ class SpaceBuilder {
   void Build(MemorySpace space, bool records_cache_flushes) {
     index_ = static_cast<Index>(program_.spaces.size());
     space_ = std::move(space);
-    ChooseLayer();
     for (size_t i = 0; i < rows_.size(); ++i) Classify(i);
+    ChooseLayer();
     FindFlushes(records_cache_flushes);
     space_.is_host ? FindHostCapacity() : FindCapacity();
     std::ranges::sort(space_.starting_segments, {}, &StartingSegment::address);
@@ -46,39 +47,26 @@ class SpaceBuilder {
   const MemoryEvent& EventAt(size_t i) const { return process_.memory[rows_[i]]; }
   MemoryStep& StepAt(size_t i) { return program_.steps[rows_[i]]; }
 
-  template <typename Filter>
-  bool Any(Filter matches) const {
-    return std::ranges::any_of(rows_, [&](Index row) { return matches(process_.memory[row]); });
-  }
+  bool Saw(MemoryAction action) const { return actions_[static_cast<uint8_t>(action)]; }
 
   void ChooseLayer() {
-    const auto uses = [&](MemoryLayer layer) {
-      return Any([&](const MemoryEvent& event) {
-        return event.layer == layer && (event.action == MemoryAction::Allocate ||
-                                        event.action == MemoryAction::OutOfMemory);
-      });
-    };
     if (space_.is_host) {
       space_.layer = MemoryLayer::FrameworkPinned;
       space_.recorded_allocator = "pinned";
     } else if (HasFrameworkMemory(process_, space_.device)) {
       space_.layer = MemoryLayer::Framework;
       // A profiler trace has block sizes, but no requests, streams or segments.
-      const bool is_vague = Any([](const MemoryEvent& event) {
-        return event.action == MemoryAction::Allocate && event.bytes == kUnknownSize;
-      });
-      if (!is_vague) space_.recorded_allocator = RecordedTorch();
+      if (!is_vague_) space_.recorded_allocator = RecordedTorch();
     } else {
-      space_.layer = uses(MemoryLayer::Pool) ? MemoryLayer::Pool : MemoryLayer::Direct;
+      space_.layer = uses_pool_ ? MemoryLayer::Pool : MemoryLayer::Direct;
       space_.recorded_allocator = space_.layer == MemoryLayer::Pool ? "async" : "direct";
     }
   }
 
   std::string RecordedTorch() const {
     std::string settings(FactOf(process_.facts, kAllocatorSettingsFact));
-    const bool maps =
-        Any([](const MemoryEvent& e) { return e.action == MemoryAction::SegmentMap; });
-    if (maps && settings.find("expandable_segments") == std::string::npos) {
+    if (Saw(MemoryAction::SegmentMap) &&
+        settings.find("expandable_segments") == std::string::npos) {
       settings += settings.empty() ? "expandable_segments:True" : ",expandable_segments:True";
     }
     return settings.empty() ? "torch" : "torch:" + settings;
@@ -87,33 +75,37 @@ class SpaceBuilder {
   void Classify(size_t i) {
     const MemoryEvent& event = EventAt(i);
     const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
-    const std::pair place(event.layer, event.address);
+    const FlatKey place{event.address, static_cast<uint32_t>(event.layer)};
     MemoryStep& step = StepAt(i);
     step = {.kind = Kind::kNone, .space = index_};
+    actions_[static_cast<uint8_t>(event.action)] = true;
     switch (event.action) {
       case MemoryAction::Allocate:
         step.kind = Kind::kAllocate;
         step.block = space_.block_count++;
         live_[place] = step.block;
+        is_vague_ |= event.bytes == kUnknownSize;
+        uses_pool_ |= event.layer == MemoryLayer::Pool;
         if (held) space_.starting_events.push_back(rows_[i]);
         break;
       case MemoryAction::OutOfMemory:
         step.kind = Kind::kCaughtFailure;
         step.block = space_.block_count++;
+        uses_pool_ |= event.layer == MemoryLayer::Pool;
         break;
       case MemoryAction::Free:
       case MemoryAction::FreeRequested:
-        if (const auto block = live_.extract(place)) {
+        if (const auto block = live_.Take(place)) {
           step.kind = CompletesAtOnce(i) ? Kind::kFree : Kind::kDeferredFree;
-          step.block = block.mapped();
+          step.block = *block;
           if (step.kind == Kind::kDeferredFree) awaiting_[place] = step.block;
           space_.defers_frees |= step.kind == Kind::kDeferredFree;
         }
         break;
       case MemoryAction::FreeCompleted:
-        if (const auto block = awaiting_.extract(place)) {
+        if (const auto block = awaiting_.Take(place)) {
           step.kind = Kind::kComplete;
-          step.block = block.mapped();
+          step.block = *block;
         }
         break;
       case MemoryAction::SegmentAllocate:
@@ -173,16 +165,15 @@ class SpaceBuilder {
 
   // Segments go back to the driver in a flush: on empty_cache, or when a request finds no room.
   void FindFlushes(bool records_cache_flushes) {
-    const bool ran_out =
-        Any([](const MemoryEvent& event) { return event.action == MemoryAction::OutOfMemory; });
+    if (!Saw(MemoryAction::SegmentFree) && !Saw(MemoryAction::SegmentUnmap) &&
+        !Saw(MemoryAction::OutOfMemory))
+      return;
     const auto has_setting = [&](std::string_view key) {
       return space_.recorded_allocator.find(key) != std::string::npos;
     };
     const bool collects = has_setting("garbage_collection_threshold");
     const bool releases_some = collects || has_setting("max_split_size_mb");
-    const bool knows_limit =
-        collects ? Any([](const MemoryEvent& e) { return e.action == MemoryAction::SetLimit; })
-                 : ran_out;
+    const bool knows_limit = Saw(collects ? MemoryAction::SetLimit : MemoryAction::OutOfMemory);
     for (size_t first = 0, end = 0; first < rows_.size(); first = end + 1) {
       for (end = first; end < rows_.size() && IsSegmentRelease(EventAt(end));) ++end;
       const bool fails = end < rows_.size() && EventAt(end).action == MemoryAction::OutOfMemory;
@@ -209,11 +200,7 @@ class SpaceBuilder {
 
   // Nothing says how much can be pinned, until a request fails: then it was about what was held.
   void FindHostCapacity() {
-    const std::optional<Series> reserved = PinnedMemory(process_).reserved;
-    if (reserved &&
-        Any([](const MemoryEvent& e) { return e.action == MemoryAction::OutOfMemory; })) {
-      space_.capacity = reserved->Peak();
-    }
+    if (Saw(MemoryAction::OutOfMemory)) space_.capacity = PeakOf(PinnedMemory(process_).reserved);
   }
 
   // What the driver had handed out beyond the framework's segments. The two accounts agree whenever
@@ -238,9 +225,9 @@ class SpaceBuilder {
   // What the process had reserved, plus what was free, when it last could tell.
   void FindCapacity() {
     space_.capacity = space_.device_memory;
-    const std::optional<Series> reserved = DeviceMemory(process_, space_.device).reserved;
+    const std::optional<Series> reserved = DeviceReserved(process_, space_.device);
     if (!reserved) return;
-    const std::optional<Series> total = DriverMemory(process_, space_.device).reserved;
+    const std::optional<Series> total = DriverReserved(process_, space_.device);
     const Series outside = OutsideFramework(*reserved, total);
     std::optional<int64_t> at_failure;
     std::optional<int64_t> at_reading;
@@ -265,54 +252,58 @@ class SpaceBuilder {
   std::vector<Index> rows_;
   Index index_ = 0;
   MemorySpace space_;
-  std::map<std::pair<MemoryLayer, uint64_t>, Index> live_;
-  std::map<std::pair<MemoryLayer, uint64_t>, Index> awaiting_;
+  std::bitset<256> actions_;  // that occur
+  bool is_vague_ = false;
+  bool uses_pool_ = false;
+  FlatMap<Index> live_;
+  FlatMap<Index> awaiting_;
   std::set<std::tuple<uint32_t, Index, bool>> ranges_;
 };
 
 // Ties requests to the driver calls that carried them, and finds the calls whose waiting belongs to
 // the recorded allocator: another allocator would wait elsewhere, or not at all.
 void MatchCalls(const Process& process, MemoryProgram& program) {
-  std::vector<std::vector<Index>> calls_of(process.threads.size());
-  for (Index call = 0; call < process.calls.size(); ++call) {
-    calls_of[process.calls[call].thread].push_back(call);
-  }
-  const auto first_after = [&](const std::vector<Index>& calls, Time time) {
-    return std::ranges::upper_bound(calls, time, {},
-                                    [&](Index c) { return process.calls[c].start; });
+  struct ThreadState {
+    std::vector<Index> calls;
+    size_t begun = 0;  // by the latest event
+    Time last_event = 0;
+    Time flushing_since = kNever;
   };
-  std::unordered_map<Index, Time> flushing_since;  // by thread
-  std::unordered_map<Index, Time> last_event;
+  std::vector<ThreadState> threads(process.threads.size());
+  for (Index call = 0; call < process.calls.size(); ++call) {
+    threads[process.calls[call].thread].calls.push_back(call);
+  }
+  const auto start_of = [&](Index call) { return process.calls[call].start; };
   for (Index row = 0; row < process.memory.size(); ++row) {
     const MemoryEvent& event = process.memory[row];
     if (event.thread == kNoIndex || Has(event.flags, MemoryFlag::Inferred)) continue;
-    const std::vector<Index>& calls = calls_of[event.thread];
-    const auto after = first_after(calls, event.time);
+    auto& [calls, begun, last_event, flushing_since] = threads[event.thread];
+    // Time runs back only where the events held at the start end.
+    while (begun > 0 && start_of(calls[begun - 1]) > event.time) --begun;
+    while (begun < calls.size() && start_of(calls[begun]) <= event.time) ++begun;
+    const auto after = calls.begin() + static_cast<ptrdiff_t>(begun);
     MemoryStep& step = program.steps[row];
 
     if (event.layer == MemoryLayer::Framework) {
-      const auto flush = flushing_since.find(event.thread);
-      Time from = flush != flushing_since.end() ? flush->second : kNever;
-      if (IsSegmentRelease(event) && after != calls.begin()) {
-        from = std::min(from, last_event[event.thread]);
-      }
-      for (auto call = first_after(calls, from); call < after; ++call) {
-        const Call& made = process.calls[*call];
-        if (flush != flushing_since.end() || Has(made.flags, CallFlag::DrainsDevice)) {
-          program.serves_allocator[*call] = true;
+      const bool is_flushing = flushing_since != kNever;
+      Time from = flushing_since;
+      if (IsSegmentRelease(event) && after != calls.begin()) from = std::min(from, last_event);
+      for (auto call = after; call != calls.begin() && start_of(call[-1]) > from; --call) {
+        if (is_flushing || Has(process.calls[call[-1]].flags, CallFlag::DrainsDevice)) {
+          program.serves_allocator[call[-1]] = true;
         }
       }
-      last_event[event.thread] = event.time;
+      last_event = event.time;
       if (event.action == MemoryAction::Allocate || event.action == MemoryAction::OutOfMemory) {
-        flushing_since.erase(event.thread);
-      } else if (flush != flushing_since.end()) {
-        flush->second = event.time;
+        flushing_since = kNever;
+      } else if (is_flushing) {
+        flushing_since = event.time;
       }
     } else if (step.space == kNoIndex) {
       const bool is_segment =
           event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
       if (is_segment && event.action == MemoryAction::OutOfMemory) {
-        flushing_since[event.thread] = event.time;
+        flushing_since = event.time;
       }
     } else if (after != calls.begin() && event.layer != MemoryLayer::FrameworkPinned) {
       const Index index = *std::prev(after);
@@ -335,10 +326,11 @@ int64_t RequestedBytes(const MemoryEvent& event) {
 }
 
 MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {
-  MemoryProgram program{.steps = std::vector<MemoryStep>(process.memory.size()),
+  MemoryProgram program{.steps = MakeRows<MemoryStep>(process.memory.size()),
                         .serves_allocator = std::vector<bool>(process.calls.size())};
   const auto build = [&](MemorySpace space, auto belongs) {
     std::vector<Index> rows;
+    ReserveRows(rows, process.memory.size());
     for (Index row = 0; row < process.memory.size(); ++row) {
       if (belongs(process.memory[row])) rows.push_back(row);
     }

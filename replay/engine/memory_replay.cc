@@ -129,7 +129,6 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
       sink_(sink),
       backing_(backing),
       shown_layer_(space_.layer),
-      blocks_(space_.block_count),
       pending_(plan.order, device, [this](Index block) { Completed(block); }) {
   const std::optional<int64_t> asked = space_.is_host ? settings.host_capacity : settings.capacity;
   totals_.capacity = asked.value_or(space_.capacity.value_or(kLargestValue));
@@ -239,9 +238,9 @@ MemoryReplay::Next MemoryReplay::Run(Index row, Time now) {
       Emit(event);
       break;
     case Kind::kCopy:
-      if (const auto block = live_.find(event.address); block != live_.end()) {
+      if (const uint64_t* address = live_.Find({event.address})) {
         MemoryEvent use = event;
-        use.address = block->second;
+        use.address = *address;
         Emit(use);
       }
       break;
@@ -363,14 +362,14 @@ bool MemoryReplay::Place(Index row, const Grant& grant) {
 }
 
 void MemoryReplay::Granted(Index row, const Grant& grant) {
-  Block& block = blocks_[plan_.memory.steps[row].block];
+  Block& block = blocks_[{plan_.memory.steps[row].block}];
   block = {grant, row};
   requested_ += RequestedBytes(events_[row]);
   allocated_ += grant.block;
   totals_.allocations += flags_ == 0 ? 1 : 0;
   totals_.peak_requested = std::max(totals_.peak_requested, requested_);
   totals_.peak_allocated = std::max(totals_.peak_allocated, allocated_);
-  if (space_.records_streams) live_[events_[row].address] = grant.address;
+  if (space_.records_streams) live_[{events_[row].address}] = grant.address;
   Emit(Describe(block, MemoryAction::Allocate));
 }
 
@@ -392,14 +391,15 @@ MemoryReplay::Next MemoryReplay::Fail(Index row) {
 void MemoryReplay::Free(Index row) {
   const MemoryEvent& event = events_[row];
   const MemoryStep& step = plan_.memory.steps[row];
-  Block& block = blocks_[step.block];
-  if (!block.grant) return;
+  const std::optional<Block> held = blocks_.Take({step.block});
+  if (!held) return;
+  const Block& block = *held;
   const MemoryEvent& allocation = events_[block.row];
   Allocator& allocator = AllocatorFor(allocation);
   const FreeRule rule = allocator.free_rule();
   requested_ -= RequestedBytes(allocation);
-  allocated_ -= block.grant->block;
-  if (space_.records_streams) live_.erase(allocation.address);
+  allocated_ -= block.grant.block;
+  if (space_.records_streams) live_.Take({allocation.address});
   if (backing_ != nullptr) backing_->Release(block.row, row);
 
   const std::span<const Index> elsewhere = plan_.order.queued_elsewhere[row];
@@ -421,21 +421,22 @@ void MemoryReplay::Free(Index row) {
   MemoryEvent free = Describe(block, is_pending ? MemoryAction::FreeRequested : MemoryAction::Free);
   if (event.stream != kNoIndex) free.stream = event.stream;
   Emit(free);
-  if (!is_pending) return allocator.Free(*std::exchange(block.grant, std::nullopt));
+  if (!is_pending) return allocator.Free(block.grant);
 
-  awaiting_ += block.grant->block;
-  if (!reusable_on_stream || on_other_stream) newly_deferred_ = block.grant->block;
+  blocks_[{step.block}] = block;
+  awaiting_ += block.grant.block;
+  if (!reusable_on_stream || on_other_stream) newly_deferred_ = block.grant.block;
   pending_.Add(step.block, reusable_on_stream ? free.stream : kNoIndex, works_);
   totals_.peak_awaiting = std::max(totals_.peak_awaiting, awaiting_);
 }
 
 void MemoryReplay::Completed(Index index) {
-  Block& block = blocks_[index];
-  awaiting_ -= block.grant->block;
+  const Block block = *blocks_.Take({index});
+  awaiting_ -= block.grant.block;
   MemoryEvent completion = Describe(block, MemoryAction::FreeCompleted);
   if (completion.layer == MemoryLayer::Pool) completion.flags = Bit(MemoryFlag::Inferred);
   Emit(completion);
-  AllocatorFor(events_[block.row]).Free(*std::exchange(block.grant, std::nullopt));
+  AllocatorFor(events_[block.row]).Free(block.grant);
 }
 
 MemoryReplay::Next MemoryReplay::DoneOrDrain() {
@@ -444,9 +445,9 @@ MemoryReplay::Next MemoryReplay::DoneOrDrain() {
 
 MemoryEvent MemoryReplay::Describe(const Block& block, MemoryAction action) const {
   const MemoryEvent& allocation = events_[block.row];
-  return {.address = block.grant->address,
+  return {.address = block.grant.address,
           .bytes = RequestedBytes(allocation),
-          .block = block.grant->block,
+          .block = block.grant.block,
           .stream = allocation.stream,
           .stack = allocation.stack,
           .pool = allocation.pool,

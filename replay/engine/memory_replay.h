@@ -7,6 +7,7 @@
 #include "replay/engine/backing.h"
 #include "replay/engine/plan.h"
 #include "replay/engine/sink.h"
+#include "replay/trace/flat_map.h"
 
 namespace gpurewind {
 
@@ -58,7 +59,7 @@ class MemoryReplay {
   class Ledger;
 
   struct Block {
-    std::optional<Grant> grant;
+    Grant grant;
     Index row = 0;  // of its allocation
   };
 
@@ -105,8 +106,8 @@ class MemoryReplay {
   bool is_retrying_ = false;
   MemoryTotals totals_;
 
-  std::vector<Block> blocks_;
-  std::unordered_map<uint64_t, uint64_t> live_;  // replayed addresses by recorded ones
+  FlatMap<Block> blocks_;   // that are live or pending
+  FlatMap<uint64_t> live_;  // replayed addresses by recorded ones
   std::vector<Index> complete_after_request_;
   std::vector<Index> works_;  // scratch
   PendingFrees pending_;

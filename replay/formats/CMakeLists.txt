@@ -1,7 +1,8 @@
 add_library(formats STATIC
-  open_trace.cc input.cc file_numbers.cc gzip.cc text_encodings.cc
+  open_trace.cc input.cc file_numbers.cc gzip.cc text_encodings.cc text_source.cc
   # Syntax
-  value.cc value_reader.cc broken_name.cc json_outline.cc json_parser.cc pickle.cc database.cc
+  value.cc value_reader.cc broken_name.cc json_outline.cc json_parser.cc json_stream.cc
+  pickle.cc database.cc
   # Profiles
   api_names.cc timeline_builder.cc kernel_collectives.cc kineto.cc kineto_memory.cc nsight.cc
   # Snapshots and flight-recorder dumps
@@ -9,4 +10,5 @@ add_library(formats STATIC
   # Exports
   named_series.cc csv.cc perfetto.cc perfetto_writer.cc)
 target_link_libraries(formats PUBLIC native trace
-  PRIVATE simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB)
+  PRIVATE simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB Threads::Threads)
+target_compile_options(formats PRIVATE ${HOT_CODE_OPTIONS})

@@ -6,10 +6,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
-#include <optional>
 
 #include "replay/formats/input_limits.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -28,57 +27,70 @@ size_t StatedSize(std::string_view file) {
 
 }  // namespace
 
-Result<Decompressed> Gunzip(const Input& input) {
-  z_stream stream{};
-  if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) {
-    return input.ErrorAtByte(0, "not enough memory to decompress it");
-  }
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> cleanup(&stream, inflateEnd);
+Inflater::Inflater(const Input& input)
+    : input_(input),
+      stream_(std::make_unique<z_stream>()),
+      rest_(input.bytes),
+      zeros_(rest_.size() - (rest_.find_last_not_of('\0') + 1)) {
+  if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+}
 
+Inflater::~Inflater() { inflateEnd(stream_.get()); }
+
+Result<int> Inflater::Inflate(std::string& out, size_t bytes, size_t held_back) {
+  const size_t offered = std::min(rest_.size() - std::min(held_back, rest_.size()), kStep);
+  const size_t filled = out.size();
+  out.resize(filled + bytes);
+  stream_->next_in = reinterpret_cast<const Bytef*>(rest_.data());
+  stream_->avail_in = offered;
+  stream_->next_out = reinterpret_cast<Bytef*>(out.data() + filled);
+  stream_->avail_out = bytes;
+  const int result = inflate(stream_.get(), Z_NO_FLUSH);
+  out.resize(out.size() - stream_->avail_out);
+  rest_.remove_prefix(offered - stream_->avail_in);
+  produced_ += out.size() - filled;
+
+  // Measured against what has been consumed, so that a bomb is refused at its start.
+  const size_t consumed = input_.bytes.size() - rest_.size();
+  if (produced_ <= kExpansionAllowance + consumed * kLargestExpansion) return result;
+  return input_.ErrorAtByte(
+      consumed, fmt::format("it expands more than {} times, which is the limit; if it is a "
+                            "trace, decompress it first",
+                            kLargestExpansion));
+}
+
+Status Inflater::Append(std::string& out, size_t bytes) {
+  // Zeros at the end are either part of the trailer, or what a crash left unwritten. They are
+  // offered last, and count only if they complete the stream.
+  ASSIGN_OR_RETURN(int result, Inflate(out, bytes, zeros_));
+  if (result == Z_BUF_ERROR) {
+    const size_t size_before_zeros = out.size();
+    ASSIGN_OR_RETURN(result, Inflate(out, kStep, 0));
+    is_done_ = true;
+    cut_off_ = result != Z_STREAM_END;
+    if (cut_off_) out.resize(size_before_zeros);
+  } else if (result == Z_STREAM_END) {
+    is_done_ = rest_.find_first_not_of(kPadding) == std::string_view::npos;
+    inflateReset(stream_.get());
+  } else if (result != Z_OK) {
+    return input_.ErrorAtByte(
+        input_.bytes.size() - rest_.size(),
+        fmt::format("damaged gzip data ({})", stream_->msg ? stream_->msg : "no detail"));
+  }
+  return {};
+}
+
+Result<Decompressed> Gunzip(const Input& input) {
   Decompressed out;
   if (const size_t stated = StatedSize(input.bytes);
       stated / kLargestExpansion <= input.bytes.size()) {
     out.bytes.reserve(stated + kStep);
+    PreferHugePages(out.bytes.data(), stated);
   }
-  // Zeros at the end are either part of the trailer, or what a crash left unwritten. They are
-  // offered last, and count only if they complete the stream.
-  const size_t zeros = input.bytes.size() - (input.bytes.find_last_not_of('\0') + 1);
-  std::optional<size_t> size_before_zeros;
-  std::string_view rest = input.bytes;
-  while (true) {
-    const size_t offered = std::min(rest.size() - (size_before_zeros ? 0 : zeros), kStep);
-    const size_t filled = out.bytes.size();
-    out.bytes.resize(filled + kStep);
-    stream.next_in = reinterpret_cast<const Bytef*>(rest.data());
-    stream.avail_in = offered;
-    stream.next_out = reinterpret_cast<Bytef*>(out.bytes.data() + filled);
-    stream.avail_out = kStep;
-    const int result = inflate(&stream, Z_NO_FLUSH);
-    out.bytes.resize(out.bytes.size() - stream.avail_out);
-    rest.remove_prefix(offered - stream.avail_in);
-
-    // Measured against what has been consumed, so that a bomb is refused at its start.
-    const size_t consumed = input.bytes.size() - rest.size();
-    if (out.bytes.size() > kExpansionAllowance + consumed * kLargestExpansion) {
-      return input.ErrorAtByte(
-          consumed, fmt::format("it expands more than {} times, which is the limit; if it is a "
-                                "trace, decompress it first",
-                                kLargestExpansion));
-    }
-    if (result == Z_STREAM_END) {
-      if (rest.find_first_not_of(kPadding) == std::string_view::npos) return out;
-      inflateReset(&stream);
-    } else if (result == Z_BUF_ERROR && !size_before_zeros) {
-      size_before_zeros = out.bytes.size();
-    } else if (size_before_zeros) {
-      out.bytes.resize(*size_before_zeros);
-      out.cut_off = true;
-      return out;
-    } else if (result != Z_OK) {
-      return input.ErrorAtByte(
-          consumed, fmt::format("damaged gzip data ({})", stream.msg ? stream.msg : "no detail"));
-    }
-  }
+  Inflater inflater(input);
+  while (!inflater.is_done()) RETURN_IF_ERROR(inflater.Append(out.bytes, kStep));
+  out.cut_off = inflater.cut_off();
+  return out;
 }
 
 }  // namespace gpurewind::formats

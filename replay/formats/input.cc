@@ -49,8 +49,8 @@ void Input::Warn(Trace& trace, std::string_view message) const {
   trace.warnings.push_back(fmt::format("{}: {}", name, message));
 }
 
-void Input::NoteCutOff(Trace& trace, Process& process) const {
-  Warn(trace, fmt::format("the file is cut off at byte {}; using all that is whole", bytes.size()));
+void Input::NoteCutOffAt(size_t offset, Trace& trace, Process& process) const {
+  Warn(trace, fmt::format("the file is cut off at byte {}; using all that is whole", offset));
   process.gaps.push_back({.start = LastTime(process),
                           .reason = trace.names.Intern("the file is cut off"),
                           .kind = GapKind::CutOff});

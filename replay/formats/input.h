@@ -22,7 +22,10 @@ struct Input {
 
   void Warn(Trace& trace, std::string_view message) const;
   // Warns, and gives the process a gap from its last known time on.
-  void NoteCutOff(Trace& trace, Process& process) const;
+  void NoteCutOff(Trace& trace, Process& process) const {
+    NoteCutOffAt(bytes.size(), trace, process);
+  }
+  void NoteCutOffAt(size_t offset, Trace& trace, Process& process) const;
 };
 
 // Where a format does not state the rank: 3 from "rank-3.json". With `any_number`, also 12 from

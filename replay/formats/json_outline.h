@@ -31,6 +31,7 @@ class JsonOutline {
   // member.
   Status Walk(std::string_view array_key, const Visitor& element, const Visitor& member);
 
+  size_t offset() const { return at_; }
   bool cut_off() const { return cut_off_; }
   // How many elements were not visited, because their name has no clear end.
   int64_t skipped() const { return skipped_; }

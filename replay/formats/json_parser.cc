@@ -61,8 +61,29 @@ std::string Repaired(std::string_view bytes) {
   return out;
 }
 
-std::optional<Value> ParseAtom(std::string_view token, Arena& arena) {
-  token = token.substr(0, token.find_last_not_of(kSpace) + 1);
+bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+// Digits, with or without a fraction, as nearly all numbers are. Null for anything else.
+Value PlainNumber(std::string_view token) {
+  constexpr size_t kSafeDigits = 18;
+  uint64_t number = 0;
+  size_t at = 0;
+  for (; at < token.size() && IsDigit(token[at]); ++at) number = number * 10 + (token[at] - '0');
+  if (at == 0 || at > kSafeDigits) return {};
+  if (at == token.size()) return Value::Integer(static_cast<int64_t>(number));
+  const std::string_view fraction = token.substr(at + 1);
+  const bool is_decimal = token[at] == '.' && !fraction.empty() && fraction.size() <= kSafeDigits &&
+                          std::ranges::all_of(fraction, IsDigit);
+  return is_decimal ? Value::Decimal(token) : Value();
+}
+
+// A decimal points into the token.
+std::optional<Value> ParseAtom(std::string_view token) {
+  while (!token.empty() && static_cast<uint8_t>(token.back()) <= ' ' &&
+         kSpace.find(token.back()) != kSpace.npos) {
+    token.remove_suffix(1);
+  }
+  if (const Value number = PlainNumber(token); !number.is_null()) return number;
   const auto spells = [&](auto& number) {
     const auto [stop, error] = std::from_chars(token.data(), token.data() + token.size(), number);
     return stop == token.data() + token.size() && error == std::errc();
@@ -70,7 +91,7 @@ std::optional<Value> ParseAtom(std::string_view token, Arena& arena) {
   if (int64_t number = 0; spells(number)) return Value::Integer(number);
   if (uint64_t bits = 0; spells(bits)) return Value::Integer(static_cast<int64_t>(bits));
   // Takes inf and nan as well.
-  if (double real = 0; spells(real)) return Value::Decimal(arena.Copy(token));
+  if (double real = 0; spells(real)) return Value::Decimal(token);
   if (token == "true" || token == "false") return Value::Bool(token == "true");
   if (token == "null") return Value();
   return std::nullopt;
@@ -81,18 +102,46 @@ std::optional<Value> ParseAtom(std::string_view token, Arena& arena) {
 class JsonParser::Builder {
  public:
   error_code Parse(std::string_view text, Arena& arena, const Filter& filter, Value& out) {
-    // In a list, a lone number or string needs no code of its own.
-    padded_.assign("[").append(text).append("]").append(simdjson::SIMDJSON_PADDING, ' ');
-    arena_ = &arena;
-    pending_.clear();
     ondemand::document document;
-    SIMDJSON_TRY(parser_.iterate(padded_.data(), text.size() + 2, padded_.size()).get(document));
+    SIMDJSON_TRY(Begin(text, arena, document));
+    is_lasting_ = true;
     ondemand::value value;
     SIMDJSON_TRY(document.at(0).get(value));
     return Build(value, filter, 0, out);
   }
 
+  Result<bool> ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+                         const std::function<Status(Value)>& visit) {
+    ondemand::document document;
+    ondemand::array array;
+    if (Begin(objects, own_arena_, document) || document.get_array().get(array)) return false;
+    is_lasting_ = false;
+    size_t seen = 0;
+    for (auto next : array) {
+      ondemand::value value;
+      if (next.get(value)) return false;
+      if (seen++ < visited) continue;
+      own_arena_.Clear();
+      Value object;
+      if (BuildDict(value, filter, 0, object)) return false;
+      ++visited;
+      if (!object.is_null()) RETURN_IF_ERROR(visit(object));
+    }
+    return document.at_end();
+  }
+
  private:
+  error_code Begin(std::string_view text, Arena& arena, ondemand::document& document) {
+    // In a list, a lone number or string needs no code of its own.
+    padded_.assign("[").append(text).append("]").append(simdjson::SIMDJSON_PADDING, ' ');
+    has_escapes_ = text.find('\\') != std::string_view::npos;
+    arena_ = &arena;
+    pending_.clear();
+    return parser_.iterate(padded_.data(), text.size() + 2, padded_.size()).get(document);
+  }
+
+  std::string_view Keep(std::string_view text) { return is_lasting_ ? arena_->Copy(text) : text; }
+
   error_code Build(ondemand::value& value, const Filter& filter, size_t depth, Value& out) {
     if (depth > kDeepestNesting) return simdjson::DEPTH_ERROR;
     const std::string_view token = value.raw_json_token();
@@ -100,12 +149,18 @@ class JsonParser::Builder {
     if (token.starts_with('[')) return BuildList(value, depth, out);
     if (token.starts_with('"')) {
       std::string_view text;
-      SIMDJSON_TRY(value.get_string(/*allow_replacement=*/true).get(text));
-      out = Value::String(arena_->Copy(text));
+      if (has_escapes_) {
+        SIMDJSON_TRY(value.get_string(/*allow_replacement=*/true).get(text));
+      } else {
+        text = token.substr(1, token.rfind('"') - 1);
+        SIMDJSON_TRY(value.get_raw_json_string().error());
+      }
+      out = Value::String(Keep(text));
       return simdjson::SUCCESS;
     }
-    const std::optional<Value> atom = ParseAtom(token, *arena_);
+    const std::optional<Value> atom = ParseAtom(token);
     out = atom.value_or(Value());
+    if (out.type() == Value::Type::kDecimal) out = Value::Decimal(Keep(out.digits()));
     return atom ? simdjson::SUCCESS : simdjson::TAPE_ERROR;
   }
 
@@ -113,18 +168,23 @@ class JsonParser::Builder {
     const size_t first = pending_.size();
     ondemand::object object;
     SIMDJSON_TRY(value.get_object().get(object));
+    bool is_wanted = true;
     for (auto next : object) {
       ondemand::field field;
       SIMDJSON_TRY(std::move(next).get(field));
-      std::string_view key;
-      SIMDJSON_TRY(field.unescaped_key(/*allow_replacement=*/true).get(key));
+      // Stepping over the members shows that the object ends where it seems to.
+      if (!is_wanted) continue;
+      std::string_view key = field.escaped_key();
+      if (has_escapes_) SIMDJSON_TRY(field.unescaped_key(/*allow_replacement=*/true).get(key));
       Value member;
       SIMDJSON_TRY(Build(field.value(), {}, depth + 1, member));
-      if (filter && !filter(key, member)) return simdjson::SUCCESS;
-      pending_.push_back(Value::String(arena_->Copy(key)));
+      is_wanted = !filter || filter(key, member, pending_.size() == first);
+      if (!is_wanted && is_lasting_) return simdjson::SUCCESS;
+      pending_.push_back(Value::String(Keep(key)));
       pending_.push_back(member);
     }
-    out = Value::Dict(TakeItems(first));
+    if (is_wanted) out = Value::Dict(TakeItems(first));
+    pending_.resize(first);
     return simdjson::SUCCESS;
   }
 
@@ -153,11 +213,19 @@ class JsonParser::Builder {
   std::string padded_;
   std::vector<Value> pending_;  // the items of every open container
   Arena* arena_ = nullptr;
+  Arena own_arena_;
+  bool has_escapes_ = false;
+  bool is_lasting_ = false;  // whether values must outlive the text
 };
 
 JsonParser::JsonParser(const Input& input) : input_(input), builder_(std::make_unique<Builder>()) {}
 
 JsonParser::~JsonParser() = default;
+
+Result<bool> JsonParser::ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+                                   const std::function<Status(Value)>& visit) {
+  return builder_->ParseEach(objects, visited, filter, visit);
+}
 
 Result<Value> JsonParser::Parse(const JsonPiece& piece, Arena& arena, const Filter& filter) {
   Value value;

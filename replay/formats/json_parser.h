@@ -14,13 +14,18 @@ namespace gpurewind::formats {
 class JsonParser {
  public:
   // Sees each member of the outermost object, and returns false if the rest is of no interest.
-  using Filter = std::function<bool(std::string_view key, Value value)>;
+  using Filter = std::function<bool(std::string_view key, Value value, bool is_first)>;
 
   explicit JsonParser(const Input& input);
   ~JsonParser();
 
   // Null if the filter turned it down.
   Result<Value> Parse(const JsonPiece& piece, Arena& arena, const Filter& filter = {});
+
+  // Much quicker, for well-formed objects between commas. Passes over the first `visited`, counts
+  // the others there, and visits those that the filter lets through. False if it had to stop.
+  Result<bool> ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+                         const std::function<Status(Value)>& visit);
 
  private:
   class Builder;

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "replay/formats/fields.h"
-#include "replay/formats/json_parser.h"
+#include "replay/formats/json_stream.h"
 #include "replay/formats/kernel_collectives.h"
 #include "replay/formats/kineto_memory.h"
 #include "replay/formats/kineto_names.h"
@@ -28,19 +28,33 @@ class KinetoReader {
     RETURN_IF_ERROR(outline.Walk(
         "traceEvents", [&](const JsonPiece& piece) { return ReadEvent(piece); },
         [&](const JsonPiece& piece) { return ReadMember(piece); }));
-    const bool cut_off = outline.cut_off() || input_.cut_off;
+    return AddProcess(
+        {input_.bytes.size(), outline.cut_off() || input_.cut_off, outline.skipped()});
+  }
+
+  bool ReadInPieces(TextSource& source, std::span<const std::string_view> keys) {
+    const std::optional<JsonEnding> ending =
+        StreamJson(source, keys,
+                   {filter_, std::bind_front(&KinetoReader::AddFields, this),
+                    std::bind_front(&KinetoReader::ReadEvent, this),
+                    std::bind_front(&KinetoReader::ReadMember, this)});
+    return ending && has_events_ && AddProcess(*ending).ok();
+  }
+
+ private:
+  Status AddProcess(const JsonEnding& ending) {
     if (!has_events_) {
-      return cut_off ? Status()
-                     : input_.ErrorAtLine(input_.bytes.size(), "this JSON holds no trace events");
+      return ending.cut_off
+                 ? Status()
+                 : input_.ErrorAtLine(input_.bytes.size(), "this JSON holds no trace events");
     }
     RETURN_IF_ERROR(Finish());
-    if (outline.skipped() > 0) NoteUnreadable(outline.skipped());
-    if (cut_off) input_.NoteCutOff(trace_, process_);
+    if (ending.skipped > 0) NoteUnreadable(ending.skipped);
+    if (ending.cut_off) input_.NoteCutOffAt(ending.size, trace_, process_);
     trace_.processes.push_back(std::move(process_));
     return {};
   }
 
- private:
   struct Event {
     Value fields;
     Value args;
@@ -86,7 +100,8 @@ class KinetoReader {
   }
 
   // Most of a file is flows, operators and Python frames, which their first members give away.
-  bool MayMatter(std::string_view key, Value value) {
+  bool MayMatter(std::string_view key, Value value, bool is_first) {
+    if (is_first) category_ = Category::kOther;
     if (key == "ph") {
       has_events_ = true;
       return value.text() != "s" && value.text() != "f";
@@ -104,11 +119,14 @@ class KinetoReader {
       return input_.ErrorAtLine(piece.offset, "a trace event must be an object");
     }
     arena_.Clear();
-    category_ = Category::kOther;
     ASSIGN_OR_RETURN(const Value fields, parser_.Parse(piece, arena_, filter_));
-    if (fields.is_null()) return {};
-    const Status status = AddEvent({fields, fields["args"], fields["name"].text()});
+    const Status status = AddFields(fields);
     return status.ok() ? status : input_.ErrorAtLine(piece.offset, status.message());
+  }
+
+  Status AddFields(Value fields) {
+    if (fields.keys_and_values().empty()) return {};
+    return AddEvent({fields, fields["args"], fields["name"].text()});
   }
 
   Status AddEvent(Event event) {
@@ -415,5 +433,14 @@ class KinetoReader {
 }  // namespace
 
 Status ReadKineto(const Input& input, Trace& trace) { return KinetoReader(input, trace).Read(); }
+
+bool StreamKineto(TextSource& source, std::span<const std::string_view> keys,
+                  const std::string& name, Trace& trace) {
+  const size_t warnings = trace.warnings.size();
+  const Input input{.name = name};
+  if (KinetoReader(input, trace).ReadInPieces(source, keys)) return true;
+  trace.warnings.resize(warnings);
+  return false;
+}
 
 }  // namespace gpurewind::formats

@@ -111,13 +111,19 @@ Result<FileContents> ReadPage(const Input& page, Trace& trace) {
   return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
 }
 
-Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
-  constexpr std::string_view kEvents = "traceEvents";
+constexpr std::string_view kEvents = "traceEvents";
+
+// The first of these at the top level tells what a JSON file is.
+std::vector<std::string_view> TellingKeys() {
   std::vector<std::string_view> keys = {kEvents};
   keys.insert(keys.end(), std::begin(formats::kFlightRecorderKeys),
               std::end(formats::kFlightRecorderKeys));
+  return keys;
+}
+
+Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
   formats::JsonOutline outline(input);
-  const Result<std::string_view> key = outline.FirstKeyAmong(keys);
+  const Result<std::string_view> key = outline.FirstKeyAmong(TellingKeys());
   if (!key.ok()) return DamagedOnlyWith({"\"traceEvents\"", "\"pg_config\""}, input, key.status());
   if (is_array || *key == kEvents) {
     return DamagedOnlyWith({"\"ph\""}, input, ReadAs(kKineto, input, trace, formats::ReadKineto));
@@ -209,10 +215,16 @@ Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& tra
   return ReadText(input, number, trace);
 }
 
-Result<FileContents> ReadBytes(std::string_view bytes, std::string_view name, FileNumber number,
-                               Trace& trace) {
+enum class Bytes { kInMemory, kMapped };
+
+Result<FileContents> ReadBytes(std::string_view bytes, Bytes where, std::string_view name,
+                               FileNumber number, Trace& trace) {
   const Input input{bytes, Printable(name)};
   try {
+    if (formats::TextSource source(bytes, where == Bytes::kMapped);
+        formats::StreamKineto(source, TellingKeys(), input.name, trace)) {
+      return FileContents{kKineto};
+    }
     if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, number, trace);
     ASSIGN_OR_RETURN(const formats::Decompressed plain, formats::Gunzip(input));
     return ReadPlain({plain.bytes, input.name, plain.cut_off}, number, trace);
@@ -259,7 +271,7 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   if (IsGzippedCopy(path, file->bytes())) {
     return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
   }
-  return ReadBytes(file->bytes(), path.string(), number, trace);
+  return ReadBytes(file->bytes(), Bytes::kMapped, path.string(), number, trace);
 }
 
 Result<Trace> ReadFolder(const fs::path& folder) {
@@ -292,13 +304,17 @@ Result<Trace> ReadFolder(const fs::path& folder) {
   return Finished(std::move(trace), format);
 }
 
+Result<Trace> ReadFile(std::string_view bytes, Bytes where, std::string_view name) {
+  Trace trace;
+  ASSIGN_OR_RETURN(const FileContents reading, ReadBytes(bytes, where, name, std::nullopt, trace));
+  if (reading.format.empty()) return Status::Error(reading.why_not);
+  return Finished(std::move(trace), reading.format);
+}
+
 }  // namespace
 
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
-  Trace trace;
-  ASSIGN_OR_RETURN(const FileContents reading, ReadBytes(bytes, name, std::nullopt, trace));
-  if (reading.format.empty()) return Status::Error(reading.why_not);
-  return Finished(std::move(trace), reading.format);
+  return ReadFile(bytes, Bytes::kInMemory, name);
 }
 
 bool HoldsTrace(const fs::path& path) {
@@ -307,7 +323,8 @@ bool HoldsTrace(const fs::path& path) {
   if (!file.ok()) return false;
   if (file->bytes().starts_with(formats::kNsightReportMagic)) return true;
   Trace trace;
-  const Result<FileContents> reading = ReadBytes(file->bytes(), path.string(), std::nullopt, trace);
+  const Result<FileContents> reading =
+      ReadBytes(file->bytes(), Bytes::kMapped, path.string(), std::nullopt, trace);
   return !reading.ok() || !reading->format.empty();
 }
 
@@ -324,7 +341,7 @@ Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
   if (file.bytes().starts_with(schema::kChunkMagic)) {
     return ReadNativeFile(std::move(file), Printable(path.string()), options);
   }
-  return narrowed(ReadTraceBytes(file.bytes(), path.string()));
+  return narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
 }
 
 }  // namespace gpurewind

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "replay/formats/input_limits.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -83,11 +85,15 @@ class Unpickler {
       : input_(input),
         arena_(arena),
         rest_(input.bytes.substr(0, input.bytes.find_last_not_of('\0') + 1)),
-        size_(rest_.size()) {}
+        size_(rest_.size()) {
+    constexpr size_t kBytesForEachMemo = 16;  // or more, in PyTorch's files
+    ReserveRows(memo_, size_ / kBytesForEachMemo);
+  }
 
   Result<Pickle> Run() {
     size_t offset = 0;
     while (state_ == State::kRunning) {
+      RunCommonOpcodes();
       offset = size_ - rest_.size();
       if (uint8_t opcode = 0; Read(opcode)) Step(opcode);
     }
@@ -101,6 +107,48 @@ class Unpickler {
 
  private:
   enum class State { kRunning, kStopped, kCutOff, kFailed };
+
+  template <typename Number>
+  static Number Load(const char* bytes) {
+    Number number;
+    std::memcpy(&number, bytes, sizeof number);
+    return number;
+  }
+
+  // Most of a file is references and numbers. Away from the ends of frame and file, they need few
+  // of Step's checks. This stops at any other opcode, and before any that would fail.
+  void RunCommonOpcodes() {
+    constexpr size_t kLongestOpcode = 10;
+    const size_t room = left_in_frame_ > 0 ? std::min(left_in_frame_, rest_.size()) : rest_.size();
+    if (room <= kLongestOpcode) return;
+    const char* at = rest_.data();
+    for (const char* const end = at + room - kLongestOpcode; at < end;) {
+      const auto opcode = static_cast<uint8_t>(*at);
+      const auto byte = static_cast<uint8_t>(at[1]);
+      if (opcode == kBinGet || opcode == kLongBinGet) {
+        const uint32_t slot = opcode == kBinGet ? byte : Load<uint32_t>(at + 1);
+        if (slot >= memo_.size()) break;
+        stack_.push_back(memo_[slot]);
+        at += opcode == kBinGet ? 2 : 5;
+      } else if (opcode == kMemoize && stack_.size() > (marks_.empty() ? 0 : marks_.back())) {
+        memo_.push_back(stack_.back());
+        at += 1;
+      } else if (opcode == kLong1 && byte >= 1 && byte <= 8) {
+        const int unused = 64 - 8 * byte;
+        stack_.push_back(Value::Integer(Load<int64_t>(at + 2) << unused >> unused));
+        at += 2 + byte;
+      } else if (opcode == kBinInt1) {
+        stack_.push_back(Value::Integer(byte));
+        at += 2;
+      } else if (opcode == kBinInt) {
+        stack_.push_back(Value::Integer(Load<int32_t>(at + 1)));
+        at += 5;
+      } else {
+        break;
+      }
+    }
+    Take(at - rest_.data());
+  }
 
   void Step(uint8_t opcode) {
     switch (opcode) {
@@ -218,28 +266,31 @@ class Unpickler {
            std::ranges::count(kFillers, rest_[rest_.size() - 2]) > 0;
   }
 
-  std::optional<std::string_view> Take(size_t count) {
+  [[gnu::noinline]] void NoteShortage(size_t count) {
     if (left_in_frame_ > 0 && count > left_in_frame_) {
-      Fail("the pickle is damaged: an item runs past the end of its frame");
-      return std::nullopt;
+      return Fail("the pickle is damaged: an item runs past the end of its frame");
     }
-    if (count > rest_.size()) {
-      state_ = State::kCutOff;
-      if (left_in_frame_ == 0 && count > kLongItem && EndsAsIfWhole()) {
-        Fail("the pickle is damaged: an item runs past its end");
-      }
+    state_ = State::kCutOff;
+    if (left_in_frame_ == 0 && count > kLongItem && EndsAsIfWhole()) {
+      Fail("the pickle is damaged: an item runs past its end");
+    }
+  }
+
+  [[gnu::always_inline]] std::optional<std::string_view> Take(size_t count) {
+    if ((left_in_frame_ > 0 && count > left_in_frame_) || count > rest_.size()) {
+      NoteShortage(count);
       return std::nullopt;
     }
     if (left_in_frame_ > 0) left_in_frame_ -= count;
-    const std::string_view taken = rest_.substr(0, count);
+    const std::string_view taken(rest_.data(), count);
     rest_.remove_prefix(count);
     return taken;
   }
 
   template <typename Number>
-  bool Read(Number& number) {
+  [[gnu::always_inline]] bool Read(Number& number) {
     const std::optional<std::string_view> bytes = Take(sizeof number);
-    if (bytes) bytes->copy(reinterpret_cast<char*>(&number), sizeof number);
+    if (bytes) number = Load<Number>(bytes->data());
     return bytes.has_value();
   }
 
@@ -330,8 +381,8 @@ class Unpickler {
     Fail(fmt::format("the pickle asks to run {}; only plain data is read", Quoted(name)));
   }
 
-  void Fail(std::string cause) {
-    if (state_ != State::kFailed) cause_ = std::move(cause);
+  [[gnu::noinline]] void Fail(std::string_view cause) {
+    if (state_ != State::kFailed) cause_ = cause;
     state_ = State::kFailed;
   }
 

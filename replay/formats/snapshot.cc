@@ -8,6 +8,7 @@
 #include "replay/formats/fields.h"
 #include "replay/formats/starting_state.h"
 #include "replay/formats/value_reader.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -46,6 +47,7 @@ class SnapshotReader {
       return input_.Error("device_traces", "too many devices");
     }
     for (size_t i = 0; i < histories.size(); ++i) {
+      history_length_ = histories.at(i).size();
       RETURN_IF_ERROR(
           ReadEach(histories.at(i), fmt::format("device_traces[{}]", i),
                    [&](Value entry) { return ReadEntry(static_cast<int16_t>(i), entry); }));
@@ -157,6 +159,7 @@ class SnapshotReader {
 
     // The file's order is the allocator's, even where its clock went backwards.
     std::vector<MemoryEvent>& history = devices_[device].history;
+    if (history.empty()) ReserveRows(history, history_length_);
     const std::optional<Time> time = TimeOf(entry);
     if (time) first_time_ = std::min(first_time_.value_or(kNever), *time);
     history.push_back({
@@ -270,6 +273,7 @@ class SnapshotReader {
   std::map<std::pair<int16_t, uint64_t>, Index> streams_;
   std::map<std::pair<int64_t, int64_t>, uint32_t> pools_{{{0, 0}, 0}};
   std::optional<Time> first_time_;
+  size_t history_length_ = 0;  // of the list being read
   bool has_expandable_ = false;
   int64_t unknown_actions_ = 0;
   std::string_view first_unknown_action_;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "replay/trace/tables.h"
+
 namespace gpurewind::formats {
 namespace {
 
@@ -51,9 +53,12 @@ std::string UntimedWarning(int64_t count) {
 }
 
 Index TimelineBuilder::ThreadOf(int64_t id) {
-  const auto [entry, is_new] = threads_.try_emplace(id, process_.threads.size());
-  if (is_new) process_.threads.push_back({.id = id});
-  return entry->second;
+  const auto [thread, is_new] = threads_.Insert({static_cast<uint64_t>(id)});
+  if (is_new) {
+    thread = process_.threads.size();
+    process_.threads.push_back({.id = id});
+  }
+  return thread;
 }
 
 Index TimelineBuilder::StreamOf(int16_t device, uint64_t id) {
@@ -81,10 +86,15 @@ void TimelineBuilder::Finish(std::optional<Untimed> untimed) {
   ApplyDetails();
 }
 
-const ApiMeaning& TimelineBuilder::MeaningOf(const Call& call) {
-  const auto [entry, is_new] = meanings_.try_emplace(call.name);
-  if (is_new) entry->second = MeaningOfApi(names_[call.name]);
-  return entry->second;
+ApiMeaning TimelineBuilder::MeaningOf(const Call& call) {
+  const auto [meaning, is_new] = meanings_.Insert({call.name});
+  if (is_new) meaning = MeaningOfApi(names_[call.name]);
+  return meaning;
+}
+
+Index TimelineBuilder::CallOf(Correlation correlation) {
+  const Index* call = call_of_.Find({static_cast<uint64_t>(correlation)});
+  return call != nullptr ? *call : kNoIndex;
 }
 
 void TimelineBuilder::PlaceCalls(const Untimed& untimed) {
@@ -99,8 +109,8 @@ void TimelineBuilder::PlaceCalls(const Untimed& untimed) {
 void TimelineBuilder::PlaceOperations(const Untimed& untimed) {
   std::vector<Operation>& operations = process_.operations;
   const auto issued = [&](Index i) {
-    const auto launch = call_of_.find(launches_[i].correlation);
-    if (launch != call_of_.end()) return process_.calls[launch->second].start;
+    const Index launch = CallOf(launches_[i].correlation);
+    if (launch != kNoIndex) return process_.calls[launch].start;
     return operations[i].start == untimed.mark ? untimed.earliest : operations[i].start;
   };
   std::vector<Index> order(operations.size());
@@ -124,23 +134,22 @@ void TimelineBuilder::FlattenCalls() {
   const auto order = [&](const RecordedCall& recorded) {
     return std::tuple(recorded.correlation, MeaningOf(recorded.call).is_driver, -recorded.call.end);
   };
-  std::ranges::stable_sort(calls_, [&](const RecordedCall& a, const RecordedCall& b) {
+  SortNearlySorted(calls_.begin(), calls_.end(), [&](const RecordedCall& a, const RecordedCall& b) {
     return a.call.start != b.call.start ? a.call.start < b.call.start : order(a) < order(b);
   });
 
   std::vector<Call>& calls = process_.calls;
   calls.reserve(calls_.size());
-  call_of_.reserve(calls_.size());
+  call_of_.Reserve(calls_.size());
   std::vector<Index> latest_by_thread(process_.threads.size(), kNoIndex);
   for (auto& [call, correlation] : calls_) {
     Index& latest = latest_by_thread[call.thread];
-    const ApiMeaning& meaning = MeaningOf(call);
+    const ApiMeaning meaning = MeaningOf(call);
     const bool overlaps = latest != kNoIndex && call.start < calls[latest].end;
-    const auto namesake = call_of_.find(correlation);
     const bool is_inner =
-        meaning.is_driver && ((overlaps && call.end <= calls[latest].end) ||
-                              (namesake != call_of_.end() && namesake->second == latest &&
-                               call.start <= calls[latest].end));
+        meaning.is_driver &&
+        ((overlaps && call.end <= calls[latest].end) ||
+         (latest != kNoIndex && CallOf(correlation) == latest && call.start <= calls[latest].end));
     if (!is_inner) {
       if (overlaps) calls[latest].end = call.start;
       call.kind = meaning.kind;
@@ -148,20 +157,22 @@ void TimelineBuilder::FlattenCalls() {
       latest = calls.size();
       calls.push_back(call);
     }
-    if (correlation > 0) call_of_.try_emplace(correlation, latest);
+    if (correlation <= 0) continue;
+    const auto [first, is_new] = call_of_.Insert({static_cast<uint64_t>(correlation)});
+    if (is_new) first = latest;
   }
-  calls_ = {};
+  calls_ = std::vector<RecordedCall>();
 }
 
 void TimelineBuilder::JoinOperations() {
   std::vector<Index> first_operation(process_.calls.size(), kNoIndex);
   for (Index i = 0; i < process_.operations.size(); ++i) {
     Operation& operation = process_.operations[i];
-    const auto launch = call_of_.find(launches_[i].correlation);
-    if (launch == call_of_.end()) continue;
-    operation.call = launch->second;
+    const Index launch = CallOf(launches_[i].correlation);
+    if (launch == kNoIndex) continue;
+    operation.call = launch;
     Call& call = process_.calls[operation.call];
-    const ApiMeaning& meaning = MeaningOf(call);
+    const ApiMeaning meaning = MeaningOf(call);
 
     Index& first = first_operation[operation.call];
     // Some profilers name a graph launch INVALID.
@@ -182,9 +193,9 @@ void TimelineBuilder::JoinOperations() {
 
 void TimelineBuilder::ApplyDetails() {
   for (const CallDetail& detail : details_) {
-    const auto found = call_of_.find(detail.call);
-    if (found == call_of_.end()) continue;
-    Call& call = process_.calls[found->second];
+    const Index found = CallOf(detail.call);
+    if (found == kNoIndex) continue;
+    Call& call = process_.calls[found];
     const CallKind kind = call.kind;
     const bool has_event = kind == CallKind::EventRecord || kind == CallKind::StreamWaitEvent ||
                            kind == CallKind::EventSynchronize || kind == CallKind::EventQuery;

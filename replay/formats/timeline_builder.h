@@ -4,10 +4,10 @@
 
 #include <map>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "replay/formats/api_names.h"
+#include "replay/trace/flat_map.h"
 #include "replay/trace/trace.h"
 
 namespace gpurewind::formats {
@@ -59,7 +59,9 @@ class TimelineBuilder {
     CopyRoute route;
   };
 
-  const ApiMeaning& MeaningOf(const Call& call);
+  ApiMeaning MeaningOf(const Call& call);
+  // kNoIndex if there is none.
+  Index CallOf(Correlation correlation);
   void PlaceCalls(const Untimed& untimed);
   void FlattenCalls();
   void PlaceOperations(const Untimed& untimed);
@@ -68,13 +70,13 @@ class TimelineBuilder {
 
   const Names& names_;
   Process& process_;
-  std::unordered_map<int64_t, Index> threads_;
+  FlatMap<Index> threads_;
   std::map<std::pair<int16_t, uint64_t>, Index> streams_;
-  std::unordered_map<StringId, ApiMeaning> meanings_;
+  FlatMap<ApiMeaning> meanings_;
   std::vector<RecordedCall> calls_;
   std::vector<Launch> launches_;  // one for each operation
   std::vector<CallDetail> details_;
-  std::unordered_map<Correlation, Index> call_of_;
+  FlatMap<Index> call_of_;
 };
 
 }  // namespace gpurewind::formats

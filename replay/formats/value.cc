@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
+
+#include "replay/trace/tables.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -67,6 +70,17 @@ std::optional<int64_t> Value::Scaled(int places, bool exactly) const {
   }
   return number;
 }
+
+void* Arena::Blocks::do_allocate(size_t bytes, size_t alignment) {
+  if (bytes >= kHugePage / 4) alignment = kHugePage;
+  const size_t size = (bytes + alignment - 1) / alignment * alignment;
+  void* block = std::aligned_alloc(alignment, size);
+  if (block == nullptr) throw std::bad_alloc();
+  PreferHugePages(block, size);
+  return block;
+}
+
+void Arena::Blocks::do_deallocate(void* block, size_t, size_t) { std::free(block); }
 
 Value::Items* Arena::NewItems(std::span<const Value> items) {
   void* place = memory_.allocate(sizeof(Value::Items), alignof(Value::Items));

@@ -14,7 +14,8 @@ namespace gpurewind::formats {
 // not gives an empty answer.
 class Value {
  public:
-  enum class Type : uint8_t { kNull, kBool, kInteger, kDecimal, kString, kList, kDict };
+  // With no padding, a value is passed and stored as two words.
+  enum class Type : uint32_t { kNull, kBool, kInteger, kDecimal, kString, kList, kDict };
   using Items = std::pmr::vector<Value>;  // a dict's keys and values alternate
 
   Value() = default;
@@ -91,8 +92,18 @@ class Arena {
   void Clear() { memory_.release(); }
 
  private:
+  // Large blocks are of huge pages.
+  class Blocks : public std::pmr::memory_resource {
+    void* do_allocate(size_t bytes, size_t alignment) override;
+    void do_deallocate(void* block, size_t bytes, size_t alignment) override;
+    bool do_is_equal(const memory_resource& other) const noexcept override {
+      return this == &other;
+    }
+  };
+
+  Blocks blocks_;
   std::vector<std::byte> first_block_ = std::vector<std::byte>(size_t{64} << 10);
-  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
+  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size(), &blocks_};
 };
 
 }  // namespace gpurewind::formats

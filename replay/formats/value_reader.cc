@@ -15,6 +15,8 @@ bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> 
       parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
+FlatKey IdentityOf(Value value) { return {reinterpret_cast<uintptr_t>(value.items())}; }
+
 }  // namespace
 
 ValueReader::ValueReader(const Input& input, Names& names)
@@ -61,9 +63,8 @@ std::vector<int32_t> ValueReader::Ranks(Value ranks) {
   return numbers;
 }
 
-const ValueReader::KnownFrame& ValueReader::FrameOf(Value frame) {
-  const auto [entry, is_new] = frames_.try_emplace(frame.items());
-  KnownFrame& known = entry->second;
+ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
+  const auto [known, is_new] = frames_.Insert(IdentityOf(frame));
   if (!is_new) return known;
   frame = Visit(frame);
   const Value file = frame["filename"];
@@ -88,21 +89,32 @@ const ValueReader::KnownFrame& ValueReader::FrameOf(Value frame) {
 
 StackId ValueReader::Stack(Value frames) {
   if (frames.size() == 0) return 0;
-  const auto [entry, is_new] = stacks_.try_emplace(frames.items());
-  if (!is_new) return entry->second;
+  const auto [stack, is_new] = stacks_.Insert(IdentityOf(frames));
+  if (!is_new) return stack;
 
+  frames = Visit(frames);
+  uint64_t hash = 0;
+  for (const Value frame : frames) hash = hash * 1'000'003 + IdentityOf(frame).number;
+  auto& [equal, converted] = equal_stacks_[{hash}];
+  if (!std::ranges::equal(frames, equal, {}, &Value::items, &Value::items)) {
+    equal = frames;
+    converted = ConvertStack(frames);
+  }
+  return stack = converted;
+}
+
+StackId ValueReader::ConvertStack(Value frames) {
   std::vector<Frame> kept;
   FrameKind best = FrameKind::kNative;
-  for (const Value frame : Visit(frames)) {
-    const KnownFrame& known = FrameOf(frame);
+  for (const Value frame : frames) {
+    const KnownFrame known = FrameOf(frame);
     if (known.kind > best) {
       best = known.kind;
       kept.clear();
     }
     if (known.kind >= FrameKind::kLibrary || known.kind == best) kept.push_back(known.frame);
   }
-  entry->second = names_.InternStack(std::move(kept));
-  return entry->second;
+  return names_.InternStack(std::move(kept));
 }
 
 }  // namespace gpurewind::formats

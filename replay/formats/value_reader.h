@@ -6,6 +6,7 @@
 
 #include "replay/formats/input.h"
 #include "replay/formats/value.h"
+#include "replay/trace/flat_map.h"
 
 namespace gpurewind::formats {
 
@@ -38,14 +39,18 @@ class ValueReader {
   };
 
   bool Spend(size_t steps);
-  const KnownFrame& FrameOf(Value frame);
+  KnownFrame FrameOf(Value frame);
+  StackId ConvertStack(Value frames);
 
   const Input& input_;
   Names& names_;
   int64_t steps_left_;
   std::unordered_map<const char*, StringId> long_strings_;
-  std::unordered_map<const Value::Items*, KnownFrame> frames_;
-  std::unordered_map<const Value::Items*, StackId> stacks_;
+  // By the address of the items.
+  FlatMap<KnownFrame> frames_;
+  FlatMap<StackId> stacks_;
+  // PyTorch writes a list for each event, of frames that the lists share. By a hash of those.
+  FlatMap<std::pair<Value, StackId>> equal_stacks_;
 };
 
 }  // namespace gpurewind::formats

@@ -109,7 +109,8 @@ class Performance {
         taken = 0;
       }
       shifts.back().push_back(Assign(process, std::exchange(taken, taken + wanted)));
-      has_collectives |= std::ranges::any_of(part.host.works, &WorkTiming::is_collective);
+      has_collectives |= std::ranges::any_of(
+          part.host.works, [](const WorkTiming& work) -> bool { return work.is_collective; });
     }
     if (has_collectives) {
       notes_.emplace_back(

@@ -20,9 +20,9 @@ Time LongestSilence(const Assignment& assignment) {
     const ProcessPlan& process = assignment.plan.processes[index];
     if (process.order.works.empty() && process.process->calls.empty()) continue;
     for (const Step& step : process.host.steps)
-      longest = std::max({longest, step.think, step.cost});
+      longest = std::max<Time>({longest, step.think, step.cost});
     for (const WorkTiming& work : process.host.works) {
-      longest = std::max({longest, work.latency, work.gap, work.duration});
+      longest = std::max<Time>({longest, work.latency, work.gap, work.duration});
     }
     for (const Interval& times : assignment.predicted.work_times[index]) {
       if (times.end != kNever) longest = std::max(longest, times.length());

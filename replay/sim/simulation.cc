@@ -11,6 +11,7 @@
 #include "replay/engine/trace_sink.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/series.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind {
 namespace {
@@ -32,13 +33,12 @@ class Simulation;
 
 // One process's devices. A work's times follow from its issue and from what it waits for, so they
 // are computed as soon as those are known, ahead of the clock.
-class SimulatedProcess : public Engine {
+class SimulatedProcess final : public Engine {
  public:
+  // What is needed until a work is timed.
   struct WorkState {
     Time issued = kNever;
     Time start = kNever;
-    Time end = kNever;
-    Index meeting = kNoIndex;
     // Works that cannot be timed before this one is, as a linked list.
     Index first_dependent = kNoIndex;
     Index next_dependent = kNoIndex;
@@ -51,16 +51,36 @@ class SimulatedProcess : public Engine {
   bool HasFinished(Index work) const override;
   void MakeStreamWait(Index stream, Index work) override {
     // The recorded times already hold the waits that the recorded pool added.
-    if (!is_as_recorded && works[work].issued != kNever) waits_of_next_work[stream].push_back(work);
+    if (is_as_recorded || (ends[work] == kNever && StateOf(work).issued == kNever)) return;
+    waits_of_next_work[stream].push_back(work);
   }
   void StepReached(Index step, Need::Kind milestone) override;
+
+  WorkState& StateOf(Index work) {
+    while (work >= first_untimed + untimed.size()) untimed.emplace_back();
+    return untimed[work - first_untimed];
+  }
+
+  void NoteTimed(Index work, Time start, Time end) {
+    ends[work] = end;
+    Widen(plan.order.works[work].estimated ? estimated_works : measured_works, start - clock_offset,
+          end - clock_offset);
+    sink->WorkRan(work, start - clock_offset, end - clock_offset);
+    for (; !untimed.empty() && ends[first_untimed] != kNever; ++first_untimed) untimed.pop_front();
+  }
 
   Simulation& simulation;
   const ProcessPlan& plan;
   Index index;
   bool is_as_recorded;
-  Time clock_offset;  // the simulation runs on the first process's clock
-  std::vector<WorkState> works;
+  Time clock_offset;            // the simulation runs on the first process's clock
+  std::vector<Time> ends;       // by work; kNever until it is timed
+  std::vector<Time> starts;     // the same, if they are kept
+  std::vector<Index> meetings;  // by work; empty if it attends none
+  Index first_untimed = 0;
+  std::deque<WorkState> untimed;  // from that work on
+  std::optional<Interval> measured_works;
+  std::optional<Interval> estimated_works;
   std::vector<uint8_t> milestones;  // by step: 0, then kStepIssued, then kStepDone
   std::unordered_map<Index, std::vector<Index>> waits_of_next_work;  // by stream
   std::unordered_map<Index, std::vector<Index>> added_waits;         // by work
@@ -87,7 +107,9 @@ class Simulation {
     }
     for (Index meeting = 0; meeting < plan.meetings.all.size(); ++meeting) {
       for (const Attendee& attendee : plan.meetings.all[meeting]) {
-        processes_[attendee.process].works[attendee.work].meeting = meeting;
+        SimulatedProcess& process = processes_[attendee.process];
+        process.meetings.resize(process.ends.size(), kNoIndex);
+        process.meetings[attendee.work] = meeting;
       }
     }
   }
@@ -105,6 +127,7 @@ class Simulation {
   Time now() const { return now_; }
 
   void WakeThreads(SimulatedProcess& process) {
+    if (process.blocked.empty()) return;
     std::erase_if(process.blocked, [&](const std::pair<Need, Index>& waiter) {
       const Time time = TimeOf(process, waiter.first);
       if (time != kNever) ready_.emplace(std::max(time, now_), waiter.second);
@@ -119,7 +142,7 @@ class Simulation {
       case Need::Kind::kThink:
         return Plus(now_, need.time);
       case Need::Kind::kWorkDone:
-        return process.works[need.index].end;
+        return process.ends[need.index];
       case Need::Kind::kStepIssued:
         return process.milestones[need.index] >= 1 ? now_ : kNever;
       case Need::Kind::kStepDone:
@@ -151,11 +174,12 @@ class Simulation {
   }
 
   void Issue(SimulatedProcess& process, Index work) {
-    process.works[work].issued = now_;
-    if (auto waits = process.waits_of_next_work.extract(process.plan.order.works[work].stream)) {
-      process.added_waits[work] = std::move(waits.mapped());
+    process.StateOf(work).issued = now_;
+    if (!process.waits_of_next_work.empty()) {
+      auto waits = process.waits_of_next_work.extract(process.plan.order.works[work].stream);
+      if (waits) process.added_waits[work] = std::move(waits.mapped());
     }
-    to_time_.emplace_back(&process, work);
+    TryToStart(process, work);
     while (!to_time_.empty()) {
       const auto [owner, next] = to_time_.back();
       to_time_.pop_back();
@@ -164,29 +188,32 @@ class Simulation {
   }
 
   void TryToStart(SimulatedProcess& process, Index index) {
-    SimulatedProcess::WorkState& work = process.works[index];
+    SimulatedProcess::WorkState& work = process.StateOf(index);
     const WorkTiming& timing = process.plan.host.works[index];
     Time start = Plus(work.issued, timing.latency);
     const auto follows = [&](Index earlier) {
-      SimulatedProcess::WorkState& before = process.works[earlier];
-      if (before.end == kNever) {
-        work.next_dependent = std::exchange(before.first_dependent, index);
+      const Time end = process.ends[earlier];
+      if (end == kNever) {
+        work.next_dependent = std::exchange(process.StateOf(earlier).first_dependent, index);
         return false;
       }
-      start = std::max(start, Plus(before.end, timing.gap));
+      start = std::max(start, Plus(end, timing.gap));
       return true;
     };
     if (!std::ranges::all_of(process.plan.order.before[index], follows)) return;
     if (const auto added = process.added_waits.find(index); added != process.added_waits.end()) {
       if (!std::ranges::all_of(added->second, follows)) return;
+      process.added_waits.erase(added);
     }
     work.start = start;
-    if (work.meeting == kNoIndex) return Finish(process, index, start, timing.duration);
+    if (keep_ == Keep::kWorkTimes) process.starts[index] = start;
+    const Index number = process.meetings.empty() ? kNoIndex : process.meetings[index];
+    if (number == kNoIndex) return Finish(process, index, start, timing.duration);
 
-    const Meeting& meeting = plan_.meetings.all[work.meeting];
-    if (++arrivals_[work.meeting] < meeting.size()) return;
+    const Meeting& meeting = plan_.meetings.all[number];
+    if (++arrivals_[number] < meeting.size()) return;
     for (const Attendee& attendee : meeting) {
-      start = std::max(start, processes_[attendee.process].works[attendee.work].start);
+      start = std::max(start, processes_[attendee.process].StateOf(attendee.work).start);
     }
     for (const Attendee& attendee : meeting) {
       Finish(processes_[attendee.process], attendee.work, start, attendee.transfer);
@@ -197,14 +224,12 @@ class Simulation {
     if (settings_.device_time_scale != 1) {
       duration = std::llround(static_cast<double>(duration) * settings_.device_time_scale);
     }
-    SimulatedProcess::WorkState& work = process.works[index];
-    work.end = Plus(from, duration);
-    process.sink->WorkRan(index, work.start - process.clock_offset,
-                          work.end - process.clock_offset);
+    const SimulatedProcess::WorkState& work = process.StateOf(index);
     for (Index next = work.first_dependent; next != kNoIndex;
-         next = process.works[next].next_dependent) {
+         next = process.StateOf(next).next_dependent) {
       to_time_.emplace_back(&process, next);
     }
+    process.NoteTimed(index, work.start, Plus(from, duration));
     WakeThreads(process);
   }
 
@@ -224,12 +249,9 @@ class Simulation {
 
   static void WidenByWorks(const SimulatedProcess& process, Time until,
                            std::optional<Interval>& span) {
-    for (Index index = 0; index < process.works.size(); ++index) {
-      const SimulatedProcess::WorkState& work = process.works[index];
-      if (work.end == kNever) continue;
-      const Time last = process.plan.order.works[index].estimated ? until : kNever;
-      Widen(span, std::min(work.start - process.clock_offset, last),
-            std::min(work.end - process.clock_offset, last));
+    if (const auto& works = process.measured_works) Widen(span, works->start, works->end);
+    if (const auto& works = process.estimated_works) {
+      Widen(span, std::min(works->start, until), std::min(works->end, until));
     }
   }
 
@@ -257,7 +279,9 @@ class Simulation {
       run.driver_stall += process.replay->driver_stall();
       if (keep_ == Keep::kWorkTimes) {
         std::vector<Interval>& times = run.work_times.emplace_back();
-        for (const auto& work : process.works) times.push_back({work.start, work.end});
+        for (Index work = 0; work < process.ends.size(); ++work) {
+          times.push_back({process.starts[work], process.ends[work]});
+        }
       }
 
       const bool complete = process.unfinished_threads == 0 && !process.replay->has_died();
@@ -303,8 +327,9 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
       index(number),
       is_as_recorded(IsAsRecorded(whole, settings)),
       clock_offset(whole.meetings.clock_offsets[number]),
-      works(plan.order.works.size()),
-      milestones(plan.host.steps.size()),
+      ends(MakeRows(plan.order.works.size(), kNever)),
+      starts(keep == Keep::kWorkTimes ? ends.size() : 0, kNever),
+      milestones(MakeRows<uint8_t>(plan.host.steps.size())),
       sink(keep == Keep::kTrace ? std::make_unique<TraceSink>(plan) : std::make_unique<Sink>()),
       last_step(plan.host.start) {
   replay.emplace(whole, number, settings, *this, *sink);
@@ -312,7 +337,7 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
 
 Time SimulatedProcess::Now() const { return simulation.now() - clock_offset; }
 
-bool SimulatedProcess::HasFinished(Index work) const { return works[work].end <= simulation.now(); }
+bool SimulatedProcess::HasFinished(Index work) const { return ends[work] <= simulation.now(); }
 
 void SimulatedProcess::StepReached(Index step, Need::Kind milestone) {
   milestones[step] = milestone == Need::Kind::kStepDone ? 2 : 1;

@@ -143,10 +143,9 @@ Baseline CheckBaseline(const Plan& plan) {
                                                  Ending(failure),
                                                  Ending(replayed.totals.failed_allocation)));
     }
-    const std::optional<Series> reserved =
-        (space.is_host ? PinnedMemory(*process.process)
-                       : DeviceMemory(*process.process, space.device))
-            .reserved;
+    const std::optional<Series> reserved = space.is_host
+                                               ? PinnedMemory(*process.process).reserved
+                                               : DeviceReserved(*process.process, space.device);
     if (reserved && reserved->Peak() != replayed.totals.peak_reserved) {
       baseline.differences.push_back(
           fmt::format("{}: peak reserved was {} bytes, and is {} in the replay", where,

@@ -4,13 +4,15 @@
 #include <map>
 #include <set>
 
+#include "replay/trace/tables.h"
+
 namespace gpurewind {
 namespace {
 
 // How many intervals are open. An end goes first on a tie.
 Series CountOpen(std::vector<Time> starts, std::vector<Time> ends) {
-  std::ranges::sort(starts);
-  std::ranges::sort(ends);
+  SortNearlySorted(starts);
+  SortNearlySorted(ends);
   Series series;
   size_t started = 0;
   size_t ended = 0;
@@ -48,16 +50,17 @@ class Total {
   bool touched_ = false;
 };
 
-bool IsPinnedTensor(const MemoryEvent& event) {
-  return event.layer == MemoryLayer::FrameworkPinned;
-}
+enum class Wanted { kAll, kReserved };
 
 template <typename Filter>
-MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts) {
+MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts, Wanted wanted) {
   Total requested;
   Total allocated;
   Total awaiting;
   Total reserved;
+  if (wanted == Wanted::kReserved) {
+    for (Total* total : {&requested, &allocated, &awaiting}) total->Forget();
+  }
   std::map<uint32_t, int64_t> pool_levels;
   bool uses_pool = false;
   bool defers_frees = !has_framework;
@@ -129,6 +132,14 @@ MemorySeries MemoryOf(const Process& process, bool has_framework, Filter counts)
   return series;
 }
 
+MemorySeries MemoryOnDevice(const Process& process, int16_t device, bool has_framework,
+                            Wanted wanted) {
+  const auto counts = [&](const MemoryEvent& event) {
+    return event.device == device && CountsOnDevice(event, has_framework);
+  };
+  return MemoryOf(process, has_framework, counts, wanted);
+}
+
 }  // namespace
 
 void Series::Set(Time time, int64_t value) {
@@ -192,26 +203,27 @@ bool CountsOnDevice(const MemoryEvent& event, bool has_framework_memory) {
 }
 
 MemorySeries DeviceMemory(const Process& process, int16_t device) {
-  if (!HasFrameworkMemory(process, device)) return DriverMemory(process, device);
-  return MemoryOf(process, true, [&](const MemoryEvent& event) {
-    return event.device == device && CountsOnDevice(event, true);
-  });
+  return MemoryOnDevice(process, device, HasFrameworkMemory(process, device), Wanted::kAll);
 }
 
 MemorySeries DriverMemory(const Process& process, int16_t device) {
-  return MemoryOf(process, false, [&](const MemoryEvent& event) {
-    return event.device == device && CountsOnDevice(event, false);
-  });
+  return MemoryOnDevice(process, device, false, Wanted::kAll);
+}
+
+std::optional<Series> DeviceReserved(const Process& process, int16_t device) {
+  return MemoryOnDevice(process, device, HasFrameworkMemory(process, device), Wanted::kReserved)
+      .reserved;
+}
+
+std::optional<Series> DriverReserved(const Process& process, int16_t device) {
+  return MemoryOnDevice(process, device, false, Wanted::kReserved).reserved;
 }
 
 MemorySeries PinnedMemory(const Process& process) {
-  return MemoryOf(process, true, IsPinnedTensor);
-}
-
-void Widen(std::optional<Interval>& span, Time start, Time end) {
-  if (end == kNever) end = start;
-  span = span ? Interval{std::min(span->start, start), std::max(span->end, end)}
-              : Interval{start, end};
+  return MemoryOf(
+      process, true,
+      [](const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; },
+      Wanted::kAll);
 }
 
 std::optional<Interval> Span(const Trace& trace) {

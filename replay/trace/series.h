@@ -1,6 +1,7 @@
 // Queue depth and memory over time, in the words of docs/report.md.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -56,6 +57,10 @@ MemorySeries DeviceMemory(const Process& process, int16_t device);
 // What the driver handed out, to a framework and to all else.
 MemorySeries DriverMemory(const Process& process, int16_t device);
 
+// DeviceMemory's and DriverMemory's `reserved` alone, which changes far less often than the rest.
+std::optional<Series> DeviceReserved(const Process& process, int16_t device);
+std::optional<Series> DriverReserved(const Process& process, int16_t device);
+
 // Of PyTorch's pinned host allocator.
 MemorySeries PinnedMemory(const Process& process);
 
@@ -67,7 +72,11 @@ struct Interval {
 };
 
 // Makes `span` cover [start, end], or only `start` if the end never came.
-void Widen(std::optional<Interval>& span, Time start, Time end);
+inline void Widen(std::optional<Interval>& span, Time start, Time end) {
+  if (end == kNever) end = start;
+  span = span ? Interval{std::min(span->start, start), std::max(span->end, end)}
+              : Interval{start, end};
+}
 
 // First start to last end over calls and operations, or, where there are none, over whatever else
 // has a time. Estimated work past a process's end is left out. Empty if nothing has a time.

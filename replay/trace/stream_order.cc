@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
-#include <tuple>
-#include <unordered_map>
+#include <new>
+
+#include "replay/trace/flat_map.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind {
 namespace {
@@ -22,6 +23,7 @@ using Frontier = std::vector<Index>;
 
 std::vector<Work> GroupWorks(const Process& process) {
   std::vector<Work> works;
+  ReserveRows(works, process.operations.size());
   for (Index i = 0; i < process.operations.size(); ++i) {
     const Operation& operation = process.operations[i];
     const bool estimated = operation.timing == Timing::Estimated;
@@ -46,26 +48,34 @@ void PlaceUnlaunched(std::vector<Work>& works, size_t stream_count) {
   for (Work& work : works) {
     if (!work.estimated) latest_first.push_back(&work);
   }
-  std::ranges::stable_sort(latest_first, {}, &Work::start);
+  SortNearlySorted(latest_first, &Work::start);
   std::ranges::reverse(latest_first);
   std::vector<Time> next_issue(stream_count, kNever);
   for (Work* work : latest_first) {
     if (work->call == kNoIndex) work->issued = std::min(work->issued, next_issue[work->stream]);
     next_issue[work->stream] = std::min(next_issue[work->stream], work->issued);
   }
-  std::ranges::stable_sort(
-      works, {}, [](const Work& work) { return std::pair(work.issued, work.call != kNoIndex); });
+  SortNearlySorted(works,
+                   [](const Work& work) { return std::pair(work.issued, work.call != kNoIndex); });
 }
 
 class Walk {
  public:
-  explicit Walk(const Process& process) : process_(process), streams_(process.streams.size()) {
+  explicit Walk(const Process& process)
+      : process_(process),
+        streams_(process.streams.size()),
+        last_stream_(process.threads.size(), kNoIndex) {
     order_.works = GroupWorks(process);
     PlaceUnlaunched(order_.works, process.streams.size());
+    order_.before.Reserve(order_.works.size());
+    order_.awaited.Reserve(process.calls.size());
+    order_.queued.Reserve(process.memory.size());
+    order_.queued_elsewhere.Reserve(process.memory.size());
+    ReserveRows(by_end_, order_.works.size());
     for (Index work = 0; work < order_.works.size(); ++work) {
       if (!order_.works[work].estimated) by_end_.push_back(work);
     }
-    std::ranges::stable_sort(by_end_, {}, [&](Index work) { return order_.works[work].end; });
+    SortNearlySorted(by_end_, [&](Index work) { return order_.works[work].end; });
     for (Index stream = 0; stream < process.streams.size(); ++stream) {
       const Stream& info = process.streams[stream];
       if (Has(info.flags, StreamFlag::Legacy)) legacy_[info.device].push_back(stream);
@@ -116,14 +126,18 @@ class Walk {
     }
   }
 
-  Frontier FrontierOf(Index stream) {
-    if (stream == kNoIndex) return {};
-    Frontier frontier = streams_[stream];
+  // Lasts until the next call.
+  const Frontier& FrontierOf(Index stream) {
+    joined_.clear();
+    if (stream == kNoIndex) return joined_;
     const Stream& info = process_.streams[stream];
-    if (info.flags == 0) return frontier;
-    auto& others = Has(info.flags, StreamFlag::Legacy) ? blocking_ : legacy_;
-    for (const Index other : others[info.device]) Merge(frontier, streams_[other]);
-    return frontier;
+    if (info.flags == 0) return streams_[stream];
+    const std::vector<Index>& others =
+        (Has(info.flags, StreamFlag::Legacy) ? blocking_ : legacy_)[info.device];
+    if (others.empty()) return streams_[stream];
+    joined_ = streams_[stream];
+    for (const Index other : others) Merge(joined_, streams_[other]);
+    return joined_;
   }
 
   // The issued work that ended last within [earliest, latest], if any passes `accept`.
@@ -141,7 +155,7 @@ class Walk {
 
   void Issue() {
     const Work& work = order_.works[Issued()];
-    Frontier before = FrontierOf(work.stream);
+    Frontier& before = before_ = FrontierOf(work.stream);
     const auto nodes =
         std::span(process_.operations).subspan(work.first_operation, work.operation_count);
     // Without the launch's own stream, any stream of a graph's nodes may be the one.
@@ -190,13 +204,12 @@ class Walk {
 
     if (call.kind == CallKind::EventRecord) {
       if (call.stream == kNoIndex) {
-        events_.erase(call.object);
+        events_.Take({call.object});
       } else {
-        events_[call.object] = FrontierOf(call.stream);
+        events_[{call.object}] = FrontierOf(call.stream);
       }
     } else if (call.kind == CallKind::StreamWaitEvent && call.stream != kNoIndex) {
-      const auto event = events_.find(call.object);
-      if (event != events_.end()) Merge(streams_[call.stream], event->second);
+      if (const Frontier* event = events_.Find({call.object})) Merge(streams_[call.stream], *event);
     }
   }
 
@@ -216,8 +229,7 @@ class Walk {
       return call.kind == CallKind::StreamQuery ? Frontier() : InferAwaited(call);
     }
     if (call.kind == CallKind::EventSynchronize || call.kind == CallKind::EventQuery) {
-      if (const auto event = events_.find(call.object); event != events_.end())
-        return event->second;
+      if (const Frontier* event = events_.Find({call.object})) return *event;
       if (call.kind == CallKind::EventSynchronize) return InferAwaited(call);
     }
     return {};
@@ -228,20 +240,18 @@ class Walk {
     const Index last = LastToEnd(call.start, call.end, [](const Work&) { return true; });
     if (last != kNoIndex) return {last};
     // It did not block, but would have with more work queued. Most threads keep to one stream.
-    const auto stream = last_stream_.find(call.thread);
-    if (call.kind == CallKind::EventSynchronize || stream == last_stream_.end()) return {};
-    return FrontierOf(stream->second);
+    if (call.kind == CallKind::EventSynchronize) return {};
+    return FrontierOf(last_stream_[call.thread]);
   }
 
   void VisitMemory(const MemoryEvent& event) {
     Frontier elsewhere;
-    const std::tuple block(event.layer, event.device, event.address);
     if (event.action == MemoryAction::RecordStream && event.stream != kNoIndex) {
-      std::vector<Index>& users = block_users_[block];
+      std::vector<Index>& users = block_users_[BlockOf(event)];
       if (std::ranges::find(users, event.stream) == users.end()) users.push_back(event.stream);
     } else if (event.action == MemoryAction::Free || event.action == MemoryAction::FreeRequested) {
-      if (const auto users = block_users_.extract(block)) {
-        for (const Index stream : users.mapped()) {
+      if (const auto users = block_users_.Take(BlockOf(event))) {
+        for (const Index stream : *users) {
           if (stream != event.stream) Merge(elsewhere, FrontierOf(stream));
         }
       }
@@ -256,17 +266,31 @@ class Walk {
   std::vector<Frontier> streams_;
   std::map<int16_t, std::vector<Index>> legacy_;
   std::map<int16_t, std::vector<Index>> blocking_;
-  std::unordered_map<uint64_t, Frontier> events_;
-  std::unordered_map<Index, Index> last_stream_;  // by thread
-  std::map<std::tuple<MemoryLayer, int16_t, uint64_t>, std::vector<Index>> block_users_;
+  FlatMap<Frontier> events_;
+  std::vector<Index> last_stream_;  // by thread
+  FlatMap<std::vector<Index>> block_users_;
+  // Scratch, kept for its capacity.
+  Frontier joined_;
+  Frontier before_;
 };
 
 }  // namespace
+
+void WorkLists::Reserve(size_t lists) { ReserveRows(heads_, lists); }
+
+Index WorkLists::Spill(std::span<const Index> works) {
+  const size_t position = spilled_.size();
+  if (position >= kNoIndex - kSpilled) throw std::bad_alloc();
+  spilled_.push_back(static_cast<Index>(works.size()));
+  spilled_.insert(spilled_.end(), works.begin(), works.end());
+  return kSpilled + static_cast<Index>(position);
+}
 
 StreamOrder FindStreamOrder(const Process& process) { return Walk(process).Run(); }
 
 std::vector<Index> WorkOfEachOperation(const StreamOrder& order) {
   std::vector<Index> work_of;
+  work_of.reserve(order.works.size());
   for (Index index = 0; index < order.works.size(); ++index) {
     const Work& work = order.works[index];
     work_of.resize(std::max<size_t>(work_of.size(), work.first_operation + work.operation_count));

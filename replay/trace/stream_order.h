@@ -20,21 +20,28 @@ struct Work {
   bool estimated = false;
 };
 
-// A short list of works for each of many things, in one array.
+// A short list of works for each of many things. Most have one work or none, and take four bytes.
 class WorkLists {
  public:
+  void Reserve(size_t lists);
   void Append(std::span<const Index> works) {
-    items_.insert(items_.end(), works.begin(), works.end());
-    ends_.push_back(items_.size());
+    heads_.push_back(works.empty() ? kNoIndex : works.size() == 1 ? works[0] : Spill(works));
   }
   std::span<const Index> operator[](size_t list) const {
-    return std::span(items_).first(ends_[list + 1]).subspan(ends_[list]);
+    const Index& head = heads_[list];
+    if (head < kSpilled || head == kNoIndex) return {&head, head == kNoIndex ? 0U : 1U};
+    const Index* length = &spilled_[head - kSpilled];
+    return {length + 1, *length};
   }
-  size_t size() const { return ends_.size() - 1; }
+  size_t size() const { return heads_.size(); }
 
  private:
-  std::vector<Index> items_;
-  std::vector<size_t> ends_{0};
+  static constexpr Index kSpilled = Index{1} << 31;
+
+  Index Spill(std::span<const Index> works);
+
+  std::vector<Index> heads_;    // the only work, or kSpilled plus a position in spilled_
+  std::vector<Index> spilled_;  // each longer list, after its length
 };
 
 // Who waits for whom in one process, by CUDA's rules for streams and events. Where a trace does not

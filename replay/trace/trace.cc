@@ -5,6 +5,9 @@
 #include <set>
 #include <tuple>
 
+#include "replay/trace/flat_map.h"
+#include "replay/trace/tables.h"
+
 namespace gpurewind {
 namespace {
 
@@ -14,16 +17,21 @@ std::vector<Index> SortRows(std::vector<Row>& rows, Key key) {
   if (std::ranges::is_sorted(rows, {}, key)) return {};
   std::vector<Index> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](Index row) { return std::invoke(key, rows[row]); });
+  SortNearlySorted(order, [&](Index row) { return std::invoke(key, rows[row]); });
 
-  std::vector<Row> sorted;
-  sorted.reserve(rows.size());
   std::vector<Index> moved_to(rows.size());
-  for (const Index row : order) {
-    moved_to[row] = static_cast<Index>(sorted.size());
-    sorted.push_back(std::move(rows[row]));
+  for (Index place = 0; place < order.size(); ++place) moved_to[order[place]] = place;
+  // In place, one cycle at a time, so that a table is never held twice.
+  for (Index first = 0; first < order.size(); ++first) {
+    if (order[first] == first) continue;
+    Row displaced = std::move(rows[first]);
+    Index place = first;
+    for (; order[place] != first; place = std::exchange(order[place], place)) {
+      rows[place] = std::move(rows[order[place]]);
+    }
+    rows[place] = std::move(displaced);
+    order[place] = place;
   }
-  rows = std::move(sorted);
   return moved_to;
 }
 
@@ -39,7 +47,10 @@ void Follow(const std::vector<Index>& moved_to, Index& index) {
 void ListDevices(Process& process) {
   std::set<int16_t> unlisted;
   for (const Stream& stream : process.streams) unlisted.insert(stream.device);
-  for (const MemoryEvent& event : process.memory) unlisted.insert(event.device);
+  int16_t latest = kNoDevice;
+  for (const MemoryEvent& event : process.memory) {
+    if (std::exchange(latest, event.device) != event.device) unlisted.insert(latest);
+  }
   for (const Collective& collective : process.collectives) unlisted.insert(collective.device);
   for (const Device& device : process.devices) unlisted.erase(device.ordinal);
   for (const int16_t ordinal : unlisted) {
@@ -49,16 +60,15 @@ void ListDevices(Process& process) {
 }
 
 void SizeFrees(std::vector<MemoryEvent>& memory) {
-  std::map<std::tuple<MemoryLayer, int16_t, uint64_t>, const MemoryEvent*> latest;
+  FlatMap<const MemoryEvent*> latest;
   for (MemoryEvent& event : memory) {
-    const std::tuple key(event.layer, event.device, event.address);
     if (event.action == MemoryAction::Allocate) {
-      latest[key] = &event;
+      latest[BlockOf(event)] = &event;
     } else if (event.action == MemoryAction::Free || event.action == MemoryAction::FreeRequested ||
                event.action == MemoryAction::FreeCompleted) {
-      const auto allocation = latest.find(key);
-      if (allocation == latest.end()) continue;
-      const MemoryEvent& allocated = *allocation->second;
+      const MemoryEvent* const* allocation = latest.Find(BlockOf(event));
+      if (allocation == nullptr) continue;
+      const MemoryEvent& allocated = **allocation;
       if (event.bytes == kUnknownSize) event.bytes = allocated.bytes;
       if (event.block == kUnknownSize && event.bytes == allocated.bytes) {
         event.block = allocated.block;
