@@ -21,6 +21,7 @@ add_executable(gpurewind
   view_command.cc)
 target_link_libraries(gpurewind PRIVATE diagnose formats gpu native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_dependencies(gpurewind gpurewind_preload)
 # Optimising CLI11 takes most of a minute, and gains nothing.
 set_source_files_properties(arguments.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")

@@ -35,7 +35,6 @@ add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
   supervisor/launch.cc supervisor/roster.cc
   supervisor/signal_witness.cc)
 target_link_libraries(supervisor PUBLIC container Threads::Threads)
-add_dependencies(supervisor gpurewind_preload)
 
 target_sources(supervisor PRIVATE supervisor/proc_files.cc
   supervisor/watch/cgroup.cc supervisor/watch/evidence_log.cc supervisor/watch/gpu_watch.cc

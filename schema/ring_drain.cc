@@ -44,7 +44,8 @@ uint64_t BytesAfter(const MappedFile& file) {
 bool ProcessMaps(pid_t pid, std::string_view file_name) {
   std::ifstream maps(fmt::format("/proc/{}/maps", pid));
   for (std::string line; std::getline(maps, line);) {
-    if (line.ends_with(file_name)) return true;
+    // " (deleted)" follows the name if shared memory was cleared under the job.
+    if (line.find(file_name) != std::string::npos) return true;
   }
   return false;
 }

@@ -102,6 +102,17 @@ void DropTornChunks(const fs::path& trace_folder, const std::string& session) {
   }
 }
 
+std::vector<Chunk> ReadLeftBehind(const fs::path& ring_folder) {
+  std::vector<Chunk> chunks;
+  const Result<std::vector<fs::path>> paths = ListFiles(ring_folder, kChunksSuffix);
+  for (const fs::path& path : paths.ok() ? *paths : std::vector<fs::path>()) {
+    const Result<MappedFile> file = MappedFile::Open(path);
+    if (!file.ok()) continue;
+    std::ignore = DecodeChunks(file->bytes(), [&](const Chunk& chunk) { chunks.push_back(chunk); });
+  }
+  return chunks;
+}
+
 void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   // Network file systems grant an exclusive lock only on a file that is open for writing.
   Result<File> file = File::Open(session_file, O_RDWR | O_NONBLOCK);
@@ -137,7 +148,10 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   DropTornChunks(session_file.parent_path(), session);
   const ChunkStore store(session_file.parent_path());
   RingDrain drain(ring_folder, session, host);
-  if (!drain.Drain([&](const Chunk& chunk) { return store.Append(chunk); }).ok()) {
+  const std::vector<Chunk> left = ReadLeftBehind(ring_folder);
+  if (!std::ranges::all_of(left, [&](const Chunk& chunk) { return store.Append(chunk).ok(); }) ||
+      !drain.Drain([&](const Chunk& chunk) { return store.Append(chunk); }).ok()) {
+    recovery.unstored.insert(recovery.unstored.end(), left.begin(), left.end());
     RingDrain peek(ring_folder, session, host, RingDrain::Mode::kPeek);
     std::ignore = peek.Drain([&](const Chunk& chunk) {
       recovery.unstored.push_back(chunk);
@@ -203,6 +217,8 @@ Result<Session> Session::Prepare(const fs::path& trace_folder, const fs::path& r
 }
 
 Status Session::Enter() {
+  // So the trace opens, however early a kill comes. Readers drop the writer's own copy.
+  RETURN_IF_ERROR(ChunkStore(trace_folder_).Append(opening_));
   ASSIGN_OR_RETURN(File file, File::Open(trace_folder_ / (name() + kSessionSuffix),
                                          O_WRONLY | O_CREAT | O_EXCL));
   file.Lock();
@@ -217,6 +233,16 @@ void Session::Discard() const {
   fs::remove_all(ring_folder_, ignored);
 }
 
+void Session::LeaveBehind(const Chunk& chunk) const {
+  std::ignore = ChunkStore(ring_folder_).Append(chunk);
+}
+
+Chunk Session::ChunkWith(const ProcessEnd& end) const {
+  Chunk chunk{source_, opening_.clock_offset, {{kDefinitionRing, kUnnumberedSequence}}};
+  chunk.slices[0].Append(end);
+  return chunk;
+}
+
 Session::Session(fs::path trace_folder, File budget, const Source& source)
     : source_(source),
       trace_folder_(std::move(trace_folder)),
@@ -227,6 +253,7 @@ Session::Session(fs::path trace_folder, File budget, const Source& source)
       drain_(ring_folder_, source.session, source.host) {
   // Even a session that records nothing leaves a trace that opens.
   writer_.Write(kDefinitionRing, Fact(writer_.Text(kOriginFact), writer_.Text(kRecordedOrigin)));
+  opening_ = writer_.pending();
 }
 
 Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
@@ -248,7 +275,10 @@ Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
 }
 
 Status Session::End() {
-  RETURN_IF_ERROR(Drain());
+  if (Status drained = Drain(); !drained.ok()) {
+    LeaveBehind(writer_.pending());
+    return drained;
+  }
   if (!drain_.has_writers()) RemoveSession(trace_folder_ / (name() + kSessionSuffix), ring_folder_);
   return {};
 }

@@ -52,11 +52,17 @@ class Session {
   // Removes the rings of a session that has no place in a trace.
   void Discard() const;
 
+  // Leaves a chunk beside the rings, to be taken in with them. Any thread may call this.
+  void LeaveBehind(const Chunk& chunk) const;
+  // A chunk with only that, which says nothing new if the writer stores it too.
+  Chunk ChunkWith(const ProcessEnd& end) const;
+
  private:
   Session(std::filesystem::path trace_folder, File budget, const Source& source);
 
   Source source_;
   std::filesystem::path trace_folder_;
+  Chunk opening_;
   Time last_heartbeat_ = 0;
   // Both are held for their locks.
   std::optional<File> file_;

@@ -78,6 +78,8 @@ class SourceWriter {
   // Stores what has been written. After a failure it is kept, and offered again.
   Status Flush();
   Status FlushIfLarge();
+  // What Flush would store.
+  const Chunk& pending() const { return chunk_; }
 
  private:
   Slice& SliceFor(uint32_t ring);

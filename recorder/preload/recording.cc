@@ -107,7 +107,7 @@ bool OpenProcess() {
     const bool opened = folder[0] != '\0' && process.writer.Open(folder);
     process.pid = getpid();
     process.state = opened ? State::kRecording : State::kOff;
-    if (!opened) return process.writer.CountLost();
+    if (!opened) return false;
   }
   // A forked worker inherits its parent's variables, and is not a second copy of that rank.
   const int32_t rank = was_forked_from_recording ? -1 : RankFrom(std::getenv);
@@ -167,6 +167,8 @@ Thread* StartThread() {
     pthread_setspecific(thread_exit_key, &thread);
   }
   errno = jobs_errno;
+  // With no room even for a log, each call that passes through counts as one lost event.
+  if (!is_open) CountLostRecord();
   return is_open ? &thread : nullptr;
 }
 

@@ -78,7 +78,12 @@ Status RecordAndExit(const RecordOptions& options) {
       job.Wait([&](const ProcessNotice& orphan) { recorder.Note(orphan); },
                [&](const siginfo_t& signal) { recorder.watch().NoteSignal(signal); });
   recorder.Note(end);
-  const bool is_stored = recorder.Finish() == Recorder::Outcome::kStored;
+  const Recorder::Outcome outcome = recorder.Finish();
+  const bool is_stored = outcome == Recorder::Outcome::kStored;
+  if (outcome == Recorder::Outcome::kStuck) {
+    const schema::Session& session = recorder.session();
+    session.LeaveBehind(session.ChunkWith({end.time, end.pid, end.exit_code, end.signal}));
+  }
 
   const bool is_alone =
       admission && admission->kind == Admission::Kind::kFirst && !launch.has_peers;

@@ -51,7 +51,7 @@ set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS "${pat
 add_library(other_machine MODULE jobs/other_machine.cc)
 target_link_libraries(other_machine PRIVATE ${CMAKE_DL_LIBS})
 add_unit_test(nodes_test
-  SOURCES recorded_job.cc nodes_test.cc pack_test.cc
+  SOURCES recorded_job.cc fault_test.cc nodes_test.cc pack_test.cc
   LIBRARIES native supervisor nlohmann_json::nlohmann_json
   RUNS gpurewind gpurewind-standin cuda_job other_machine)
 

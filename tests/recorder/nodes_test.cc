@@ -295,6 +295,7 @@ TEST_F(FrozenDisk, SignalsAndTheExitGetThroughAndTheRecordsWait) {
   EXPECT_THAT(result.err, HasSubstr("does not answer"));
   Thaw();
   ReadTrace();
+  EXPECT_EQ(job().signal, SIGTERM);
   EXPECT_GE(job().operations.size(), std::stoul(result.out.substr(result.out.rfind(' '))));
   EXPECT_TRUE(fs::is_empty(rings_));
 }
