@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <new>
 
+#include "cli/doctor_command.h"
 #include "cli/export_command.h"
 #include "cli/output.h"
 #include "cli/own_programs.h"
@@ -256,6 +257,18 @@ void AddPack(CLI::App& app, std::function<int()>& chosen) {
   command.add_flag("--force", options.force, "Replace a file that is already there");
 }
 
+void AddDoctor(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("doctor", "Say what can be recorded here, and how to mend each gap");
+  DoctorOptions& options = Bind(command, RunDoctor, chosen);
+  command.add_option("-o,--output", options.output, "Where the trace would go; default: here");
+  command.add_option("--rings", options.ring_parent, "The tmpfs folder that record would use")
+      ->capture_default_str();
+  command.add_option("--python", options.python, "The job's interpreter; default: the one on PATH")
+      ->type_name("PROGRAM");
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
 void AddView(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("view", "Show traces side by side on one time axis");
   ViewOptions& options = Bind(command, RunView, chosen);
@@ -344,6 +357,7 @@ int Run(int argc, char** argv) {
   AddTune(app, chosen);
   AddExport(app, chosen);
   AddPack(app, chosen);
+  AddDoctor(app, chosen);
   AddDemo(app, chosen);
   AddCompletion(app, chosen);
   AddExamples(app);

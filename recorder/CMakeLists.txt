@@ -32,7 +32,7 @@ add_custom_command(TARGET gpurewind_preload POST_BUILD
 
 add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
   supervisor/process_tree.cc supervisor/record.cc supervisor/recorder.cc
-  supervisor/launch.cc supervisor/roster.cc
+  supervisor/launch.cc supervisor/roster.cc supervisor/terminal.cc
   supervisor/signal_witness.cc)
 target_link_libraries(supervisor PUBLIC container Threads::Threads)
 
@@ -45,3 +45,6 @@ target_sources(supervisor PRIVATE supervisor/proc_files.cc
 target_link_libraries(supervisor PRIVATE nvidia_headers nlohmann_json::nlohmann_json
   ${CMAKE_DL_LIBS})
 add_subdirectory(stacks)
+
+add_library(doctor STATIC doctor/doctor.cc doctor/libraries.cc doctor/python.cc)
+target_link_libraries(doctor PUBLIC supervisor PRIVATE nvidia_headers ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "recorder/preload/hook.h"
+#include "recorder/supported.h"
 
 namespace gpurewind::preload {
 namespace {
@@ -36,6 +37,7 @@ constexpr Layout kLayouts[] = {
     {13, 72, kAbsent, 8, 0, 56, 200, 112, 120, 68, 40, 56},
     {14, 72, kAbsent, 8, 0, 56, 208, 112, 120, 68, 40, 56},
 };
+static_assert(std::size(kLayouts) == kPython3Versions.newest - kPython3Versions.oldest + 1);
 constexpr int kObjectType = 8;
 constexpr int kStringLength = 16;
 constexpr int kStringState = 32;

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "recorder/supervisor/inherited_files.h"
 #include "recorder/supervisor/say.h"
 
 namespace gpurewind {
@@ -69,6 +70,8 @@ JobRunner::JobRunner() {
   by_default.sa_handler = SIG_DFL;
   sigaction(SIGCHLD, &by_default, &inherited_child_action_);
   witness_.emplace(signals_);
+  terminal_.emplace();
+  inherited_files_ = InheritedFiles();
 }
 
 void JobRunner::RestoreSignals() const {
@@ -113,6 +116,7 @@ pid_t JobRunner::Start(const std::vector<std::string>& command, const Variables&
     dup2(nothing, STDOUT_FILENO);
     close(nothing);
   }
+  for (const int file : inherited_files_) close(file);
   return pid_;
 }
 
@@ -122,8 +126,14 @@ ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& o
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
       if (WIFSTOPPED(status) || WIFCONTINUED(status)) {
-        if (pid == pid_) job_is_stopped_ = WIFSTOPPED(status);
+        if (pid != pid_) continue;
+        job_is_stopped_ = WIFSTOPPED(status);
+        // Ctrl-Z then reached only the job, and the shell waits for us.
+        if (job_is_stopped_ && WSTOPSIG(status) == SIGTSTP && terminal_->IsLentTo(pid_)) {
+          stop_request_ = SIGTSTP;
+        }
       } else if (pid == pid_) {
+        terminal_->TakeBack(pid_);
         return EndOf(pid, status);
       } else if (pid == witness_->pid()) {
         witness_->NoteReaped(pid);
@@ -132,7 +142,11 @@ ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& o
       }
     }
     StopLikeJob();
-    if (sigwaitinfo(&signals_, &signal) <= 0) continue;
+    // No signal says that the job has made a group, or that the shell has brought us forward.
+    terminal_->LendIfWanted(pid_);
+    constexpr timespec kLookEvery{0, 100'000'000};
+    if (sigtimedwait(&signals_, &signal, terminal_->is_ours() ? &kLookEvery : nullptr) <= 0)
+      continue;
     if (on_signal) on_signal(signal);
     PassOn(signal);
   }
@@ -151,7 +165,11 @@ void JobRunner::PassOn(const siginfo_t& signal) {
   const bool came_early = sigismember(&sent_before_start_, number) == 1;
   sigdelset(&sent_before_start_, number);
   if (getpgid(pid_) == getpgrp() && witness_->AlsoGot(signal) && !came_early) return;
-  if (signal.si_code == SI_QUEUE) {
+  // What is meant for our group is meant for the one that the job would have led in our place.
+  const bool is_for_group = number == SIGCONT || signal.si_code == SI_KERNEL;
+  if (is_for_group && number != SIGALRM && getpgid(pid_) == pid_ && getsid(pid_) == getsid(0)) {
+    kill(-pid_, number);
+  } else if (signal.si_code == SI_QUEUE) {
     sigqueue(pid_, number, signal.si_value);
   } else {
     kill(pid_, number);
@@ -159,7 +177,9 @@ void JobRunner::PassOn(const siginfo_t& signal) {
 }
 
 void JobRunner::StopLikeJob() {
-  if (stop_request_ != 0 && job_is_stopped_) Suffer(std::exchange(stop_request_, 0));
+  if (stop_request_ == 0 || !job_is_stopped_) return;
+  terminal_->TakeBack(pid_);
+  Suffer(std::exchange(stop_request_, 0));
 }
 
 void JobRunner::RunAside(const std::vector<std::string>& command) {

@@ -11,6 +11,7 @@
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/signal_witness.h"
+#include "recorder/supervisor/terminal.h"
 
 namespace gpurewind {
 
@@ -52,6 +53,8 @@ class JobRunner {
   sigset_t sent_before_start_{};  // which the witness got, and the job could not
   struct sigaction inherited_child_action_{};
   std::optional<SignalWitness> witness_;
+  std::optional<Terminal> terminal_;
+  std::vector<int> inherited_files_;
   pid_t pid_ = -1;
   bool has_run_ = false;
   // The supervisor stops when it was asked to, and the job has.

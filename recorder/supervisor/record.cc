@@ -93,7 +93,8 @@ Status RecordAndExit(const RecordOptions& options) {
   } else if (is_stored) {
     // Whoever pressed Ctrl-C or closed the pipe knows why the job ended.
     const bool has_failed = end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE;
-    if ((has_failed || recorder.watch().has_killed()) && ClaimReport(recorder.session())) {
+    if ((has_failed || recorder.watch().has_killed()) &&
+        ClaimReport(output, recorder.session().name(), "end")) {
       job.RunAside({OwnExecutable(), "report", "--", output});
     }
     Say("recorded " + output.string());

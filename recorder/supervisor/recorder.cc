@@ -51,6 +51,15 @@ auto StartAside(Work work) {
   return result;
 }
 
+// The job's signals and exit status depend on this process staying alive.
+void Survive(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    Say(fmt::format("the job goes on, and its records wait in their rings: {}", error.what()));
+  }
+}
+
 std::future<void> StartSweep(const fs::path& ring_parent) {
   return StartAside([ring_parent] { schema::SweepOrphanedRings(ring_parent); });
 }
@@ -95,7 +104,10 @@ Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
   ASSIGN_OR_RETURN(schema::Session session,
                    schema::Session::Prepare(trace_folder, ring_parent, budget));
   session.disk_limit().set_bytes(options.max_disk);
-  auto recorder = std::make_unique<Recorder>(std::move(session), options.watch, ignored_child);
+  WatchOptions watch = options.watch;
+  watch.claim_report =
+      std::bind_front(ClaimReport, session.trace_folder(), session.name(), "stall");
+  auto recorder = std::make_unique<Recorder>(std::move(session), watch, ignored_child);
   if (!recorder->notices_.ok()) {
     recorder->session_.Discard();
     return recorder->notices_.status();
@@ -146,8 +158,8 @@ void Recorder::Follow(pid_t job, Time start, const std::vector<std::string>& com
   watch_.Start([this](const ProcessNotice& death) { Note(death); });
   try {
     thread_ = std::thread([this] {
-      Loop();
-      StoreRest();
+      Survive([this] { Loop(); });
+      Survive([this] { StoreRest(); });
       const std::lock_guard lock(mutex_);
       has_finished_ = true;
       wake_.notify_all();
@@ -213,6 +225,7 @@ void Recorder::Drain() {
     Say("the trace is larger than --max-disk, which has no room for every process's present state");
   }
   is_failing_ = !status.ok();
+  if (!is_failing_) watch_.NoteDrained();
   if (is_failing_ && !std::exchange(has_failed_, true)) {
     Say(status.message() + "; the job goes on, and its oldest records may be lost");
   }
@@ -225,7 +238,7 @@ Recorder::Outcome Recorder::Finish() {
   }
   wake_.notify_all();
   if (!thread_.joinable()) {
-    StoreRest();
+    Survive([this] { StoreRest(); });
   } else if (AwaitThread()) {
     thread_.join();
   } else {

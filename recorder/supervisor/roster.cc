@@ -139,14 +139,16 @@ Admission Admit(schema::Session& session, const Launch& launch, bool replace) {
   return admission;
 }
 
-bool ClaimReport(const schema::Session& session) {
-  if (!Append(session.trace_folder(), {session.name(), kReportMark}).ok()) return true;
-  const std::vector<Line> roster = ReadRoster(session.trace_folder());
+bool ClaimReport(const fs::path& trace_folder, const std::string& session,
+                 const std::string& occasion) {
+  if (!Append(trace_folder, {session, kReportMark, occasion}).ok()) return true;
+  const std::vector<Line> roster = ReadRoster(trace_folder);
   const auto entered =
-      std::ranges::find(roster, session.name(), [](const Line& line) { return line[kSession]; });
-  const auto claim = std::find_if(entered, roster.end(),
-                                  [](const Line& line) { return line[kNaming] == kReportMark; });
-  return claim == roster.end() || (*claim)[kSession] == session.name();
+      std::ranges::find(roster, session, [](const Line& line) { return line[kSession]; });
+  const auto claim = std::find_if(entered, roster.end(), [&](const Line& line) {
+    return line[kNaming] == kReportMark && line[kRun] == occasion;
+  });
+  return claim == roster.end() || (*claim)[kSession] == session;
 }
 
 }  // namespace gpurewind

@@ -29,6 +29,7 @@ Admission Admit(schema::Session& session, const Launch& launch, bool replace);
 
 // True for the first to ask among the commands that ran side by side, so that one report is
 // printed and not one for each task.
-bool ClaimReport(const schema::Session& session);
+bool ClaimReport(const std::filesystem::path& trace_folder, const std::string& session,
+                 const std::string& occasion);
 
 }  // namespace gpurewind

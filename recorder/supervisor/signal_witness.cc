@@ -13,6 +13,8 @@
 #include <string>
 #include <utility>
 
+#include "recorder/supervisor/inherited_files.h"
+
 namespace gpurewind {
 namespace {
 
@@ -57,6 +59,7 @@ void SignalWitness::Watch(const sigset_t& signals, int output, pid_t supervisor)
   if (getppid() != supervisor) _exit(0);
   ChangeName();
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(stream);
+  for (const int file : InheritedFiles()) close(file);
   for (siginfo_t signal{};;) {
     if (sigwaitinfo(&signals, &signal) < 0) continue;
     const Sighting sighting{schema::Now(), signal.si_pid, signal.si_signo};

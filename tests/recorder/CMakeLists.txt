@@ -51,8 +51,8 @@ set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS "${pat
 add_library(other_machine MODULE jobs/other_machine.cc)
 target_link_libraries(other_machine PRIVATE ${CMAKE_DL_LIBS})
 add_unit_test(nodes_test
-  SOURCES recorded_job.cc fault_test.cc nodes_test.cc pack_test.cc
-  LIBRARIES native supervisor nlohmann_json::nlohmann_json
+  SOURCES recorded_job.cc doctor_test.cc fault_test.cc harm_test.cc nodes_test.cc pack_test.cc
+  LIBRARIES native supervisor nlohmann_json::nlohmann_json util
   RUNS gpurewind gpurewind-standin cuda_job other_machine)
 
 add_unit_test(watch_test

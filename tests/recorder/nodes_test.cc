@@ -6,6 +6,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <thread>
 
 #include "recorder/supervisor/launch.h"
 #include "replay/trace/clocks.h"
@@ -298,6 +299,20 @@ TEST_F(FrozenDisk, SignalsAndTheExitGetThroughAndTheRecordsWait) {
   EXPECT_EQ(job().signal, SIGTERM);
   EXPECT_GE(job().operations.size(), std::stoul(result.out.substr(result.out.rfind(' '))));
   EXPECT_TRUE(fs::is_empty(rings_));
+}
+
+TEST_F(FrozenDisk, IsNotTakenForAStallOfTheJob) {
+  RunningCommand running(ScenarioCommand({"UntilKilled"}, {"--stall-after", "1", "--stall-kill"}),
+                         machine_);
+  ASSERT_TRUE(
+      Eventually([&] { return TryReadTrace() && !CallsNamed("cuStreamSynchronize").empty(); }));
+  Freeze();
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  Thaw();
+  kill(running.pid(), SIGUSR1);
+  const CommandResult result = running.Wait();
+  EXPECT_EQ(result.signal, SIGUSR1);
+  EXPECT_THAT(result.err, Not(HasSubstr("nothing has moved")));
 }
 
 Launch LaunchOf(const Words& command, const std::map<std::string, std::string>& variables) {

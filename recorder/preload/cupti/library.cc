@@ -8,11 +8,10 @@
 
 #include "recorder/preload/driver/api.h"
 #include "recorder/preload/hook.h"
+#include "recorder/supported.h"
 
 namespace gpurewind::preload {
 namespace {
-
-constexpr int kMajorVersions[] = {13, 12};
 
 struct Soname {
   Soname(const char* library, int major) {
@@ -51,10 +50,10 @@ void* OpenSystems(int major) {
 }  // namespace
 
 void* LoadCupti() {
-  for (const int major : kMajorVersions) {
+  for (const int major : kCudaMajorVersions) {
     if (void* library = LoadedLibrary(Soname("cupti", major).text)) return library;
   }
-  for (const int major : kMajorVersions) {
+  for (const int major : kCudaMajorVersions) {
     void* runtime = LoadedLibrary(Soname("cudart", major).text);
     if (runtime == nullptr) continue;
     void* library = OpenBeside(runtime, major);
@@ -62,7 +61,7 @@ void* LoadCupti() {
   }
   int driver_version = 0;
   Driver().DriverGetVersion(&driver_version);
-  for (const int major : kMajorVersions) {
+  for (const int major : kCudaMajorVersions) {
     if (void* library = major <= driver_version / 1000 ? OpenSystems(major) : nullptr) {
       return library;
     }

@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "recorder/supported.h"
+
 namespace gpurewind::preload::torch {
 
-inline constexpr int kOldestMinorVersion = 3;
-inline constexpr int kNewestMinorVersion = 16;
+inline constexpr int kOldestMinorVersion = kPyTorch2Versions.oldest;
+inline constexpr int kNewestMinorVersion = kPyTorch2Versions.newest;
 inline constexpr int kFirstMinorVersionWithPoolInTrace = 9;
 
 inline constexpr int8_t kCudaDeviceType = 1;

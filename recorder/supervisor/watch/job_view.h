@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -29,18 +30,22 @@ class JobView {
 
   void SetProcesses(Parents parents);
   void NoteRecords(const schema::Chunk& chunk);
+  void NoteDrained() { last_drain_ = schema::Now(); }
 
   // Each living descendant's parent.
   Parents processes() const;
   // For those of them that have recorded anything.
   std::map<pid_t, DeviceUse> device_use() const;
   bool has_used_cuda() const;
+  // Device use is known only up to then. A full or frozen disk holds it back.
+  Time last_drain() const { return last_drain_; }
 
  private:
   mutable std::mutex mutex_;
   Parents parents_;
   std::map<pid_t, DeviceUse> device_use_;
   bool has_used_cuda_ = false;
+  std::atomic<Time> last_drain_ = 0;
 };
 
 }  // namespace gpurewind

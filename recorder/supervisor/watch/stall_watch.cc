@@ -65,6 +65,12 @@ void StallWatch::NoteFailure(pid_t pid) {
 Time StallWatch::Tick() {
   if (ticker_.is_stopping()) return 0;
   const Time now = schema::Now();
+  // While we cannot see the job's records, their absence is no stall.
+  if (now - job_.last_drain() >
+      std::clamp(options_.stall_after / 2, 5 * kShortPause, kSuspension)) {
+    detector_.Skip(now - std::exchange(asleep_since_, now));
+    return detector_.period();
+  }
   // We were stopped along with the job, by Ctrl-Z or a scheduler.
   if (now - asleep_since_ > kSuspension) detector_.Skip(now - asleep_since_);
   parents_ = job_.processes();
@@ -232,7 +238,7 @@ void StallWatch::AnnounceStall(Time now, Time length) {
   const Time later = schema::Now();
   detector_.Observe(later, TakePulses(later));
   if ((is_spinning_ ? detector_.last_sure_movement() : detector_.last_movement()) > now) return;
-  if (reports) PrintReport();
+  if (reports && options_.claim_report()) PrintReport();
   if (kills) KillJob();
 }
 

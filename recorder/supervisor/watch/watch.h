@@ -25,6 +25,7 @@ class Watch {
   // For the thread that drains the rings.
   void NoteProcesses(JobView::Parents parents) { job_.SetProcesses(std::move(parents)); }
   void NoteRecords(const schema::Chunk& chunk) { job_.NoteRecords(chunk); }
+  void NoteDrained() { job_.NoteDrained(); }
   void Note(const ProcessNotice& notice);
   void WriteTo(schema::SourceWriter& writer);
 

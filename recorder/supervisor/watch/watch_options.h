@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "schema/records.h"
 
@@ -13,6 +14,8 @@ struct WatchOptions {
   Time stall_after = 120 * kSecondLength;  // 0: stalls are not looked for, and no stacks are taken
   bool kill_on_stall = false;
   bool stderr_tail = true;
+  // False if another of the run's commands prints the report of a stall.
+  std::function<bool()> claim_report = [] { return true; };
   std::filesystem::path cgroup;  // the supervisor's own if empty
 };
 

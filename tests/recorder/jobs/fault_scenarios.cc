@@ -93,6 +93,52 @@ SCENARIO(LaunchesWhenTold) {
   std::exit(3);
 }
 
+// As a launcher or a data loader does, it asks about devices and uses none.
+SCENARIO(ExpectsNoContext) {
+  int count = 0;
+  CUdeviceptr memory = 0;
+  OK(cuInit(0));
+  OK(cuDeviceGetCount(&count));
+  REQUIRE(cuMemAlloc(&memory, kMiB) == CUDA_ERROR_INVALID_CONTEXT);
+  REQUIRE(cuStreamSynchronize(nullptr) == CUDA_ERROR_INVALID_CONTEXT);
+  const auto expect_active = [&](int active_device) {
+    // Time for the recorder's own thread to do its worst.
+    usleep(200'000);
+    for (int device = 0; device < count; ++device) {
+      unsigned flags = 0;
+      int is_active = 0;
+      OK(cuDevicePrimaryCtxGetState(device, &flags, &is_active));
+      REQUIRE(is_active == (device == active_device));
+    }
+  };
+  expect_active(-1);
+  CUcontext current = nullptr;
+  REQUIRE(cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == nullptr);
+  void* buffer = nullptr;
+  OK(cudaSetDevice(1));
+  OK(cudaMalloc(&buffer, kMiB));
+  OK(cudaMemset(buffer, 0, kMiB));
+  expect_active(1);
+}
+
+SCENARIO(WorksBehindAnHour) {
+  const Device device;
+  OK(device.Launch("timer", device.stream, kAnHour));
+  CUevent event = nullptr;
+  OK(cuEventCreate(&event, CU_EVENT_DEFAULT));
+  for (int step = 0; step < 200; ++step) {
+    CUdeviceptr memory = 0;
+    OK(cuMemAllocAsync(&memory, 1024, device.stream));
+    OK(device.Launch("plain", device.stream));
+    OK(cuMemsetD8Async(memory, 0, 1024, device.stream));
+    OK(cuMemFreeAsync(memory, device.stream));
+    OK(cuEventRecord(event, device.stream));
+    REQUIRE(cuEventQuery(event) == CUDA_ERROR_NOT_READY);
+  }
+  Log("done");
+  std::exit(0);
+}
+
 // 64 threads at a time, replaced five times, which launch 20 kernels each. Meanwhile 100 children
 // are forked, and each makes a call that fails.
 SCENARIO(Storm) {

@@ -1,0 +1,29 @@
+// Finds out what `record` could and could not store on this machine. It changes nothing, and makes
+// no CUDA context.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace gpurewind {
+
+struct DoctorSetting {
+  std::filesystem::path output = ".";
+  std::filesystem::path ring_parent = "/dev/shm";
+  std::string python;  // the first on PATH if empty
+};
+
+struct Check {
+  enum class State { kOk, kLimited, kMissing };
+
+  std::string name;  // a word for programs
+  std::string what;  // what depends on it
+  State state = State::kOk;
+  std::string found;
+  std::string remedy;  // empty if all is well
+};
+
+std::vector<Check> ExamineMachine(const DoctorSetting& setting);
+
+}  // namespace gpurewind

@@ -1,0 +1,194 @@
+#include <cuda.h>
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <nvml.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <functional>
+
+#include "recorder/doctor/checks.h"
+#include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/watch/helper_commands.h"
+#include "recorder/supervisor/watch/kernel_text.h"
+#include "recorder/supported.h"
+#include "schema/file.h"
+
+namespace gpurewind::doctor {
+namespace {
+
+// A driver that is not kept loaded takes many seconds to start on eight cards.
+constexpr int kLongestAnswerSeconds = 60;
+constexpr Time kLongestListing = 10'000'000'000;
+// cuFuncGetName came with this one.
+constexpr int kDriverWithKernelNames = 12030;
+
+Check InChild(const std::function<Check()>& check) {
+  int ends[2];
+  const pid_t child = pipe(ends) == 0 ? fork() : -1;
+  if (child < 0)
+    return Missing(SystemError("the test", "start").message(), "raise ulimit -u and -n");
+  if (child == 0) {
+    const Check result = check();
+    const std::string text =
+        fmt::format("{}{}{}{}", static_cast<int>(result.state), result.found, '\0', result.remedy);
+    _exit(write(ends[1], text.data(), text.size()) < 0 ? 1 : 0);
+  }
+  close(ends[1]);
+  char buffer[PIPE_BUF];
+  pollfd answer{ends[0], POLLIN, 0};
+  const bool has_answered = poll(&answer, 1, kLongestAnswerSeconds * 1000) > 0;
+  const ssize_t size = has_answered ? read(ends[0], buffer, sizeof buffer) : 0;
+  close(ends[0]);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, has_answered ? 0 : WNOHANG);
+  const std::string_view text(buffer, std::max<ssize_t>(size, 0));
+  const size_t middle = text.find('\0');
+  if (middle == std::string_view::npos) {
+    return Missing(has_answered ? "the library crashed"
+                                : fmt::format("no answer in {} s", kLongestAnswerSeconds),
+                   "look at nvidia-smi and dmesg; the node may need a restart");
+  }
+  return {.state = static_cast<Check::State>(text[0] - '0'),
+          .found = std::string(text.substr(1, middle - 1)),
+          .remedy = std::string(text.substr(middle + 1))};
+}
+
+// Calls a function of `library`, and gives `absent` if it has none.
+template <typename Function, typename Answer>
+Answer CallIn(void* library, const char* name, Answer absent, auto... arguments) {
+  auto* function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr ? function(arguments...) : absent;
+}
+
+#define CUDA(name, ...) CallIn<decltype(name)>(library, #name, CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
+#define NVML(name, ...) \
+  CallIn<decltype(name)>(library, #name, NVML_ERROR_FUNCTION_NOT_FOUND __VA_OPT__(, ) __VA_ARGS__)
+
+Check AskDriver() {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (library == nullptr) {
+    return Missing(
+        "no NVIDIA driver (libcuda.so.1), so only the host's side of a job is recorded",
+        "run this on a GPU node; give a container --gpus all (Docker) or --nv (Apptainer)");
+  }
+  int version = 0;
+  CUDA(cuDriverGetVersion, &version);
+  const std::string driver =
+      fmt::format("driver for CUDA {}.{}", version / 1000, version % 1000 / 10);
+  int count = 0;
+  CUresult status = CUDA(cuInit, 0U);
+  if (status == CUDA_SUCCESS) status = CUDA(cuDeviceGetCount, &count);
+  if (status != CUDA_SUCCESS || count == 0) {
+    const char* name = "no device";
+    if (status != CUDA_SUCCESS) CUDA(cuGetErrorName, status, &name);
+    return Missing(fmt::format("{}, which does not start: {}", driver, name),
+                   "look at nvidia-smi and CUDA_VISIBLE_DEVICES; under Slurm, ask for --gpus");
+  }
+  CUdevice device = 0;
+  char name[128] = {};
+  CUDA(cuDeviceGet, &device, 0);
+  CUDA(cuDeviceGetName, name, static_cast<int>(sizeof name - 1), device);
+  const std::string found = fmt::format("{}; {} x {}", driver, count, name);
+  if (version < kDriverWithKernelNames) {
+    return Limited(found + "; this driver cannot give a launch's kernel name",
+                   "install a driver for CUDA 12.3 or later");
+  }
+  if (version / 1000 > std::ranges::max(kCudaMajorVersions)) {
+    return Limited(found + "; calls that are newer than the recorder pass through unrecorded",
+                   "upgrade gpurewind");
+  }
+  return Ok(found);
+}
+
+// Where a job would look. A bare name would not do: this program has a search path of its own.
+std::vector<std::string> PlacesOfCupti(const PythonFacts& python) {
+  const auto variable = [](const char* name, const char* otherwise) -> std::string {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : otherwise;
+  };
+  const std::string toolkit = variable("CUDA_HOME", "/usr/local/cuda");
+  const std::string folders =
+      fmt::format("{0}:{1}/lib64:{1}/extras/CUPTI/lib64", variable("LD_LIBRARY_PATH", ""), toolkit);
+  const std::string cache = RunHelpers({{"/sbin/ldconfig", "-p"}}, kLongestListing, false)[0].out;
+  std::vector<std::string> paths;
+  if (python.contains("cupti")) paths.push_back(python.at("cupti"));
+  for (const int major : kCudaMajorVersions) {
+    const std::string name = fmt::format("libcupti.so.{}", major);
+    if (dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr) return {name};
+    for (const std::string_view folder : SplitAt(':', folders)) {
+      paths.push_back(fmt::format("{}/{}", folder, name));
+    }
+    for (const std::string_view line : SplitAt('\n', cache)) {
+      if (line.ends_with("/" + name)) paths.emplace_back(line.substr(line.find('/')));
+    }
+  }
+  return paths;
+}
+
+Check FindCupti(const PythonFacts& python) {
+  for (const std::string& path : PlacesOfCupti(python)) {
+    void* library = dlopen(path.c_str(), RTLD_LAZY);
+    Dl_info place{};
+    if (library == nullptr || dladdr(dlsym(library, "cuptiSubscribe"), &place) == 0) continue;
+    if (std::getenv("CUDA_INJECTION64_PATH") == nullptr) return Ok(place.dli_fname);
+    return Limited(
+        "CUDA_INJECTION64_PATH gives CUPTI to another tool, so device times are estimated",
+        "unset it, or run without Nsight");
+  }
+  return Limited(
+      "no CUPTI, so device times are estimated",
+      "pip install nvidia-cuda-cupti (CUDA 13) or nvidia-cuda-cupti-cu12, or set CUDA_HOME");
+}
+
+Check AskNvml() {
+  constexpr char kRemedy[] =
+      "install the driver's libnvidia-ml; give a container "
+      "NVIDIA_DRIVER_CAPABILITIES=compute,utility";
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+  if (library == nullptr) return Missing("no NVML (libnvidia-ml.so.1)", kRemedy);
+  nvmlDevice_t device{};
+  nvmlReturn_t status = NVML(nvmlInit_v2);
+  if (status == NVML_SUCCESS) status = NVML(nvmlDeviceGetHandleByIndex_v2, 0U, &device);
+  if (status != NVML_SUCCESS) {
+    const char* unknown = "unknown error";
+    return Missing(
+        fmt::format("NVML does not start: {}",
+                    CallIn<decltype(nvmlErrorString)>(library, "nvmlErrorString", unknown, status)),
+        kRemedy);
+  }
+  nvmlEventSet_t events{};
+  status = NVML(nvmlEventSetCreate, &events);
+  if (status == NVML_SUCCESS) {
+    status = NVML(nvmlDeviceRegisterEvents, device, nvmlEventTypeXidCriticalError, events);
+  }
+  if (status == NVML_SUCCESS) return Ok("NVML gives memory, processes and Xid errors");
+  return Limited("NVML gives memory and processes, but no Xid errors",
+                 "after a fault, look for Xid in dmesg");
+}
+
+Check LoadPreload() {
+  const Result<std::filesystem::path> path = FindPreloadLibrary();
+  constexpr char kRemedy[] =
+      "install gpurewind again, with bin/ and lib/ side by side, where programs may run";
+  if (!path.ok()) return Missing(path.status().message(), kRemedy);
+  if (dlopen(path->c_str(), RTLD_NOW) == nullptr) return Missing(dlerror(), kRemedy);
+  const char* nvtx = std::getenv("NVTX_INJECTION64_PATH");
+  if (nvtx == nullptr || std::string_view(nvtx).ends_with(kPreloadName)) return Ok(*path);
+  return Limited("NVTX_INJECTION64_PATH gives the job's NVTX ranges to another tool", "unset it");
+}
+
+}  // namespace
+
+Check Preload() { return InChild(LoadPreload); }
+Check Driver() { return InChild(AskDriver); }
+Check DeviceMemory() { return InChild(AskNvml); }
+Check DeviceTimes(const PythonFacts& python) {
+  return InChild([&] { return FindCupti(python); });
+}
+
+}  // namespace gpurewind::doctor
