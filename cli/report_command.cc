@@ -96,7 +96,8 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
     processes.push_back({{"pid", OrNull(process.pid)},
                          {"rank", OrNull(process.rank)},
                          {"exit_code", OrNull(process.exit_code)},
-                         {"signal", OrNull(process.signal)}});
+                         {"signal", OrNull(process.signal)},
+                         {"attempt", process.attempt}});
   }
   Json devices = Json::array();
   for (const DeviceSurvey& figures : survey.devices) {

@@ -3,6 +3,7 @@ add_library(figures STATIC completion.cc figures.cc memory_owners.cc)
 target_link_libraries(figures PUBLIC trace)
 
 add_library(diagnose STATIC
+  attempt_view.cc
   capacity.cc
   collective_mismatch.cc
   collective_tail.cc

@@ -1,15 +1,21 @@
 #include "replay/diagnose/diagnose.h"
 
 #include <algorithm>
+#include <set>
 
+#include "replay/diagnose/attempt_view.h"
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/fallout.h"
+#include "replay/trace/clocks.h"
 
 namespace gpurewind {
 namespace {
 
-// Clocks of two machines are trusted no closer than this.
+// Clocks of two machines that no collective ties are trusted no closer than this.
 constexpr Time kClockDoubt = 1'000'000'000;
+
+// An attempt is copied to be replayed.
+constexpr size_t kMostRowsCopied = 2'000'000;
 
 enum class Priority {
   // It also goes before those above it, if it came earlier and in another process.
@@ -47,8 +53,9 @@ bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
       other.process == kNoIndex) {
     return false;
   }
-  const bool share_clock = trace.processes[one.process].host == trace.processes[other.process].host;
-  return *one.time < *other.time - (share_clock ? 0 : kClockDoubt);
+  const std::optional<Time> error =
+      ClockErrorBetween(trace, trace.processes[one.process], trace.processes[other.process]);
+  return *one.time < *other.time - error.value_or(kClockDoubt);
 }
 
 Verdict DiagnoseAttempt(const Job& job) {
@@ -69,6 +76,32 @@ Verdict DiagnoseAttempt(const Job& job) {
   return *std::move(first);
 }
 
+// The first failure is the answer, and the other attempts are listed with it.
+Verdict DiagnoseRestarted(const Job& whole, const std::set<int32_t>& attempts) {
+  std::vector<Verdict> verdicts;
+  std::optional<size_t> first_failure;
+  for (const int32_t attempt : attempts) {
+    std::vector<Member> members;
+    size_t rows = 0;
+    for (const Member& member : whole.members) {
+      if (member.process.attempt != attempt) continue;
+      members.push_back(member);
+      rows += member.process.calls.size() + member.process.memory.size();
+    }
+    const bool may_replay = whole.may_replay && !first_failure && rows <= kMostRowsCopied;
+    const Trace view = ViewOfAttempt(whole.trace, attempt, may_replay);
+    verdicts.push_back(DiagnoseAttempt({view, std::move(members), may_replay}));
+    verdicts.back().attempt = attempt;
+    if (!first_failure && verdicts.back().kind != "healthy") first_failure = verdicts.size() - 1;
+  }
+  const auto chosen =
+      verdicts.begin() + std::ptrdiff_t(first_failure.value_or(verdicts.size() - 1));
+  Verdict verdict = std::move(*chosen);
+  verdicts.erase(chosen);
+  verdict.other_attempts = std::move(verdicts);
+  return verdict;
+}
+
 }  // namespace
 
 Verdict Diagnose(const Trace& trace, CheckAdvice check) {
@@ -83,7 +116,9 @@ Verdict Diagnose(const Trace& trace, std::span<const Digest> digests, CheckAdvic
   for (Index index = 0; index < trace.processes.size(); ++index) {
     job.members.push_back({index, trace.processes[index], digests[index]});
   }
-  return DiagnoseAttempt(job);
+  std::set<int32_t> attempts;
+  for (const Process& process : trace.processes) attempts.insert(process.attempt);
+  return attempts.size() > 1 ? DiagnoseRestarted(job, attempts) : DiagnoseAttempt(job);
 }
 
 }  // namespace gpurewind

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "replay/trace/public_words.h"
 #include "schema/host_evidence.h"
 #include "schema/launch_facts.h"
 
@@ -12,7 +13,6 @@ namespace gpurewind {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
-constexpr std::string_view kDropped = "[redacted]";
 
 // Their files' names are public, and tell a diagnosis what a thread was doing.
 constexpr std::string_view kPublicPackages[] = {
@@ -25,22 +25,6 @@ constexpr std::string_view kPublicLibraries[] = {
 constexpr std::string_view kPublicPrograms[] = {
     "python", "torchrun", "bash", "sh", "srun", "mpirun", "timeout", "systemd", "slurmstepd"};
 constexpr std::string_view kPublicPaths[] = {"/", "/dev/shm"};
-
-// Messages of libraries that a diagnosis looks for in standard error.
-constexpr std::string_view kPublicPhrases[] = {
-    "Traceback (most recent call last)",
-    "Cannot re-initialize CUDA in forked subprocess",
-    "No space left on device",
-    "insufficient shared memory",
-    "out of shared memory",
-    "unable to write to file",
-    "unable to allocate shared memory",
-    "Bus error",
-    "CUDA out of memory",
-    "DUE TO TIME LIMIT",
-    "DUE TO PREEMPTION",
-    "CANCELLED",
-};
 
 bool IsAlphanumeric(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; }
 
@@ -158,7 +142,9 @@ class Redactor {
     const std::string_view name = LastPart(path);
     if (name.find(".so") != npos && StartsWithAny(name, kPublicLibraries)) return std::string(name);
     if (path.starts_with('<') && path.find('/') == npos) return std::string(path);
-    return Alias("file", path) + (name.ends_with(".py") ? ".py" : "");
+    const bool is_installed = path.find("-packages/") != npos;
+    return (is_installed ? "/site-packages/" : "") + Alias("file", path) +
+           (name.ends_with(".py") ? ".py" : "");
   }
 
   std::string Program(std::string_view command) {
@@ -167,26 +153,34 @@ class Redactor {
     const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789.") + 1);
     const std::string shown =
         std::ranges::count(kPublicPrograms, stem) > 0 ? std::string(name) : Alias("program", first);
-    return first == command ? shown : fmt::format("{} {}", shown, kDropped);
+    if (first == command) return shown;
+    // A worker is known by this flag, or by having its parent's command.
+    constexpr std::string_view kWorkerFlag = " --multiprocessing-fork";
+    return fmt::format("{} [{}]{}", shown, Alias("arguments", command),
+                       command.ends_with(kWorkerFlag) ? kWorkerFlag : "");
   }
 
-  // Any line may hold data, so only an exception's type and known phrases are kept.
-  static std::string StderrLine(std::string_view line) {
-    if (line.starts_with("[rank") && line.find("]: ") != npos)
-      line.remove_prefix(line.find("]: ") + 3);
-    std::string kept;
-    const std::string_view type = line.substr(0, line.find(':'));
-    const auto is_name = [](char letter) {
-      return IsAlphanumeric(letter) || letter == '.' || letter == '_';
-    };
-    if (std::ranges::all_of(type, is_name) &&
-        (type.ends_with("Error") || type.ends_with("Exception") || type == "KeyboardInterrupt")) {
-      kept = fmt::format("{}: ", type);
-    }
-    for (const std::string_view phrase : kPublicPhrases) {
-      if (line.find(phrase) != npos) kept += fmt::format("{} ", phrase);
-    }
-    return kept + std::string(kDropped);
+  // torch.distributed's "[rank3]: " stays, and so does a traceback's place in a file.
+  std::string StderrLine(std::string_view line) {
+    constexpr std::string_view kRank = "[rank";
+    constexpr std::string_view kFile = "  File \"";
+    constexpr std::string_view kLine = "\", line ";
+    const size_t rank_end =
+        line.starts_with(kRank) ? line.find_first_not_of("0123456789", kRank.size()) : 0;
+    const std::string prefix(line.substr(0, rank_end));
+    line.remove_prefix(prefix.size());
+    const size_t file = line.find(kFile);
+    const size_t number = line.rfind(kLine);
+    if (file == npos || number == npos || number < file + kFile.size())
+      return prefix + OnlyPublicWords(line);
+    const size_t start = file + kFile.size();
+    const std::string_view rest = line.substr(number + kLine.size());
+    const size_t digits = std::min(rest.find_first_not_of("0123456789"), rest.size());
+    const std::string_view function = rest.substr(digits);
+    const bool is_one_name = function.starts_with(", in ") && function.rfind(' ') == 4;
+    return fmt::format("{}{}{}{}{}{}{}", prefix, OnlyPublicWords(line.substr(0, file)), kFile,
+                       FileName(line.substr(start, number - start)), kLine, rest.substr(0, digits),
+                       is_one_name ? Scrubbed(function) : OnlyPublicWords(function));
   }
 
   std::string Subject(std::string_view subject) {
@@ -262,7 +256,7 @@ class Redactor {
                  name == host::kSignalReceived) {
         CleanCommand(seen.text);
       } else {
-        Replace(seen.text, StderrLine);
+        Replace(seen.text, [&](std::string_view line) { return StderrLine(line); });
       }
     }
     for (ThreadSample& sample : session.thread_samples) {

@@ -5,7 +5,7 @@
 
 namespace gpurewind {
 
-// Drops captured data, arguments and the text of standard error. Hosts, devices, cgroups and the
+// Drops captured data, arguments and most words of standard error. Hosts, devices, cgroups and the
 // user's own files get numbers for names. Paths, addresses and host names go from all other text.
 // The old strings stay in `trace.names`, where no row refers to them.
 void Redact(Trace& trace);

@@ -144,6 +144,10 @@ TEST_F(Nodes, TorchrunsUncountedRestartJoinsAndItsNextRunDoesNot) {
 TEST_F(Nodes, ARunIdJoinsRestartsThatNoLauncherTellsOf) {
   Shell("exit 3", {}, {"--run-id", "a"});
   Shell("exit 0", {}, {"--run-id", "a"});
+  const nlohmann::json verdict = Report()["verdict"];
+  EXPECT_EQ(verdict["attempt"], 0);
+  EXPECT_THAT(verdict["summary"].get<std::string>(), HasSubstr("code 3"));
+  EXPECT_EQ(verdict["other_attempts"][0]["kind"], "healthy");
   EXPECT_THAT(Shell("true", {}, {"--run-id", "b"}).err, HasSubstr("--force"));
   EXPECT_THAT(ExitCodes(), ElementsAre(Pair(Pair(0, -1), 3), Pair(Pair(1, -1), 0)));
 }
