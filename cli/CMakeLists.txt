@@ -1,5 +1,6 @@
 add_executable(gpurewind
   arguments.cc
+  cudnn_command.cc
   doctor_command.cc
   export_command.cc
   figures_output.cc
@@ -20,7 +21,7 @@ add_executable(gpurewind
   usage/mistakes.cc
   verdict_output.cc
   view_command.cc)
-target_link_libraries(gpurewind PRIVATE diagnose doctor formats gpu native sim supervisor
+target_link_libraries(gpurewind PRIVATE diagnose doctor formats gpu_exact native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(gpurewind gpurewind_preload)
 # Optimising CLI11 takes most of a minute, and gains nothing.

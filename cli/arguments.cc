@@ -193,6 +193,16 @@ void AddGpuFlags(CLI::App& command, GpuOptions& options) {
       ->type_name("FOLDER");
   group.add_option("--nccl-library", options.nccl_library, "Default: libnccl.so.2")
       ->type_name("FILE");
+  CLI::Option* reissue = group.add_flag("--reissue-cudnn", options.cudnn.reissue,
+                                        "Make only the rejected cuDNN calls again");
+  group.add_option("--free-memory", options.cudnn.free_memory, "With this much memory free")
+      ->needs(reissue)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("SIZES");
+  group.add_option("--cudnn-library", options.cudnn.library, "Default: libcudnn.so.9")
+      ->needs(reissue)
+      ->type_name("FILE");
 }
 
 void AddReplay(CLI::App& app, std::function<int()>& chosen) {

@@ -74,6 +74,7 @@ Json MeasuredJson(const Plan& plan, const Comparison& run) {
         entry["call_site"] = CallSite(names, part.process->calls[work.call].stack);
       }
     }
+    if (!finding.counts.empty()) entry["counts"] = finding.counts;
     json["findings"].push_back(std::move(entry));
   }
   json["predicted"] = RunJson(*plan.trace, run.predicted, run.predicted_figures);
@@ -108,25 +109,36 @@ std::string ComparisonTable(const std::vector<Comparison>& runs) {
   return FormatTableWithoutEmptyColumns(std::move(rows), "llllrrrrrrrr");
 }
 
+std::vector<std::string> FindingLines(const Plan& plan, const gpu::Measurement& measurement) {
+  std::vector<std::string> lines;
+  for (const gpu::Finding& finding : measurement.findings) {
+    const Process& process = *plan.processes[finding.process].process;
+    lines.push_back((process.rank ? ProcessLabel(process) + ": " : "") + Printable(finding.text));
+  }
+  if (measurement.nccl_calls > 0) {
+    lines.push_back(FormatCount(measurement.nccl_calls) + " collectives went through NCCL");
+  }
+  return lines;
+}
+
 std::string FindingsText(const Plan& plan, const std::vector<Comparison>& runs) {
-  std::string text;
+  const auto section = [](const std::string& heading, const std::vector<std::string>& lines) {
+    return lines.empty() ? ""
+                         : fmt::format("{}:\n  - {}.\n\n", heading, fmt::join(lines, ".\n  - "));
+  };
+  std::vector<std::string> common = FindingLines(plan, runs.at(0).measurement);
   for (const Comparison& run : runs) {
-    std::string lines;
-    for (const gpu::Finding& finding : run.measurement.findings) {
-      const Process& process = *plan.processes[finding.process].process;
-      lines += fmt::format("  - {}{}.\n", process.rank ? ProcessLabel(process) + ": " : "",
-                           Printable(finding.text));
-    }
-    if (run.measurement.nccl_calls > 0) {
-      lines += fmt::format("  - {} collectives went through NCCL.\n",
-                           FormatCount(run.measurement.nccl_calls));
-    }
-    if (lines.empty()) continue;
-    text += runs.size() == 1 ? "Found:\n"
-                             : fmt::format("Found with limit {} and allocator {}:\n",
-                                           LimitsText(run.predicted.settings.limits),
-                                           Printable(run.predicted.allocator));
-    text += lines + '\n';
+    const std::vector<std::string> own = FindingLines(plan, run.measurement);
+    std::erase_if(common, [&](const auto& line) { return std::ranges::count(own, line) == 0; });
+  }
+  std::string text = section(runs.size() == 1 ? "Found" : "Found in every run", common);
+  for (const Comparison& run : runs) {
+    std::vector<std::string> own = FindingLines(plan, run.measurement);
+    std::erase_if(own, [&](const auto& line) { return std::ranges::count(common, line) > 0; });
+    text += section(
+        fmt::format("Found with limit {} and allocator {}",
+                    LimitsText(run.predicted.settings.limits), Printable(run.predicted.allocator)),
+        own);
   }
   return text;
 }

@@ -1,12 +1,20 @@
 #include "cli/gpu_options.h"
 
+#include "cli/output.h"
+#include "replay/gpu/exact/exact_replay.h"
+#include "replay/trace/text.h"
+
 namespace gpurewind {
 
-Result<gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const Plan& /*plan*/) {
+Result<gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const Plan& plan) {
   gpu::ReplayOptions parsed{.sync_each = options.sync_each};
   if (options.deadline) parsed.deadline = static_cast<Time>(*options.deadline * 1e9);
   if (!options.nccl_library.empty()) parsed.nccl_library = options.nccl_library;
-  if (options.kernels == "recorded") return Status::Error("holds no captured kernels");
+  const auto announce = [&plan](const gpu::Finding& finding) {
+    const Process& process = *plan.processes[finding.process].process;
+    Warn((process.rank ? ProcessLabel(process) + ": " : "") + finding.text);
+  };
+  if (options.is_exact()) RETURN_IF_ERROR(gpu::UseRecordedKernels(plan, announce, parsed));
   return parsed;
 }
 

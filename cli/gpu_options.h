@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/cudnn_command.h"
 #include "replay/gpu/replay_options.h"
 
 namespace gpurewind {
@@ -17,7 +18,9 @@ struct GpuOptions {
   std::optional<double> deadline;  // in seconds
   std::string rendezvous;
   std::string nccl_library;
+  CudnnOptions cudnn;
 
+  bool is_exact() const { return kernels == "recorded"; }
   bool operator==(const GpuOptions&) const = default;
 };
 

@@ -7,6 +7,8 @@
 #include "cli/gpu_command.h"
 #include "cli/output.h"
 #include "cli/run_output.h"
+#include "replay/gpu/exact/exact_replay.h"
+#include "replay/gpu/exact/native_sites.h"
 #include "replay/native/native.h"
 #include "replay/trace/text.h"
 
@@ -53,15 +55,19 @@ int RunReplay(const ReplayOptions& options) {
   }
   const bool on_gpu = options.engine == "gpu";
   if (!on_gpu && options.gpu != GpuOptions()) {
-    return Fail(Status::Error("--kernels, --sync-each, --deadline, --rendezvous and --nccl-library "
-                              "need --engine gpu"),
-                kWrongUsage);
+    return Fail(
+        Status::Error("--kernels, --sync-each, --deadline, --rendezvous, --nccl-library and "
+                      "--reissue-cudnn need --engine gpu"),
+        kWrongUsage);
   }
   const Result<int> gpu_count = on_gpu ? FindGpus() : 0;
   if (!gpu_count.ok()) return Fail(gpu_count.status());
-  const Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
+  Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
-  const Plan plan = MakePlan(*trace);
+  if (options.gpu.cudnn.reissue) return RunCudnnReissue(*trace, options.gpu.cudnn, options.json);
+  if (on_gpu) gpu::NameNativeSites(*trace);
+  Plan plan = MakePlan(*trace);
+  if (options.gpu.is_exact()) gpu::KeepRecordedOrder(plan);
   const Result<std::vector<Settings>> all = ListSettings(options, &plan);
   if (!all.ok()) return Fail(About(options.trace, all.status()));
   for (const Settings& settings : *all) {

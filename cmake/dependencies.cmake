@@ -15,6 +15,12 @@ add_library(xxHash::xxhash UNKNOWN IMPORTED)
 set_target_properties(xxHash::xxhash PROPERTIES
   IMPORTED_LOCATION ${XXHASH_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR})
 
+find_path(LIBDW_INCLUDE_DIR elfutils/libdwfl.h REQUIRED)
+find_library(LIBDW_LIBRARY dw REQUIRED)
+add_library(elfutils::dw UNKNOWN IMPORTED)
+set_target_properties(elfutils::dw PROPERTIES
+  IMPORTED_LOCATION ${LIBDW_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${LIBDW_INCLUDE_DIR})
+
 # Headers only: NVIDIA's libraries are loaded at run time, so every program starts without them.
 find_package(CUDAToolkit REQUIRED)
 find_path(CUPTI_INCLUDE_DIR cupti.h HINTS ${CUDAToolkit_INCLUDE_DIRS}

@@ -11,3 +11,5 @@ add_library(gpu STATIC
   events.cc gpu_replay.cc journal.cc launcher.cc measurement.cc pages.cc player.cc real_memory.cc
   rendezvous.cc streams.cc supervision.cc timer_kernel.cc)
 target_link_libraries(gpu PUBLIC gpu_driver sim container)
+
+add_subdirectory(exact)

@@ -30,6 +30,7 @@ enum Kind : uint32_t {
   kMemory,
   kDevice,
   kFinding,
+  kCount,  // of the finding before it
 };
 
 struct Entry {
@@ -111,6 +112,7 @@ void Journal::Describe(const DeviceFacts& facts) {
 void Journal::Report(const Finding& finding) {
   Append(kFinding, finding.work, finding.is_fault ? 1 : 0, std::ssize(finding.kind),
          finding.kind + finding.text);
+  for (const auto& [name, count] : finding.counts) Append(kCount, 0, count, 0, name);
 }
 
 void Journal::SetProgress(Time last_step, Time driver_stall) {
@@ -199,6 +201,10 @@ Result<Summary> ReadJournal(std::string_view bytes, const ProcessPlan& plan, Sin
         summary.devices.push_back({device, entry.first, entry.second, std::string(payload)});
         break;
       }
+      case kCount:
+        if (summary.findings.empty()) return damaged;
+        summary.findings.back().counts[std::string(payload)] = entry.first;
+        break;
       case kFinding: {
         const size_t split = std::min<size_t>(entry.second, payload.size());
         summary.findings.push_back(

@@ -43,8 +43,10 @@ Finding Explain(const Plan& plan, Index process, const Summary& summary, Finding
       joint = "; the oldest unfinished is ";
     }
   }
-  if (finding.work != kNoIndex) finding.text += joint + NameOfWork(plan, part, finding.work);
-  return finding;
+  if (finding.work != kNoIndex && finding.text.find(kWorkMark) == std::string::npos) {
+    finding.text.append(joint).append(kWorkMark);
+  }
+  return WithWorkNamed(plan, std::move(finding));
 }
 
 // The recording's device and its errors give way to what really ran.
@@ -91,12 +93,22 @@ Outcome OutcomeOf(const Plan& plan, const Measurement& measurement, bool runs_ow
 
 }  // namespace
 
+Finding WithWorkNamed(const Plan& plan, Finding finding) {
+  const size_t mark = finding.text.find(kWorkMark);
+  if (finding.work != kNoIndex && mark != std::string::npos) {
+    finding.text.replace(mark, kWorkMark.size(),
+                         NameOfWork(plan, plan.processes[finding.process], finding.work));
+  }
+  return finding;
+}
+
 Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const ReplayOptions& options,
                             std::span<const std::string> journals) {
   const bool runs_own_kernels = static_cast<bool>(options.make_issuer);
   Measurement result{.measured = {.settings = predicted.settings,
                                   .allocator = predicted.allocator,
                                   .caveats = predicted.caveats}};
+  result.findings = options.known_findings;
   WhatIf& measured = result.measured;
   Run& run = measured.run;
   Trace& trace = run.trace.emplace(

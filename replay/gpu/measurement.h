@@ -25,4 +25,7 @@ struct Measurement {
 Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const ReplayOptions& options,
                             std::span<const std::string> journals);
 
+// Puts the name and call site of its work in place of kWorkMark.
+Finding WithWorkNamed(const Plan& plan, Finding finding);
+
 }  // namespace gpurewind::gpu

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "replay/trace/trace.h"
+#include "replay/gpu/finding.h"
 #include "schema/status.h"
 
 namespace gpurewind::gpu {
@@ -28,6 +28,8 @@ struct ReplayOptions {
   // Under the recorded allocator, puts memory at its recorded addresses where the driver allows.
   // Each Placement shows whether that worked.
   bool keeps_addresses = false;
+  // From the trace alone. Every run's findings begin with them.
+  std::vector<Finding> known_findings;
 };
 
 }  // namespace gpurewind::gpu

@@ -1,3 +1,4 @@
+add_subdirectory(exact)
 add_subdirectory(formats)
 
 add_unit_test(replay_test

@@ -16,28 +16,17 @@ constexpr CUlaunchAttributeID kNodeAttributes[] = {
 // A node that copies to or from the host.
 struct Transfer {
   stored::Copy copy;
+  CUgraphNode node;  // as the job names it: an update brings nodes with other handles
+  size_t place;      // among the graph's transfers
   bool is_enabled = true;
   Transfer* next = nullptr;
 };
 
-// A job may not use one executable graph from two threads at once, so this needs no lock.
-struct Executable {
-  Transfer* transfers = nullptr;
-  // After an update, the job names nodes by handles that `transfers` no longer has.
-  bool was_updated = false;
-};
+// A job may not use one executable graph from two threads at once, so its list needs no lock.
+PER_PROCESS LockedMap<Transfer*> transfers_by_graph;
 
-PER_PROCESS LockedMap<Executable> executables;
-
-template <typename Predicate>
-void DropTransfers(Executable& executable, Predicate&& should_go) {
-  for (Transfer** link = &executable.transfers; *link != nullptr;) {
-    if (should_go(**link)) {
-      std::free(std::exchange(*link, (*link)->next));
-    } else {
-      link = &(*link)->next;
-    }
-  }
+void FreeAll(Transfer* list) {
+  while (list != nullptr) std::free(std::exchange(list, list->next));
 }
 
 // Writes the commands that follow one GraphEvent.
@@ -45,22 +34,36 @@ class GraphWriter {
  public:
   GraphWriter(const DriverCall& call, CUgraphExec handle, GraphAction action,
               CUgraphNode subject = nullptr)
-      : time_(call.start()),
-        device_(DeviceOf(call.context())),
-        handle_(handle),
-        executable_(executables.Take(Word(handle)).value_or(Executable())) {
+      : time_(call.start()), device_(DeviceOf(call.context())), handle_(handle) {
     Attach(time_, stored::GraphEvent(Word(handle), Word(subject), action));
-    const bool is_whole = subject == nullptr;
-    if (is_whole) executable_.was_updated = action == GraphAction::Update;
-    // Reading host memory that the graph no longer uses could end the job.
-    const bool is_unsure = executable_.was_updated || is_whole;
-    DropTransfers(executable_, [&](Transfer& transfer) {
-      if (is_unsure || transfer.copy.node() != Word(subject)) return is_unsure;
-      was_disabled_ = !std::exchange(transfer.is_enabled, action == GraphAction::EnableNode);
-      return action == GraphAction::ReplaceNode;
-    });
+    const bool switches = action == GraphAction::EnableNode || action == GraphAction::DisableNode;
+    for (Transfer* rest = transfers_by_graph.Take(Word(handle)).value_or(nullptr);
+         rest != nullptr;) {
+      Transfer* transfer = std::exchange(rest, rest->next);
+      // Reading host memory that the graph no longer uses could end the job, so when in doubt a
+      // transfer is dropped.
+      const bool is_meant =
+          subject == nullptr || transfer->node == subject || transfer->node == nullptr;
+      if (is_meant && switches) {
+        transfer->is_enabled = action == GraphAction::EnableNode && transfer->node != nullptr;
+      }
+      const bool is_replaced = is_meant && !switches;
+      if (is_replaced) next_place_ = std::min(next_place_, transfer->place);
+      transfer->next = std::exchange(is_replaced ? replaced_ : transfers_, transfer);
+    }
+    is_update_ = action == GraphAction::Update;
+    if (subject == nullptr) next_place_ = 0;
+    if (action == GraphAction::Instantiate) FreeAll(std::exchange(replaced_, nullptr));
   }
-  ~GraphWriter() { executables.Set(Word(handle_), executable_); }
+  GraphWriter(const GraphWriter&) = delete;
+  ~GraphWriter() {
+    // The update has other transfers than the graph had, so their places do not tell their nodes.
+    if (is_update_ && (replaced_ != nullptr || has_unmatched_)) {
+      for (Transfer* each = transfers_; each != nullptr; each = each->next) each->node = nullptr;
+    }
+    FreeAll(replaced_);
+    transfers_by_graph.Set(Word(handle_), transfers_);
+  }
 
   // The nodes of a child graph all go by the handle of the `outer` node that holds it.
   void AddGraph(CUgraph graph, CUgraphNode outer) {
@@ -105,7 +108,14 @@ class GraphWriter {
     Attach(time_, *copy);
     auto* transfer = IsUpload(*copy) || IsDownload(*copy) ? NewForever<Transfer>() : nullptr;
     if (transfer == nullptr) return;
-    *transfer = {*copy, !was_disabled_, std::exchange(executable_.transfers, transfer)};
+    *transfer = {*copy, label, next_place_++, true, std::exchange(transfers_, transfer)};
+    Transfer** link = &replaced_;
+    while (*link != nullptr && (*link)->place != transfer->place) link = &(*link)->next;
+    has_unmatched_ |= *link == nullptr;
+    if (*link == nullptr) return;
+    if (is_update_) transfer->node = (*link)->node;
+    transfer->is_enabled = (*link)->is_enabled;
+    std::free(std::exchange(*link, (*link)->next));
   }
 
   void AddFill(CUgraphNode label, const auto& fill) {
@@ -187,12 +197,15 @@ class GraphWriter {
   Time time_;
   int16_t device_;
   CUgraphExec handle_;
-  Executable executable_;
-  bool was_disabled_ = false;
+  Transfer* transfers_ = nullptr;
+  Transfer* replaced_ = nullptr;  // whose nodes and states the new ones take over
+  size_t next_place_ = SIZE_MAX / 2;
+  bool is_update_ = false;
+  bool has_unmatched_ = false;
 };
 
 void ReadPayloads(CUgraphExec handle, const Stream& stream, uint64_t launch, bool uploads) {
-  for (const Transfer* transfer = executables.Find(Word(handle)).value_or(Executable()).transfers;
+  for (const Transfer* transfer = transfers_by_graph.Find(Word(handle)).value_or(nullptr);
        transfer != nullptr; transfer = transfer->next) {
     if (transfer->is_enabled && IsUpload(transfer->copy) == uploads) {
       ReadPayloadOnStream(stream.handle, transfer->copy, launch);
@@ -258,9 +271,7 @@ void EnableNode(DriverCall& call, CUgraphExec executable, CUgraphNode node, unsi
 }
 
 void DestroyGraph(DriverCall& /*call*/, CUgraphExec executable) {
-  if (std::optional<Executable> known = executables.Take(Word(executable))) {
-    DropTransfers(*known, [](const Transfer&) { return true; });
-  }
+  FreeAll(transfers_by_graph.Take(Word(executable)).value_or(nullptr));
 }
 
 CUresult LaunchGraph(DriverCall& call, CUgraphExec executable, CUstream stream) {

@@ -75,6 +75,15 @@ void Add(const void* handle, std::string_view image, void* own_copy) {
   module->own_copy = own_copy;
 }
 
+void AttachGlobal(const DriverCall& call, const auto& find, auto handle, const char* name) {
+  CUdeviceptr address = 0;
+  size_t bytes = 0;
+  Module* module = find(&address, &bytes, handle, name) == 0 ? ModuleOf(handle) : nullptr;
+  if (const uint32_t id = module != nullptr ? Store(*module) : 0) {
+    Attach(Now(), stored::Global(address, bytes, id, DeviceOf(call.context())), name);
+  }
+}
+
 }  // namespace
 
 void NoteImage(const void* handle, const void* image, bool is_preserved) {
@@ -121,12 +130,15 @@ uint32_t Store(Module& module) {
   return module.id;
 }
 
-void GetGlobal(DriverCall& /*call*/, const CUdeviceptr* address, const size_t* bytes,
-               const void* handle, const char* name) {
-  Module* module = address != nullptr ? ModuleOf(handle) : nullptr;
-  if (const uint32_t id = module != nullptr ? Store(*module) : 0) {
-    Attach(Now(), stored::Global(*address, bytes != nullptr ? *bytes : 0, id), name);
-  }
+// A job need not ask for both the address and the size.
+void GetGlobal(DriverCall& call, const CUdeviceptr* /*address*/, const size_t* /*bytes*/,
+               CUmodule module, const char* name) {
+  AttachGlobal(call, Driver().ModuleGetGlobal, module, name);
+}
+
+void GetGlobal(DriverCall& call, const CUdeviceptr* /*address*/, const size_t* /*bytes*/,
+               CUlibrary library, const char* name) {
+  AttachGlobal(call, Driver().LibraryGetGlobal, library, name);
 }
 
 void Unload(DriverCall& /*call*/, const void* handle) {

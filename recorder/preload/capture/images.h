@@ -33,8 +33,10 @@ void GetPart(DriverCall& /*call*/, auto* part, const void* whole, auto... /*name
   NotePart(*part, whole);
 }
 
-void GetGlobal(DriverCall& /*call*/, const CUdeviceptr* address, const size_t* bytes,
-               const void* module, const char* name);
+void GetGlobal(DriverCall& call, const CUdeviceptr* address, const size_t* bytes, CUmodule module,
+               const char* name);
+void GetGlobal(DriverCall& call, const CUdeviceptr* address, const size_t* bytes, CUlibrary library,
+               const char* name);
 
 void Unload(DriverCall& call, const void* handle);
 

@@ -40,6 +40,8 @@ namespace gpurewind::preload {
   CALL(KernelGetLibrary, 12050, "")            \
   CALL(KernelGetName, 12030, "")               \
   CALL(LaunchHostFunc, 10000, "")              \
+  CALL(LibraryGetGlobal, 12000, "")            \
+  CALL(ModuleGetGlobal, 3020, "_v2")           \
   CALL(MemGetInfo, 3020, "_v2")                \
   CALL(MemHostGetDevicePointer, 3020, "_v2")   \
   CALL(MemHostRegister, 6050, "_v2")           \

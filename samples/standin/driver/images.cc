@@ -1,5 +1,6 @@
 // Finds the kernels in a code image, and their parameters. No instruction is ever run.
 
+#include <dlfcn.h>
 #include <elf.h>
 
 #include <cstring>
@@ -8,6 +9,15 @@
 #include "samples/standin/driver/kernels.h"
 
 namespace gpurewind::standin {
+
+// A compressed member of a fat binary. Frameworks' are large, and few jobs ask about them.
+struct PackedCubin {
+  bool is_zstd;
+  std::string bytes;
+  size_t unpacked_size;
+  std::optional<Image> unpacked;
+};
+
 namespace {
 
 constexpr uint16_t kCudaMachine = 190;
@@ -145,21 +155,62 @@ bool IsCubin(const char* data) { return std::strncmp(data, ELFMAG, SELFMAG) == 0
 
 // Reads the first member that is an uncompressed cubin.
 void ReadFatBinary(const char* data, Image& image) {
-  constexpr uint64_t kCompressionFlags = 0x2000 | 0x8000;
+  constexpr uint16_t kCubinMember = 2;
+  constexpr uint64_t kLz4Flag = 0x2000;
+  constexpr uint64_t kZstdFlag = 0x8000;
   const char* member = data + Read<uint16_t>(data + 6);
   const char* end = member + Read<uint64_t>(data + 8);
   while (member < end) {
     const char* payload = member + Read<uint32_t>(member + 4);
     Require(payload > member, CUDA_ERROR_INVALID_IMAGE);
-    if ((Read<uint64_t>(member + 40) & kCompressionFlags) == 0 && IsCubin(payload)) {
-      return ReadCubin(payload, image);
+    const uint64_t packing = Read<uint64_t>(member + 40) & (kLz4Flag | kZstdFlag);
+    if (packing == 0 && IsCubin(payload)) return ReadCubin(payload, image);
+    if (packing != 0 && Read<uint16_t>(member) == kCubinMember && image.packed == nullptr) {
+      image.packed = std::make_shared<PackedCubin>(
+          packing == kZstdFlag, std::string(payload, Read<uint32_t>(member + 16)),
+          Read<uint64_t>(member + 56));
     }
     member = payload + Read<uint64_t>(member + 8);
   }
   image.listed = false;
 }
 
+template <typename Function>
+Function* FindInLibrary(const char* library, const char* name) {
+  void* handle = dlopen(library, RTLD_NOW);
+  return handle != nullptr ? reinterpret_cast<Function*>(dlsym(handle, name)) : nullptr;
+}
+
+Image Unpack(const PackedCubin& packed) {
+  std::string cubin(packed.unpacked_size, '\0');
+  const std::string& from = packed.bytes;
+  bool is_whole = false;
+  if (packed.is_zstd) {
+    const auto unpack = FindInLibrary<size_t(void*, size_t, const void*, size_t)>(
+        "libzstd.so.1", "ZSTD_decompress");
+    is_whole =
+        unpack && unpack(cubin.data(), cubin.size(), from.data(), from.size()) == cubin.size();
+  } else {
+    const auto unpack =
+        FindInLibrary<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_decompress_safe");
+    const auto size = static_cast<int>(cubin.size());
+    is_whole =
+        unpack && unpack(from.data(), cubin.data(), static_cast<int>(from.size()), size) == size;
+  }
+  Image image;
+  if (is_whole && IsCubin(cubin.c_str())) ReadCubin(cubin.data(), image);
+  return image;
+}
+
 }  // namespace
+
+void FindParameters(KernelCode& code) {
+  if (code.parameters || code.packed == nullptr) return;
+  std::optional<Image>& image = code.packed->unpacked;
+  if (!image) image = Unpack(*code.packed);
+  const auto found = image->kernels.find(code.name);
+  if (found != image->kernels.end()) code.parameters = found->second->parameters;
+}
 
 CodePtr NewKernelCode(const std::string& name) {
   auto code = std::make_shared<KernelCode>();

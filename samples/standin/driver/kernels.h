@@ -12,6 +12,8 @@ namespace gpurewind::standin {
 inline constexpr int kDefaultSharedBytes = 48 << 10;
 inline constexpr int kMaxSharedBytes = 163 << 10;
 
+struct PackedCubin;
+
 struct KernelCode {
   struct Parameter {
     size_t offset;
@@ -29,6 +31,7 @@ struct KernelCode {
   Behaviour behaviour = kByGrid;
   std::optional<std::vector<Parameter>> parameters;  // unknown in a compressed image
   std::map<CUfunction_attribute, int> attributes;    // those that the job has set
+  std::shared_ptr<PackedCubin> packed;
 };
 
 using CodePtr = std::shared_ptr<KernelCode>;
@@ -38,12 +41,15 @@ struct Image {
   std::map<std::string, size_t> globals;
   // False for a compressed image, which is taken to hold whatever is asked of it.
   bool listed = true;
+  std::shared_ptr<PackedCubin> packed;
 };
 
 // images.cc
 // Reads PTX, a cubin or a fat binary.
 Image ReadImage(const void* data);
 CodePtr NewKernelCode(const std::string& name);
+// Unpacks the kernel's image to find them, if the host has the library for that.
+void FindParameters(KernelCode& code);
 
 // modules.cc
 // Takes a CUfunction or a CUkernel. A CUfunction must belong to `context`, if that is given.

@@ -46,7 +46,9 @@ CodePtr FindCode(Image& image, const char* name) {
   if (const auto found = image.kernels.find(name); found != image.kernels.end())
     return found->second;
   Require(!image.listed, CUDA_ERROR_NOT_FOUND);
-  return image.kernels[name] = NewKernelCode(name);
+  const CodePtr& code = image.kernels[name] = NewKernelCode(name);
+  code->packed = image.packed;
+  return code;
 }
 
 const std::map<std::string, CodePtr>& ListKernels(const Image& image) {
@@ -89,7 +91,8 @@ void SetKernelAttribute(KernelCode& code, CUfunction_attribute attribute, int va
   code.attributes[attribute] = value;
 }
 
-void DescribeParameter(const KernelCode& code, size_t index, size_t* offset, size_t* bytes) {
+void DescribeParameter(KernelCode& code, size_t index, size_t* offset, size_t* bytes) {
+  FindParameters(code);
   if (!code.parameters) {
     throw Failure{Unimplemented("reading a compressed image", CUDA_ERROR_NOT_SUPPORTED)};
   }

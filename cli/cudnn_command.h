@@ -1,0 +1,22 @@
+// replay --engine gpu --reissue-cudnn
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+// As typed.
+struct CudnnOptions {
+  bool reissue = false;
+  std::vector<std::string> free_memory;
+  std::string library = "libcudnn.so.9";
+
+  bool operator==(const CudnnOptions&) const = default;
+};
+
+int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json);
+
+}  // namespace gpurewind

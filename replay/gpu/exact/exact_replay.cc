@@ -1,0 +1,73 @@
+#include "replay/gpu/exact/exact_replay.h"
+
+#include <fmt/format.h>
+
+#include "replay/gpu/exact/recorded_kernels.h"
+#include "replay/gpu/measurement.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind::gpu {
+namespace {
+
+Finding Placed(const Plan& plan, Index process, Finding finding) {
+  finding.process = process;
+  return WithWorkNamed(plan, std::move(finding));
+}
+
+}  // namespace
+
+void KeepRecordedOrder(Plan& plan) {
+  for (ProcessPlan& process : plan.processes) {
+    Index previous = kNoIndex;
+    for (Index index = 0; index < process.host.steps.size(); ++index) {
+      Step& step = process.host.steps[index];
+      if (step.kind == Step::Kind::kMemory || step.work != kNoIndex) {
+        step.follows = std::exchange(previous, index);
+      }
+    }
+  }
+}
+
+Status UseRecordedKernels(const Plan& plan, const std::function<void(const Finding&)>& announce,
+                          ReplayOptions& options) {
+  if (std::ranges::all_of(plan.trace->processes, [](const Process& process) {
+        return FactOf(process.facts, stored::kLimitFact).empty();
+      })) {
+    return Status::Error("holds no kernels; record the job with --capture kernels");
+  }
+  std::vector<std::shared_ptr<const ExactProgram>> programs;
+  bool has_commands = false;
+  for (Index index = 0; index < plan.processes.size(); ++index) {
+    const ExactProgram& program = *programs.emplace_back(
+        std::make_shared<const ExactProgram>(plan.trace->names, plan.processes[index]));
+    has_commands |= !std::ranges::all_of(program.actions, &std::vector<Action>::empty);
+    for (const Finding& obstacle : program.obstacles) {
+      announce(options.known_findings.emplace_back(Placed(plan, index, obstacle)));
+    }
+    if (program.inexact_from != kNoIndex) {
+      options.known_findings.push_back(
+          {.kind = "inexact",
+           .text = fmt::format("from operation {} on, the device may hold other data than the "
+                               "job's did, so a later fault may be the replay's own",
+                               FormatCount(program.inexact_from + 1)),
+           .work = program.inexact_from,
+           .process = index});
+    }
+    for (const Finding& misuse : program.misuses) {
+      options.known_findings.push_back(Placed(plan, index, misuse));
+    }
+  }
+  if (!has_commands) return Status::Error("holds no captured work that can run");
+
+  options.keeps_addresses = true;
+  options.make_issuer = [programs, sync_each = options.sync_each,
+                         announce](const IssuerContext& context) {
+    const auto process = static_cast<Index>(&context.process - context.plan.processes.data());
+    return IssueRecordedKernels(context, *programs[process], sync_each, [&](const Finding& found) {
+      announce(Placed(context.plan, process, found));
+    });
+  };
+  return {};
+}
+
+}  // namespace gpurewind::gpu

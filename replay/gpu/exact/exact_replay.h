@@ -1,0 +1,20 @@
+// Makes a replay on the GPU run the job's own kernels.
+#pragma once
+
+#include <functional>
+
+#include "replay/engine/plan.h"
+#include "replay/gpu/replay_options.h"
+
+namespace gpurewind::gpu {
+
+// Makes the plan's threads keep the recorded order of all launches, allocations and frees, on which
+// the meaning of each pointer depends.
+void KeepRecordedOrder(Plan& plan);
+
+// Fails if the trace holds no kernels. `announce` hears of what cannot be replayed: now, and in
+// each replay's own process before it starts, of what that GPU cannot load.
+Status UseRecordedKernels(const Plan& plan, const std::function<void(const Finding&)>& announce,
+                          ReplayOptions& options);
+
+}  // namespace gpurewind::gpu

@@ -1,0 +1,302 @@
+#include "replay/gpu/exact/recorded_kernels.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <atomic>
+#include <set>
+
+#include "replay/gpu/exact/relocator.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind::gpu {
+namespace {
+
+char* AllocatePinned(uint64_t bytes) {
+  void* memory = nullptr;
+  Cuda().MemHostAlloc(&memory, std::max<uint64_t>(bytes, 1), CU_MEMHOSTALLOC_PORTABLE);
+  return static_cast<char*>(memory);
+}
+
+CUresult CopyShaped(const stored::Copy& copy, CUdeviceptr to, CUdeviceptr from, CUstream stream) {
+  static const auto copy_3d = GPUREWIND_FIND_CALL(Memcpy3DAsync, 3020);
+  // The host's rows are stored packed.
+  const auto pitch = [&](const stored::Side& side) {
+    return side.on_host() ? copy.width() : std::max(side.pitch(), copy.width());
+  };
+  const auto rows = [&](const stored::Side& side) {
+    return side.on_host() ? copy.height() : std::max(side.rows_per_layer(), copy.height());
+  };
+  const CUDA_MEMCPY3D shape = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                               .srcDevice = from,
+                               .srcPitch = pitch(copy.from()),
+                               .srcHeight = rows(copy.from()),
+                               .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                               .dstDevice = to,
+                               .dstPitch = pitch(copy.to()),
+                               .dstHeight = rows(copy.to()),
+                               .WidthInBytes = copy.width(),
+                               .Height = copy.height(),
+                               .Depth = copy.depth()};
+  return copy_3d.Try(&shape, stream);
+}
+
+CUresult Fill(const stored::Fill& fill, CUdeviceptr to, CUstream stream) {
+  const auto run = [&](const auto& row, const auto& rows) {
+    if (fill.height() == 1) return row.Try(to, fill.value(), fill.width(), stream);
+    return rows.Try(to, fill.pitch(), fill.value(), fill.width(), fill.height(), stream);
+  };
+  static const auto rows_8 = GPUREWIND_FIND_CALL(MemsetD2D8Async, 3020);
+  static const auto row_16 = GPUREWIND_FIND_CALL(MemsetD16Async, 3020);
+  static const auto rows_16 = GPUREWIND_FIND_CALL(MemsetD2D16Async, 3020);
+  static const auto row_32 = GPUREWIND_FIND_CALL(MemsetD32Async, 3020);
+  static const auto rows_32 = GPUREWIND_FIND_CALL(MemsetD2D32Async, 3020);
+  if (fill.element_size() == 4) return run(row_32, rows_32);
+  return fill.element_size() == 2 ? run(row_16, rows_16) : run(Cuda().MemsetD8Async, rows_8);
+}
+
+class RecordedKernels : public Issuer {
+ public:
+  RecordedKernels(const IssuerContext& context, const ExactProgram& program, bool sync_each,
+                  const std::function<void(const Finding&)>& announce)
+      : context_(context),
+        program_(program),
+        sync_each_(sync_each),
+        inexact_from_(program.inexact_from),
+        kernels_(program.capture),
+        relocator_(program, context.gpus, kernels_) {
+    for (const MemorySpace& space : context.process.memory.spaces) {
+      const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, context.settings);
+      should_keep_addresses_.push_back(!space.is_host && chosen && chosen->is_recorded);
+    }
+    LoadKernels(announce);
+    StageTransfers();
+  }
+
+  bool Issues(Index work) const override {
+    return std::ranges::any_of(program_.actions[work], [&](const Action& action) {
+      return !unloadable_.contains(&action);
+    });
+  }
+
+  void Issue(const Launch& launch) override {
+    const std::vector<Action>& actions = program_.actions[launch.work];
+    for (const Action& action : actions) {
+      if (unloadable_.contains(&action)) continue;
+      const CUresult status = Run(action, launch);
+      // An earlier fault comes back from every call. Any other error is this call's own.
+      if (status != CUDA_SUCCESS) {
+        Cuda().StreamSynchronize(launch.stream);
+        NoteRefusal(action, launch.work, status);
+      }
+      if (sync_each_ && actions.size() > 1) AwaitPart(action, launch);
+    }
+  }
+
+  void StepBegins(const Step& step) override {
+    if (step.kind == Step::Kind::kMemory) relocator_.Release(step.row);
+  }
+
+  void Allocated(const Placement& placement) override {
+    relocator_.Place(placement);
+    const Index space = context_.process.memory.steps[placement.row].space;
+    // A virtual allocation is known by a handle, not by an address.
+    if (placement.address == placement.recorded_address || !should_keep_addresses_[space] ||
+        context_.process.process->memory[placement.row].layer == MemoryLayer::Virtual)
+      return;
+    should_keep_addresses_[space] = false;
+    context_.report(
+        {"relocated",
+         "the driver did not give back all the recorded addresses, so pointers were relocated"});
+  }
+
+  void Finish() override {
+    const int64_t checked = matched_ + differed_;
+    std::string text = checked == 0
+                           ? "no download could be checked"
+                           : fmt::format("{} of {} downloads match their recorded checksums",
+                                         FormatCount(matched_), FormatCount(checked));
+    if (unchecked_ > 0) text += fmt::format(", and {} cannot be compared", FormatCount(unchecked_));
+    context_.report({.kind = "checksums",
+                     .text = text,
+                     .counts = {{"matched", matched_},
+                                {"differed", differed_},
+                                {"unchecked", unchecked_},
+                                {"blocks_kept", relocator_.blocks_kept()},
+                                {"blocks_relocated", relocator_.blocks_moved()}}});
+  }
+
+ private:
+  struct Download {
+    RecordedKernels* issuer;
+    Index work;
+    uint64_t checksum;
+    std::string_view bytes;
+  };
+
+  const Work& WorkAt(Index work) const { return context_.process.order.works[work]; }
+  int16_t DeviceOf(Index work) const {
+    return context_.process.process->streams[WorkAt(work).stream].device;
+  }
+
+  template <typename Type>
+  void ForEach(const std::function<void(Index, const Action&, const Type&)>& visit) const {
+    for (Index work = 0; work < program_.actions.size(); ++work) {
+      for (const Action& action : program_.actions[work]) {
+        if (const Type* command = std::get_if<Type>(action.command)) visit(work, action, *command);
+      }
+    }
+  }
+
+  void LoadKernels(const std::function<void(const Finding&)>& announce) {
+    std::map<std::string, std::pair<Index, std::set<const CapturedFunction*>>> failures;
+    ForEach<KernelCommand>([&](Index work, const Action& action, const KernelCommand& kernel) {
+      context_.gpus.Use(DeviceOf(work));
+      const Status status = kernels_.Load(DeviceOf(work), kernel);
+      if (status.ok()) return;
+      unloadable_.insert(&action);
+      inexact_from_ = std::min(inexact_from_.load(), work);
+      failures.insert({status.message(), {work, {}}}).first->second.second.insert(kernel.function);
+    });
+    for (const auto& [reason, failure] : failures) {
+      const auto& [first_work, functions] = failure;
+      const Finding finding{
+          "not-replayed",
+          fmt::format("{} of the job's kernels will not run: {}; the first is in {}",
+                      FormatCount(std::ssize(functions)), reason, kWorkMark),
+          first_work};
+      announce(finding);
+      context_.report(finding);
+    }
+  }
+
+  // Pinned memory is made now, because that may wait for the device. Each stream has one buffer for
+  // its downloads, since a check on the stream comes between any two.
+  void StageTransfers() {
+    std::map<const void*, const Content*> uploads;
+    std::map<Index, uint64_t> largest_download;
+    uint64_t total = 0;
+    ForEach<stored::Copy>([&](Index work, const Action& action, const stored::Copy& copy) {
+      if (IsDownload(copy)) {
+        uint64_t& largest = largest_download[WorkAt(work).stream];
+        largest = std::max(largest, SizeOf(copy));
+      } else if (IsUpload(copy) && uploads.emplace(UploadKey(action), action.upload).second) {
+        total += action.upload->size;
+      }
+    });
+    context_.gpus.Use(kNoDevice);
+    char* next = total > 0 ? AllocatePinned(total) : nullptr;
+    for (const auto& [key, content] : uploads) {
+      content->CopyTo(uploads_[key] = next);
+      next += content->size;
+    }
+    for (const auto& [stream, bytes] : largest_download) downloads_[stream] = AllocatePinned(bytes);
+  }
+
+  // A table of pointers may be relocated differently each time that it goes up.
+  static const void* UploadKey(const Action& action) {
+    return action.relocations.empty() ? static_cast<const void*>(action.upload) : &action;
+  }
+
+  CUresult Run(const Action& action, const Launch& launch) {
+    const int16_t device = DeviceOf(launch.work);
+    if (const auto* kernel = std::get_if<KernelCommand>(action.command)) {
+      std::string arguments(kernel->arguments);
+      relocator_.Relocate(action.relocations, arguments.data(), device);
+      return kernels_.Launch(device, *kernel, arguments, launch.stream);
+    }
+    if (const auto* fill = std::get_if<stored::Fill>(action.command)) {
+      return Fill(*fill, relocator_.Relocate(action.to, device), launch.stream);
+    }
+    const auto& copy = std::get<stored::Copy>(*action.command);
+    char* host = IsUpload(copy)     ? uploads_.at(UploadKey(action))
+                 : IsDownload(copy) ? downloads_.at(WorkAt(launch.work).stream)
+                                    : nullptr;
+    relocator_.Relocate(action.relocations, host, device);
+    const auto address = [&](const stored::Side& side, const Pointer& pointer) -> CUdeviceptr {
+      return side.on_host() ? reinterpret_cast<CUdeviceptr>(host)
+                            : relocator_.Relocate(pointer, device);
+    };
+    const CUdeviceptr to = address(copy.to(), action.to);
+    const CUdeviceptr from = address(copy.from(), action.from);
+    const CUresult status = SizeOf(copy) == copy.width()
+                                ? Cuda().MemcpyAsync.Try(to, from, copy.width(), launch.stream)
+                                : CopyShaped(copy, to, from, launch.stream);
+    if (status != CUDA_SUCCESS || !IsDownload(copy)) return status;
+    return CheckOnStream({this, launch.work, action.checksum, {host, SizeOf(copy)}}, launch.stream);
+  }
+
+  static CUresult CheckOnStream(const Download& download, CUstream stream) {
+    static const auto enqueue = GPUREWIND_FIND_CALL(LaunchHostFunc, 10000);
+    const CUhostFn check = [](void* data) {
+      const std::unique_ptr<Download> arrived(static_cast<Download*>(data));
+      arrived->issuer->Check(*arrived);
+    };
+    // After a fault it is never called, and the process ends.
+    return enqueue.Try(stream, check, new Download(download));
+  }
+
+  // On the driver's own thread, which may not call CUDA.
+  void Check(const Download& download) {
+    if ((XXH64(download.bytes.data(), download.bytes.size(), 0) | 1) == download.checksum) {
+      ++matched_;
+    } else if (download.checksum == 0 || download.work >= inexact_from_) {
+      ++unchecked_;
+    } else if (differed_++ == 0) {
+      context_.report({"checksum-mismatch",
+                       fmt::format("the first download that differs from the job's is of {}, in {}",
+                                   FormatBytes(std::ssize(download.bytes)), kWorkMark),
+                       download.work});
+    }
+  }
+
+  void NoteRefusal(const Action& action, Index work, CUresult status) {
+    inexact_from_ = std::min(inexact_from_.load(), work);
+    if (has_refused_.exchange(true)) return;
+    context_.report({"call-refused",
+                     fmt::format("the driver refused {} with {} in {}, so later results may differ",
+                                 NameOf(*action.command), DescribeStatus(status), kWorkMark),
+                     work});
+  }
+
+  // The engine waits only for a graph launch as a whole.
+  void AwaitPart(const Action& action, const Launch& launch) const {
+    try {
+      Cuda().StreamSynchronize(launch.stream);
+    } catch (const DriverError&) {
+      const std::vector<Action>& actions = program_.actions[launch.work];
+      context_.report(
+          {"faulting-node",
+           fmt::format("the fault is in {}, node {} of {} in {}", NameOf(*action.command),
+                       &action - actions.data() + 1, actions.size(), kWorkMark),
+           launch.work});
+      throw;
+    }
+  }
+
+  const IssuerContext& context_;
+  const ExactProgram& program_;
+  bool sync_each_;
+  std::atomic<Index> inexact_from_;
+  LoadedKernels kernels_;
+  Relocator relocator_;
+  std::vector<bool> should_keep_addresses_;  // by memory space
+  std::set<const Action*> unloadable_;
+  std::map<const void*, char*> uploads_;
+  std::map<Index, char*> downloads_;  // by stream
+
+  std::atomic<bool> has_refused_ = false;
+  std::atomic<int64_t> matched_ = 0;
+  std::atomic<int64_t> differed_ = 0;
+  std::atomic<int64_t> unchecked_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Issuer> IssueRecordedKernels(const IssuerContext& context,
+                                             const ExactProgram& program, bool sync_each,
+                                             const std::function<void(const Finding&)>& announce) {
+  return std::make_unique<RecordedKernels>(context, program, sync_each, announce);
+}
+
+}  // namespace gpurewind::gpu
