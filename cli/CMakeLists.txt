@@ -8,13 +8,16 @@ add_executable(gpurewind
   gpu_options.cc
   nodes_output.cc
   output.cc
+  output_file.cc
   own_programs.cc
   pack_command.cc
   record_command.cc
   replay_command.cc
   replay_options.cc
   report_command.cc
+  report_html.cc
   run_output.cc
+  timeline_svg.cc
   tune_command.cc
   usage/completion.cc
   usage/examples.cc

@@ -155,9 +155,17 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
 void AddReport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("report", "Say how a job ended, with its figures");
   ReportOptions& options = Bind(command, RunReport, chosen);
-  command.add_option("trace", options.trace, kTraceHelp)->required();
+  command.add_option("trace", options.trace, kTraceHelp);
   AddSelectionFlags(command, options.selection);
-  command.add_flag("--json", options.json, "Print one JSON object");
+  CLI::Option* json = command.add_flag("--json", options.json, "Print one JSON object");
+  command
+      .add_option_function<std::string>(
+          "--html", [&options](const std::string& file) { options.html = file; },
+          "Write one page, with timelines: to this file, else to -o, else to standard output")
+      ->expected(0, 1)
+      ->type_name("[FILE]")
+      ->excludes(json);
+  command.add_option("-o,--output", options.output, "The file to write; - is standard output");
 }
 
 void AddMachineFlags(CLI::App& command, MachineOptions& options) {

@@ -1,28 +1,16 @@
 #include "cli/export_command.h"
 
 #include <filesystem>
-#include <fstream>
-#include <iostream>
 
 #include "cli/output.h"
+#include "cli/output_file.h"
 #include "replay/formats/csv.h"
-#include "replay/formats/open_trace.h"
 #include "replay/formats/perfetto.h"
-#include "schema/file.h"
 
 namespace gpurewind {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kStandardOutput = "-";
-
-bool WouldReplaceInput(const fs::path& output, const fs::path& trace) {
-  std::error_code ignored;
-  return fs::equivalent(output, trace, ignored) ||
-         (fs::exists(output, ignored) &&
-          fs::equivalent(fs::canonical(output, ignored).parent_path(), trace, ignored));
-}
 
 bool IsSameOutput(const std::string& first, const std::string& second) {
   if (first == second) return true;
@@ -35,19 +23,6 @@ bool IsSameOutput(const std::string& first, const std::string& second) {
   };
   return fs::equivalent(first, second, ignored) ||
          (!resolved(first).empty() && resolved(first) == resolved(second));
-}
-
-Status Write(const Trace& trace, void (*write)(const Trace&, std::ostream&),
-             const std::string& path) {
-  if (path == kStandardOutput) {
-    write(trace, std::cout);
-    return std::cout.flush() ? Status() : SystemError("standard output", "write");
-  }
-  std::ofstream file(path, std::ios::binary);
-  if (!file) return SystemError(path, "create");
-  write(trace, file);
-  file.close();
-  return file ? Status() : SystemError(path, "write");
 }
 
 }  // namespace
@@ -68,11 +43,7 @@ int RunExport(const ExportOptions& options) {
   if (perfetto.empty() && csv.empty()) return misuse("export needs -o FILE, or --csv");
   if (IsSameOutput(perfetto, csv)) return misuse("-o and --csv name the same file");
   for (const std::string& output : {perfetto, csv}) {
-    if (WouldReplaceInput(output, input)) return misuse(output + ": will not overwrite the input");
-    // A shell pattern easily puts a trace where the output belongs.
-    if (output != kStandardOutput && HoldsTrace(output)) {
-      return misuse(output + ": will not overwrite a trace; to export several, give their folder");
-    }
+    if (const Status safe = CheckOutput(output, input); !safe.ok()) return Fail(safe, kWrongUsage);
   }
 
   const Result<Trace> trace = OpenAndWarn(input, {options.selection});
@@ -82,8 +53,10 @@ int RunExport(const ExportOptions& options) {
                                       "series to write; gpurewind record captures both"));
   }
   Status status;
-  if (!perfetto.empty()) status = Write(*trace, WritePerfetto, perfetto);
-  if (!csv.empty() && status.ok()) status = Write(*trace, WriteCsv, csv);
+  if (!perfetto.empty())
+    status = WriteOutput(perfetto, std::bind_front(WritePerfetto, std::cref(*trace)));
+  if (!csv.empty() && status.ok())
+    status = WriteOutput(csv, std::bind_front(WriteCsv, std::cref(*trace)));
   return status.ok() ? 0 : Fail(status);
 }
 

@@ -8,9 +8,12 @@
 #include "cli/figures_output.h"
 #include "cli/nodes_output.h"
 #include "cli/output.h"
+#include "cli/output_file.h"
+#include "cli/report_html.h"
 #include "cli/verdict_output.h"
 #include "replay/diagnose/diagnose.h"
 #include "replay/diagnose/survey.h"
+#include "replay/formats/open_trace.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -57,6 +60,16 @@ std::string_view MeaningOf(GapKind kind) {
   return "";
 }
 
+// Empty for gpurewind's own traces, whose gaps say it.
+std::string LackedByFormat(const Trace& trace) {
+  const std::string_view origin = FactOf(trace.facts, kOriginFact);
+  if (origin == kRecordedOrigin || origin == kReplayOrigin) return "";
+  const Contents contents = ContentsOf(trace);
+  return fmt::format("how the job ended, {}{}and the host: this kind of file does not hold them",
+                     contents.calls ? "" : "CUDA calls, ",
+                     contents.tensor_requests || contents.driver_memory ? "" : "allocations, ");
+}
+
 // One line for each kind of gap and reason, however often it occurs.
 std::vector<std::string> NotCovered(const Trace& trace) {
   std::map<std::pair<GapKind, StringId>, double> counts;
@@ -74,6 +87,7 @@ std::vector<std::string> NotCovered(const Trace& trace) {
     if (count > 0) line += fmt::format(" ({:.0f})", count);
     if (key.second != 0) line += ": " + Printable(trace.names[key.second]);
   }
+  if (const std::string lacking = LackedByFormat(trace); !lacking.empty()) lines.push_back(lacking);
   return lines;
 }
 
@@ -115,11 +129,6 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
           {"paced_waits", survey.paced_waits},
           {"overdue_waits", survey.overdue_waits},
           {"not_covered", NotCovered(trace)}};
-}
-
-std::string Section(std::string_view title, const std::vector<std::string>& lines) {
-  if (lines.empty()) return "";
-  return fmt::format("\n{}\n  - {}\n", title, fmt::join(lines, "\n  - "));
 }
 
 std::string ProcessesText(const Trace& trace, const Survey& survey) {
@@ -203,9 +212,9 @@ std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
   return text;
 }
 
-std::string ReportText(const Trace& trace, const Survey& survey, const Verdict& verdict) {
-  std::string text = VerdictText(verdict);
-  text += ProcessesText(trace, survey);
+// What follows the first screen.
+std::string DetailsText(const Trace& trace, const Survey& survey) {
+  std::string text = ProcessesText(trace, survey);
   text += NodesText(trace);
   for (const DeviceSurvey& figures : survey.devices) text += DeviceText(trace, figures);
   if (survey.paced_waits > 0) {
@@ -222,7 +231,6 @@ std::string ReportText(const Trace& trace, const Survey& survey, const Verdict& 
                                             {pinned.awaiting, "awaiting"},
                                             {pinned.reserved, "reserved"}}));
   }
-  text += Section("Not covered", NotCovered(trace));
   const std::optional<Interval>& span = survey.span;
   return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n",
                             Printable(FactOf(trace.facts, kOriginFact)),
@@ -230,21 +238,59 @@ std::string ReportText(const Trace& trace, const Survey& survey, const Verdict& 
                             CountOrUnknown(LostEvents(trace)));
 }
 
+// Where the long tables were dropped, those of the ranks that matter most are read again.
+std::string Timelines(const std::string& path, ReadOptions options, const Trace& trace,
+                      const Survey& survey, const Verdict& verdict) {
+  const Process* failed =
+      verdict.place.process != kNoIndex ? &trace.processes[verdict.place.process] : nullptr;
+  if (!survey.tables_were_dropped) return DevicesHtml(trace, verdict, failed);
+  const Process* first =
+      survey.devices.empty() ? nullptr : &trace.processes[survey.devices[0].process];
+  if (const Process* drawn = failed != nullptr && failed->rank ? failed : first;
+      drawn && drawn->rank) {
+    options.selection.ranks = {*drawn->rank};
+  }
+  options.before_dropping = nullptr;
+  const Result<Trace> again = OpenTrace(path, options);
+  return again.ok() ? DevicesHtml(*again, verdict, failed) : "";
+}
+
 }  // namespace
 
 int RunReport(const ReportOptions& options) {
+  std::string input = options.trace;
+  std::string output = options.html.value_or("");
+  // In "report --html TRACE", the word after the flag is the trace.
+  if (input.empty()) input.swap(output);
+  if (input.empty()) return Fail(Status::Error("report needs a trace"), kWrongUsage);
+  if (!output.empty() && !options.output.empty()) {
+    return Fail(Status::Error("-o and --html both name a file"), kWrongUsage);
+  }
+  if (output.empty()) output = options.output.empty() ? kStandardOutput : options.output;
+  if (const Status safe = CheckOutput(output, input); !safe.ok()) return Fail(safe, kWrongUsage);
+
   Survey survey;
-  const Result<Trace> trace = OpenAndWarn(
-      options.trace, {.selection = options.selection,
-                      .most_records = std::min(kMostRecords, DefaultMostRecords()),
-                      .before_dropping = std::bind_front(&Survey::AddProcess, &survey)});
+  const ReadOptions reading{.selection = options.selection,
+                            .most_records = std::min(kMostRecords, DefaultMostRecords()),
+                            .before_dropping = std::bind_front(&Survey::AddProcess, &survey)};
+  const Result<Trace> trace = OpenAndWarn(input, reading);
   if (!trace.ok()) return Fail(trace.status());
   survey.Finish(*trace);
   const Verdict verdict =
       Diagnose(*trace, survey.digests,
                survey.tables_were_dropped ? CheckAdvice::kNo : CheckAdvice::kByReplay);
-  return Answer(options.json ? FormatJson(ReportJson(*trace, survey, verdict))
-                             : ReportText(*trace, survey, verdict));
+  std::string report;
+  if (options.json) {
+    report = FormatJson(ReportJson(*trace, survey, verdict));
+  } else if (options.html) {
+    report =
+        ReportHtml(verdict, NotCovered(*trace), Timelines(input, reading, *trace, survey, verdict),
+                   DetailsText(*trace, survey));
+  } else {
+    report = VerdictText(verdict, NotCovered(*trace)) + DetailsText(*trace, survey);
+  }
+  const Status written = WriteOutput(output, [&](std::ostream& file) { file << report; });
+  return written.ok() ? 0 : Fail(written);
 }
 
 }  // namespace gpurewind

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "replay/native/selection.h"
@@ -10,6 +11,8 @@ struct ReportOptions {
   std::string trace;
   Selection selection;
   bool json = false;
+  std::optional<std::string> html;  // the word after --html, which may be empty or the trace
+  std::string output;
 };
 
 int RunReport(const ReportOptions& options);

@@ -76,12 +76,15 @@ std::vector<ClaimSection> SectionsOf(const Verdict& verdict) {
       {"advice", "What to try", verdict.advice}};
 }
 
-std::string VerdictText(const Verdict& verdict) {
-  std::string text = Wrapped(verdict.summary, 0) + "Verdict: " + verdict.kind;
-  if (!verdict.ranks.empty()) {
-    text += fmt::format(" ({})", RankList({verdict.ranks.begin(), verdict.ranks.end()}));
-  }
-  text += '\n';
+std::string KindAndCulprits(const Verdict& verdict) {
+  if (verdict.ranks.empty()) return verdict.kind;
+  return fmt::format("{} ({})", verdict.kind,
+                     RankList({verdict.ranks.begin(), verdict.ranks.end()}));
+}
+
+std::string VerdictText(const Verdict& verdict, const std::vector<std::string>& not_covered) {
+  std::string text =
+      fmt::format("{}Verdict: {}\n", Wrapped(verdict.summary, 0), KindAndCulprits(verdict));
   for (const ClaimSection& section : SectionsOf(verdict)) {
     if (!section.claims.empty()) text += fmt::format("\n{}\n", section.title);
     for (const Claim& claim : section.claims) {
@@ -90,6 +93,8 @@ std::string VerdictText(const Verdict& verdict) {
     }
     if (section.key == std::string_view("cause")) text += BreakdownText(verdict.breakdown);
   }
+  if (!not_covered.empty()) text += "\nNot covered\n";
+  for (const std::string& line : not_covered) text += "  - " + Wrapped(line, 4);
   if (!verdict.other_attempts.empty()) {
     text += fmt::format("\nThat was attempt {}. The others\n", verdict.attempt);
   }

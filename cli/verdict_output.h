@@ -18,7 +18,10 @@ struct ClaimSection {
 // In the order in which they are read. Some may be empty.
 std::vector<ClaimSection> SectionsOf(const Verdict& verdict);
 
-std::string VerdictText(const Verdict& verdict);
+// "missing-rank (ranks 9, 14)".
+std::string KindAndCulprits(const Verdict& verdict);
+
+std::string VerdictText(const Verdict& verdict, const std::vector<std::string>& not_covered);
 Json VerdictJson(const Trace& trace, const Verdict& verdict);
 
 }  // namespace gpurewind

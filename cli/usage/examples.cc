@@ -20,6 +20,7 @@ constexpr Example kExamples[] = {
     {"record", "--max-inflight 32 -- python train.py", "Try a queue limit on the live job"},
     {"report", "run.rewind", "See why it died, and what to try"},
     {"report", "snapshot.pickle --json", "Read a PyTorch memory snapshot, for a script"},
+    {"report", "run.rewind --html report.html", "Make a page with timelines, with no display"},
     {"view", "run.rewind", "Open it in a window"},
     {"view", "run.rewind paced.rewind --screenshot both.png", "Draw two runs, with no display"},
     {"replay", "run.rewind --max-inflight 8,32,none", "Compare queue limits"},

@@ -69,6 +69,7 @@ Verdict DiagnoseAttempt(const Job& job) {
   }
   if (!first) first = Unknown(job);
   if (first->kind != "healthy") {
+    NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
     NoteWaits(job, *first);
     AddFallout(job, *first);

@@ -34,6 +34,7 @@ std::optional<Verdict> ShmFull(const Job& job);
 Verdict Unknown(const Job& job);
 
 // These add what their diagnoses saw to the verdict of another.
+void NotePinnedBacklog(const Job& job, Verdict& verdict);
 void NoteRejectedCalls(const Job& job, Verdict& verdict);
 void NoteWaits(const Job& job, Verdict& verdict);
 

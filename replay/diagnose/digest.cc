@@ -119,6 +119,9 @@ void DigestMemory(const Trace& trace, const Process& process, Digest& digest) {
   // After a fault nothing can be allocated, so a failure before it was not the end.
   if (!digest.first_fault) digest.out_of_memory = AutopsyOf(process, trace.names);
   digest.survived_memory_failures = SurvivedFailures(process);
+  if (const std::optional<Series> awaiting = PinnedMemory(process).awaiting) {
+    digest.pinned_awaiting = awaiting->At(kNever);
+  }
   for (const Device& device : process.devices) {
     if (device.uuid == 0) continue;
     if (std::optional<Series> taken = DriverMemory(process, device.ordinal).reserved) {

@@ -53,6 +53,7 @@ struct Digest {
   std::shared_ptr<const MemoryAutopsy> out_of_memory;  // that it did not get over
   std::shared_ptr<const RejectedCall> rejected_call;   // to a library; the same
   int64_t survived_memory_failures = 0;
+  int64_t pinned_awaiting = 0;  // at its end
   // By device: the latest levels of what it held, for a process that shares the device.
   std::map<int16_t, Series> taken_from_driver;
 };

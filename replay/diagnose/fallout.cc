@@ -68,7 +68,9 @@ void AddFallout(const Job& job, Verdict& verdict) {
                member.At(call));
     }
     if (!is_origin && (member.digest.last_work || member.Rank()) && Failed(process)) {
-      endings.Add(member, HowItEnded(process), member.At(process.end));
+      std::string ending = HowItEnded(process);
+      if (ending.starts_with("was ")) ending.erase(0, 4);
+      endings.Add(member, ending, member.At(process.end));
     }
   }
   own_calls.AppendTo(verdict.evidence);

@@ -10,7 +10,7 @@ enum class Trouble { kMemory, kLibrary, kPeers };
 
 enum class LastWords {
   kNone,
-  kName,  // its last Python exception is about that trouble
+  kName,  // its last uncaught exception is about that trouble
   kNameOther,
 };
 

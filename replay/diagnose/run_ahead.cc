@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/memory_case.h"
 #include "replay/diagnose/replay_advice.h"
 #include "replay/trace/text.h"
@@ -28,6 +29,20 @@ void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
   }
   verdict.advice.push_back(
       Inferred("or, in the job, wait for an earlier step's event before starting the next"));
+}
+
+// Pinned memory is the job's host memory, so the kernel often kills it before any request fails.
+void NotePinnedBacklog(const Job& job, Verdict& verdict) {
+  constexpr int64_t kWorthTelling = 256 << 20;
+  int64_t awaiting = 0;
+  for (const Member& member : job.members) {
+    awaiting += std::min(member.digest.pinned_awaiting, kLargestBlock);
+  }
+  if (verdict.kind != "host-oom" || awaiting < kWorthTelling) return;
+  verdict.evidence.push_back(Observed(fmt::format(
+      "the host had run ahead of the device: {} of pinned memory was held by queued copies",
+      FormatBytes(awaiting))));
+  verdict.advice.push_back(Inferred("gpurewind record --max-inflight-bytes limits that backlog"));
 }
 
 }  // namespace gpurewind

@@ -1,7 +1,5 @@
 #include "replay/diagnose/standstill.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <csignal>
 
@@ -24,12 +22,10 @@ constexpr Time kLongestGrace = 40 * kSecond;
 // PyTorch's watchdog waits a minute before it ends the process, by when the late rank may have
 // come.
 std::optional<Time> WatchdogTimeout(const Job& job, const Member& member) {
-  if (member.process.session >= job.trace.sessions.size() || !member.Rank()) return std::nullopt;
+  if (member.process.session >= job.trace.sessions.size()) return std::nullopt;
   const Names& names = job.trace.names;
-  const std::string prefix = fmt::format("[rank{}]:", *member.Rank());
   for (const Observation& seen : job.trace.sessions[member.process.session].observations) {
-    if (names[seen.name] == host::kStderrLine && seen.time >= member.process.start.value_or(0) &&
-        seen.time <= member.process.end.value_or(kNever) && names[seen.text].starts_with(prefix) &&
+    if (seen.pid == member.process.pid && names[seen.name] == host::kStderrLine &&
         names[seen.text].find("Watchdog caught collective operation timeout") !=
             std::string_view::npos) {
       return seen.time;

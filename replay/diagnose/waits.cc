@@ -124,6 +124,16 @@ bool Waits::IsCovered(const Member& member, Time since) const {
                        session_ends_.at(member.process.session) >= since);
 }
 
+bool Waits::HasStarted(const TailEntry& entry) const {
+  return entry.started != kNever && entry.started <= moment_;
+}
+
+bool Waits::IsHeld(const Member& member, const TailEntry& entry) const {
+  if (HasStarted(entry)) return false;
+  return IsDump(member) || (member.digest.collectives->knows_starts &&
+                            (entry.started != kNever || moment_ - entry.time > kTimesAreIn));
+}
+
 Waits::Arrival Waits::ArrivalOf(const Wait& wait, const TailEntry& entry, const Peer& peer) const {
   if (peer.member == nullptr) return Arrival::kUnknown;
   const Member& other = *peer.member;
@@ -135,13 +145,7 @@ Waits::Arrival Waits::ArrivalOf(const Wait& wait, const TailEntry& entry, const 
     if (const TailEntry* theirs = tail->Find(channel, entry.sequence)) {
       if (theirs->time > moment_) return Arrival::kAbsent;
       if (theirs->finished != kNever && theirs->finished <= moment_) return Arrival::kPast;
-      // Its host has enqueued it, and its device has not got there.
-      const bool is_held =
-          theirs->started != kNever
-              ? theirs->started > moment_ && tail->knows_starts
-              : IsDump(other) || (tail->knows_starts && moment_ - theirs->time > kTimesAreIn);
-      return is_held && entry.started != kNever && entry.started <= moment_ ? Arrival::kAbsent
-                                                                            : Arrival::kThere;
+      return HasStarted(entry) && IsHeld(other, *theirs) ? Arrival::kAbsent : Arrival::kThere;
     }
     const auto highest = tail->highest.find(channel);
     if (highest != tail->highest.end() && highest->second >= entry.sequence) return Arrival::kPast;
@@ -155,6 +159,7 @@ void Waits::AddPeers(const TailEntry& entry, Wait& wait) const {
   const Communicator& group = wait.waiter->process.communicators[entry.communicator];
   int64_t seen = 0;
   int64_t there = 0;
+  bool is_started_elsewhere = false;
   bool is_done_elsewhere = false;
   std::vector<const Member*> absent;
   for (const Peer& peer : PeersOf(*wait.waiter, entry.communicator)) {
@@ -167,6 +172,7 @@ void Waits::AddPeers(const TailEntry& entry, Wait& wait) const {
     if (arrival == Arrival::kUnknown) wait.lacks_evidence = true;
     if (arrival == Arrival::kUnknown && peer.rank) wait.unrecorded.insert(*peer.rank);
     const TailEntry* theirs = Counterpart(*wait.waiter, entry, peer);
+    is_started_elsewhere |= theirs != nullptr && HasStarted(*theirs);
     is_done_elsewhere |= theirs != nullptr && theirs->state == CollectiveState::Completed;
   }
   if (seen < (entry.is_transfer() ? 1 : std::max(group.size, 1))) wait.lacks_evidence = true;
@@ -175,7 +181,8 @@ void Waits::AddPeers(const TailEntry& entry, Wait& wait) const {
     wait.lacks_evidence = true;
     return;
   }
-  wait.is_shared |= there > 0 && there == seen - (entry.is_transfer() ? 0 : 1);
+  const bool is_behind = is_started_elsewhere && IsHeld(*wait.waiter, entry);
+  wait.is_shared |= !is_behind && there > 0 && there == seen - (entry.is_transfer() ? 0 : 1);
   for (const Member* member : absent) {
     if (std::ranges::count(wait.absent, member) == 0) wait.absent.push_back(member);
   }
@@ -188,8 +195,7 @@ void Waits::AddWait(const Member& member) {
     return candidate.finished == kNever || candidate.finished > moment_;
   });
   if (entry == entries.end() || entry->time > moment_) return;
-  const bool has_started = entry->started != kNever && entry->started <= moment_;
-  Wait wait{&member, &*entry, has_started ? entry->started : entry->time};
+  Wait wait{&member, &*entry, HasStarted(*entry) ? entry->started : entry->time};
   // With no rank, it cannot be told from its peers.
   if (IsDump(member) && !member.process.rank) return;
   // A group's transfers share one kernel, and wait together.

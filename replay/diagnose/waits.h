@@ -62,6 +62,9 @@ class Waits {
   void AddWait(const Member& member);
   void AddPeers(const TailEntry& entry, Wait& wait) const;
   Arrival ArrivalOf(const Wait& wait, const TailEntry& entry, const Peer& peer) const;
+  bool HasStarted(const TailEntry& entry) const;
+  // Whether its host has enqueued it, and its device is known not to have got there.
+  bool IsHeld(const Member& member, const TailEntry& entry) const;
   bool IsCovered(const Member& member, Time since) const;
 
   const Job& job_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "replay/diagnose/host/error_output.h"
 #include "replay/diagnose/memory_autopsy.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
@@ -27,8 +28,7 @@ std::string StackText(const Names& names, StackId stack) {
   for (const Frame& frame : names.stack(stack)) {
     const std::string_view file = names[frame.file];
     const size_t package = file.rfind("-packages/");
-    const bool is_own = package == std::string_view::npos && !file.starts_with('<') &&
-                        file.find("/lib/python") == std::string_view::npos;
+    const bool is_own = IsUsersFile(file);
     if (frames.size() >= kInnerFrames && !is_own) {
       skips = true;
       continue;
@@ -60,8 +60,11 @@ std::optional<int64_t> Rise(const Names& names, const Session& session, std::str
   int64_t rise = 0;
   for (const Reading& reading : session.readings) {
     if (reading.time > until) break;
-    if (reading.pid != pid || names[reading.name] != name || reading.value < 0) continue;
-    if (reading.time <= since || !before) before = reading.value;
+    // Nothing says when a counter moved between two readings, so both must lie within the wait.
+    if (reading.time < since || reading.pid != pid || names[reading.name] != name ||
+        reading.value < 0)
+      continue;
+    if (!before) before = reading.value;
     rise = std::max(rise, reading.value - *before);
   }
   return before ? std::optional(rise) : std::nullopt;
@@ -80,6 +83,13 @@ void AddHostEvidence(const Job& job, const Member& member, Time since, Time mome
           Observed(fmt::format("{} was in {}", member.Label(), StackText(names, stack)),
                    member.At(sample->time)));
     }
+  }
+  const Time last_work = member.digest.last_work.value_or(since);
+  if (const std::optional<PrintedError> error = LastErrorOf(
+          Outside(job, process.session), *process.pid, std::min(last_work, since), moment)) {
+    claims.push_back(
+        Observed(fmt::format("{} had printed: {}", member.Label(), Quoted(error->text)),
+                 member.At(error->time)));
   }
   const auto cpu = Rise(names, session, host::kCpuTime, *process.pid, since, moment);
   const auto io = Rise(names, session, host::kIoBytes, *process.pid, since, moment);

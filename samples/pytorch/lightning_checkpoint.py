@@ -13,6 +13,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -38,7 +39,7 @@ class Checkpoints(lightning.Callback):
             torch.save(model.state_dict(), file)
             time.sleep(self.seconds)
 
-    def on_train_batch_end(
+    def on_train_batch_start(
         self, trainer: lightning.Trainer, model: lightning.LightningModule, *_: Any
     ) -> None:
         if trainer.is_global_zero and trainer.global_step == 4:
@@ -53,7 +54,8 @@ def main() -> None:
     trainer = lightning.Trainer(
         accelerator="cuda",
         devices=int(os.environ["LOCAL_WORLD_SIZE"]),
-        strategy=lightning.pytorch.strategies.DDPStrategy(broadcast_buffers=False),
+        # Python objects travel over gloo. With no buffers to send, a step's first wait is the norm's.
+        strategy=DDPStrategy(process_group_backend="cpu:gloo,cuda:nccl", broadcast_buffers=False),
         sync_batchnorm=True,
         max_steps=8,
         callbacks=[Checkpoints(options.seconds)],

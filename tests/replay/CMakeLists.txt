@@ -1,3 +1,4 @@
+add_subdirectory(diagnose)
 add_subdirectory(exact)
 add_subdirectory(formats)
 

@@ -1,0 +1,184 @@
+#include "cli/timeline_svg.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr int kColumns = 800;
+constexpr int kHeight = 150;
+constexpr int kLeft = 76;
+constexpr int kTop = 18;
+constexpr int kRight = 24;
+constexpr int kBottom = 26;
+constexpr int kTimeTicks = 8;
+
+using Columns = std::array<double, kColumns>;
+
+struct Layer {
+  const char* label;  // and its class in the page's style
+  Columns tops;
+};
+
+struct Axis {
+  Interval span;
+  bool is_timed;
+  std::optional<Time> failure;
+
+  double X(Time time) const {
+    return kColumns * static_cast<double>(time - span.start) /
+           static_cast<double>(std::max<Time>(span.length(), 1));
+  }
+  int ColumnOf(Time time) const {
+    return static_cast<int>(std::clamp<double>(X(time), 0, kColumns - 1));
+  }
+};
+
+// The most that the sum of the series reached in each column, so that no spike is lost.
+Columns Highest(const Axis& axis, const Series& first, const Series& second = {}) {
+  Columns tops{};
+  std::array<double, 2> levels{};
+  int filled = 0;
+  for (size_t i = 0, j = 0; i < first.times.size() || j < second.times.size();) {
+    const Time time = std::min(i < first.times.size() ? first.times[i] : kNever,
+                               j < second.times.size() ? second.times[j] : kNever);
+    const int column = axis.ColumnOf(time);
+    for (; filled < column; ++filled) tops[filled + 1] = levels[0] + levels[1];
+    // A block that passes from one series to the other must not count in both.
+    if (i < first.times.size() && first.times[i] == time) levels[0] = first.values[i++];
+    if (j < second.times.size() && second.times[j] == time) levels[1] = second.values[j++];
+    tops[column] = std::max(tops[column], levels[0] + levels[1]);
+  }
+  std::fill(tops.begin() + filled + 1, tops.end(), levels[0] + levels[1]);
+  return tops;
+}
+
+// 1, 2 or 5 times a power of ten.
+int64_t RoundStep(double least) {
+  const double power = std::pow(10, std::floor(std::log10(std::max(least, 1.0))));
+  const double steps = least / power;
+  return std::llround(power * (steps <= 1 ? 1 : steps <= 2 ? 2 : steps <= 5 ? 5 : 10));
+}
+
+std::string TimeTicks(const Axis& axis) {
+  std::string svg;
+  const Time step = RoundStep(static_cast<double>(axis.span.length()) / kTimeTicks);
+  for (Time at = 0; at <= axis.span.length(); at += step) {
+    const double x = axis.X(axis.span.start + at);
+    svg += fmt::format(
+        R"(<path class="grid" d="M{0:.1f} 0V{1}"/><text x="{0:.1f}" y="{2}" text-anchor="middle">{3}</text>)",
+        x, kHeight + 4, kHeight + 18,
+        at == 0         ? "0"
+        : axis.is_timed ? FormatDuration(at)
+                        : FormatCount(at));
+  }
+  if (axis.failure) {
+    const double x = axis.X(*axis.failure);
+    svg += fmt::format(
+        R"(<path class="failure" d="M{0:.1f} -4V{1}"/><text class="failure" x="{0:.1f}" y="-7" text-anchor="middle">failure</text>)",
+        x, kHeight);
+  }
+  return svg;
+}
+
+// Layers come tallest first.
+std::string FigureOf(std::string_view title, const Axis& axis, const std::vector<Layer>& layers,
+                     bool is_bytes, int64_t capacity) {
+  double peak = 1;
+  for (const Layer& layer : layers) peak = std::max(peak, std::ranges::max(layer.tops));
+  peak = std::min(peak, static_cast<double>(kLargestValue / 4));
+  // Far above the peak, it would flatten all else.
+  const bool shows_capacity = capacity > 0 && static_cast<double>(capacity) <= 3 * peak;
+  const double top = shows_capacity ? std::max(peak, static_cast<double>(capacity)) : peak;
+  const auto y = [&](double value) { return kHeight * (1 - std::min(value / top, 1.0)); };
+
+  std::string legend;
+  std::string svg;
+  for (const Layer& layer : layers) {
+    legend.insert(0, fmt::format(R"(<span class="key {0}"></span>{0} )", layer.label));
+    svg += fmt::format(R"(<path class="{}" d="M0 {})", layer.label, kHeight);
+    for (int column = 0; column < kColumns; ++column) {
+      if (column > 0 && layer.tops[column] == layer.tops[column - 1]) continue;
+      svg += fmt::format("H{}V{:.1f}", column, y(layer.tops[column]));
+    }
+    svg += fmt::format(R"(H{}V{}Z"/>)", kColumns, kHeight);
+  }
+  const auto step = is_bytes
+                        ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(top / 5) + 1))
+                        : RoundStep(top / 5);
+  for (int64_t value = 0; static_cast<double>(value) <= top; value += step) {
+    svg += fmt::format(
+        R"(<path class="grid" d="M-4 {0:.1f}H{1}"/><text x="-8" y="{0:.1f}" dy="4" text-anchor="end">{2}</text>)",
+        y(static_cast<double>(value)), kColumns,
+        is_bytes && value > 0 ? FormatBytes(value) : FormatCount(value));
+  }
+  if (shows_capacity) {
+    svg += fmt::format(R"(<path class="capacity" d="M0 {:.1f}H{}"/>)",
+                       y(static_cast<double>(capacity)), kColumns);
+  }
+  if (capacity > 0) {
+    legend +=
+        fmt::format("· device: {}{}", FormatBytes(capacity), shows_capacity ? ", dashed" : "");
+  }
+  return fmt::format(
+      "<figure><figcaption><b>{0}</b> {1}</figcaption>\n"
+      R"(<svg role="img" aria-label="{0}" viewBox="{2} {3} {4} {5}">{6}{7}</svg></figure>)"
+      "\n",
+      title, legend, -kLeft, -kTop, kLeft + kColumns + kRight, kTop + kHeight + kBottom, svg,
+      TimeTicks(axis));
+}
+
+std::string MemoryFigure(std::string_view title, const Axis& axis, const MemorySeries& memory,
+                         int64_t capacity) {
+  const std::optional<Series>& live = memory.allocated ? memory.allocated : memory.requested;
+  std::vector<Layer> layers;
+  if (memory.reserved)
+    layers.push_back({live ? "cached" : "reserved", Highest(axis, *memory.reserved)});
+  if (live && PeakOf(memory.awaiting) > 0) {
+    layers.push_back({"awaiting", Highest(axis, *live, *memory.awaiting)});
+  }
+  if (live) layers.push_back({"live", Highest(axis, *live)});
+  return layers.empty() ? "" : FigureOf(title, axis, layers, true, capacity);
+}
+
+}  // namespace
+
+std::string EscapeHtml(std::string_view text) {
+  constexpr std::string_view kSpecial = "&<>\"'";
+  constexpr std::string_view kEntities[] = {"&amp;", "&lt;", "&gt;", "&#34;", "&#39;"};
+  std::string escaped;
+  for (const char letter : ValidUtf8(text)) {
+    const size_t special = kSpecial.find(letter);
+    escaped +=
+        special != std::string_view::npos ? kEntities[special] : std::string_view(&letter, 1);
+  }
+  return escaped;
+}
+
+std::string TimelinesHtml(const Process& process, const Device& device,
+                          std::optional<Interval> span, std::optional<Time> failure,
+                          bool with_pinned) {
+  const bool is_timed = span.has_value();
+  for (const MemoryEvent& event : process.memory) Widen(span, event.time, event.time);
+  if (!span) return "";
+  if (failure) Widen(span, *failure, *failure);
+  const Axis axis{*span, is_timed, failure};
+
+  std::string html;
+  if (const QueueSeries queue = QueueDepth(process, device.ordinal); !queue.streams.empty()) {
+    html +=
+        FigureOf("Queue depth", axis, {{"in flight", Highest(axis, queue.in_flight)}}, false, 0);
+  }
+  html += MemoryFigure("Memory", axis, DeviceMemory(process, device.ordinal), device.total_memory);
+  if (with_pinned) html += MemoryFigure("Pinned host memory", axis, PinnedMemory(process), 0);
+  return html;
+}
+
+}  // namespace gpurewind
