@@ -6,11 +6,19 @@ namespace gpurewind {
 
 int RunView(const ViewOptions& options) {
   std::vector<std::string> words;
+  const auto pass = [&](const char* flag, const std::optional<std::string>& value) {
+    if (value) words.insert(words.end(), {flag, *value});
+  };
+  pass("--screenshot", options.screenshot);
+  pass("--size", options.size);
+  pass("--scale", options.scale);
+  pass("--theme", options.theme);
+  pass("--search", options.search);
+  pass("--max-inflight", options.max_inflight);
+  pass("--allocator", options.allocator);
+  pass("--capacity", options.capacity);
   for (const std::string& ranks : options.ranks) words.insert(words.end(), {"--rank", ranks});
-  if (options.last) words.insert(words.end(), {"--last", *options.last});
-  if (options.screenshot) words.insert(words.end(), {"--screenshot", *options.screenshot});
-  if (options.size) words.insert(words.end(), {"--size", *options.size});
-  if (options.scale) words.insert(words.end(), {"--scale", *options.scale});
+  pass("--last", options.last);
   words.emplace_back("--");
   words.insert(words.end(), options.traces.begin(), options.traces.end());
   return BecomeOwnProgram("bin/gpurewind-view", std::move(words));

@@ -14,6 +14,11 @@ struct ViewOptions {
   std::optional<std::string> screenshot;
   std::optional<std::string> size;
   std::optional<std::string> scale;
+  std::optional<std::string> theme;
+  std::optional<std::string> search;
+  std::optional<std::string> max_inflight;
+  std::optional<std::string> allocator;
+  std::optional<std::string> capacity;
 };
 
 // Becomes gpurewind-view, so it returns only if that cannot be run.

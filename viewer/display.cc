@@ -13,15 +13,17 @@
 
 #include "replay/trace/text.h"
 #include "viewer/draw/screen.h"
+#include "viewer/draw/shortcuts.h"
 #include "viewer/rasterizer.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 constexpr Size kDefaultSize{1280, 720};
 constexpr Size kSmallestWindow{480, 360};
 // Dear ImGui sizes a new tooltip or menu in one frame, and shows it in the next.
 constexpr int kFramesToSettle = 3;
+constexpr double kSecondsPerProgressFrame = 0.2;
 
 bool IsSet(const char* variable) {
   const char* value = std::getenv(variable);
@@ -84,21 +86,47 @@ void CloseOnCtrlQ(GLFWwindow* window, int key, int scancode, int action, int mod
   if (letter && std::string_view(letter) == "q") glfwSetWindowShouldClose(window, GLFW_TRUE);
 }
 
-void RunUntilClosed(GLFWwindow* window, Screen& screen, std::optional<float> scale) {
+void OpenDropped(GLFWwindow* window, int count, const char** paths) {
+  static_cast<Workspace*>(glfwGetWindowUserPointer(window))
+      ->Open({paths, paths + count}, Workspace::Opening::kInstead);
+}
+
+std::string TitleOf(const Workspace& workspace) {
+  std::string names;
+  for (const std::shared_ptr<Column>& column : workspace.columns()) {
+    names += (names.empty() ? "" : ", ") + column->document().name;
+  }
+  return names.empty() ? "gpurewind" : names + " - gpurewind";
+}
+
+// Sleeps unless there is input, work in the background finishes, or a trace is loading.
+void RunUntilClosed(GLFWwindow* window, Screen& screen, Workspace& workspace,
+                    std::optional<float> scale) {
   int frames_left = kFramesToSettle;
   while (!glfwWindowShouldClose(window)) {
-    if (frames_left == 0) {
+    if (frames_left > 0) {
+      glfwPollEvents();
+    } else if (workspace.loading()) {
+      glfwWaitEventsTimeout(kSecondsPerProgressFrame);
+      frames_left = 1;
+    } else if (IsKeyRepeating()) {
+      glfwWaitEventsTimeout(ImGui::GetIO().KeyRepeatRate);
+      frames_left = 1;
+    } else {
       glfwWaitEvents();
       frames_left = kFramesToSettle;
     }
-    glfwPollEvents();
     // Quick presses and releases are handed out one a frame.
-    if (!ImGui::GetCurrentContext()->InputEventsQueue.empty()) frames_left = kFramesToSettle;
+    const bool has_input = !ImGui::GetCurrentContext()->InputEventsQueue.empty();
+    if (workspace.tasks().Collect() || has_input) frames_left = kFramesToSettle;
     ImGui_ImplOpenGL3_NewFrame();
     ImGui_ImplGlfw_NewFrame();
     Render(screen, scale.value_or(ContentScale(window)));
     glfwSwapBuffers(window);
     --frames_left;
+    if (const std::string title = TitleOf(workspace); title != glfwGetWindowTitle(window)) {
+      glfwSetWindowTitle(window, title.c_str());
+    }
   }
 }
 
@@ -119,7 +147,8 @@ Status WritePng(const std::filesystem::path& path, const Image& picture) {
 
 }  // namespace
 
-Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
+Status ShowWindow(Workspace& workspace, const DisplayOptions& options,
+ const std::function<void()>& begin) {
   constexpr char kAdvice[] = "use --screenshot FILE.png to draw without one";
   if (!IsSet("DISPLAY") && !IsSet("WAYLAND_DISPLAY")) {
     return Status::Error(fmt::format("there is no display; {}", kAdvice));
@@ -127,11 +156,7 @@ Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
   const Glfw glfw(IsSet("WAYLAND_DISPLAY") ? GLFW_ANY_PLATFORM : GLFW_PLATFORM_X11);
   if (!glfw.ok()) return GlfwFailure("cannot reach the display", kAdvice);
 
-  std::string title;
-  for (const Column& column : comparison.columns()) {
-    title += (title.empty() ? "" : ", ") + column.name;
-  }
-  title += " - gpurewind";
+  const std::string title = TitleOf(workspace);
   glfwWindowHint(GLFW_SCALE_TO_MONITOR, !options.size);
   const Size size = options.size.value_or(kDefaultSize);
   GLFWwindow* window = OpenWindow(size, title, GLFW_NATIVE_CONTEXT_API);
@@ -141,26 +166,33 @@ Status ShowWindow(Comparison& comparison, const DisplayOptions& options) {
                           GLFW_DONT_CARE);
   glfwSwapInterval(1);
 
-  Screen screen(comparison, true);
+  Screen screen(workspace, options.controls, true);
   if (!ImGui_ImplOpenGL3_Init()) return Status::Error("cannot load OpenGL's functions");
   glfwSetKeyCallback(window, CloseOnCtrlQ);
   ImGui_ImplGlfw_InitForOpenGL(window, true);
-  RunUntilClosed(window, screen, options.scale);
+  glfwSetWindowUserPointer(window, &workspace);
+  glfwSetDropCallback(window, OpenDropped);
+  workspace.tasks().OnFinish(glfwPostEmptyEvent);
+  begin();
+  RunUntilClosed(window, screen, workspace, options.scale);
+  workspace.tasks().OnFinish(nullptr);
   ImGui_ImplOpenGL3_Shutdown();
   ImGui_ImplGlfw_Shutdown();
   return {};
 }
 
-Status WriteScreenshot(Comparison& comparison, const DisplayOptions& options,
+Status WriteScreenshot(Workspace& workspace, const DisplayOptions& options,
                        const std::filesystem::path& path) {
   const Size size = options.size.value_or(kDefaultSize);
-  Screen screen(comparison, false);
+  Screen screen(workspace, options.controls, false);
   DeclareRasterizer();
   ImGui::GetIO().DisplaySize = ImVec2(size.width, size.height);
   // A large picture is shown shrunk or on a dense display, so its text grows with it.
   const float scale = std::max(1.0F, std::min(size.width / 1600.0F, size.height / 900.0F));
-  screen.BuildFrame(options.scale.value_or(scale));
+  for (int frame = 0; frame < kFramesToSettle; ++frame) {
+ screen.BuildFrame(options.scale.value_or(scale));
+}
   return WritePng(path, Rasterize(*ImGui::GetDrawData()));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "schema/status.h"
-#include "viewer/model/comparison.h"
+#include "viewer/draw/controls.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Size {
   int width;
@@ -17,13 +18,15 @@ struct Size {
 struct DisplayOptions {
   std::optional<Size> size;    // in pixels
   std::optional<float> scale;  // of text and lines
+  Controls controls;
 };
 
-// Returns when the user closes the window.
-Status ShowWindow(Comparison& comparison, const DisplayOptions& options);
+// Calls `begin` once there is a window, and returns when the user closes it.
+Status ShowWindow(Workspace& workspace, const DisplayOptions& options,
+                  const std::function<void()>& begin);
 
 // Needs no display and no OpenGL.
-Status WriteScreenshot(Comparison& comparison, const DisplayOptions& options,
+Status WriteScreenshot(Workspace& workspace, const DisplayOptions& options,
                        const std::filesystem::path& path);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -2,21 +2,22 @@
 #include <fmt/format.h>
 #include <getopt.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 
-#include "replay/formats/open_trace.h"
+#include "replay/allocators/registry.h"
+#include "replay/sim/setting_text.h"
 #include "replay/trace/text.h"
 #include "viewer/display.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 constexpr int kUnusableInput = 1;
 constexpr int kWrongUsage = 2;
 constexpr char kUsage[] =
-    "usage: gpurewind view TRACE... [--screenshot FILE.png] [--size WxH] [--scale FACTOR]";
+    "gpurewind view --help lists the flags";
 
 struct Options {
   std::vector<std::filesystem::path> traces;
@@ -39,14 +40,18 @@ bool ParseSize(std::string_view text, Size& size) {
 }
 
 Result<Options> ParseOptions(int argc, char** argv) {
-  enum { kScreenshot = 1000, kSize, kScale, kRank, kLast };
+  enum { kScreenshot = 1000, kSize, kScale, kTheme, kSearch, kLimit, kAllocator, kCapacity };
   constexpr option kFlags[] = {{"screenshot", required_argument, nullptr, kScreenshot},
                                {"size", required_argument, nullptr, kSize},
                                {"scale", required_argument, nullptr, kScale},
-                               {"rank", required_argument, nullptr, kRank},
-                               {"last", required_argument, nullptr, kLast},
+{"theme", required_argument, nullptr, kTheme},
+{"search", required_argument, nullptr, kSearch},
+{"max-inflight", required_argument, nullptr, kLimit},
+{"allocator", required_argument, nullptr, kAllocator},
+{"capacity", required_argument, nullptr, kCapacity},
                                {}};
   Options options;
+  Controls& controls = options.display.controls;
   for (int flag; (flag = getopt_long(argc, argv, ":", kFlags, nullptr)) != -1;) {
     if (flag == kScreenshot) {
       options.screenshot = optarg;
@@ -61,36 +66,58 @@ Result<Options> ParseOptions(int argc, char** argv) {
     } else if (flag == kScale) {
       if (ParseWithin(optarg, 0.5F, 8.0F, options.display.scale.emplace())) continue;
       return Status::Error("--scale takes a number from 0.5 to 8");
+    } else if (flag == kTheme) {
+      controls.is_dark = optarg == std::string_view("dark");
+      if (controls.is_dark || optarg == std::string_view("light")) continue;
+      return Status::Error("--theme takes light or dark");
+    } else if (flag == kSearch) {
+      controls.search = optarg;
+      controls.Open(Tab::kSearch);
+    } else if (flag == kLimit) {
+      RETURN_IF_ERROR(ParseLimit("--max-inflight", optarg, false).status());
+      controls.question.max_inflight = optarg;
+    } else if (flag == kAllocator) {
+      RETURN_IF_ERROR(ParseAllocator(optarg).status());
+      controls.question.allocator = optarg;
+    } else if (flag == kCapacity) {
+      RETURN_IF_ERROR(ParseCapacity("--capacity", optarg, nullptr, false).status());
+      controls.question.capacity = optarg;
     } else {
       return Status::Error(kUsage);
     }
   }
   options.traces.assign(argv + optind, argv + argc);
-  if (options.traces.empty()) return Status::Error(kUsage);
+  if (options.traces.empty() && options.screenshot) return Status::Error("--screenshot needs a trace");
+  if (!controls.question.empty()) controls.Open(Tab::kWhatIf);
   return options;
 }
 
-std::filesystem::path FileName(const std::filesystem::path& path) {
-  return path.has_filename() ? path.filename() : path.parent_path().filename();
-}
-
-// The file's name, or its whole path if another has the same name.
-std::string ShortName(const std::filesystem::path& path, const Options& options) {
-  const bool is_unique = std::ranges::count(options.traces, FileName(path), FileName) == 1;
-  return Printable((is_unique ? FileName(path) : path).string());
-}
-
-Status View(const Options& options) {
-  Comparison comparison;
-  for (const std::filesystem::path& path : options.traces) {
-    ASSIGN_OR_RETURN(Trace trace, OpenTrace(path, {options.selection}));
-    for (const std::string& warning : trace.warnings) {
-      fmt::print(stderr, "gpurewind: warning: {}\n", Printable(warning));
+// A window shows what could not be read and stays open, but the exit code still tells.
+Status View(Workspace& workspace, const Options& options) {
+  Status read;
+  const auto on_read = [&] {
+    if (!workspace.errors().empty()) read = Status::Error(workspace.errors().front());
+    for (const std::shared_ptr<Column>& column : workspace.columns()) {
+      for (const std::string& warning : column->document().trace.warnings) {
+        fmt::print(stderr, "gpurewind: warning: {}\n", Printable(warning));
+      }
     }
-    comparison.Add(ShortName(path, options), std::move(trace));
+    if (workspace.columns().empty()) return;
+    workspace.active().Find(workspace.tasks(), options.display.controls.search);
+    workspace.active().Ask(workspace.tasks(), options.display.controls.question);
+  };
+  const auto open = [&] { workspace.Open(options.traces, Workspace::Opening::kInstead, on_read); };
+  if (!options.screenshot) {
+    RETURN_IF_ERROR(ShowWindow(workspace, options.display, open));
+    return read;
   }
-  return options.screenshot ? WriteScreenshot(comparison, options.display, *options.screenshot)
-                            : ShowWindow(comparison, options.display);
+  open();
+  workspace.Finish();
+  if (!workspace.errors().empty()) return Status::Error(workspace.errors().front());
+  if (const std::string& error = workspace.active().trial().error; !error.empty()) {
+    return Status::Error(error);
+  }
+  return WriteScreenshot(workspace, options.display, *options.screenshot);
 }
 
 int Fail(std::string_view message, int exit_code) {
@@ -101,17 +128,21 @@ int Fail(std::string_view message, int exit_code) {
 int Run(int argc, char** argv) {
   const Result<Options> options = ParseOptions(argc, argv);
   if (!options.ok()) return Fail(options.status().message(), kWrongUsage);
-  const Status status = View(*options);
-  return status.ok() ? 0 : Fail(Printable(status.message()), kUnusableInput);
+  Workspace workspace;
+  const Status status = View(workspace, *options);
+  const int exit_code = status.ok() ? 0 : Fail(Printable(status.message()), kUnusableInput);
+  // Work that is still running must neither be waited for nor see its statics destroyed.
+  if (workspace.tasks().busy()) std::_Exit(exit_code);
+  return exit_code;
 }
 
 }  // namespace
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer
 
 int main(int argc, char** argv) {
   try {
-    return gpurewind::Run(argc, argv);
+    return gpurewind::viewer::Run(argc, argv);
   } catch (const std::exception& error) {
-    return gpurewind::Fail(error.what(), gpurewind::kUnusableInput);
+    return gpurewind::viewer::Fail(error.what(), gpurewind::viewer::kUnusableInput);
   }
 }

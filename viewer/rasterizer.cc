@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 // Whole numbers make neighbouring triangles agree exactly about the edge that they share.
@@ -156,4 +156,4 @@ Image Rasterize(const ImDrawData& frame) {
   return image;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -7,7 +7,7 @@
 
 struct ImDrawData;
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Image {
   int width = 0;
@@ -21,4 +21,4 @@ void DeclareRasterizer();
 // Follows OpenGL's rules: samples at pixel centres, bilinear textures, and one owner for each edge.
 Image Rasterize(const ImDrawData& frame);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

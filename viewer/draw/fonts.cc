@@ -11,7 +11,7 @@
 EMBED_FILE(regular_font, REGULAR_FONT);
 EMBED_FILE(strong_font, STRONG_FONT);
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 ImFont* AddFont(const char* begin, const char* end) {
@@ -27,4 +27,4 @@ Fonts LoadFonts() {
   return {AddFont(regular_font, regular_font_end), AddFont(strong_font, strong_font_end)};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

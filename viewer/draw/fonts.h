@@ -2,7 +2,7 @@
 
 struct ImFont;
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Fonts {
   ImFont* regular;
@@ -12,4 +12,4 @@ struct Fonts {
 // Adds the fonts that are built into the program to the current Dear ImGui context.
 Fonts LoadFonts();
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -1,93 +1,132 @@
 #include "viewer/draw/lanes_panel.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-namespace gpurewind {
+#include "viewer/model/details.h"
+
+namespace gpurewind::viewer {
 namespace {
 
-void DrawName(const Panel& panel, const Box& box, Index row, bool is_hatched) {
+static_assert(kLight.activities.size() == kActivities);
+
+void DrawName(const Panel& panel, const Box& box, std::string_view name, Color ink) {
   const Painter& painter = panel.painter;
   const float left = std::max(box.left, panel.box.left) + painter.Px(4);
-  const float room = std::min(box.right, panel.box.right) - painter.Px(4) - left;
-  if (room < painter.Px(32) || box.height() < painter.Px(13)) return;
-  std::string name = OperationName(panel.timeline, row);
-  if (name.starts_with("void ")) name.erase(0, 5);
-  painter.Text(left, box.top + box.height() / 2, painter.Fitted(name, Face::kSmall, room),
-               Face::kSmall, is_hatched ? kPalette.ink : kPalette.panel);
+  const float room = std::min(box.right, panel.box.right) - painter.Px(3) - left;
+  if (room < painter.Px(24)) return;
+  painter.Text(left, box.middle(), painter.Fitted(name, Face::kSmall, room), Face::kSmall, ink);
 }
 
-void DrawLane(const Panel& panel, const Lane& lane, float top, float bottom) {
+void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, const Box& row) {
   const Painter& painter = panel.painter;
-  const Timeline& timeline = panel.timeline;
+  const bool is_own = &timeline == &panel.timeline;
+  const Matches* matches = is_own ? panel.column.matches() : nullptr;
   const double pixel_length = panel.window.length() / panel.pixels();
+  const float hairline_from = painter.Px(4);
+  const float name_from = row.height() < painter.Px(13) ? FLT_MAX : painter.Px(31);
   std::vector<Box> estimated;
-  std::vector<std::tuple<Box, Index, bool>> named;
+  std::vector<std::tuple<Box, Item, Color>> named;
+  const Clip clip(panel.box);
   for (const Slice& slice : lane.Fold(panel.window, panel.pixels())) {
-    const float left = std::floor(panel.X(slice.start));
-    Box box{left, top, std::max(std::floor(panel.X(slice.end)), left + 1), bottom};
-    const bool is_estimate =
-        timeline.subject.process->operations[slice.row].timing == Timing::Estimated;
+    Box box = panel.BoxOf(slice.start, slice.end, row);
+    const bool is_estimate = IsEstimate(slice);
     if (is_estimate && !estimated.empty() && estimated.back().right >= box.left - 1) {
       estimated.back().right = box.right;
     } else if (is_estimate) {
       estimated.push_back(box);
     }
     // A hairline sets neighbours apart; what is thinner than a pixel is as dark as it is busy.
-    if (box.width() >= painter.Px(4)) box.right -= 1;
+    if (box.width() >= hairline_from) box.right -= 1;
+    const bool is_dimmed = matches && !matches->Include(FactsOf(timeline, ItemOf(slice)));
     const auto busy = static_cast<float>(std::min(slice.busy / pixel_length, 1.0));
-    const Color color = kPalette.work[static_cast<size_t>(timeline.work[slice.row])];
-    painter.Fill(box, Faded(color, (0.45F + 0.55F * busy) * (is_estimate ? 0.6F : 1.0F)));
-    if (slice.count == 1) named.emplace_back(box, slice.row, is_estimate);
+    const Color color = panel.palette().activities[static_cast<size_t>(ActivityOf(slice))];
+    const float weight = is_dimmed ? 0.2F : is_estimate ? 0.6F : 1.0F;
+    painter.Fill(box, Faded(color, (0.45F + 0.55F * busy) * weight));
+    if (slice.count > 1) continue;
+    if (is_own && ItemOf(slice) == panel.column.item()) panel.overlay.selected = box;
+    if (box.width() < name_from) continue;
+    named.emplace_back(box, ItemOf(slice),
+                       is_dimmed     ? panel.palette().muted
+                       : is_estimate ? panel.palette().ink
+                                     : InkOn(color));
   }
-  for (const Box& box : estimated) painter.Hatch(box, Faded(kPalette.panel, 0.55F));
-  for (const auto& [box, row, is_estimate] : named) DrawName(panel, box, row, is_estimate);
+  for (const Box& box : estimated) painter.Hatch(box, Faded(panel.palette().panel, 0.55F));
+  for (const auto& [box, item, ink] : named) {
+    DrawName(panel, box, LabelOf(timeline, FactsOf(timeline, item)), ink);
+  }
+
+  const std::optional<TimeWindow> pixel = panel.HoveredPixel();
+  if (!pixel || !row.Contains(*panel.pointer)) return;
+  if (const std::optional<Slice> slice = Near(lane, *pixel)) {
+    panel.overlay.readouts.push_back(ReadSlice(timeline, *slice, *pixel));
+    if (is_own) panel.overlay.hovered_item = ItemOf(*slice);
+  }
 }
 
-std::vector<LegendEntry> Legend(const Timeline& timeline) {
+// Where the item lies, if it is a call or operation of this track; even if it is folded away.
+std::optional<Box> Locate(const Panel& panel, const Track& track, std::optional<Item> item,
+                          const Box& row) {
+  if (!item) return std::nullopt;
+  const Process& process = *panel.timeline.subject.process;
+  const bool is_here =
+      item->table == Table::kCalls
+          ? process.calls[item->row].thread == track.thread
+          : item->table == Table::kOperations &&
+                process.streams[process.operations[item->row].stream].id == track.stream;
+  if (!is_here) return std::nullopt;
+  const Interval time = FactsOf(panel.timeline, *item).time;
+  return panel.BoxOf(time.start, time.end, row);
+}
+
+std::vector<LegendEntry> Legend(const Panel& panel, const Timeline& timeline,
+                                const TrackGroup& group) {
   std::vector<LegendEntry> legend;
-  if (timeline.has_estimates) {
-    legend.push_back({"estimated times", kPalette.muted, Swatch::kHatched, "not measured"});
+  for (size_t kind = 0; kind < kActivities; ++kind) {
+    if (!group.has_activity[kind]) continue;
+    legend.push_back({ActivityName(static_cast<Activity>(kind)), panel.palette().activities[kind]});
   }
-  for (size_t work = 0; work < kWorkKinds; ++work) {
-    if (!timeline.has_work[work]) continue;
-    legend.push_back({WorkName(static_cast<Work>(work)), kPalette.work[work]});
+  if (timeline.has_estimates && &group == &timeline.streams) {
+    legend.push_back({"estimated times", panel.palette().muted, Swatch::kHatched, "not measured"});
   }
   return legend;
 }
 
 }  // namespace
 
-void DrawLanesPanel(const Panel& panel, size_t first, size_t rows) {
-  const std::vector<StreamLane>& lanes = panel.timeline.lanes;
-  if (lanes.empty()) return DrawAbsent(panel, "Streams", "No operations in this trace");
-  const size_t shown = std::min(rows, lanes.size());
-  first = std::min(first, lanes.size() - shown);
-  DrawTitle(panel,
-            shown == lanes.size()
-                ? "Streams"
-                : fmt::format("Streams {}–{} of {}", first + 1, first + shown, lanes.size()),
-            Legend(panel.timeline));
-  DrawBackdrop(panel);
+float TrackHeight(const Painter& painter) { return painter.Px(19); }
 
-  const float pitch = std::floor(panel.box.height() / rows);
-  const float inset = panel.painter.Px(pitch > panel.painter.Px(20) ? 3 : 1);
-  const float widest =
-      panel.painter.Width(fmt::format("stream {}", lanes.back().stream), Face::kSmall);
-  const char* prefix = widest + panel.painter.Px(6) <= panel.label_width ? "stream " : "";
-  const std::optional<TimeWindow> pixel = panel.HoveredPixel();
-  for (size_t row = 0; row < shown; ++row) {
-    const StreamLane& lane = lanes[first + row];
-    const float top = panel.box.top + row * pitch;
-    DrawLabel(panel, top + pitch / 2, fmt::format("{}{}", prefix, lane.stream));
-    const Clip clip(panel.box);
-    DrawLane(panel, lane.lane, top + inset, top + pitch - inset);
-    if (!pixel || panel.pointer->y < top || panel.pointer->y >= top + pitch) continue;
-    if (auto readout = ReadLane(panel.timeline, lane, *pixel)) {
-      panel.overlay.readouts.push_back(std::move(*readout));
+void DrawTracksPanel(const Panel& panel, std::string_view title, const Timeline& timeline,
+                     const TrackGroup& group) {
+  if (group.tracks.empty()) return DrawAbsent(panel, title, "None in this trace");
+  const Painter& painter = panel.painter;
+  DrawTitle(panel, title, Legend(panel, timeline, group));
+  DrawBackdrop(panel);
+  const std::optional<Item> item =
+      &timeline == &panel.timeline ? panel.column.item() : std::nullopt;
+  const std::optional<Item> partner = item ? PartnerOf(timeline, *item) : std::nullopt;
+  Box row = panel.box;
+  for (const Track& track : group.tracks) {
+    row.bottom = row.top + TrackHeight(painter);
+    const Box inner{row.left, row.top + painter.Px(1), row.right, row.bottom - painter.Px(1)};
+    if (panel.Shows(row)) {
+      DrawLabel(panel, row.middle(), track.label);
+      if (panel.pointer && !track.label.empty() &&
+          painter.Width(track.label, Face::kSmall) > panel.label_width - painter.Px(6) &&
+          Box{row.left - panel.label_width, row.top, row.left, row.bottom}.Contains(*panel.pointer)) {
+        panel.overlay.readouts.push_back({track.label});
+      }
+      DrawLane(panel, timeline, track.lane, inner);
     }
+    if (const auto box = Locate(panel, track, item, inner)) panel.overlay.selected = box;
+    if (const auto box = Locate(panel, track, partner, inner)) panel.overlay.partner = box;
+    row.top = row.bottom;
   }
 }
 
-}  // namespace gpurewind
+void DrawStrip(const Panel& panel, std::string_view label, const Lane& lane) {
+  DrawBackdrop(panel);
+  DrawLabel(panel, panel.box.middle(), label);
+  DrawLane(panel, panel.timeline, lane, panel.box);
+}
+
+}  // namespace gpurewind::viewer

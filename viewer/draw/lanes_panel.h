@@ -1,10 +1,17 @@
+// The panels that are rows of intervals.
 #pragma once
 
 #include "viewer/draw/panel.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
-// Shows `rows` streams, beginning with `first` or as near to it as the trace has streams.
-void DrawLanesPanel(const Panel& panel, size_t first, size_t rows);
+float TrackHeight(const Painter& painter);
 
-}  // namespace gpurewind
+// `timeline` holds the group: the panel's own, or its what-if's.
+void DrawTracksPanel(const Panel& panel, std::string_view title, const Timeline& timeline,
+                     const TrackGroup& group);
+
+// One row that fills the box, with no title.
+void DrawStrip(const Panel& panel, std::string_view label, const Lane& lane);
+
+}  // namespace gpurewind::viewer

@@ -1,116 +1,47 @@
 #include "viewer/draw/level_panels.h"
 
 #include <fmt/format.h>
-#include <implot.h>
 
 #include <algorithm>
 
 #include "replay/trace/text.h"
+#include "viewer/draw/level_plot.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
-// An ImPlot plot that fills the panel's box exactly, so that all panels line up. Its x is in
-// pixels, which keeps nanoseconds exact however long the trace is.
-class LevelPlot {
- public:
-  LevelPlot(const Panel& panel, const char* id, double top, const std::vector<Tick>& ticks)
-      : panel_(panel), top_(top) {
-    DrawBackdrop(panel);
-    std::vector<double> values;
-    for (const Tick& tick : ticks) {
-      if (Y(tick.value) < panel.box.top + panel.painter.Px(8))
-        continue;  // it would touch the title
-      DrawLabel(panel, Y(tick.value), tick.label);
-      if (tick.value > 0) values.push_back(tick.value);
-    }
-    ImGui::SetCursorScreenPos({panel.box.left, panel.box.top});
-    is_open_ =
-        ImPlot::BeginPlot(id, {panel.box.width(), panel.box.height()},
-                          ImPlotFlags_CanvasOnly | ImPlotFlags_NoInputs | ImPlotFlags_NoFrame);
-    if (!is_open_) return;
-    ImPlot::SetupAxes(nullptr, nullptr, ImPlotAxisFlags_NoDecorations,
-                      ImPlotAxisFlags_NoDecorations & ~ImPlotAxisFlags_NoGridLines);
-    ImPlot::SetupAxesLimits(0, panel.pixels(), 0, top, ImPlotCond_Always);
-    ImPlot::SetupAxisTicks(ImAxis_Y1, values.data(), static_cast<int>(values.size()));
-    ImPlot::SetupFinish();
-  }
-  ~LevelPlot() {
-    if (is_open_) ImPlot::EndPlot();
-  }
-  LevelPlot(const LevelPlot&) = delete;
-  LevelPlot& operator=(const LevelPlot&) = delete;
-
-  float Y(double value) const {
-    const double fraction = std::min(value / top_, 1.0);
-    return std::round(panel_.box.bottom - static_cast<float>(fraction) * panel_.box.height());
-  }
-
-  // Filled up to each pixel's highest value, with the line drawn over it.
-  void Area(const Pyramid& series, Color fill, Color edge) const {
-    const std::vector<Extremes> samples = series.Sample(panel_.window, panel_.pixels());
-    Band(samples, fill, [](Extremes level) { return ImPlotRange(0, level.high); });
-    Outline(samples, edge, panel_.painter.Px(1));
-  }
-
-  void Line(const Pyramid& series, Color color) const {
-    Outline(series.Sample(panel_.window, panel_.pixels()), color, panel_.painter.Px(1.5F));
-  }
-
-  void Limit(int64_t value, const std::string& label) const {
-    const Painter& painter = panel_.painter;
-    const Box& box = panel_.box;
-    const float y = Y(value);
-    painter.Dashes({box.left, y - painter.Px(1), box.right, y + painter.Px(1)}, kPalette.ink);
-    const float middle = y + painter.Px(13) * (y - box.top > painter.Px(23) ? -1 : 1);
-    panel_.overlay.callouts.push_back(
-        {box.left + painter.Px(14), middle, label, kPalette.ink, kPalette.panel});
-  }
-
- private:
-  // Covers all values of each pixel. It rests where the level is 0, so as not to hide others.
-  void Outline(const std::vector<Extremes>& samples, Color color, float thickness) const {
-    const double half = thickness / 2 * top_ / panel_.box.height();
-    Band(samples, color, [&](Extremes level) {
-      if (level.high == 0) return ImPlotRange(0, 0);
-      return ImPlotRange(level.low - half, std::max(level.high + half, 2 * half));
-    });
-  }
-
-  template <typename Bounds>
-  void Band(const std::vector<Extremes>& samples, Color color, Bounds bounds) const {
-    const auto pixel_of = [&](Time time) {
-      return static_cast<int>(std::floor(panel_.X(time) - panel_.box.left));
-    };
-    const int end = std::min(pixel_of(panel_.timeline.known_until) + 1, panel_.pixels());
-    std::vector<double> xs;
-    std::vector<double> lows;
-    std::vector<double> highs;
-    for (int pixel = std::max(pixel_of(panel_.timeline.extent.start), 0); pixel < end;) {
-      const Extremes level = samples[pixel];
-      xs.push_back(pixel);
-      while (pixel < end && samples[pixel] == level) ++pixel;
-      xs.push_back(pixel);
-      const ImPlotRange range = bounds(level);
-      lows.insert(lows.end(), 2, range.Min);
-      highs.insert(highs.end(), 2, range.Max);
-    }
-    if (!is_open_ || xs.empty()) return;
-    ImPlot::SetNextFillStyle(ImGui::ColorConvertU32ToFloat4(color));
-    ImPlot::PlotShaded("##band", xs.data(), lows.data(), highs.data(), static_cast<int>(xs.size()));
-  }
-
-  const Panel& panel_;
-  double top_;
-  bool is_open_;
-};
+// More lines than this could not be told apart. Hovering lists them all.
+constexpr size_t kMostQueues = 12;
 
 int TickIntervals(const Panel& panel) {
   return std::min(static_cast<int>(panel.box.height() / panel.painter.Px(24)), 8);
 }
 
-LegendEntry OffScale(const std::string& label) {
-  return {label + ", off the scale", kPalette.ink, Swatch::kDashes};
+// One that is off the scale is named in the legend instead.
+void DrawLimit(const LevelPlot& plot, int64_t value, const std::string& label, Color color,
+               LevelPlot::Side side, std::vector<LegendEntry>& legend) {
+  if (static_cast<double>(value) <= plot.top()) return plot.Limit(value, label, color, side);
+  legend.push_back({label, color, Swatch::kDashes, "off the scale"});
+}
+
+// Explains the blank stretch after the trace's end.
+void DrawEnd(const Panel& panel) {
+  const Timeline& timeline = panel.timeline;
+  const char* words = timeline.marks.Of(MarkKind::kDeath).empty() ? "trace ended" : "process dead";
+  Box blank = panel.box;
+  blank.left = std::max(blank.left, panel.X(timeline.known_until));
+  if (blank.width() < panel.painter.Width(words, Face::kBody) + panel.painter.Px(16)) return;
+  panel.painter.CenteredText(blank, words, Face::kBody, panel.palette().muted);
+}
+
+void ReadLevels(const Panel& panel, Readout (*read)(const Timeline&, const TimeWindow&)) {
+  const std::optional<TimeWindow> pixel = panel.HoveredPixel();
+  if (!pixel) return;
+  if (Covers(panel.timeline, *pixel)) panel.overlay.readouts.push_back(read(panel.timeline, *pixel));
+  if (const Timeline* replay = panel.column.trial().timeline.get();
+      replay && read != ReadHostMemory && Covers(*replay, *pixel)) {
+    panel.overlay.readouts.push_back(ReadReplay(*replay, *pixel));
+  }
 }
 
 // Each failed request stands on what was reserved, to show by how much it missed.
@@ -126,7 +57,7 @@ void DrawFailedRequests(const Panel& panel, const LevelPlot& plot) {
     const auto base = static_cast<double>(panel.timeline.memory->top().At(mark.start));
     const float x = std::floor(panel.X(mark.start));
     const float top = std::min(plot.Y(base + mark.bytes), plot.Y(base) - painter.Px(3));
-    painter.Fill({x - painter.Px(5), top, x + painter.Px(5), plot.Y(base)}, kPalette.bad);
+    painter.Fill({x - painter.Px(5), top, x + painter.Px(5), plot.Y(base)}, panel.palette().bad);
     if (&slice != &slices.back()) continue;
 
     const std::string label = FormatBytes(mark.bytes) + " more did not fit";
@@ -134,7 +65,7 @@ void DrawFailedRequests(const Panel& panel, const LevelPlot& plot) {
     const bool fits_right = x + painter.Px(10) + width < panel.box.right;
     const float middle = std::min(plot.Y(base) + painter.Px(36), panel.box.bottom - painter.Px(12));
     panel.overlay.callouts.push_back({fits_right ? x + painter.Px(10) : x - painter.Px(10) - width,
-                                      middle, label, kPalette.panel, kPalette.bad});
+                                      middle, label, InkOn(panel.palette().bad), panel.palette().bad});
   }
 }
 
@@ -143,19 +74,20 @@ void DrawFailedRequests(const Panel& panel, const LevelPlot& plot) {
 void DrawQueuePanel(const Panel& panel) {
   const char* title = panel.timeline.has_estimates ? "Queue depth (estimated)" : "Queue depth";
   if (!panel.timeline.queue) return DrawAbsent(panel, title, "No launches in this trace");
+  const Palette& palette = panel.palette();
   const QueueTrack& queue = *panel.timeline.queue;
   const double top = panel.scales.queue;
   const LevelPlot plot(panel, "##queue", top, CountTicks(0, top, TickIntervals(panel)));
-  plot.Area(queue.in_flight, kPalette.in_flight, kPalette.in_flight_edge);
+  plot.Area(queue.in_flight, palette.in_flight, palette.in_flight_edge);
 
-  std::vector<LegendEntry> legend = {{"in flight", kPalette.in_flight}};
+  std::vector<LegendEntry> legend = {{"in flight", palette.in_flight}};
   bool has_others = false;
-  for (size_t rank = 0; rank < panel.scales.streams.size(); ++rank) {
-    const uint64_t stream = panel.scales.streams[rank];
+  for (size_t rank = 0; rank < std::min(panel.scales.queues.size(), kMostQueues); ++rank) {
+    const uint64_t stream = panel.scales.queues[rank];
     const auto track = std::ranges::find(queue.streams, stream, &QueuedTrack::stream);
     if (track == queue.streams.end()) continue;
-    const bool is_named = rank < kPalette.streams.size();
-    const Color color = is_named ? kPalette.streams[rank] : kPalette.other_streams;
+    const bool is_named = rank < palette.lines.size();
+    const Color color = is_named ? palette.lines[rank] : palette.other_lines;
     plot.Line(track->queued, color);
     if (is_named) {
       legend.push_back({fmt::format("{}stream {}", legend.size() == 1 ? "queued on " : "", stream),
@@ -163,27 +95,32 @@ void DrawQueuePanel(const Panel& panel) {
     }
     has_others |= !is_named;
   }
-  if (has_others) legend.push_back({"other streams", kPalette.other_streams, Swatch::kLine});
+  if (has_others) legend.push_back({"other streams", palette.other_lines, Swatch::kLine});
   if (queue.limit) {
-    const std::string label = "limit " + FormatCount(*queue.limit);
-    if (*queue.limit <= top) {
-      plot.Limit(*queue.limit, label);
-    } else {
-      legend.push_back(OffScale(label));
+    DrawLimit(plot, *queue.limit, "limit " + FormatCount(*queue.limit), palette.ink,
+              LevelPlot::Side::kLeft, legend);
+  }
+  if (const Timeline* replay = panel.column.trial().timeline.get(); replay && replay->queue) {
+    plot.Replayed(replay->queue->in_flight, *replay);
+    legend.insert(legend.begin() + 1, {"what if", palette.what_if, Swatch::kLine});
+    if (const std::optional<int64_t> limit = replay->queue->limit; limit && limit != queue.limit) {
+      DrawLimit(plot, *limit, "what if: limit " + FormatCount(*limit), palette.what_if,
+                LevelPlot::Side::kRight, legend);
     }
+  } else {
+    DrawEnd(panel);
   }
   if (const int64_t unlaunched = panel.timeline.unlaunched; unlaunched > 0) {
     legend.push_back({FormatCount(unlaunched) + " with no launch", 0, Swatch::kNone, "left out"});
   }
   DrawTitle(panel, title, legend);
-  if (const auto pixel = panel.HoveredPixel()) {
-    panel.overlay.readouts.push_back(ReadQueue(panel.timeline, *pixel));
-  }
+  ReadLevels(panel, ReadQueue);
 }
 
 void DrawMemoryPanel(const Panel& panel) {
-  constexpr char kTitle[] = "Memory";
+  constexpr char kTitle[] = "Device memory";
   if (!panel.timeline.memory) return DrawAbsent(panel, kTitle, "No device memory in this trace");
+  const Palette& palette = panel.palette();
   const MemoryTrack& memory = *panel.timeline.memory;
   const double top = panel.scales.memory;
   const LevelPlot plot(panel, "##memory", top, ByteTicks(top, TickIntervals(panel)));
@@ -194,25 +131,53 @@ void DrawMemoryPanel(const Panel& panel) {
     plot.Area(*level, entry.color, edge);
     legend.insert(legend.begin(), std::move(entry));
   };
-  stack(memory.reserved, {memory.live ? "cached" : "reserved", kPalette.cached},
-        kPalette.cached_edge);
+  stack(memory.in_use,
+        {"outside the allocator", palette.outside, Swatch::kArea,
+         memory.outside_is_sampled ? "sampled" : ""},
+        palette.outside_edge);
+  stack(memory.reserved, {memory.live ? "cached" : "reserved", palette.cached}, palette.cached_edge);
   stack(memory.held,
-        {"awaiting", kPalette.awaiting, Swatch::kArea, "freed, but held by queued work"},
-        kPalette.awaiting_edge);
-  stack(memory.live, {"live", kPalette.live}, kPalette.live_edge);
+        {"awaiting", palette.awaiting, Swatch::kArea, "freed, but held by queued work"},
+        palette.awaiting_edge);
+  stack(memory.live, {"live", palette.live}, palette.live_edge);
   if (memory.capacity) {
-    const std::string label = "capacity " + FormatBytes(*memory.capacity);
-    if (*memory.capacity <= top) {
-      plot.Limit(*memory.capacity, label);
-    } else {
-      legend.push_back(OffScale(label));
+    DrawLimit(plot, *memory.capacity, "capacity " + FormatBytes(*memory.capacity), palette.ink,
+              LevelPlot::Side::kLeft, legend);
+  }
+  if (const Timeline* replay = panel.column.trial().timeline.get(); replay && replay->memory) {
+    plot.Replayed(replay->memory->own(), *replay);
+    legend.push_back({"what if", palette.what_if, Swatch::kLine, "reserved"});
+    const std::optional<int64_t> capacity = replay->memory->capacity;
+    if (capacity && !panel.column.trial().answer->question.capacity.empty() &&
+        *capacity < kLargestValue) {
+      DrawLimit(plot, *capacity, "what if: capacity " + FormatBytes(*capacity), palette.what_if,
+                LevelPlot::Side::kRight, legend);
     }
   }
   DrawFailedRequests(panel, plot);
   DrawTitle(panel, kTitle, legend);
-  if (const auto pixel = panel.HoveredPixel()) {
-    panel.overlay.readouts.push_back(ReadMemory(panel.timeline, *pixel));
-  }
+  ReadLevels(panel, ReadMemory);
 }
 
-}  // namespace gpurewind
+void DrawHostMemoryPanel(const Panel& panel) {
+  constexpr char kTitle[] = "Host memory";
+  if (!panel.timeline.host) return DrawAbsent(panel, kTitle, "No host memory in this trace");
+  const Palette& palette = panel.palette();
+  const HostTrack& host = *panel.timeline.host;
+  const double top = panel.scales.host_memory;
+  const LevelPlot plot(panel, "##host", top, ByteTicks(top, TickIntervals(panel)));
+  std::vector<LegendEntry> legend;
+  for (const auto& [name, level] : host.levels) {
+    const Color color = palette.lines[legend.size() % palette.lines.size()];
+    plot.Area(level, Faded(color, 0.12F), color);
+    legend.push_back({name, color, Swatch::kLine, "peak " + FormatBytes(level.peak())});
+  }
+  if (host.limit) {
+    DrawLimit(plot, *host.limit, host.limit_name + " " + FormatBytes(*host.limit), palette.ink,
+              LevelPlot::Side::kLeft, legend);
+  }
+  DrawTitle(panel, kTitle, legend);
+  ReadLevels(panel, ReadHostMemory);
+}
+
+}  // namespace gpurewind::viewer

@@ -3,9 +3,10 @@
 
 #include "viewer/draw/panel.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 void DrawQueuePanel(const Panel& panel);
 void DrawMemoryPanel(const Panel& panel);
+void DrawHostMemoryPanel(const Panel& panel);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

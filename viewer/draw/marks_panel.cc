@@ -1,25 +1,26 @@
 #include "viewer/draw/marks_panel.h"
 
 #include <algorithm>
+#include <ranges>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
-constexpr size_t kMostRows = 3;
+constexpr size_t kMostRows = 2;
 
-float RowHeight(const Painter& painter) { return painter.Px(23); }
+float RowHeight(const Painter& painter) { return painter.Px(22); }
 
-Color ColorOf(MarkKind kind) {
+Color ColorOf(const Palette& palette, MarkKind kind) {
   switch (kind) {
     case MarkKind::kOutOfMemory:
-      return kPalette.bad;
+      return palette.bad;
     case MarkKind::kDeath:
-      return kPalette.ink;
-    case MarkKind::kFailedCall:
-    case MarkKind::kOpenCall:
-      return kPalette.caution;
+      return palette.ink;
+    case MarkKind::kLoss:
+    case MarkKind::kBlindSpot:
+      return palette.muted;
     default:
-      return kPalette.muted;
+      return palette.caution;
   }
 }
 
@@ -50,17 +51,17 @@ class LabelPlacer {
   std::vector<Box> taken_;
 };
 
-void DrawThrough(const Panel& panel, MarkKind kind, const Slice& slice, const Box& box) {
+void DrawThrough(const Panel& panel, MarkKind kind, Color color, const Slice& slice, const Box& box) {
   const Painter& painter = panel.painter;
   const float x = std::floor(panel.X(slice.start));
   const Box line{x - painter.Px(1), box.top, x + painter.Px(1), box.bottom};
   if (kind == MarkKind::kLoss) {
     const float right = std::max(panel.X(slice.end), line.right);
-    painter.Fill({line.left, box.top, right, box.bottom}, Faded(kPalette.muted, 0.25F));
+    painter.Fill({line.left, box.top, right, box.bottom}, Faded(panel.palette().muted, 0.25F));
   } else if (kind == MarkKind::kOutOfMemory || kind == MarkKind::kDeath) {
-    painter.Fill(line, ColorOf(kind));
+    painter.Fill(line, color);
   } else if (kind != MarkKind::kBlindSpot) {
-    painter.Fill({x, box.top, line.right, box.bottom}, Faded(ColorOf(kind), 0.4F));
+    painter.Fill({x, box.top, line.right, box.bottom}, Faded(color, 0.4F));
   }
 }
 
@@ -80,59 +81,66 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
   struct Label {
     Box box;
     std::string text;
-    MarkKind kind;
+    Color color;
     const Mark* mark;
     float x;
   };
   std::vector<Label> labels;
-  std::vector<std::pair<MarkKind, Slice>> visible;
-  for (const MarkLane& lane : panel.timeline.marks.lanes()) {
+  std::vector<std::tuple<MarkKind, Color, Slice>> visible;
+  const auto add = [&](const MarkLane& lane, Color color, const std::string& prefix) {
     std::vector<std::string_view> named;
     const std::vector<Slice> slices = lane.lane.Fold(panel.window, panel.pixels());
     // The last of a kind is the likeliest to have ended the job.
     for (auto slice = slices.rbegin(); slice != slices.rend(); ++slice) {
-      visible.emplace_back(lane.kind, *slice);
+      visible.emplace_back(lane.kind, color, *slice);
       const Mark& mark = lane.marks[slice->row];
-      if (named.size() >= kMostRows || std::ranges::count(named, mark.label) > 0) continue;
+      if (named.size() > kMostRows || std::ranges::count(named, mark.label) > 0) continue;
       named.push_back(mark.label);
       const float x = std::max(std::floor(panel.X(slice->start)), strip.left);
-      std::string text = painter.Fitted(mark.label, Face::kStrong, strip.width() / 2);
+      std::string text = painter.Fitted(prefix + mark.label, Face::kStrong, strip.width() * 0.7F);
       if (const auto box = placer.Place(x, painter.TagWidth(text), painter.Px(2))) {
-        labels.push_back({*box, std::move(text), lane.kind, &mark, x});
+        labels.push_back({*box, std::move(text), color, &mark, x});
       }
+    }
+  };
+  const Timeline* replay = panel.column.trial().timeline.get();
+  for (const MarkLane& lane : panel.timeline.marks.lanes()) {
+    add(lane, ColorOf(panel.palette(), lane.kind), "");
+    if (replay && lane.kind == MarkKind::kOutOfMemory) {
+      add(replay->marks.lanes()[static_cast<size_t>(lane.kind)], panel.palette().what_if, "what if: ");
     }
   }
 
   // Backwards, so that the most important ends up on top.
-  for (auto each = visible.rbegin(); each != visible.rend(); ++each) {
-    const auto& [kind, slice] = *each;
+  for (const auto& [kind, color, slice] : std::views::reverse(visible)) {
     const float left = std::max(std::floor(panel.X(slice.start)) - painter.Px(1), strip.left);
-    const float right = std::clamp(panel.X(slice.end), left + 2 * painter.Px(1), FLT_MAX);
-    painter.Fill({left, rail + painter.Px(1), std::min(right, strip.right), strip.bottom},
-                 ColorOf(kind));
-    for (const Box& box : below) {
-      const Clip clip(box);
-      DrawThrough(panel, kind, slice, box);
+    const float right = std::max(panel.X(slice.end), left + 2 * painter.Px(1));
+    painter.Fill({left, rail + painter.Px(1), std::min(right, strip.right), strip.bottom}, color);
+  }
+  for (const Box& box : below) {
+    const Clip clip(box);
+    for (const auto& [kind, color, slice] : std::views::reverse(visible)) {
+      DrawThrough(panel, kind, color, slice, box);
     }
   }
-  for (auto label = labels.rbegin(); label != labels.rend(); ++label) {
-    const Color color = ColorOf(label->kind);
-    const float middle = label->box.top + label->box.height() / 2;
-    painter.Fill({label->x - painter.Px(1), middle, label->x + painter.Px(1), strip.bottom}, color);
-    painter.Tag(label->box.left, middle, label->text, kPalette.panel, color);
+  for (const Label& label : labels) {
+    painter.Fill({label.x - painter.Px(1), label.box.middle(), label.x + painter.Px(1), strip.bottom},
+                 label.color);
+  }
+  for (const Label& label : labels) {
+    painter.Tag(label.box.left, label.box.middle(), label.text, InkOn(label.color), label.color);
   }
 
   if (!panel.pointer) return;
   for (const Label& label : labels) {
     if (!label.box.Contains(*panel.pointer)) continue;
     panel.overlay.readouts.push_back({label.mark->label, label.mark->detail});
+    panel.overlay.hovered_mark = label.mark->start;
     return;
   }
   if (const auto pixel = panel.HoveredPixel()) {
-    for (Readout& readout : ReadMarks(panel.timeline, *pixel)) {
-      panel.overlay.readouts.push_back(std::move(readout));
-    }
+    std::ranges::move(ReadMarks(panel.timeline, *pixel), std::back_inserter(panel.overlay.readouts));
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 float Painter::Height(Face face) const {
-  return Px(face == Face::kSmall ? 16 : face == Face::kTitle ? 24 : 18);
+  return Px(face == Face::kSmall ? 16 : face == Face::kTitle ? 23 : 18);
 }
 
 float Painter::Width(std::string_view text, Face face) const {
@@ -14,12 +14,28 @@ float Painter::Width(std::string_view text, Face face) const {
 }
 
 std::string Painter::Fitted(std::string_view text, Face face, float width) const {
-  if (Width(text, face) <= width) return std::string(text);
+  const auto fitting = [&](float room) {
+    const char* cut = text.begin();
+    if (room > 0) Font(face)->CalcTextSizeA(Height(face), room, 0, text.begin(), text.end(), &cut);
+    return std::string(text.begin(), cut);
+  };
+  if (text.empty() || fitting(width + 0.5F).size() == text.size()) return std::string(text);
   const float room = width - Width("…", face);
-  if (room <= 0 || text.empty()) return "";
-  const char* cut = nullptr;
-  Font(face)->CalcTextSizeA(Height(face), room, 0, text.begin(), text.end(), &cut);
-  return std::string(text.begin(), cut) + "…";
+  return room <= 0 ? "" : fitting(room) + "…";
+}
+
+std::vector<std::string> Painter::Wrapped(std::string_view text, Face face, float width,
+                                          size_t most_lines) const {
+  std::vector<std::string> lines;
+  while (lines.size() + 1 < most_lines && Width(text, face) > width) {
+    const std::string fitted = Fitted(text, face, width);
+    const size_t space = fitted.rfind(' ');
+    if (space == std::string::npos) break;
+    lines.emplace_back(text.substr(0, space));
+    text.remove_prefix(space + 1);
+  }
+  lines.push_back(Fitted(text, face, width));
+  return lines;
 }
 
 float Painter::Text(float left, float middle, std::string_view text, Face face, Color color) const {
@@ -47,8 +63,8 @@ void Painter::Fill(const Box& box, Color color, float rounding) const {
                                             rounding);
 }
 
-void Painter::Frame(const Box& box, Color color) const {
-  const float line = Px(1);
+void Painter::Frame(const Box& box, Color color, float thickness) const {
+  const float line = Px(thickness);
   Fill({box.left - line, box.top - line, box.right + line, box.top}, color);
   Fill({box.left - line, box.bottom, box.right + line, box.bottom + line}, color);
   Fill({box.left - line, box.top, box.left, box.bottom}, color);
@@ -77,4 +93,4 @@ void Painter::Dashes(const Box& line, Color color) const {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -5,11 +5,12 @@
 #include <cmath>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "viewer/draw/fonts.h"
 #include "viewer/draw/palette.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Box {
   float left = 0;
@@ -19,6 +20,7 @@ struct Box {
 
   float width() const { return right - left; }
   float height() const { return bottom - top; }
+  float middle() const { return top + height() / 2; }
   bool Contains(ImVec2 point) const {
     return point.x >= left && point.x < right && point.y >= top && point.y < bottom;
   }
@@ -29,7 +31,10 @@ enum class Face { kSmall, kBody, kStrong, kTitle };
 // Shapes and text in the current Dear ImGui window, at the display's scale.
 class Painter {
  public:
-  Painter(Fonts fonts, float scale) : fonts_(fonts), scale_(scale) {}
+  Painter(Fonts fonts, float scale, const Palette& palette)
+      : fonts_(fonts), scale_(scale), palette_(palette) {}
+
+  const Palette& palette() const { return palette_; }
 
   // Whole pixels, from a length meant for an ordinary display.
   float Px(float length) const { return std::fmax(1.0F, std::round(length * scale_)); }
@@ -39,6 +44,9 @@ class Painter {
   float Width(std::string_view text, Face face) const;
   // Ends in "…" if it had to be cut.
   std::string Fitted(std::string_view text, Face face, float width) const;
+  // Broken between words; the last line takes all that is left, fitted.
+  std::vector<std::string> Wrapped(std::string_view text, Face face, float width,
+                                   size_t most_lines) const;
 
   // Centred on `middle` vertically. Returns where it ends.
   float Text(float left, float middle, std::string_view text, Face face, Color color) const;
@@ -48,7 +56,8 @@ class Painter {
   float TagWidth(std::string_view text) const { return Width(text, Face::kStrong) + 2 * Px(6); }
 
   void Fill(const Box& box, Color color, float rounding = 0) const;
-  void Frame(const Box& box, Color color) const;
+  // Just outside the box.
+  void Frame(const Box& box, Color color, float thickness = 1) const;
   void Hatch(const Box& box, Color color) const;
   // Dashes a thin box along its length.
   void Dashes(const Box& line, Color color) const;
@@ -56,17 +65,18 @@ class Painter {
  private:
   Fonts fonts_;
   float scale_;
+  const Palette& palette_;
 };
 
 // Confines drawing to a box for as long as it lives.
 class Clip {
  public:
   explicit Clip(const Box& box) {
-    ImGui::GetWindowDrawList()->PushClipRect({box.left, box.top}, {box.right, box.bottom}, true);
+    ImGui::PushClipRect({box.left, box.top}, {box.right, box.bottom}, true);
   }
-  ~Clip() { ImGui::GetWindowDrawList()->PopClipRect(); }
+  ~Clip() { ImGui::PopClipRect(); }
   Clip(const Clip&) = delete;
   Clip& operator=(const Clip&) = delete;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 // Red in the lowest byte and opacity in the highest, as Dear ImGui and OpenGL have it.
 using Color = uint32_t;
@@ -18,6 +18,7 @@ constexpr Color Faded(Color color, float opacity) {
   return (color & 0xFFFFFF) | static_cast<uint32_t>(opacity * 255) << 24;
 }
 
+// The defaults are the light theme's.
 struct Palette {
   Color page = Rgb(0xF3F4F6);
   Color panel = Rgb(0xFFFFFF);
@@ -28,12 +29,14 @@ struct Palette {
   Color bad = Rgb(0xB2182B);
   Color good = Rgb(0x00705A);
   Color caution = Rgb(0x8A5A00);
+  Color accent = Rgb(0x0A58CA);  // links, the cursor and the selection
+  Color what_if = Rgb(0x00806B);
 
   Color in_flight = Rgb(0xD9D4F0);
   Color in_flight_edge = Rgb(0xA79DD8);
-  std::array<Color, 5> streams = {Rgb(0x332288), Rgb(0x009E73), Rgb(0xCC79A7), Rgb(0x56B4E9),
-                                  Rgb(0x999933)};
-  Color other_streams = Rgb(0x8A8F98);
+  std::array<Color, 5> lines = {Rgb(0x332288), Rgb(0xD55E00), Rgb(0xCC79A7), Rgb(0x56B4E9),
+                                Rgb(0x999933)};
+  Color other_lines = Rgb(0x8A8F98);
 
   Color live = Rgb(0x2F86BE);
   Color live_edge = Rgb(0x0B5C91);
@@ -41,12 +44,61 @@ struct Palette {
   Color awaiting_edge = Rgb(0xC98A00);
   Color cached = Rgb(0xD8DEE6);
   Color cached_edge = Rgb(0x9AA5B3);
+  Color outside = Rgb(0xB9A3B8);
+  Color outside_edge = Rgb(0x866C85);
+  std::array<Color, 8> owners = {Rgb(0x2F86BF), Rgb(0x44AA99), Rgb(0xAA4499), Rgb(0x332289),
+                                 Rgb(0x88CCEE), Rgb(0x117733), Rgb(0xCC6677), Rgb(0x999934)};
+  Color other_owners = Rgb(0x7D8590);
 
-  // By Work.
-  std::array<Color, 5> work = {Rgb(0x4F5FA8), Rgb(0x1E8C78), Rgb(0x857A1E), Rgb(0xAA4499),
-                               Rgb(0x6B7280)};
+  // By Activity.
+  std::array<Color, 14> activities = {
+      Rgb(0x4F5FA8), Rgb(0x1E8C78), Rgb(0x857A1E), Rgb(0xAA4498), Rgb(0x6B7280),
+      Rgb(0x64798F), Rgb(0xD55E01), Rgb(0xDDCC77), Rgb(0x44AA98), Rgb(0xB7C4DA),
+      Rgb(0xA9D3EA), Rgb(0xD9C2E0), Rgb(0xAA4498), Rgb(0xF2B234)};
+  // By Phase.
+  std::array<Color, 4> phases = {Rgb(0xAA4497), Rgb(0xE3C3DF), Rgb(0xD55E02), Rgb(0xF2B235)};
+  Color computing = Rgb(0xB4BCDD);
 };
 
-inline constexpr Palette kPalette;
+constexpr Palette DarkPalette() {
+  Palette dark{.page = Rgb(0x14171C),
+               .panel = Rgb(0x1E232B),
+               .border = Rgb(0x3A424E),
+               .grid = Rgb(0x2A303A),
+               .ink = Rgb(0xE7EAEF),
+               .muted = Rgb(0x9DA7B5),
+               .bad = Rgb(0xFF7A7F),
+               .good = Rgb(0x4FD1A5),
+               .caution = Rgb(0xE8B64C),
+               .accent = Rgb(0x7DB4FF),
+               .what_if = Rgb(0x4FE3C1),
+               .in_flight = Rgb(0x3C3760),
+               .in_flight_edge = Rgb(0x7268B3),
+               .live_edge = Rgb(0x6DB8E8),
+               .awaiting = Rgb(0xDDA22B),
+               .awaiting_edge = Rgb(0xFFD070),
+               .cached = Rgb(0x424B58),
+               .cached_edge = Rgb(0x748092),
+               .outside = Rgb(0x705C70),
+               .outside_edge = Rgb(0xA88FA7),
+               .computing = Rgb(0x414B78)};
+  dark.lines[0] = Rgb(0xBDB2FF);
+  dark.owners[3] = Rgb(0x7A6BE0);
+  dark.activities[0] = Rgb(0x5E70C2);
+  dark.activities[9] = Rgb(0x46546C);
+  dark.activities[10] = Rgb(0x2F5E78);
+  dark.activities[11] = Rgb(0x624A6B);
+  dark.phases[1] = Rgb(0x62405E);
+  return dark;
+}
 
-}  // namespace gpurewind
+inline constexpr Palette kLight;
+inline constexpr Palette kDark = DarkPalette();
+
+// Black or white, whichever reads better on the colour.
+constexpr Color InkOn(Color plate) {
+  const Color luma = 30 * (plate & 0xFF) + 59 * (plate >> 8 & 0xFF) + 11 * (plate >> 16 & 0xFF);
+  return luma > 14'000 ? Rgb(0x12161C) : Rgb(0xFFFFFF);
+}
+
+}  // namespace gpurewind::viewer

@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "viewer/draw/painter.h"
-#include "viewer/model/comparison.h"
-#include "viewer/model/readout.h"
+#include "viewer/model/scales.h"
 #include "viewer/model/ticks.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 // A label within a panel. It is drawn last, so that no mark's line crosses it.
 struct Callout {
@@ -21,29 +20,43 @@ struct Callout {
   Color plate;
 };
 
-// What panels leave to be drawn over all of them.
+// What panels leave to be drawn over all of them, and what they found under the pointer.
 struct Overlay {
   std::vector<Callout> callouts;
   std::vector<Readout> readouts;  // for the tooltip
+  std::optional<Box> selected;
+  std::optional<Box> partner;  // of the selected item: its launch, or what it launched
+  std::optional<Item> hovered_item;
+  std::optional<Index> hovered_process;
+  std::optional<Time> hovered_mark;
 };
 
 struct Panel {
   const Painter& painter;
+  const Column& column;
   const Timeline& timeline;
   const Scales& scales;
   TimeWindow window;
   const std::vector<Tick>& time_ticks;
   Box box;  // of the data; the title goes above it, and labels to its left
+  Box visible;  // what scrolling leaves of the column
   float label_width;
   std::optional<ImVec2> pointer;
   Overlay& overlay;
 
+  const Palette& palette() const { return painter.palette(); }
   int pixels() const { return static_cast<int>(box.width()); }
   // Stays just outside the box for times that are far outside the window.
   float X(double time) const;
-  // The time under the pointer, if that is in the box and the trace covers it.
+  // At least a pixel wide.
+  Box BoxOf(Time start, Time end, const Box& row) const;
+  // The time under the pointer, if that is in the box.
   std::optional<TimeWindow> HoveredPixel() const;
+  bool Shows(const Box& row) const { return row.bottom > visible.top && row.top < visible.bottom; }
 };
+
+// Whether anything is known of that time.
+bool Covers(const Timeline& timeline, const TimeWindow& pixel);
 
 enum class Swatch { kArea, kLine, kDashes, kHatched, kNone };
 
@@ -60,17 +73,14 @@ void DrawTitle(const Panel& panel, std::string_view title, const std::vector<Leg
 // The empty panel, with the time grid.
 void DrawBackdrop(const Panel& panel);
 
-// Explains the blank stretch after the trace's end, or says that the end is out of sight.
-void DrawEnd(const Panel& panel);
-
 // For a column that lacks what its neighbours show.
 void DrawAbsent(const Panel& panel, std::string_view title, std::string_view message);
 
-void DrawLabel(const Panel& panel, float middle, std::string_view label);
+// Left of the box; muted unless given a colour.
+void DrawLabel(const Panel& panel, float middle, std::string_view label, Color color = 0);
 
 // Ticks whose labels fit side by side in `width`.
 std::vector<Tick> FittingTimeTicks(const Painter& painter, const Timeline& timeline,
                                    const TimeWindow& window, float width);
-void DrawTimeAxis(const Panel& panel);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

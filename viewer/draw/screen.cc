@@ -4,95 +4,69 @@
 
 #include <algorithm>
 
-#include "viewer/draw/header.h"
-#include "viewer/draw/lanes_panel.h"
-#include "viewer/draw/level_panels.h"
-#include "viewer/draw/marks_panel.h"
+#include "viewer/draw/banner.h"
+#include "viewer/draw/shortcuts.h"
 #include "viewer/draw/style.h"
+#include "viewer/draw/toolbar.h"
+#include "viewer/draw/widgets.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
-constexpr double kZoomStep = 1.25;
-constexpr double kPanStep = 0.1;
-
-// The vertical place of a panel, which is the same in every column.
-struct Row {
-  float top = 0;
-  float bottom = 0;
-
-  bool empty() const { return bottom <= top; }
-};
-
-bool Pressed(std::initializer_list<ImGuiKey> keys) {
-  return std::ranges::any_of(keys, [](ImGuiKey key) { return ImGui::IsKeyPressed(key); });
+void DrawProgress(const Painter& painter, const Loading& loading, const Box& area) {
+  const std::chrono::duration<float> spent = std::chrono::steady_clock::now() - loading.began;
+  const float top = DrawNotice(painter, area, loading.Describe(),
+                               {std::to_string(static_cast<int>(spent.count())) + " s"});
+  const float left = area.left + area.width() / 2 - painter.Px(180);
+  const Box bar{left, top + painter.Px(8), left + painter.Px(360), top + painter.Px(14)};
+  // A stage cannot say how far it is, so its part of the bar fills ever more slowly.
+  const float stage = spent.count() / (spent.count() + 3) / (Loading::kStages * loading.names.size());
+  painter.Fill(bar, painter.palette().border, painter.Px(3));
+  painter.Fill({bar.left, bar.top, bar.left + bar.width() * std::min(loading.Fraction() + stage, 1.0F),
+                bar.bottom},
+               painter.palette().accent, painter.Px(3));
 }
 
-void DrawEmpty(const Painter& painter, const Column& column, Box box) {
-  const auto line = [&](std::string_view text, Face face) {
-    painter.CenteredText(box, text, face, kPalette.muted);
-    box.top += painter.Px(26);
-    box.bottom += painter.Px(26);
-  };
-  line(column.choices.size() > 1 ? "Nothing to draw for this choice" : "Nothing to draw",
-       Face::kTitle);
-  line("No GPU operations, and no memory events.", Face::kBody);
-  const Process* process = column.timeline.subject.process;
-  if (process && !process->collectives.empty()) {
-    line("Collectives alone are not drawn.", Face::kBody);
+void DrawWelcome(const Scene& scene, const Box& area) {
+  if (const Loading* loading = scene.workspace.loading()) {
+    return DrawProgress(scene.painter, *loading, area);
   }
+  std::vector<std::string> lines = scene.workspace.errors();
+  if (lines.empty()) {
+    DrawNotice(scene.painter, area, "Drop a trace here",
+               {"A recording, a PyTorch profile, memory snapshot or flight-recorder dump, an Nsight "
+                "Systems export, or a folder of per-rank files."});
+    return;
+  }
+  lines.emplace_back("Drop another here, or press Ctrl+O.");
+  DrawNotice(scene.painter, area, "This cannot be opened", lines, scene.palette().bad);
 }
 
-void DrawTooltip(const Painter& painter, const std::vector<Readout>& readouts) {
-  if (readouts.empty() || !ImGui::BeginTooltip()) return;
-  ImGui::PushTextWrapPos(painter.Px(460));
-  for (const Readout& readout : readouts) {
-    if (&readout != &readouts.front()) ImGui::Separator();
-    ImGui::PushFont(painter.Font(Face::kStrong), 0);
-    ImGui::TextUnformatted(readout.title.c_str());
-    ImGui::PopFont();
-    if (!readout.detail.empty()) ImGui::TextUnformatted(readout.detail.c_str());
-    float names_width = 0;
-    for (const Figure& figure : readout.figures) {
-      names_width = std::max(names_width, painter.Width(figure.name, Face::kBody));
-    }
-    for (const Figure& figure : readout.figures) {
-      ImGui::TextDisabled("%s", figure.name.c_str());
-      ImGui::SameLine(names_width + painter.Px(22));
-      ImGui::TextUnformatted(figure.value.c_str());
+// Returns where they end.
+float DrawErrors(const Scene& scene, const Box& area) {
+  const Painter& painter = scene.painter;
+  Box line{area.left, area.top, area.right, area.top};
+  for (const std::string& error : scene.workspace.errors()) {
+    for (const std::string& text : painter.Wrapped(error + " (Escape closes this)", Face::kBody,
+                                                   area.width() - painter.Px(20), 3)) {
+      line = {line.left, line.bottom, line.right, line.bottom + painter.Px(24)};
+      painter.Fill(line, scene.palette().bad);
+      painter.Text(line.left + painter.Px(10), line.middle(), text, Face::kBody, InkOn(scene.palette().bad));
     }
   }
-  ImGui::PopTextWrapPos();
-  ImGui::EndTooltip();
+  return line.bottom + (line.height() > 0 ? painter.Px(8) : 0);
 }
 
 }  // namespace
 
-struct Screen::Layout {
-  float margin = 0;
-  float column_pitch = 0;
-  float label_width = 0;
-  size_t lane_rows = 0;
-  Row header, marks, queue, memory, lanes, axis, hints;
-
-  Box Whole(size_t column, Row row) const {
-    const float left = margin + column * column_pitch;
-    return {left, row.top, left + column_pitch - margin, row.bottom};
-  }
-  Box Data(size_t column, Row row) const {
-    Box box = Whole(column, row);
-    box.left += label_width;
-    box.right = std::max(box.right, box.left + 1);
-    return box;
-  }
-  Row body() const { return {marks.top, axis.bottom}; }
-};
-
-Screen::Screen(Comparison& comparison, bool is_interactive)
-    : comparison_(comparison), is_interactive_(is_interactive) {
+Screen::Screen(Workspace& workspace, Controls controls, bool is_interactive)
+    : workspace_(workspace), controls_(std::move(controls)), is_interactive_(is_interactive) {
   ImGui::CreateContext();
   ImPlot::CreateContext();
-  ImGui::GetIO().IniFilename = nullptr;
+  ImGuiIO& io = ImGui::GetIO();
+  io.IniFilename = nullptr;
+  // Blinking would keep an idle window awake.
+  io.ConfigInputTextCursorBlink = false;
   fonts_ = LoadFonts();
 }
 
@@ -101,165 +75,67 @@ Screen::~Screen() {
   ImGui::DestroyContext();
 }
 
-Screen::Layout Screen::Arrange(const Painter& painter) const {
-  const ImVec2 size = ImGui::GetIO().DisplaySize;
-  const Scales& scales = comparison_.scales();
-  Layout layout{.margin = painter.Px(16), .label_width = painter.Px(74)};
-  layout.column_pitch = std::floor((size.x - layout.margin) / comparison_.columns().size());
-
-  float y = painter.Px(12);
-  const auto take = [&](float above, float height) {
-    if (height <= 0) return Row{y, y};
-    const float top = y + above;
-    y = top + height;
-    return Row{top, y};
-  };
-  float header_height = 0;
-  for (const Column& column : comparison_.columns()) {
-    header_height =
-        std::max(header_height, HeaderHeight(painter, column, layout.Whole(0, {}).width()));
+void Screen::DrawTraces(const Scene& scene, Box area) {
+  const Painter& painter = scene.painter;
+  const auto& columns = workspace_.columns();
+  area.top = DrawErrors(scene, area);
+  Box timelines = area;
+  Box side = area;
+  const bool shows_side = ShowsSide(scene);
+  if (shows_side) {
+    side.left = area.right - std::clamp(std::floor(area.width() * 0.25F), painter.Px(366), painter.Px(560));
+    timelines.right = side.left - painter.Px(14);
   }
-  layout.header = take(0, header_height);
-  layout.marks = take(painter.Px(6), MarksHeight(painter, scales));
-
-  const float title = TitleHeight(painter);
-  const float axis_height = painter.Px(28);
-  layout.hints = {size.y - (is_interactive_ ? painter.Px(24) : 0), size.y};
-  const int levels = (scales.queue > 0) + (scales.memory > 0);
-  float room = layout.hints.top - axis_height - y - (levels + (scales.lanes > 0)) * title;
-  float lanes_height = 0;
-  if (scales.lanes > 0) {
-    const float share = room * (levels == 0 ? 1.0F : levels == 1 ? 0.5F : 0.34F);
-    layout.lane_rows = std::clamp<size_t>(std::max(share / painter.Px(15), 1.0F), 1, scales.lanes);
-    const float pitch = std::floor(share / layout.lane_rows);
-    lanes_height = layout.lane_rows * std::clamp(pitch, painter.Px(15), painter.Px(28));
+  // A single banner has the whole width.
+  const Box banners = columns.size() == 1 ? area : timelines;
+  float height = 0;
+  for (const std::shared_ptr<Column>& column : columns) {
+    height = std::max(height, BannerHeight(painter, *column, TimelineView::ColumnBox(scene, banners, 0).width()));
   }
-  room = std::max(room - lanes_height, levels * painter.Px(30));
-  const float queue_height =
-      scales.queue > 0 ? std::floor(room * (scales.memory > 0 ? 0.42F : 1.0F)) : 0;
-  layout.queue = take(title, queue_height);
-  layout.memory = take(title, scales.memory > 0 ? room - queue_height : 0);
-  layout.lanes = take(title, lanes_height);
-  layout.axis = take(0, axis_height);
-  return layout;
-}
-
-void Screen::HandleInput(const Layout& layout) {
-  const ImGuiIO& io = ImGui::GetIO();
-  pointer_ = ImGui::IsWindowHovered() ? std::optional(io.MousePos) : std::nullopt;
-  pointer_fraction_.reset();
-  float lane_steps = Pressed({ImGuiKey_DownArrow}) - Pressed({ImGuiKey_UpArrow});
-  for (size_t i = 0; pointer_ && i < comparison_.columns().size(); ++i) {
-    const Box data = layout.Data(i, layout.body());
-    if (data.Contains(*pointer_)) {
-      pointer_fraction_ = (pointer_->x - data.left) / data.width();
-    } else if (layout.Whole(i, layout.lanes).Contains(*pointer_)) {
-      lane_steps -= io.MouseWheel;
-    }
+  std::optional<size_t> closed;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    Box box = TimelineView::ColumnBox(scene, banners, i);
+    box.bottom = box.top + height;
+    if (DrawBanner(scene, i, box)) closed = i;
   }
-  const auto hidden_lanes = static_cast<float>(comparison_.scales().lanes - layout.lane_rows);
-  first_lane_ = std::clamp(first_lane_ + lane_steps, 0.0F, hidden_lanes);
-
-  if (is_dragging_ && io.MouseDelta.x != 0) {
-    comparison_.Pan(-io.MouseDelta.x / layout.Data(0, {}).width());
-  }
-  // Only now, since the last movement can come in the same frame as the release.
-  is_dragging_ &= ImGui::IsMouseDown(ImGuiMouseButton_Left);
-  if (pointer_fraction_) {
-    is_dragging_ |= ImGui::IsMouseClicked(ImGuiMouseButton_Left);
-    if (io.MouseWheel != 0)
-      comparison_.Zoom(*pointer_fraction_, std::pow(kZoomStep, io.MouseWheel));
-    if (io.MouseWheelH != 0) comparison_.Pan(-io.MouseWheelH * kPanStep);
-  }
-  if (io.KeyCtrl) return;
-  const double focus = pointer_fraction_.value_or(0.5);
-  if (Pressed({ImGuiKey_W, ImGuiKey_Equal})) comparison_.Zoom(focus, kZoomStep);
-  if (Pressed({ImGuiKey_S, ImGuiKey_Minus})) comparison_.Zoom(focus, 1 / kZoomStep);
-  if (Pressed({ImGuiKey_A, ImGuiKey_LeftArrow})) comparison_.Pan(-kPanStep);
-  if (Pressed({ImGuiKey_D, ImGuiKey_RightArrow})) comparison_.Pan(kPanStep);
-  if (Pressed({ImGuiKey_F, ImGuiKey_Home})) comparison_.Fit();
-}
-
-void Screen::DrawColumn(const Painter& painter, const Layout& layout, size_t index,
-                        Overlay& overlay) {
-  const Column& column = comparison_.columns()[index];
-  if (const auto choice = DrawHeader(painter, column, layout.Whole(index, layout.header))) {
-    return comparison_.Choose(index, *choice);
-  }
-  const Timeline& timeline = column.timeline;
-  if (timeline.empty()) {
-    return DrawEmpty(painter, column,
-                     layout.Whole(index, {layout.header.bottom, layout.hints.top}));
-  }
-
-  const TimeWindow window = comparison_.WindowOf(column);
-  const std::vector<Tick> ticks =
-      FittingTimeTicks(painter, timeline, window, layout.Data(index, {}).width());
-  const auto panel = [&](Row row) {
-    return Panel{painter,
-                 timeline,
-                 comparison_.scales(),
-                 window,
-                 ticks,
-                 layout.Data(index, row),
-                 layout.label_width,
-                 pointer_,
-                 overlay};
-  };
-  std::vector<Box> boxes;
-  for (const Row row : {layout.queue, layout.memory, layout.lanes}) {
-    if (!row.empty()) boxes.push_back(layout.Data(index, row));
-  }
-  if (!layout.queue.empty()) DrawQueuePanel(panel(layout.queue));
-  if (!layout.memory.empty()) DrawMemoryPanel(panel(layout.memory));
-  if (!layout.lanes.empty()) {
-    DrawLanesPanel(panel(layout.lanes), static_cast<size_t>(first_lane_), layout.lane_rows);
-  }
-  if (!layout.marks.empty()) DrawMarksPanel(panel(layout.marks), boxes);
-  DrawTimeAxis(panel(layout.axis));
-  if (timeline.queue || timeline.memory) {
-    DrawEnd(panel(timeline.queue ? layout.queue : layout.memory));
-  }
-
-  if (!pointer_fraction_) return;
-  for (const Box& box : boxes) {
-    const float x = box.left + std::round(static_cast<float>(*pointer_fraction_) * box.width());
-    painter.Fill({x, box.top, x + 1, box.bottom}, Faded(kPalette.ink, 0.35F));
-  }
+  timelines.top += height + painter.Px(10);
+  if (columns.size() == 1) side.top = timelines.top;
+  timelines_.Draw(scene, timelines);
+  if (shows_side) side_.Draw(scene, side);
+  if (closed) workspace_.Close(*closed);
 }
 
 void Screen::BuildFrame(float scale) {
-  const Painter painter(fonts_, scale);
-  if (std::exchange(scale_, scale) != scale) ApplyStyle(painter);
+  workspace_.Rescale();
+  const Painter painter(fonts_, scale, controls_.is_dark ? kDark : kLight);
+  if (const std::pair wanted(scale, controls_.is_dark); std::exchange(styled_for_, wanted) != wanted) {
+    ApplyStyle(painter);
+  }
   ImGui::NewFrame();
+  const ImVec2 size = ImGui::GetIO().DisplaySize;
   ImGui::SetNextWindowPos({0, 0});
-  ImGui::SetNextWindowSize(ImGui::GetIO().DisplaySize);
+  ImGui::SetNextWindowSize(size);
   ImGui::PushStyleVar(ImGuiStyleVar_WindowPadding, ImVec2(0, 0));
   ImGui::Begin("gpurewind", nullptr,
-               ImGuiWindowFlags_NoDecoration | ImGuiWindowFlags_NoMove | ImGuiWindowFlags_NoNav |
+               ImGuiWindowFlags_NoDecoration | ImGuiWindowFlags_NoMove |
                    ImGuiWindowFlags_NoScrollWithMouse);
   ImGui::PopStyleVar();
 
-  const Layout layout = Arrange(painter);
-  HandleInput(layout);
-  Overlay overlay;
-  for (size_t i = 0; i < comparison_.columns().size(); ++i) {
-    ImGui::PushID(static_cast<int>(i));
-    DrawColumn(painter, layout, i, overlay);
-    ImGui::PopID();
+  const Scene scene{painter, workspace_, controls_, is_interactive_};
+  Box area{painter.Px(12), painter.Px(8), size.x - painter.Px(12), size.y - painter.Px(8)};
+  if (is_interactive_) {
+    HandleKeys(scene, timelines_);
+    DrawToolbar(scene, {area.left, area.top, area.right, area.top + ImGui::GetFrameHeight()});
+    area.top += ImGui::GetFrameHeight() + painter.Px(8);
+    DrawHelp(scene);
   }
-  for (const auto& [left, middle, text, ink, plate] : overlay.callouts) {
-    painter.Tag(left, middle, text, ink, plate);
+  if (workspace_.columns().empty()) {
+    DrawWelcome(scene, area);
+  } else {
+    DrawTraces(scene, area);
   }
-  if (!layout.hints.empty()) {
-    std::string hints = "Wheel or W, S: zoom     Drag or A, D: move     F: fit     Ctrl+Q: quit";
-    if (layout.lane_rows < comparison_.scales().lanes) hints += "     Up, Down: more streams";
-    painter.Text(layout.margin, layout.hints.top + painter.Px(10), hints, Face::kSmall,
-                 kPalette.muted);
-  }
-  if (!is_dragging_) DrawTooltip(painter, overlay.readouts);
   ImGui::End();
   ImGui::Render();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

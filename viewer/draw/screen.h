@@ -1,18 +1,16 @@
 #pragma once
 
-#include <optional>
+#include "viewer/draw/side_panel.h"
+#include "viewer/draw/timeline_view.h"
 
-#include "viewer/draw/panel.h"
-#include "viewer/model/comparison.h"
+namespace gpurewind::viewer {
 
-namespace gpurewind {
-
-// Lays the traces out side by side, and turns the mouse and keys into changes of the comparison.
-// It knows nothing of windows or OpenGL.
+// Lays out all that is shown, and turns the mouse and keys into changes of the workspace. It knows
+// nothing of windows or OpenGL.
 class Screen {
  public:
-  // Creates the Dear ImGui and ImPlot contexts. Hints for the mouse and keys need a user.
-  Screen(Comparison& comparison, bool is_interactive);
+  // Creates the Dear ImGui and ImPlot contexts. A picture has no use for a toolbar.
+  Screen(Workspace& workspace, Controls controls, bool is_interactive);
   ~Screen();
   Screen(const Screen&) = delete;
   Screen& operator=(const Screen&) = delete;
@@ -21,20 +19,15 @@ class Screen {
   void BuildFrame(float scale);
 
  private:
-  struct Layout;
+  void DrawTraces(const Scene& scene, Box area);
 
-  Layout Arrange(const Painter& painter) const;
-  void HandleInput(const Layout& layout);
-  void DrawColumn(const Painter& painter, const Layout& layout, size_t index, Overlay& overlay);
-
-  Comparison& comparison_;
+  Workspace& workspace_;
+  Controls controls_;
   bool is_interactive_;
   Fonts fonts_{};
-  float scale_ = 0;
-  bool is_dragging_ = false;
-  std::optional<ImVec2> pointer_;           // unless a menu covers it
-  std::optional<double> pointer_fraction_;  // of the time window
-  float first_lane_ = 0;
+  std::pair<float, bool> styled_for_;  // a scale, and whether dark
+  TimelineView timelines_;
+  SidePanel side_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -2,7 +2,7 @@
 
 #include <implot.h>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 void ApplyStyle(const Painter& painter) {
   ImGuiStyle& style = ImGui::GetStyle();
@@ -15,14 +15,37 @@ void ApplyStyle(const Painter& painter) {
   style.FrameBorderSize = style.PopupBorderSize = painter.Px(1);
   style.ScrollbarSize = painter.Px(12);
   style.WindowBorderSize = 0;
+  style.CellPadding = {painter.Px(4), painter.Px(1)};
+  const Palette& palette = painter.palette();
+  const Color tint = Faded(palette.accent, 0.18F);
   const std::pair<ImGuiCol, Color> colors[] = {
-      {ImGuiCol_WindowBg, kPalette.page},      {ImGuiCol_PopupBg, kPalette.panel},
-      {ImGuiCol_Text, kPalette.ink},           {ImGuiCol_TextDisabled, kPalette.muted},
-      {ImGuiCol_Border, kPalette.border},      {ImGuiCol_Separator, kPalette.border},
-      {ImGuiCol_FrameBg, kPalette.panel},      {ImGuiCol_FrameBgHovered, kPalette.page},
-      {ImGuiCol_Button, kPalette.grid},        {ImGuiCol_ButtonHovered, kPalette.border},
-      {ImGuiCol_Header, kPalette.grid},        {ImGuiCol_HeaderHovered, kPalette.border},
-      {ImGuiCol_HeaderActive, kPalette.border}};
+      {ImGuiCol_WindowBg, palette.page},
+      {ImGuiCol_ChildBg, 0},
+      {ImGuiCol_PopupBg, palette.panel},
+      {ImGuiCol_ModalWindowDimBg, Faded(palette.page, 0.6F)},
+      {ImGuiCol_Text, palette.ink},
+      {ImGuiCol_TextDisabled, palette.muted},
+      {ImGuiCol_TextSelectedBg, Faded(palette.accent, 0.3F)},
+      {ImGuiCol_InputTextCursor, palette.ink},
+      {ImGuiCol_Border, palette.border},
+      {ImGuiCol_Separator, palette.border},
+      {ImGuiCol_FrameBg, palette.panel},
+      {ImGuiCol_FrameBgHovered, palette.page},
+      {ImGuiCol_FrameBgActive, palette.page},
+      {ImGuiCol_Button, palette.grid},
+      {ImGuiCol_ButtonHovered, palette.border},
+      {ImGuiCol_ButtonActive, tint},
+      {ImGuiCol_Header, tint},
+      {ImGuiCol_HeaderHovered, palette.grid},
+      {ImGuiCol_HeaderActive, tint},
+      {ImGuiCol_ScrollbarBg, 0},
+      {ImGuiCol_ScrollbarGrab, palette.border},
+      {ImGuiCol_ScrollbarGrabHovered, palette.muted},
+      {ImGuiCol_ScrollbarGrabActive, palette.muted},
+      {ImGuiCol_TableHeaderBg, palette.grid},
+      {ImGuiCol_TableBorderLight, palette.grid},
+      {ImGuiCol_TableBorderStrong, palette.border},
+      {ImGuiCol_NavCursor, 0}};
   for (const auto& [role, color] : colors)
     style.Colors[role] = ImGui::ColorConvertU32ToFloat4(color);
 
@@ -32,7 +55,7 @@ void ApplyStyle(const Painter& painter) {
   plots.MinorAlpha = 1;
   plots.MajorGridSize = plots.MinorGridSize = {painter.Px(1), painter.Px(1)};
   plots.Colors[ImPlotCol_PlotBg] = {0, 0, 0, 0};
-  plots.Colors[ImPlotCol_AxisGrid] = ImGui::ColorConvertU32ToFloat4(kPalette.grid);
+  plots.Colors[ImPlotCol_AxisGrid] = ImGui::ColorConvertU32ToFloat4(palette.grid);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

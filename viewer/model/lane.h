@@ -6,12 +6,13 @@
 #include "replay/trace/trace.h"
 #include "viewer/model/time_window.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct LaneItem {
   Time start;
   Time end;
-  Index row;  // in the owner's table
+  Index row;        // in the owner's table
+  uint8_t tag = 0;  // whatever the owner needs to draw it without looking it up
 };
 
 // One item, or several that together are no wider than a pixel.
@@ -20,7 +21,8 @@ struct Slice {
   Time end;
   Time busy;     // how much of it the items cover
   size_t count;  // of items
-  Index row;     // of the item in the middle of the busy time
+  Index row;     // of an item in the middle of the busy time
+  uint8_t tag;
 };
 
 // A row of intervals, such as a stream's operations, whose drawing costs by the pixel. Where items
@@ -36,22 +38,36 @@ class Lane {
   // The slice nearest to `time`, if there is one within `tolerance`.
   std::optional<Slice> Find(double time, double tolerance, double pixel_length) const;
 
-  bool empty() const { return pieces_.empty(); }
+  // How much of [start, end] the items cover.
+  Time BusyWithin(Time start, Time end) const;
+
+  bool empty() const { return levels_[0].pieces.empty(); }
 
  private:
-  // A visible part of an item. The totals include it.
+  // A visible part of an item, or a run of such parts. The totals include it.
   struct Piece {
     Time start;
     Time end;
     Time total_busy;
     Index total_items;
     Index row;
+    uint8_t tag;
+    bool continues;  // its first item began in an earlier piece
+  };
+  using Pieces = std::vector<Piece>;
+
+  struct Level {
+    double resolution = 0;  // no run is longer
+    Pieces pieces;
   };
 
-  void Append(Time start, Time end, Index row, bool begins_item);
-  Slice Join(size_t first, size_t last) const;
+  // The end of the run from `first` that lasts no longer than `length`.
+  static size_t RunEnd(const Pieces& pieces, size_t first, double length);
+  static Slice Join(const Pieces& pieces, size_t first, size_t last);
+  void Append(Time start, Time end, const LaneItem& item, bool continues);
+  void Coarsen();
 
-  std::vector<Piece> pieces_;
+  std::vector<Level> levels_{1};
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 
+#include "replay/trace/endings.h"
 #include "replay/trace/text.h"
+#include "schema/host_evidence.h"
+#include "viewer/model/timeline.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 constexpr int32_t kOutOfMemoryStatus = 2;
@@ -53,8 +56,9 @@ std::pair<MarkKind, const char*> Classify(GapKind kind) {
       return {MarkKind::kBlindSpot, "not captured"};
     case GapKind::MissingNode:
       return {MarkKind::kBlindSpot, "ranks not recorded"};
+    default:
+      return {MarkKind::kLoss, "gap"};
   }
-  return {MarkKind::kLoss, "gap"};
 }
 
 bool Encloses(const Call& call, const std::vector<const MemoryEvent*>& requests) {
@@ -62,11 +66,58 @@ bool Encloses(const Call& call, const std::vector<const MemoryEvent*>& requests)
   return next != requests.end() && (*next)->time <= call.end;
 }
 
-}  // namespace
-
-bool Died(const Process& process) {
-  return process.signal.value_or(0) != 0 || process.exit_code.value_or(0) != 0;
+// The driver's refusals to a framework. Where the driver was not recorded, a retry still shows as
+// segments given back and a new one taken, with no request in between.
+std::vector<const MemoryEvent*> Retries(const Process& process, int16_t device) {
+  std::vector<const MemoryEvent*> refusals;
+  std::vector<const MemoryEvent*> flushes;
+  if (!HasFrameworkMemory(process, device)) return refusals;
+  bool has_driver = false;
+  bool has_released = false;
+  bool was_asked_to = false;
+  for (const MemoryEvent& event : process.memory) {
+    if (event.device != device) continue;
+    if (CountsOnDevice(event, false)) {
+      has_driver = true;
+      if (event.action == MemoryAction::OutOfMemory) refusals.push_back(&event);
+    } else if (event.action == MemoryAction::EmptyCache) {
+      was_asked_to = true;
+    } else if (event.action == MemoryAction::SegmentFree ||
+               event.action == MemoryAction::SegmentUnmap) {
+      has_released = true;
+    } else if (event.action == MemoryAction::Allocate) {
+      has_released = was_asked_to = false;
+    } else if (event.action == MemoryAction::SegmentAllocate ||
+               event.action == MemoryAction::SegmentMap) {
+      if (std::exchange(has_released, false) && !was_asked_to) flushes.push_back(&event);
+    }
+  }
+  return has_driver ? refusals : flushes;
 }
+
+Mark MarkOfRetry(const Names& names, const MemoryEvent& event) {
+  const bool was_refused = event.action == MemoryAction::OutOfMemory;
+  return {event.time, event.time, was_refused ? "allocation retried" : "cache flushed",
+          Lines({fmt::format(fmt::runtime(was_refused ? "The driver refused the allocator {}."
+                                                      : "Segments were freed, and {} taken anew."),
+                             event.bytes < 0 ? "a segment" : FormatBytes(event.bytes)),
+                 CallSite(names, event.stack)})};
+}
+
+std::optional<Mark> MarkOfObservation(const Names& names, const Observation& seen) {
+  const std::string_view name = names[seen.name];
+  const std::string text = Printable(names[seen.text]);
+  if (name == host::kStall) {
+    return Mark{seen.time - std::clamp<Time>(seen.value, 0, seen.time), seen.time,
+                "nothing moved for " + FormatDuration(seen.value)};
+  }
+  if (name == host::kXid) return Mark{seen.time, seen.time, fmt::format("Xid {}", seen.value), text};
+  if (name != host::kSignalReceived) return std::nullopt;
+  return Mark{seen.time, seen.time, SignalName(static_cast<int32_t>(seen.value)) + " received",
+              text.empty() ? "" : "from " + text};
+}
+
+}  // namespace
 
 std::string Ending(const Process& process) {
   if (process.signal.value_or(0) != 0) return "killed by " + SignalName(*process.signal);
@@ -100,14 +151,21 @@ Marks::Marks(const Trace& trace, const Process& process, int16_t device, Time or
   for (const MemoryEvent* event : requests) {
     add(MarkKind::kOutOfMemory, MarkOfRequest(trace.names, *event));
   }
-  if (Died(process) && process.end) {
+  if (Failed(process) && process.end) {
     add(MarkKind::kDeath, {*process.end, *process.end, Ending(process), ProcessLabel(process)});
+  }
+  const std::vector<const MemoryEvent*> retries = Retries(process, device);
+  for (const MemoryEvent* event : retries) add(MarkKind::kRetry, MarkOfRetry(trace.names, *event));
+  if (const Session* session = SessionOf(trace, process)) {
+    for (const Observation& seen : session->observations) {
+      if (auto mark = MarkOfObservation(trace.names, seen)) add(MarkKind::kHostEvent, *mark);
+    }
   }
   for (const Call& call : process.calls) {
     const bool is_open = call.end == kNever;
     if (!is_open && (call.status == 0 || call.status == kNotReadyStatus)) continue;
     if (call.device != device && call.device != kNoDevice) continue;
-    if (call.status == kOutOfMemoryStatus && Encloses(call, requests)) continue;
+    if (call.status == kOutOfMemoryStatus && (Encloses(call, requests) || Encloses(call, retries))) continue;
     const std::string name = Printable(trace.names[call.name]);
     const std::string site = CallSite(trace.names, call.stack);
     if (is_open) {
@@ -142,4 +200,4 @@ size_t Marks::KindsPresent() const {
   return std::ranges::count_if(lanes_, [](const MarkLane& lane) { return !lane.marks.empty(); });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

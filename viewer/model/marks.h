@@ -8,18 +8,20 @@
 #include "replay/trace/series.h"
 #include "viewer/model/lane.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 // The most important first.
 enum class MarkKind {
   kOutOfMemory,
   kDeath,
+  kHostEvent,  // seen from outside: a stall, a signal or an Xid
   kFailedCall,
   kOpenCall,
+  kRetry,  // an allocator emptied its cache to serve a request
   kLoss,       // a stretch whose records are missing
   kBlindSpot,  // something that was not recorded at all, such as device times
 };
-inline constexpr size_t kMarkKinds = 6;
+inline constexpr size_t kMarkKinds = 8;
 
 struct Mark {
   Time start = 0;
@@ -51,13 +53,10 @@ class Marks {
   std::array<MarkLane, kMarkKinds> lanes_{};
 };
 
-// True if a signal ended it, or it exited with an error.
-bool Died(const Process& process);
-
 // "killed by SIGKILL" or "exited with code 1"; empty if unknown.
 std::string Ending(const Process& process);
 
 // The requests that the program saw fail. A framework recovers from the driver's refusals.
 std::vector<const MemoryEvent*> FailedRequests(const Process& process, int16_t device);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

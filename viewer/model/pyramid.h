@@ -5,7 +5,7 @@
 #include "replay/trace/series.h"
 #include "viewer/model/time_window.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Extremes {
   int64_t low;
@@ -20,19 +20,37 @@ class Pyramid {
  public:
   explicit Pyramid(Series series);
 
-  // For each pixel: the value carried into it, and every value set within it.
+  // Exact: the value carried into the window, and every value set within it.
+  Extremes Over(const TimeWindow& window) const;
+
+  // The same for each pixel, except that where points crowd, one may count for the next pixel.
   std::vector<Extremes> Sample(const TimeWindow& window, int pixels) const;
 
   int64_t At(Time time) const { return series_.At(time); }
   int64_t peak() const { return peak_; }
+  Time peak_time() const { return peak_time_; }
+  const Series& series() const { return series_; }
 
  private:
-  // Over the points in [first, last), and the value before them.
-  Extremes Over(size_t first, size_t last) const;
+  // Consecutive points.
+  struct Group {
+    Time first;
+    Time last;
+    Extremes extremes;
+    int64_t final_value;
+  };
+
+  // Level 0 holds the points themselves.
+  Group GroupAt(size_t level, size_t index) const;
+  size_t FirstFrom(double time) const;
+  // Covers the points [first, last) with the largest groups that last no longer than `longest`.
+  template <typename Visit>
+  void Walk(size_t first, size_t last, double longest, Visit visit) const;
 
   Series series_;
-  std::vector<std::vector<Extremes>> levels_;  // each a fraction as long as the one before
-  int64_t peak_;
+  std::vector<std::vector<Group>> levels_;  // from level 1
+  int64_t peak_ = 0;
+  Time peak_time_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

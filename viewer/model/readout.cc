@@ -5,55 +5,64 @@
 #include <cmath>
 
 #include "replay/trace/text.h"
-#include "viewer/model/ticks.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 constexpr double kReachInPixels = 3;
-constexpr size_t kLongestName = 400;
 
 Time LastMoment(const TimeWindow& pixel) { return static_cast<Time>(std::ceil(pixel.end)) - 1; }
 
 std::string Moment(const Timeline& timeline, Time time, const TimeWindow& pixel) {
-  return timeline.timed ? FormatMoment(static_cast<double>(time), pixel.length())
-                        : "position " + FormatCount(time);
+  return MomentText(timeline, time, pixel.length());
 }
 
 std::string Level(const Pyramid& series, const TimeWindow& pixel, std::string (*format)(int64_t)) {
   const std::string now = format(series.At(LastMoment(pixel)));
-  const std::string highest = format(series.Sample(pixel, 1)[0].high);
+  const std::string highest = format(series.Over(pixel).high);
   return highest == now ? now : fmt::format("{} (up to {} here)", now, highest);
+}
+
+}  // namespace
+
+std::string AsText(const Readout& readout) {
+  std::string text = readout.title + '\n';
+  if (!readout.detail.empty()) text += readout.detail + '\n';
+  for (const auto& [name, value] : readout.fields) text += fmt::format("{}: {}\n", name, value);
+  for (const std::string& line : readout.stack) text += "  " + line + '\n';
+  return text;
+}
+
+std::vector<std::string> StackLines(const Names& names, StackId stack) {
+  std::vector<std::string> lines;
+  for (const Frame& frame : names.stack(stack)) lines.push_back(CallSite(names, frame));
+  return lines;
 }
 
 std::optional<Slice> Near(const Lane& lane, const TimeWindow& pixel) {
   return lane.Find(pixel.TimeAt(0.5), kReachInPixels * pixel.length(), pixel.length());
 }
 
-const char* TimingName(Timing timing) {
-  if (timing == Timing::Measured) return "measured";
-  return timing == Timing::Simulated ? "simulated" : "estimated, not measured";
-}
-
-}  // namespace
-
-std::string OperationName(const Timeline& timeline, Index row) {
-  const Operation& operation = timeline.subject.process->operations[row];
-  const std::string name = KernelName(timeline.trace->names[operation.name]);
-  if (name.empty()) return WorkName(timeline.work[row]);
-  return name.size() > kLongestName ? ValidUtf8(name.substr(0, kLongestName)) + "…" : name;
+Time Snap(const Timeline& timeline, const TimeWindow& pixel) {
+  for (const MarkLane& lane : timeline.marks.lanes()) {
+    const std::optional<Slice> slice = Near(lane.lane, pixel);
+    if (slice && lane.marks[slice->row].start == lane.marks[slice->row].end) {
+      return lane.marks[slice->row].start;
+    }
+  }
+  return std::llround(pixel.start);
 }
 
 Readout ReadQueue(const Timeline& timeline, const TimeWindow& pixel) {
   const QueueTrack& queue = *timeline.queue;
   Readout readout{Moment(timeline, LastMoment(pixel), pixel)};
-  readout.figures.push_back({"in flight", Level(queue.in_flight, pixel, FormatCount)});
+  readout.fields.push_back({"in flight", Level(queue.in_flight, pixel, FormatCount)});
   for (const QueuedTrack& track : queue.streams) {
-    if (track.queued.Sample(pixel, 1)[0].high == 0) continue;
-    readout.figures.push_back({fmt::format("queued on stream {}", track.stream),
+    if (track.queued.Over(pixel).high == 0) continue;
+    readout.fields.push_back({fmt::format("queued on stream {}", track.stream),
                                Level(track.queued, pixel, FormatCount)});
   }
-  if (queue.limit) readout.figures.push_back({"limit", FormatCount(*queue.limit)});
+  if (queue.limit) readout.fields.push_back({"limit", FormatCount(*queue.limit)});
   return readout;
 }
 
@@ -61,59 +70,94 @@ Readout ReadMemory(const Timeline& timeline, const TimeWindow& pixel) {
   const MemoryTrack& memory = *timeline.memory;
   const Time now = LastMoment(pixel);
   Readout readout{Moment(timeline, now, pixel)};
-  std::vector<Figure>& figures = readout.figures;
+  std::vector<Field>& fields = readout.fields;
   if (memory.live) {
     const int64_t held = (memory.held ? memory.held : memory.live)->At(now);
-    figures.push_back({"live", Level(*memory.live, pixel, FormatBytes)});
-    if (memory.held) figures.push_back({"awaiting", FormatBytes(held - memory.live->At(now))});
+    fields.push_back({"live", Level(*memory.live, pixel, FormatBytes)});
+    if (memory.held) fields.push_back({"awaiting", FormatBytes(held - memory.live->At(now))});
     // A pool may hand out again what is still awaiting, so the sum can pass what is reserved.
     if (memory.reserved && memory.reserved->At(now) >= held) {
-      figures.push_back({"cached", FormatBytes(memory.reserved->At(now) - held)});
+      fields.push_back({"cached", FormatBytes(memory.reserved->At(now) - held)});
     }
   }
   if (memory.reserved) {
     // Some formats give the level only from their first allocation on.
     const bool is_known = memory.reserved->At(now) > 0 || !memory.live || memory.live->At(now) == 0;
-    figures.push_back(
+    fields.push_back(
         {"reserved", is_known ? Level(*memory.reserved, pixel, FormatBytes) : "unknown"});
   }
-  if (memory.capacity) figures.push_back({"capacity", FormatBytes(*memory.capacity)});
+  if (memory.in_use) {
+    const int64_t outside = std::max<int64_t>(memory.in_use->At(now) - memory.own().At(now), 0);
+    fields.push_back({"outside the allocator", FormatBytes(outside)});
+  }
+  if (memory.capacity) fields.push_back({"capacity", FormatBytes(*memory.capacity)});
   return readout;
 }
 
-std::optional<Readout> ReadLane(const Timeline& timeline, const StreamLane& lane,
-                                const TimeWindow& pixel) {
-  const std::optional<Slice> slice = Near(lane.lane, pixel);
-  if (!slice) return std::nullopt;
-  const Process& process = *timeline.subject.process;
-  const Operation& operation = process.operations[slice->row];
-  if (slice->count > 1) {
-    return Readout{FormatCount(static_cast<int64_t>(slice->count)) + " operations",
-                   "Zoom in to tell them apart.",
-                   {{"start", Moment(timeline, slice->start, pixel)},
-                    {"busy for", FormatDuration(slice->busy)},
-                    {"times", TimingName(operation.timing)}}};
+Readout ReadHostMemory(const Timeline& timeline, const TimeWindow& pixel) {
+  const HostTrack& host = *timeline.host;
+  Readout readout{Moment(timeline, LastMoment(pixel), pixel)};
+  for (const auto& [name, level] : host.levels) {
+    readout.fields.push_back({name, Level(level, pixel, FormatBytes)});
   }
-  Readout readout{OperationName(timeline, slice->row)};
-  std::vector<Figure>& figures = readout.figures;
-  figures = {
-      {"kind", WorkName(timeline.work[slice->row])},
-      {"start", Moment(timeline, operation.start - timeline.origin, pixel)},
-      {"duration", operation.end == kNever ? "never finished"
-                                           : FormatDuration(operation.end - operation.start)},
-      {"times", TimingName(operation.timing)}};
-  const bool moves_bytes =
-      operation.kind == OperationKind::Copy || operation.kind == OperationKind::Memset;
-  if (moves_bytes && operation.bytes >= 0)
-    figures.push_back({"size", FormatBytes(operation.bytes)});
-  if (operation.call != kNoIndex) {
-    const Call& call = process.calls[operation.call];
-    figures.push_back(
-        {"queued for", FormatDuration(std::max<Time>(0, operation.start - call.start))});
-    figures.push_back({"launched by", Printable(timeline.trace->names[call.name])});
-    readout.detail = CallSite(timeline.trace->names, call.stack);
+  if (host.limit) readout.fields.push_back({host.limit_name, FormatBytes(*host.limit)});
+  return readout;
+}
+
+Readout ReadReplay(const Timeline& replay, const TimeWindow& pixel) {
+  Readout readout{"What if"};
+  if (replay.queue) {
+    readout.fields.push_back({"in flight", Level(replay.queue->in_flight, pixel, FormatCount)});
+  }
+  if (replay.memory) {
+    readout.fields.push_back({replay.memory->reserved ? "reserved" : "live",
+                              Level(replay.memory->own(), pixel, FormatBytes)});
   }
   return readout;
+}
+
+Readout ReadRank(const Trace& trace, const RankRow& row, const std::optional<TimeWindow>& pixel) {
+  Readout readout{row.label, row.status};
+  if (row.process == kNoIndex) return readout;
+  const Process& process = trace.processes[row.process];
+  if (const std::optional<Slice> slice = pixel ? Near(row.collectives, *pixel) : std::nullopt) {
+    readout.fields.push_back({PhaseName(static_cast<Phase>(slice->tag)),
+                              CollectiveLabel(trace.names, process, slice->row)});
+    readout.stack = StackLines(trace.names, process.collectives[slice->row].stack);
+  }
+  if (process.host != 0) readout.fields.push_back({"host", Printable(trace.names[process.host])});
+  if (row.waited > 0) readout.fields.push_back({"waited in all", FormatDuration(row.waited)});
+  if (row.kept_waiting > 0) {
+    readout.fields.push_back({"kept the others waiting", FormatDuration(row.kept_waiting)});
+  }
+  return readout;
+}
+
+Readout ReadCell(const Timeline& timeline, const MemoryMap& map, const MapCell& cell) {
+  const MapSegment& segment = map.segments[cell.segment];
+  Readout readout{FormatBytes(cell.bytes) +
+                  (cell.is_largest_hole ? " free: the largest hole" : " free")};
+  const Process& process = *timeline.subject.process;
+  if (const MapBlock* block = cell.block) {
+    const MemoryEvent& event = process.memory[block->row];
+    readout.title = FormatBytes(block->bytes) + (block->is_awaiting ? " awaiting" : " live");
+    readout.fields = {{"address", fmt::format("{:#x}", block->address)},
+                      {"allocated", Has(event.flags, MemoryFlag::HeldAtStart)
+                                        ? "before the trace began"
+                                        : MomentText(timeline, event.time - timeline.origin, 1000)}};
+    readout.stack = StackLines(timeline.trace->names, event.stack);
+  }
+  if (!map.has_layout) return readout;
+  readout.fields.push_back(
+      {"segment", fmt::format("{} at {:#x}", FormatBytes(segment.bytes), segment.address)});
+  if (segment.stream != kNoIndex) {
+    readout.fields.push_back({"stream", std::to_string(process.streams[segment.stream].id)});
+  }
+  return readout;
+}
+
+Readout ReadOwner(const Timeline& timeline, const MapOwner& owner) {
+  return {.title = owner.brief, .stack = StackLines(timeline.trace->names, owner.stack)};
 }
 
 std::vector<Readout> ReadMarks(const Timeline& timeline, const TimeWindow& pixel) {
@@ -124,10 +168,10 @@ std::vector<Readout> ReadMarks(const Timeline& timeline, const TimeWindow& pixel
     const Mark& mark = lane.marks[slice->row];
     Readout readout{mark.label, mark.detail, {{"at", Moment(timeline, mark.start, pixel)}}};
     if (mark.end > mark.start) {
-      readout.figures.push_back({"until", Moment(timeline, mark.end, pixel)});
+      readout.fields.push_back({"until", Moment(timeline, mark.end, pixel)});
     }
     if (slice->count > 1) {
-      readout.figures.push_back(
+      readout.fields.push_back(
           {"others here", FormatCount(static_cast<int64_t>(slice->count) - 1)});
     }
     readouts.push_back(std::move(readout));
@@ -135,4 +179,4 @@ std::vector<Readout> ReadMarks(const Timeline& timeline, const TimeWindow& pixel
   return readouts;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

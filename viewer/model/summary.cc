@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 std::string Capitalized(std::string text) {
@@ -23,55 +24,28 @@ std::string Origin(const Timeline& timeline) {
   return engine == "sim" ? "Simulated replay" : engine == "gpu" ? "Replay on the device" : "Replay";
 }
 
-std::string OutOfMemoryAt(const Timeline& timeline, const Mark& mark) {
-  return timeline.timed ? "out of memory at " + FormatDuration(mark.start) : "out of memory";
-}
-
-std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline, std::string_view outcome) {
-  const std::vector<Mark>& failures = timeline.marks.Of(MarkKind::kOutOfMemory);
-  if (outcome == "fits") return {"fits through the recorded end", Tone::kGood};
-  if (outcome == "oom") {
-    return {failures.empty() ? "out of memory on another device"
-                             : OutOfMemoryAt(timeline, failures.back()),
-            Tone::kBad};
+// Under the headline, in the order of a report.
+std::vector<Finding> FindingsOf(const Verdict& verdict) {
+  std::vector<Finding> findings;
+  if (verdict.cause) findings.push_back({Role::kCause, *verdict.cause});
+  for (const auto& [role, claims] : {std::pair(Role::kEvidence, &verdict.evidence),
+                                     {Role::kAdvice, &verdict.advice},
+                                     {Role::kFallout, &verdict.fallout},
+                                     {Role::kAgainst, &verdict.against}}) {
+    for (const Claim& claim : *claims) findings.push_back({role, claim});
   }
-  if (outcome == "deadlock") return {"deadlock", Tone::kBad};
-  if (outcome == "fault") return {"device fault", Tone::kBad};
-  return {"outcome " + Printable(outcome), Tone::kNeutral};
+  return findings;
 }
 
-// The process whose ending to tell: the one shown, unless only the job's says anything.
-const Process* EndedProcess(const Timeline& timeline) {
-  const Process* shown = timeline.subject.process;
-  if (shown && Died(*shown)) return shown;
-  const bool is_known = shown && shown->exit_code;
-  for (const Process& process : timeline.trace->processes) {
-    if (process.is_job && (Died(process) || (!is_known && process.exit_code))) return &process;
-  }
-  return is_known ? shown : nullptr;
+Tone ToneOf(const Trace& trace, const Verdict& verdict) {
+  if (verdict.kind == "healthy") return Tone::kGood;
+  const bool has_failed = verdict.kind != "unknown" || FirstToFail(trace) != nullptr ||
+                          std::ranges::any_of(trace.processes, FatalOutOfMemory);
+  return has_failed ? Tone::kBad : Tone::kNeutral;
 }
 
-std::pair<std::string, Tone> Outcome(const Timeline& timeline) {
-  const std::string_view replayed = FactOf(timeline.trace->facts, kOutcomeFact);
-  if (!replayed.empty()) return ReplayOutcome(timeline, replayed);
-
-  const std::vector<Mark>& failures = timeline.marks.Of(MarkKind::kOutOfMemory);
-  const Process* ended = EndedProcess(timeline);
-  if (!ended) {
-    if (!failures.empty()) return {OutOfMemoryAt(timeline, failures.back()), Tone::kBad};
-    return {"the trace does not say how the job ended", Tone::kNeutral};
-  }
-  const std::string ending = (ended == timeline.subject.process ? "" : "the job ") + Ending(*ended);
-  if (failures.empty()) return {ending, Died(*ended) ? Tone::kBad : Tone::kGood};
-  if (Died(*ended)) return {OutOfMemoryAt(timeline, failures.back()) + "; " + ending, Tone::kBad};
-  return {fmt::format("{} after {} failed allocation{}", ending,
-                      FormatCount(static_cast<int64_t>(failures.size())),
-                      failures.size() == 1 ? "" : "s"),
-          Tone::kNeutral};
-}
-
-std::vector<Figure> Settings(const Timeline& timeline) {
-  std::vector<Figure> settings;
+std::vector<Field> SettingsOf(const Timeline& timeline) {
+  std::vector<Field> settings;
   const auto add = [&](const char* name, std::string_view value) {
     if (!value.empty()) settings.push_back({name, Printable(value)});
   };
@@ -92,8 +66,8 @@ std::vector<Figure> Settings(const Timeline& timeline) {
   return settings;
 }
 
-std::vector<Figure> Peaks(const Timeline& timeline) {
-  std::vector<Figure> peaks;
+std::vector<Field> PeaksOf(const Timeline& timeline) {
+  std::vector<Field> peaks;
   if (timeline.queue) {
     peaks.push_back({"in flight", FormatCount(timeline.queue->in_flight.peak())});
   }
@@ -103,18 +77,43 @@ std::vector<Figure> Peaks(const Timeline& timeline) {
     if (memory->reserved) peaks.push_back({"reserved", FormatBytes(memory->reserved->peak())});
   }
   if (!peaks.empty()) peaks[0].name.insert(0, peaks.size() == 1 ? "peak " : "peaks: ");
-  if (const std::optional<Interval> span = Span(*timeline.trace); span && timeline.timed) {
-    peaks.insert(peaks.begin(), {"span", FormatDuration(span->length())});
-  }
   return peaks;
 }
 
 }  // namespace
 
-Summary Summarize(const Timeline& timeline) {
-  auto [outcome, tone] = Outcome(timeline);
-  return {Origin(timeline), Capitalized(std::move(outcome)), tone, Settings(timeline),
-          Peaks(timeline)};
+const char* RoleName(Role role) {
+  constexpr const char* kNames[] = {"Cause", "Evidence", "Try", "Fallout", "Not"};
+  return kNames[static_cast<size_t>(role)];
 }
 
-}  // namespace gpurewind
+std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline) {
+  const std::string_view outcome = FactOf(timeline.trace->facts, kOutcomeFact);
+  const std::vector<Mark>& failures = timeline.marks.Of(MarkKind::kOutOfMemory);
+  if (outcome == "fits") return {"Fits through the recorded end", Tone::kGood};
+  if (outcome == "oom") {
+    if (failures.empty()) return {"Out of memory, but not on this device", Tone::kBad};
+    return {timeline.timed ? "Out of memory at " + FormatDuration(failures.back().start)
+                           : "Out of memory",
+            Tone::kBad};
+  }
+  if (outcome == "deadlock") return {"Deadlock", Tone::kBad};
+  if (outcome == "fault") return {"Device fault", Tone::kBad};
+  return {"The outcome is " + Printable(outcome), Tone::kNeutral};
+}
+
+Summary Summarize(const Timeline& timeline, const Verdict& verdict) {
+  Summary summary{.origin = Origin(timeline), .fields = SettingsOf(timeline)};
+  std::ranges::move(PeaksOf(timeline), std::back_inserter(summary.fields));
+  if (timeline.trace->facts.contains(kOutcomeFact)) {
+    std::tie(summary.headline, summary.tone) = ReplayOutcome(timeline);
+    return summary;
+  }
+  if (verdict.kind != "unknown") summary.kind = verdict.kind;
+  summary.headline = verdict.summary;
+  summary.tone = ToneOf(*timeline.trace, verdict);
+  summary.findings = FindingsOf(verdict);
+  return summary;
+}
+
+}  // namespace gpurewind::viewer

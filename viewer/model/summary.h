@@ -1,30 +1,40 @@
-// What a trace's header says.
+// What a trace's banner says.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "viewer/model/timeline.h"
+#include "replay/diagnose/verdict.h"
+#include "viewer/model/readout.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 enum class Tone { kNeutral, kGood, kBad };
 
-struct Figure {
-  std::string name;
-  std::string value;
+enum class Role { kCause, kEvidence, kAdvice, kFallout, kAgainst };
 
-  bool operator==(const Figure&) const = default;
+const char* RoleName(Role role);
+
+struct Finding {
+  Role role;
+  Claim claim;
+
+  // Whether there is anywhere to go.
+  bool is_link() const { return claim.place.process != kNoIndex || claim.place.time; }
 };
 
 struct Summary {
   std::string origin;  // "Recording", "Replay", or the format that it was imported from
-  std::string outcome;
+  std::string kind;    // of the verdict; empty if it names none
+  std::string headline;
   Tone tone = Tone::kNeutral;
-  std::vector<Figure> settings;  // the device, and what the run was held to
-  std::vector<Figure> peaks;
+  std::vector<Finding> findings;  // by role
+  std::vector<Field> fields;      // the device, what the run was held to, and its peaks
 };
 
-Summary Summarize(const Timeline& timeline);
+// A replay has its outcome in place of the verdict.
+Summary Summarize(const Timeline& timeline, const Verdict& verdict);
 
-}  // namespace gpurewind
+std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline);
+
+}  // namespace gpurewind::viewer

@@ -7,7 +7,7 @@
 
 #include "replay/trace/text.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 struct Unit {
@@ -81,4 +81,4 @@ std::string FormatMoment(double time, double resolution) {
   return InUnit(time, std::max(resolution, 1.0), TimeUnit(std::abs(time), 0));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -6,7 +6,7 @@
 
 #include "viewer/model/time_window.h"
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 struct Tick {
   double value;
@@ -21,4 +21,4 @@ std::vector<Tick> ByteTicks(double high, int intervals);
 // A moment, with enough digits to tell it from one that is `resolution` away: "1.2045 s".
 std::string FormatMoment(double time, double resolution);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 namespace {
 
 TimeWindow Within(double start, double length, const TimeWindow& bounds) {
@@ -24,4 +24,4 @@ TimeWindow TimeWindow::Panned(double fraction, const TimeWindow& bounds) const {
   return Within(TimeAt(fraction), length(), bounds);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

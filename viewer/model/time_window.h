@@ -1,6 +1,6 @@
 #pragma once
 
-namespace gpurewind {
+namespace gpurewind::viewer {
 
 // The stretch of time on screen, in nanoseconds from a trace's start.
 struct TimeWindow {
@@ -19,4 +19,4 @@ struct TimeWindow {
   bool operator==(const TimeWindow&) const = default;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::viewer

@@ -1,0 +1,242 @@
+#include "viewer/draw/side_panel.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/trace/text.h"
+#include "viewer/draw/what_if_tab.h"
+#include "viewer/draw/widgets.h"
+#include "viewer/model/details.h"
+
+namespace gpurewind::viewer {
+namespace {
+
+constexpr const char* kTabNames[] = {"Verdict", "Memory", "What if", "Details", "Search"};
+
+bool CanReplay(const Timeline& timeline) { return timeline.queue || timeline.memory; }
+
+bool Offers(const Column& column, Tab tab) {
+  if (tab == Tab::kMemory) return !column.timeline().history.empty();
+  return tab != Tab::kWhatIf || CanReplay(column.timeline());
+}
+
+void DrawVerdict(const Scene& scene) {
+  const Painter& painter = scene.painter;
+  const Palette& palette = scene.palette();
+  const Column& column = scene.workspace.active();
+  const Summary& summary = column.summary();
+  Paragraph(painter, summary.headline, Face::kStrong,
+            summary.tone == Tone::kNeutral ? 0 : ColorOf(palette, summary.tone));
+  std::optional<Role> role;
+  std::optional<Place> chosen;
+  for (const Finding& finding : summary.findings) {
+    if (std::exchange(role, finding.role) != finding.role) {
+      Heading(painter, *role == Role::kAgainst ? "Against other causes" : RoleName(*role));
+    }
+    const std::string text = fmt::format("{} ({})", finding.claim.text, NameOf(finding.claim.basis));
+    ImGui::Bullet();
+    if (!finding.is_link()) {
+      Paragraph(painter, text);
+    } else if (Link(painter, text)) {
+      chosen = finding.claim.place;
+    }
+  }
+  Readout shares;
+  for (const Share& share : column.verdict().breakdown) {
+    shares.fields.push_back({share.label, share.bytes ? FormatBytes(*share.bytes) : "unknown"});
+  }
+  if (!shares.fields.empty() && !summary.findings.empty()) {
+    Heading(painter, "Where the memory was");
+    DrawReadout(painter, shares, 0);
+  }
+  const std::vector<std::string>& warnings = column.document().trace.warnings;
+  if (!warnings.empty()) Heading(painter, "Warnings");
+  for (const std::string& warning : warnings) {
+    Paragraph(painter, Printable(warning), Face::kBody, palette.caution);
+  }
+  if (chosen) scene.workspace.GoTo(*chosen);
+}
+
+// A click on a name selects its longest instance.
+void DrawTotals(const Scene& scene, const std::vector<NameTotal>& totals) {
+  const Painter& painter = scene.painter;
+  if (totals.empty() || !ImGui::BeginTable("totals", 3)) return;
+  ImGui::PushFont(nullptr, painter.Height(Face::kSmall));
+  ImGui::TableSetupColumn("name", ImGuiTableColumnFlags_WidthStretch);
+  ImGui::TableSetupColumn("count", ImGuiTableColumnFlags_WidthFixed, painter.Px(54));
+  ImGui::TableSetupColumn("time", ImGuiTableColumnFlags_WidthFixed, painter.Px(56));
+  ImGui::TableHeadersRow();
+  std::optional<Item> chosen;
+  ImGuiListClipper clipper;
+  clipper.Begin(static_cast<int>(totals.size()));
+  while (clipper.Step()) {
+    for (int row = clipper.DisplayStart; row < clipper.DisplayEnd; ++row) {
+      ImGui::TableNextColumn();
+      ImGui::PushID(row);
+      if (ImGui::Selectable("##row", false, ImGuiSelectableFlags_SpanAllColumns)) {
+        chosen = totals[row].longest;
+      }
+      ImGui::PopID();
+      ImGui::SameLine(0, 0);
+      CellText(painter, totals[row].name);
+      ImGui::TableNextColumn();
+      CellNumber(painter, FormatCount(totals[row].count));
+      ImGui::TableNextColumn();
+      CellNumber(painter, FormatDuration(totals[row].total));
+    }
+  }
+  ImGui::PopFont();
+  ImGui::EndTable();
+  if (!chosen) return;
+  scene.workspace.active().Select(chosen);
+  scene.workspace.RevealSelection();
+  scene.controls.Open(Tab::kDetails);
+}
+
+void DrawDetails(const Scene& scene) {
+  const Painter& painter = scene.painter;
+  Column& column = scene.workspace.active();
+  if (column.details() == nullptr) {
+    return Paragraph(painter,
+                     column.range() ? "Counting…"
+                                    : "Click a kernel or a call to see where it came from. Drag "
+                                      "with Shift or the right button for a range's statistics.",
+                     Face::kBody, scene.palette().muted);
+  }
+  if (ImGui::Button("Zoom to it")) scene.workspace.ZoomToSelection();
+  ImGui::SameLine();
+  if (ImGui::Button("Copy")) ImGui::SetClipboardText(TextOfTab(scene).c_str());
+  if (const auto partner = column.item() ? PartnerOf(column.timeline(), *column.item()) : std::nullopt) {
+    ImGui::SameLine();
+    if (ImGui::Button(partner->table == Table::kCalls ? "Go to its launch" : "Go to its work")) {
+      column.Select(partner);
+      scene.workspace.RevealSelection();
+    }
+  }
+  ImGui::PushTextWrapPos(0);
+  DrawReadout(painter, column.details()->readout, SIZE_MAX);
+  ImGui::PopTextWrapPos();
+  DrawTotals(scene, column.details()->operations);
+}
+
+std::string MatchCount(const Matches& matches) {
+  return Counted(std::ssize(matches.items), "match", "es");
+}
+
+void DrawSearch(const Scene& scene) {
+  const Matches* matches = scene.workspace.active().matches();
+  if (matches == nullptr) {
+    return Paragraph(scene.painter,
+                     "Press / and type part of the name of a kernel, call or range, or of a Python "
+                     "line such as train.py:42.",
+                     Face::kBody, scene.palette().muted);
+  }
+  ImGui::AlignTextToFramePadding();
+  ImGui::TextUnformatted(MatchCount(*matches).c_str());
+  for (const auto& [label, direction] : {std::pair("Previous", -1), {"Next", 1}}) {
+    if (matches->items.empty()) break;
+    ImGui::SameLine();
+    if (!ImGui::Button(label)) continue;
+    scene.workspace.active().StepMatch(direction);
+    scene.workspace.RevealSelection();
+  }
+  DrawTotals(scene, matches->names);
+}
+
+std::string TextOfTotals(const std::vector<NameTotal>& totals) {
+  std::string text;
+  for (const NameTotal& total : totals) {
+    text += fmt::format("{}\t{}\t{}\n", total.name, total.count, FormatDuration(total.total));
+  }
+  return text;
+}
+
+}  // namespace
+
+Tab CurrentTab(const Scene& scene) {
+  const Column& column = scene.workspace.active();
+  if (const std::optional<Tab> tab = scene.controls.tab; tab && Offers(column, *tab)) return *tab;
+  const bool is_explained = column.summary().tone == Tone::kBad && !column.summary().findings.empty();
+  const bool ran_out = !column.timeline().marks.Of(MarkKind::kOutOfMemory).empty();
+  if (Offers(column, Tab::kMemory) && (ran_out || !is_explained)) return Tab::kMemory;
+  return is_explained || !Offers(column, Tab::kWhatIf) ? Tab::kVerdict : Tab::kWhatIf;
+}
+
+bool ShowsSide(const Scene& scene) {
+  const Column& column = scene.workspace.active();
+  const float needed = 400 + 640.0F * scene.workspace.columns().size();
+  const bool has_news = CanReplay(column.timeline()) || column.summary().findings.size() > 3;
+  return scene.controls.shows_side.value_or(has_news &&
+                                            ImGui::GetIO().DisplaySize.x >= scene.painter.Px(needed));
+}
+
+std::string TextOfTab(const Scene& scene) {
+  const Column& column = scene.workspace.active();
+  std::string text;
+  switch (CurrentTab(scene)) {
+    case Tab::kVerdict:
+      text = column.summary().headline + '\n';
+      for (const Finding& finding : column.summary().findings) {
+        text += fmt::format("{}: {}\n", RoleName(finding.role), finding.claim.text);
+      }
+      break;
+    case Tab::kMemory:
+      text = TextOfMemoryTab(column);
+      break;
+    case Tab::kWhatIf:
+      text = TextOfWhatIfTab(column);
+      break;
+    case Tab::kDetails:
+      if (const Statistics* details = column.details()) {
+        text = AsText(details->readout) + TextOfTotals(details->operations);
+      }
+      break;
+    case Tab::kSearch:
+      if (const Matches* matches = column.matches()) {
+        text = MatchCount(*matches) + '\n' + TextOfTotals(matches->names);
+      }
+      break;
+  }
+  return text;
+}
+
+void SidePanel::Draw(const Scene& scene, const Box& box) {
+  const Painter& painter = scene.painter;
+  painter.Fill(box, scene.palette().panel);
+  painter.Frame(box, scene.palette().border);
+  const Tab current = CurrentTab(scene);
+  const float inset = painter.Px(10);
+  ImGui::SetCursorScreenPos({box.left + inset, box.top + painter.Px(8)});
+  for (size_t i = 0; i < std::size(kTabNames); ++i) {
+    const auto tab = static_cast<Tab>(i);
+    if (!Offers(scene.workspace.active(), tab)) continue;
+    if (Toggle(painter, kTabNames[i], tab == current)) scene.controls.Open(tab);
+    ImGui::SameLine(0, painter.Px(4));
+  }
+  const float top = box.top + painter.Px(10) + ImGui::GetFrameHeight();
+  ImGui::SetCursorScreenPos({box.left, top});
+  ImGui::BeginChild(kTabNames[static_cast<size_t>(current)],
+                    {box.width(), std::max(box.bottom - top, 1.0F)},
+                    ImGuiChildFlags_AlwaysUseWindowPadding);
+  switch (current) {
+    case Tab::kVerdict:
+      DrawVerdict(scene);
+      break;
+    case Tab::kMemory:
+      memory_.Draw(scene);
+      break;
+    case Tab::kWhatIf:
+      DrawWhatIfTab(scene);
+      break;
+    case Tab::kDetails:
+      DrawDetails(scene);
+      break;
+    case Tab::kSearch:
+      DrawSearch(scene);
+      break;
+  }
+  ImGui::EndChild();
+}
+
+}  // namespace gpurewind::viewer

@@ -1,0 +1,27 @@
+// Puts all of a trace's processes on one time axis.
+#pragma once
+
+#include <vector>
+
+#include "replay/engine/meetings.h"
+#include "replay/trace/series.h"
+
+namespace gpurewind::viewer {
+
+struct TraceClock {
+  bool timed = true;          // false if times give only an order
+  std::vector<Time> origins;  // by process: its own clock's reading at time 0 of the axis
+  std::vector<Time> ends;     // by process: where on the axis what is known of it ends
+  Interval extent{};
+};
+
+// Each attendee's `work` is the row of its operation. Empty unless several ranks have collectives.
+Meetings MeetingsOf(const Trace& trace);
+
+// Time 0 is the first CUDA call or operation. `offsets` are those of Meetings, or none.
+TraceClock ClockOf(const Trace& trace, const std::vector<Time>& offsets = {});
+
+// For a replay, which is drawn over its recording.
+TraceClock ClockLike(const Trace& replay, const TraceClock& recorded);
+
+}  // namespace gpurewind::viewer

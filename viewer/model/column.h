@@ -1,0 +1,101 @@
+// One trace on screen: the device of it that is shown, and what the user has picked or asked there.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "viewer/model/experiment.h"
+#include "viewer/model/queries.h"
+#include "viewer/model/summary.h"
+#include "viewer/model/tasks.h"
+
+namespace gpurewind::viewer {
+
+inline constexpr size_t kOwnerHues = 8;
+
+// A what-if, as far as it has come.
+struct Trial {
+  bool is_running = false;
+  std::string error;
+  std::shared_ptr<const Answer> answer;
+  std::shared_ptr<const Timeline> timeline;  // of the answer, for the device that is shown
+};
+
+// Verbs that take Tasks return at once, and the column changes when those are collected. Only the
+// latest of each kind takes effect.
+class Column : public std::enable_shared_from_this<Column> {
+ public:
+  // Slow. The cursor starts on the failure, or else on the peak of memory.
+  Column(std::shared_ptr<const Document> document, size_t choice);
+
+  // `then` runs once the choice is shown.
+  void Choose(Tasks& tasks, size_t choice, const std::function<void()>& then = {});
+  void CheckAdvice(Tasks& tasks);
+
+  void MoveCursor(Time time);
+  // To the next memory event in that direction.
+  void StepCursor(int direction);
+
+  // An item and a range exclude each other.
+  void Select(std::optional<Item> item);
+  void SelectRange(Tasks& tasks, Interval range);
+
+  // Empty text ends the search.
+  void Find(Tasks& tasks, const std::string& text);
+  // Selects the next match in that direction from the selection or the cursor, wrapping around.
+  void StepMatch(int direction);
+
+  // An empty question removes the answer.
+  void Ask(Tasks& tasks, const Question& question);
+  void Tune(Tasks& tasks, const Question& question);
+
+  // On the device that is shown.
+  std::optional<Time> failure() const;
+  std::optional<Time> peak() const;
+  // Of the item or the range.
+  std::optional<Interval> selected_time() const;
+
+  const Document& document() const { return *document_; }
+  size_t chosen() const { return chosen_; }
+  const Timeline& timeline() const { return *timeline_; }
+  const Verdict& verdict() const { return verdict_; }
+  const Summary& summary() const { return summary_; }
+  Time cursor() const { return cursor_; }
+  const std::shared_ptr<const MemoryMap>& map() const { return map_; }
+  const std::optional<Item>& item() const { return item_; }
+  const std::optional<Interval>& range() const { return range_; }
+  // Of the item or the range; null until it is ready.
+  const Statistics* details() const { return details_.get(); }
+  const Matches* matches() const { return matches_.get(); }
+  const Trial& trial() const { return trial_; }
+
+ private:
+  void Show(size_t choice, std::shared_ptr<const Timeline> timeline);
+  void RunTrial(Tasks& tasks, const std::function<Result<Answer>(Laboratory&)>& ask);
+  void ShowAnswer(Tasks& tasks);
+
+  std::shared_ptr<const Document> document_;
+  std::shared_ptr<Laboratory> laboratory_;
+  size_t chosen_ = 0;
+  std::shared_ptr<const Timeline> timeline_;
+  Verdict verdict_;
+  Summary summary_;
+  Time cursor_ = 0;
+  std::shared_ptr<const MemoryMap> map_ = std::make_shared<MemoryMap>();
+  std::optional<Item> item_;
+  std::optional<Interval> range_;
+  std::shared_ptr<const Statistics> details_;
+  std::string search_;
+  bool is_searching_ = false;
+  std::shared_ptr<const Matches> matches_;
+  Trial trial_;
+  // Replays take turns, since each holds a whole trace. This is the one to run next.
+  std::function<Result<Answer>(Laboratory&)> next_trial_;
+  bool is_replaying_ = false;
+  // Counted, so that work can tell that it was overtaken.
+  int choices_made_ = 0;
+  int selections_made_ = 0;
+};
+
+}  // namespace gpurewind::viewer

@@ -1,0 +1,164 @@
+#include "viewer/model/experiment.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/sim/setting_text.h"
+#include "replay/sim/tune.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind::viewer {
+namespace {
+
+constexpr std::string_view kTorchPrefix = "torch:";
+
+std::string ShellWord(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
+  Settings settings = plan.recorded;
+  if (!question.max_inflight.empty()) {
+    ASSIGN_OR_RETURN(settings.limits.operations,
+                     ParseLimit("The queue limit", question.max_inflight, false));
+  }
+  if (!question.allocator.empty()) {
+    ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(question.allocator));
+  }
+  if (!question.capacity.empty()) {
+    ASSIGN_OR_RETURN(settings.capacity, ParseCapacity("The capacity", question.capacity, &plan, false));
+  }
+  const Status answerable = CheckAnswerable(plan, settings);
+  if (!answerable.ok()) return Status::Error("This trace " + answerable.message());
+  return settings;
+}
+
+Answer Replay(const Document& document, const Plan& plan, const Baseline& baseline,
+              const Question& question, const Settings& settings) {
+  WhatIf what_if = AskWhatIf(plan, settings, Keep::kTrace);
+  Answer answer{.question = question, .trace = *std::move(what_if.run.trace)};
+  answer.clock = ClockLike(answer.trace, document.clock);
+  if (ContentsOf(document.trace).calls) {
+    answer.time_before = baseline.run.drained;
+    answer.time_after = what_if.run.drained;
+  }
+
+  const auto append = [](std::string& line, const std::string& words) {
+    if (!words.empty()) line += (line.empty() ? "" : " ") + words;
+  };
+  const std::string limits = LimitFlags(settings.limits);
+  if (question.allocator.starts_with(kTorchPrefix)) {
+    answer.apply =
+        "PYTORCH_CUDA_ALLOC_CONF=" + ShellWord(question.allocator.substr(kTorchPrefix.size()));
+  }
+  if (!limits.empty()) append(answer.apply, "gpurewind record " + limits);
+  answer.command = "gpurewind replay " + ShellWord(document.path);
+  if (question.max_inflight == "none") append(answer.command, "--max-inflight none");
+  append(answer.command, limits);
+  if (!question.allocator.empty()) append(answer.command, "--allocator " + ShellWord(question.allocator));
+  if (!question.capacity.empty()) append(answer.command, "--capacity " + ShellWord(question.capacity));
+
+  if (what_if.spread.outcomes.size() > 1) {
+    answer.warnings.emplace_back("The outcome changes with addresses or the device's speed.");
+  }
+  if (baseline.reproduced == false) {
+    answer.warnings.emplace_back(
+        "The recorded settings do not reproduce the recording, so this is rough.");
+    answer.notes = baseline.differences;
+  } else {
+    answer.notes.emplace_back(baseline.reproduced
+                                  ? "the recorded settings reproduce the recording"
+                                  : "the replay cannot be checked against this trace");
+  }
+  for (const std::string& caveat : what_if.caveats) answer.notes.push_back(Printable(caveat));
+  return answer;
+}
+
+Difference Compare(const char* name, int64_t before, int64_t after, std::string (*format)(int64_t)) {
+  Difference difference{name, format(before), format(after)};
+  if (before <= 0 || after == before) return difference;
+  const double percent = 100.0 * (static_cast<double>(after) - before) / before;
+  const bool needs_tenths = std::abs(percent) < 10 || (percent < -99 && after > 0);
+  difference.change = fmt::format("{:+.{}f}%", percent, needs_tenths ? 1 : 0);
+  return difference;
+}
+
+}  // namespace
+
+struct Laboratory::Bench {
+  Plan plan;
+  Baseline baseline;
+};
+
+Laboratory::Laboratory(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+
+Laboratory::~Laboratory() = default;
+
+const Laboratory::Bench& Laboratory::Prepared() {
+  std::call_once(once_, [&] {
+    bench_ = std::make_unique<Bench>(Bench{MakePlan(document_->trace)});
+    if (CheckAnswerable(bench_->plan, {}).ok()) bench_->baseline = CheckBaseline(bench_->plan);
+  });
+  return *bench_;
+}
+
+Result<Answer> Laboratory::Ask(const Question& question) {
+  const auto& [plan, baseline] = Prepared();
+  ASSIGN_OR_RETURN(const Settings settings, SettingsFor(plan, question));
+  return Replay(*document_, plan, baseline, question, settings);
+}
+
+Result<Answer> Laboratory::Tune(const Question& question) {
+  const auto& [plan, baseline] = Prepared();
+  Question best{.capacity = question.capacity};
+  ASSIGN_OR_RETURN(const Settings base, SettingsFor(plan, best));
+  const Tuning tuning = gpurewind::Tune(plan, base, [](size_t, size_t) {});
+  if (!tuning.has_best) {
+    return Status::Error(tuning.shortfall
+                             ? "No setting fits; the nearest needs " +
+                                   FormatBytes(tuning.shortfall->bytes) + " more"
+                             : "A replay does not fail as the job did, so advice would be a guess");
+  }
+  const Candidate& candidate = tuning.candidates.front();
+  const Settings& settings = candidate.what_if.settings;
+  if (settings.limits.operations > 0) best.max_inflight = std::to_string(settings.limits.operations);
+  if (settings.allocator) best.allocator = settings.allocator->spelling;
+  Answer answer = Replay(*document_, plan, baseline, best, settings);
+  if (candidate.apply.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
+  std::ranges::copy(candidate.side_effects, std::back_inserter(answer.notes));
+  return answer;
+}
+
+std::vector<Difference> Differences(const Answer& answer, const Timeline& recorded,
+                                    const Timeline& replayed) {
+  std::vector<Difference> rows;
+  if (recorded.memory && replayed.memory) {
+    const MemoryTrack& before = *recorded.memory;
+    const MemoryTrack& after = *replayed.memory;
+    if (before.reserved && after.reserved) {
+      rows.push_back(Compare("peak reserved", before.reserved->peak(), after.reserved->peak(), FormatBytes));
+    } else if (before.live && after.live) {
+      rows.push_back(Compare("peak live", before.live->peak(), after.live->peak(), FormatBytes));
+    }
+    if (before.held || after.held) {
+      rows.push_back(Compare("peak awaiting", before.peak_awaiting, after.peak_awaiting, FormatBytes));
+    }
+  }
+  if (recorded.queue && replayed.queue) {
+    rows.push_back(Compare("peak in flight", recorded.queue->in_flight.peak(),
+                           replayed.queue->in_flight.peak(), FormatCount));
+  }
+  if (answer.time_before && answer.time_after) {
+    rows.push_back(Compare("time to finish", *answer.time_before, *answer.time_after, FormatDuration));
+  }
+  return rows;
+}
+
+}  // namespace gpurewind::viewer

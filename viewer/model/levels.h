@@ -1,0 +1,57 @@
+// The levels that a timeline plots: queue depth, device memory and host memory.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "viewer/model/pyramid.h"
+
+namespace gpurewind::viewer {
+
+struct Timeline;
+
+struct QueuedTrack {
+  uint64_t stream;
+  Pyramid queued;
+};
+
+struct QueueTrack {
+  Pyramid in_flight;
+  std::vector<QueuedTrack> streams;  // those on which anything waited
+  std::optional<int64_t> limit;
+};
+
+// Each level includes the one before it. A level is absent if the trace cannot tell it, or if it
+// would add nothing.
+struct MemoryTrack {
+  std::optional<Pyramid> live;
+  std::optional<Pyramid> held;      // adds what is awaiting
+  std::optional<Pyramid> reserved;  // adds what is cached
+  std::optional<Pyramid> in_use;    // adds what is outside the allocator
+  bool outside_is_sampled = false;
+  std::optional<int64_t> capacity;
+  int64_t peak_awaiting = 0;
+
+  // All that the allocator has.
+  const Pyramid& own() const { return reserved ? *reserved : held ? *held : *live; }
+  const Pyramid& top() const { return in_use ? *in_use : own(); }
+};
+
+struct NamedLevel {
+  std::string name;
+  Pyramid level;
+};
+
+struct HostTrack {
+  std::vector<NamedLevel> levels;  // they overlap, so they are not stacked
+  std::optional<int64_t> limit;
+  std::string limit_name;
+};
+
+// Each is empty if the trace has no data for it.
+std::optional<QueueTrack> BuildQueue(const Timeline& timeline);
+std::optional<MemoryTrack> BuildMemory(const Timeline& timeline);
+std::optional<HostTrack> BuildHostMemory(const Timeline& timeline);
+
+}  // namespace gpurewind::viewer

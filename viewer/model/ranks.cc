@@ -1,0 +1,211 @@
+#include "viewer/model/ranks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "replay/diagnose/completion.h"
+#include "replay/diagnose/verdict.h"
+#include "replay/trace/endings.h"
+#include "replay/trace/text.h"
+#include "viewer/model/timeline.h"
+
+namespace gpurewind::viewer {
+namespace {
+
+constexpr int64_t kLargestWorld = 1 << 20;
+// A rank is late if it caused this share of all such waiting, and that cost this share of the run.
+constexpr double kLateShare = 0.6;
+constexpr double kCostlyShare = 0.03;
+
+// When the last of a collective's ranks arrived, and the last but one.
+struct Arrivals {
+  Time last;
+  Time last_but_one;
+};
+
+std::vector<std::map<Index, Arrivals>> ArrivalsByOperation(const Trace& trace,
+                                                           const TraceClock& clock,
+                                                           const Meetings& meetings) {
+  std::vector<std::map<Index, Arrivals>> found(trace.processes.size());
+  for (const Meeting& meeting : meetings.all) {
+    std::vector<Time> starts;
+    for (const Attendee& attendee : meeting) {
+      const Operation& operation = trace.processes[attendee.process].operations[attendee.work];
+      if (operation.timing == Timing::Estimated) break;
+      starts.push_back(operation.start - clock.origins[attendee.process]);
+    }
+    if (starts.size() < meeting.size() || starts.size() < 2) continue;
+    std::ranges::sort(starts, std::greater());
+    for (const Attendee& attendee : meeting) {
+      found[attendee.process][attendee.work] = {starts[0], starts[1]};
+    }
+  }
+  return found;
+}
+
+void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arrivals>& arrivals,
+                    RankRow& row, Ranks& ranks) {
+  const Process& process = trace.processes[row.process];
+  const bool may_hang = process.exit_code != 0 && !process.collectives.empty();
+  const std::vector<Time> known_ends = may_hang ? KnownEnds(process) : std::vector<Time>();
+  std::vector<LaneItem> items;
+  const auto add = [&](Time start, Time end, Index index, Phase phase) {
+    if (start > row.end) return;
+    items.push_back({start, std::min(end, row.end), index, static_cast<uint8_t>(phase)});
+    ranks.has_phase[static_cast<size_t>(phase)] = true;
+  };
+  std::optional<LaneItem> oldest_unfinished;
+  Index drawn = kNoIndex;
+  for (Index index = 0; index < process.collectives.size(); ++index) {
+    const Collective& collective = process.collectives[index];
+    const Index launched = collective.operation;
+    const Operation* operation = launched != kNoIndex ? &process.operations[launched] : nullptr;
+    const Time start = (operation ? operation->start : collective.time) - origin;
+    if (collective.state == CollectiveState::Scheduled ||
+        collective.state == CollectiveState::Started ||
+        (may_hang && operation && operation->timing == Timing::Estimated &&
+         known_ends[launched] == kNever)) {
+      // Later ones are only queued behind it.
+      if (!oldest_unfinished) oldest_unfinished = {std::min(start, row.end), row.end, index};
+      continue;
+    }
+    if (operation && std::exchange(drawn, launched) == launched) continue;
+    const Time end = operation ? std::min(operation->end, kLargestValue) - origin : start;
+    const auto met = arrivals.find(launched);
+    const Time all_there = met == arrivals.end() ? start : std::min(met->second.last, end);
+    if (all_there > start) {
+      add(start, all_there, index, Phase::kWaiting);
+      row.waited += all_there - start;
+    } else if (met != arrivals.end() && met->second.last_but_one < start) {
+      add(met->second.last_but_one, start, index, Phase::kLate);
+      row.kept_waiting += start - met->second.last_but_one;
+    }
+    add(std::max(all_there, start), end, index, Phase::kTransfer);
+  }
+  if (oldest_unfinished) {
+    add(oldest_unfinished->start, row.end, oldest_unfinished->row, Phase::kUnfinished);
+    row.status = "in " + CollectiveLabel(trace.names, process, oldest_unfinished->row);
+  }
+  row.collectives = Lane(std::move(items));
+}
+
+Lane OperationsOf(const Process& process, Time origin, Time end) {
+  std::vector<bool> is_collective(process.operations.size());
+  for (const Collective& collective : process.collectives) {
+    if (collective.operation != kNoIndex) is_collective[collective.operation] = true;
+  }
+  std::vector<LaneItem> items;
+  for (Index row = 0; row < process.operations.size(); ++row) {
+    const Operation& operation = process.operations[row];
+    if (is_collective[row] || operation.start - origin > end) continue;
+    items.push_back({operation.start - origin,
+                     std::min(std::min(operation.end, kLargestValue) - origin, end), row});
+  }
+  return Lane(std::move(items));
+}
+
+// Ranks that the job had, by its size or by its groups' members, and that the trace lacks.
+std::set<int32_t> AbsentRanks(const Trace& trace) {
+  std::set<int32_t> absent;
+  int64_t world = 0;
+  for (const Process& process : trace.processes) {
+    world = std::max(world, PositiveNumber(FactOf(process.facts, kWorldSizeFact)).value_or(0));
+    for (const Communicator& group : process.communicators) {
+      absent.insert(group.members.begin(), group.members.end());
+    }
+  }
+  for (int32_t rank = 0; rank < std::min(world, kLargestWorld); ++rank) absent.insert(rank);
+  for (const Process& process : trace.processes) {
+    if (process.rank) absent.erase(*process.rank);
+  }
+  return absent;
+}
+
+void MarkLateRank(Ranks& ranks, Time length) {
+  Time total = 0;
+  for (const RankRow& row : ranks.rows) total += row.kept_waiting;
+  RankRow& worst = *std::ranges::max_element(ranks.rows, {}, &RankRow::kept_waiting);
+  const auto caused = static_cast<double>(worst.kept_waiting);
+  if (caused <= kLateShare * total || caused <= kCostlyShare * length) return;
+  if (worst.standing != Standing::kOrdinary) return;
+  worst.standing = Standing::kLate;
+  worst.status = "late: the others waited " + FormatDuration(worst.kept_waiting) + " for it alone";
+}
+
+}  // namespace
+
+const char* PhaseName(Phase phase) {
+  constexpr const char* kNames[kPhases] = {"collective", "waiting for peers", "last to arrive",
+                                           "not seen to finish"};
+  return kNames[static_cast<size_t>(phase)];
+}
+
+std::string CollectiveLabel(const Names& names, const Process& process, Index row) {
+  const Collective& collective = process.collectives[row];
+  std::string label(collective.name == 0 ? "collective" : names[collective.name]);
+  if (collective.sequence >= 0) label += fmt::format(" {}", collective.sequence);
+  if (collective.communicator != kNoIndex) {
+    const StringId group = process.communicators[collective.communicator].name;
+    if (group != 0) label += fmt::format(" of group {}", names[group]);
+  }
+  return Printable(label);
+}
+
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
+                 const std::vector<int32_t>& culprits) {
+  const auto has_row = [](const Process& process) {
+    return !process.operations.empty() || !process.collectives.empty() ||
+           (process.rank && (!process.calls.empty() || !process.pid));
+  };
+  Ranks ranks;
+  if (std::ranges::count_if(trace.processes, has_row) < 2) return ranks;
+  const auto arrivals = ArrivalsByOperation(trace, clock, meetings);
+  const auto is_culprit = [&](int32_t rank) { return std::ranges::count(culprits, rank) > 0; };
+
+  std::set<int32_t> absent = AbsentRanks(trace);
+  const auto add_absent_below = [&](int64_t rank) {
+    while (!absent.empty() && *absent.begin() < rank) {
+      std::set<int32_t> run;
+      do {
+        run.insert(absent.extract(absent.begin()));
+      } while (!absent.empty() && *absent.begin() - 1 == *run.rbegin());
+      ranks.rows.push_back({.label = RankList(run),
+                            .status = "not in the trace",
+                            .standing = std::ranges::any_of(run, is_culprit) ? Standing::kCulprit
+                                                                             : Standing::kAbsent});
+    }
+  };
+  for (Index index = 0; index < trace.processes.size(); ++index) {
+    const Process& process = trace.processes[index];
+    if (!has_row(process)) continue;
+    if (process.rank) add_absent_below(*process.rank);
+    RankRow row{.process = index, .label = ProcessLabel(process), .end = clock.ends[index]};
+    if (process.attempt > 0) row.label += fmt::format(", try {}", process.attempt + 1);
+    row.operations = OperationsOf(process, clock.origins[index], row.end);
+    AddCollectives(trace, clock.origins[index], arrivals[index], row, ranks);
+    if (Failed(process)) {
+      row.death = row.end;
+      row.status = Ending(process) + (row.status.empty() ? "" : " " + row.status);
+    }
+    if (FatalOutOfMemory(process)) row.status = "out of memory";
+    if (process.rank && is_culprit(*process.rank)) {
+      row.standing = Standing::kCulprit;
+      row.status = row.status.empty() ? "culprit" : "culprit: " + row.status;
+    }
+    ranks.has_operations |= !row.operations.empty();
+    ranks.is_aligned |= clock.origins[index] != clock.origins[0];
+    ranks.rows.push_back(std::move(row));
+  }
+  add_absent_below(INT64_MAX);
+  MarkLateRank(ranks, clock.extent.length());
+  ranks.by_notice.resize(ranks.rows.size());
+  std::iota(ranks.by_notice.begin(), ranks.by_notice.end(), 0);
+  std::ranges::stable_sort(ranks.by_notice, {}, [&](size_t i) { return ranks.rows[i].standing; });
+  return ranks;
+}
+
+}  // namespace gpurewind::viewer

@@ -1,0 +1,56 @@
+// One row for each rank of a job, to show who waited and for whom.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "viewer/model/clock.h"
+#include "viewer/model/lane.h"
+
+namespace gpurewind::viewer {
+
+// The tags of a row's collectives, whose rows are those of the process's table.
+enum class Phase : uint8_t {
+  kTransfer,    // or all of a collective, where its peers' times are not known
+  kWaiting,     // for peers that had not arrived
+  kLate,        // all its peers had arrived, and it had not
+  kUnfinished,  // nothing shows that it finished
+};
+inline constexpr size_t kPhases = 4;
+
+const char* PhaseName(Phase phase);
+
+// Those that stand out most come first.
+enum class Standing { kCulprit, kAbsent, kLate, kOrdinary };
+
+struct RankRow {
+  Index process = kNoIndex;  // for ranks that the trace lacks
+  std::string label;
+  std::string status;
+  Standing standing = Standing::kOrdinary;
+  Lane operations;
+  Lane collectives;
+  Time waited = 0;        // for its peers
+  Time kept_waiting = 0;  // as the last to arrive, after all the others had
+  std::optional<Time> death;
+  Time end = 0;
+};
+
+struct Ranks {
+  std::vector<RankRow> rows;      // by rank; none if there is only one
+  std::vector<size_t> by_notice;  // places in `rows`, by standing
+  std::array<bool, kPhases> has_phase{};
+  bool has_operations = false;
+  bool is_aligned = false;  // some clock was moved, to make collectives end together
+};
+
+// Only the verdict accuses: `culprits` are its ranks.
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
+                 const std::vector<int32_t>& culprits);
+
+// "all_reduce 57 of group 0".
+std::string CollectiveLabel(const Names& names, const Process& process, Index row);
+
+}  // namespace gpurewind::viewer

@@ -1,0 +1,265 @@
+#include "viewer/model/tracks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "replay/trace/text.h"
+#include "viewer/model/timeline.h"
+
+namespace gpurewind::viewer {
+namespace {
+
+constexpr uint8_t kEstimateBit = 0x80;
+constexpr size_t kLongestName = 600;
+// Deeper ranges are drawn over those of the last row.
+constexpr size_t kMostRangeRows = 3;
+// A launch that takes this long, behind this many operations, waited for room in the driver.
+constexpr Time kSlowLaunch = 100'000;
+constexpr int64_t kFullQueue = 900;
+
+Activity KindOfOperation(const Operation& operation) {
+  switch (operation.kind) {
+    case OperationKind::Copy:
+      return Activity::kCopy;
+    case OperationKind::Memset:
+      return Activity::kMemset;
+    case OperationKind::HostFunction:
+      return Activity::kHostFunction;
+    default:
+      return Activity::kKernel;
+  }
+}
+
+Activity KindOfRange(const Range& range) {
+  switch (range.kind) {
+    case RangeKind::Step:
+      return Activity::kStep;
+    case RangeKind::Library:
+      return Activity::kLibrary;
+    case RangeKind::Paced:
+      return Activity::kPaced;
+    default:
+      return Activity::kAnnotation;
+  }
+}
+
+bool Blocks(const Timeline& timeline, const Call& call) {
+  if (call.end == kNever || call.kind == CallKind::EventSynchronize ||
+      call.kind == CallKind::StreamSynchronize || call.kind == CallKind::DeviceSynchronize ||
+      Has(call.flags, CallFlag::WaitsForItself) || Has(call.flags, CallFlag::DrainsStream) ||
+      Has(call.flags, CallFlag::DrainsDevice)) {
+    return true;
+  }
+  return call.end - call.start >= kSlowLaunch && call.stream != kNoIndex && timeline.queue &&
+         timeline.queue->in_flight.At(call.start - timeline.origin) >= kFullQueue;
+}
+
+bool IsUnfinished(const Collective& collective) {
+  return collective.state == CollectiveState::Scheduled ||
+         collective.state == CollectiveState::Started;
+}
+
+std::string LabelOfName(std::string_view name, Table table) {
+  std::string label = table == Table::kOperations ? KernelName(name) : Printable(name);
+  if (label.starts_with("void ")) label.erase(0, 5);
+  return label.size() > kLongestName ? ValidUtf8(label.substr(0, kLongestName)) + "…" : label;
+}
+
+// Gathers items under keys that put the tracks in order.
+template <typename Key>
+class GroupBuilder {
+ public:
+  GroupBuilder(Timeline& timeline, TrackGroup& group) : timeline_(timeline), group_(group) {}
+
+  void Add(const Key& key, Item item, bool is_estimate = false) {
+    if (!IsShown(timeline_, item)) return;
+    const ItemFacts facts = FactsOf(timeline_, item);
+    const auto tag = static_cast<uint8_t>(facts.activity);
+    group_.has_activity.set(tag);
+    if (std::string& label = timeline_.labels[facts.name]; label.empty() && facts.name != 0) {
+      label = LabelOfName(timeline_.trace->names[facts.name], item.table);
+    }
+    items_[key].push_back({facts.time.start, facts.time.end, item.row,
+                           static_cast<uint8_t>(is_estimate ? tag | kEstimateBit : tag)});
+  }
+
+  // `describe` gives each key a Track with no lane.
+  template <typename Describe>
+  void Finish(Describe describe) {
+    for (auto& [key, items] : items_) {
+      group_.tracks.emplace_back(describe(key)).lane = Lane(std::move(items));
+    }
+  }
+
+ private:
+  Timeline& timeline_;
+  TrackGroup& group_;
+  std::map<Key, std::vector<LaneItem>> items_;
+};
+
+void BuildStreams(Timeline& timeline) {
+  const Process& process = *timeline.subject.process;
+  GroupBuilder<uint64_t> streams(timeline, timeline.streams);
+  for (Index row = 0; row < process.operations.size(); ++row) {
+    const Operation& operation = process.operations[row];
+    if (process.DeviceOf(operation) != timeline.subject.device) continue;
+    const bool is_estimate = operation.timing == Timing::Estimated;
+    timeline.unlaunched += operation.call == kNoIndex;
+    timeline.has_estimates |= is_estimate;
+    streams.Add(process.streams[operation.stream].id, {Table::kOperations, row}, is_estimate);
+  }
+  streams.Finish([](uint64_t id) { return Track{.label = fmt::format("stream {}", id), .stream = id}; });
+
+  GroupBuilder<Index> groups(timeline, timeline.streams);
+  for (Index row = 0; row < process.collectives.size(); ++row) {
+    groups.Add(process.collectives[row].communicator, {Table::kCollectives, row});
+  }
+  groups.Finish([&](Index group) {
+    const StringId name = group == kNoIndex ? 0 : process.communicators[group].name;
+    return Track{name == 0 ? "collectives" : "group " + Printable(timeline.trace->names[name])};
+  });
+}
+
+void BuildThreads(Timeline& timeline) {
+  const Process& process = *timeline.subject.process;
+  constexpr size_t kCallsRow = kMostRangeRows;
+  GroupBuilder<int> steps(timeline, timeline.steps);
+  GroupBuilder<std::pair<Index, size_t>> threads(timeline, timeline.threads);
+  std::map<Index, std::vector<Time>> open_ranges;
+  for (Index row = 0; row < process.ranges.size(); ++row) {
+    const Range& range = process.ranges[row];
+    const Item item{Table::kRanges, row};
+    if (range.kind == RangeKind::Step) {
+      timeline.step_rows.push_back(row);
+      steps.Add(0, item);
+    } else if (range.kind == RangeKind::Paced) {
+      threads.Add({range.thread, kCallsRow}, item);
+    } else {
+      std::vector<Time>& ends = open_ranges[range.thread];
+      while (!ends.empty() && ends.back() <= range.start) ends.pop_back();
+      threads.Add({range.thread, std::min(ends.size(), kMostRangeRows - 1)}, item);
+      ends.push_back(range.end);
+    }
+  }
+  for (Index row = 0; row < process.calls.size(); ++row) {
+    threads.Add({process.calls[row].thread, kCallsRow}, {Table::kCalls, row});
+  }
+  for (Index row = 0; row < process.collapsed_calls.size(); ++row) {
+    threads.Add({process.collapsed_calls[row].thread, kCallsRow}, {Table::kCollapsedCalls, row});
+  }
+  steps.Finish([](int) { return Track{"steps"}; });
+  Index labelled = kNoIndex;
+  threads.Finish([&](const std::pair<Index, size_t>& key) {
+    const bool is_first = std::exchange(labelled, key.first) != key.first;
+    return Track{.label = is_first ? ThreadLabel(timeline, key.first) : "",
+                 .thread = key.second == kCallsRow ? key.first : kNoIndex};
+  });
+}
+
+}  // namespace
+
+const char* ActivityName(Activity activity) {
+  constexpr const char* kNames[kActivities] = {
+      "kernel",  "copy",      "memset", "collective", "host function", "CUDA call", "blocked",
+      "polling", "held back", "step",   "range",      "library call",  "issued",    "unfinished"};
+  return kNames[static_cast<size_t>(activity)];
+}
+
+Activity ActivityOf(const Slice& slice) { return static_cast<Activity>(slice.tag & ~kEstimateBit); }
+
+bool IsEstimate(const Slice& slice) { return (slice.tag & kEstimateBit) != 0; }
+
+Item ItemOf(const Slice& slice) {
+  const Activity activity = ActivityOf(slice);
+  return {activity <= Activity::kHostFunction ? Table::kOperations
+          : activity <= Activity::kBlocked    ? Table::kCalls
+          : activity == Activity::kPolling    ? Table::kCollapsedCalls
+          : activity <= Activity::kLibrary    ? Table::kRanges
+                                      : Table::kCollectives,
+          slice.row};
+}
+
+void ForEachItem(const Timeline& timeline,
+                 const std::function<void(Item, const ItemFacts&)>& visit) {
+  const Process* process = timeline.subject.process;
+  if (process == nullptr) return;
+  for (const auto& [table, rows] : {std::pair(Table::kOperations, process->operations.size()),
+                                   {Table::kCalls, process->calls.size()},
+                                   {Table::kCollapsedCalls, process->collapsed_calls.size()},
+                                   {Table::kRanges, process->ranges.size()},
+                                   {Table::kCollectives, process->collectives.size()}}) {
+    for (Item item{table, 0}; item.row < rows; ++item.row) {
+      if (IsShown(timeline, item)) visit(item, FactsOf(timeline, item));
+    }
+  }
+}
+
+ItemFacts FactsOf(const Timeline& timeline, Item item) {
+  const Process& process = *timeline.subject.process;
+  const auto facts = [&](Time start, Time end, StringId name, StackId stack, Activity activity) {
+    const Time from = start - timeline.origin;
+    const Time to = std::min(std::min(end, kLargestValue) - timeline.origin, timeline.known_until);
+    return ItemFacts{{from, std::max(from, to)}, name, stack, activity, end == kNever};
+  };
+  switch (item.table) {
+    case Table::kOperations: {
+      const Operation& operation = process.operations[item.row];
+      return facts(operation.start, operation.end, operation.name,
+                   operation.call == kNoIndex ? 0 : process.calls[operation.call].stack,
+                   timeline.is_collective[item.row] ? Activity::kCollective
+                                                    : KindOfOperation(operation));
+    }
+    case Table::kCalls: {
+      const Call& call = process.calls[item.row];
+      return facts(call.start, call.end, call.name, call.stack,
+                   Blocks(timeline, call) ? Activity::kBlocked : Activity::kCall);
+    }
+    case Table::kCollapsedCalls: {
+      const CollapsedCalls& calls = process.collapsed_calls[item.row];
+      return facts(calls.start, calls.end, calls.name, calls.stack, Activity::kPolling);
+    }
+    case Table::kRanges: {
+      const Range& range = process.ranges[item.row];
+      return facts(range.start, range.end, range.name, range.stack, KindOfRange(range));
+    }
+    case Table::kCollectives:
+      break;
+  }
+  const Collective& collective = process.collectives[item.row];
+  const bool is_open = IsUnfinished(collective);
+  return facts(collective.time, is_open ? kNever : collective.time, collective.name,
+               collective.stack, is_open ? Activity::kUnfinishedCollective : Activity::kIssuedCollective);
+}
+
+std::string_view LabelOf(const Timeline& timeline, const ItemFacts& facts) {
+  const std::string& label = timeline.labels[facts.name];
+  return label.empty() ? std::string_view(ActivityName(facts.activity)) : label;
+}
+
+bool IsShown(const Timeline& timeline, Item item) {
+  const auto [process, device] = timeline.subject;
+  if (item.table == Table::kCollectives) {
+    const Collective& collective = process->collectives[item.row];
+    return collective.operation == kNoIndex &&
+           (collective.device == device || collective.device == kNoDevice);
+  }
+  if (item.table != Table::kOperations) return true;
+  const Operation& operation = process->operations[item.row];
+  return process->DeviceOf(operation) == device &&
+         operation.start - timeline.origin <= timeline.known_until;
+}
+
+void BuildTracks(Timeline& timeline) {
+  const Process& process = *timeline.subject.process;
+  timeline.is_collective.resize(process.operations.size());
+  for (const Collective& collective : process.collectives) {
+    if (collective.operation != kNoIndex) timeline.is_collective[collective.operation] = true;
+  }
+  timeline.labels.resize(timeline.trace->names.string_count());
+  BuildStreams(timeline);
+  BuildThreads(timeline);
+}
+
+}  // namespace gpurewind::viewer

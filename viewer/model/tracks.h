@@ -1,0 +1,93 @@
+// The rows of intervals in a timeline: streams, host threads, ranges and steps.
+#pragma once
+
+#include <bitset>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "replay/trace/series.h"
+#include "viewer/model/lane.h"
+
+namespace gpurewind::viewer {
+
+struct Timeline;
+
+enum class Activity : uint8_t {
+  // Operations.
+  kKernel,
+  kCopy,
+  kMemset,
+  kCollective,
+  kHostFunction,
+  // Calls.
+  kCall,
+  kBlocked,
+  // Collapsed calls.
+  kPolling,
+  // Ranges.
+  kPaced,
+  kStep,
+  kAnnotation,
+  kLibrary,
+  // Collectives with no operation.
+  kIssuedCollective,
+  kUnfinishedCollective,
+};
+inline constexpr size_t kActivities = 14;
+
+const char* ActivityName(Activity activity);
+
+enum class Table : uint8_t { kOperations, kCalls, kCollapsedCalls, kRanges, kCollectives };
+
+// A row of one of the process's tables.
+struct Item {
+  Table table;
+  Index row;
+
+  bool operator==(const Item&) const = default;
+};
+
+// What a track's slice stands for.
+Activity ActivityOf(const Slice& slice);
+bool IsEstimate(const Slice& slice);
+Item ItemOf(const Slice& slice);
+
+// What all tables have in common. Times are the timeline's, and stop where its knowledge does.
+struct ItemFacts {
+  Interval time;
+  StringId name;
+  StackId stack;  // an operation has its launch's
+  Activity activity;
+  bool is_open;  // it never ended
+};
+
+ItemFacts FactsOf(const Timeline& timeline, Item item);
+
+// Printable, and never empty.
+std::string_view LabelOf(const Timeline& timeline, const ItemFacts& facts);
+
+// False for rows about another device, and for those that only an estimate places.
+bool IsShown(const Timeline& timeline, Item item);
+
+// Calls `visit` with each item that is shown, and its facts.
+void ForEachItem(const Timeline& timeline,
+                 const std::function<void(Item, const ItemFacts&)>& visit);
+
+struct Track {
+  std::string label;  // empty if it goes with the track above
+  Lane lane;
+  Index thread = kNoIndex;  // set on the track that holds a thread's calls
+  std::optional<uint64_t> stream;
+};
+
+struct TrackGroup {
+  std::vector<Track> tracks;
+  std::bitset<kActivities> has_activity;
+};
+
+// Fills the timeline's steps, streams and threads. Its queue must be there already.
+void BuildTracks(Timeline& timeline);
+
+}  // namespace gpurewind::viewer
