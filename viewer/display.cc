@@ -148,7 +148,7 @@ Status WritePng(const std::filesystem::path& path, const Image& picture) {
 }  // namespace
 
 Status ShowWindow(Workspace& workspace, const DisplayOptions& options,
- const std::function<void()>& begin) {
+                  const std::function<void()>& begin) {
   constexpr char kAdvice[] = "use --screenshot FILE.png to draw without one";
   if (!IsSet("DISPLAY") && !IsSet("WAYLAND_DISPLAY")) {
     return Status::Error(fmt::format("there is no display; {}", kAdvice));
@@ -190,8 +190,8 @@ Status WriteScreenshot(Workspace& workspace, const DisplayOptions& options,
   // A large picture is shown shrunk or on a dense display, so its text grows with it.
   const float scale = std::max(1.0F, std::min(size.width / 1600.0F, size.height / 900.0F));
   for (int frame = 0; frame < kFramesToSettle; ++frame) {
- screen.BuildFrame(options.scale.value_or(scale));
-}
+    screen.BuildFrame(options.scale.value_or(scale));
+  }
   return WritePng(path, Rasterize(*ImGui::GetDrawData()));
 }
 

@@ -16,8 +16,7 @@ namespace {
 
 constexpr int kUnusableInput = 1;
 constexpr int kWrongUsage = 2;
-constexpr char kUsage[] =
-    "gpurewind view --help lists the flags";
+constexpr char kUsage[] = "gpurewind view --help lists the flags";
 
 struct Options {
   std::vector<std::filesystem::path> traces;
@@ -44,11 +43,11 @@ Result<Options> ParseOptions(int argc, char** argv) {
   constexpr option kFlags[] = {{"screenshot", required_argument, nullptr, kScreenshot},
                                {"size", required_argument, nullptr, kSize},
                                {"scale", required_argument, nullptr, kScale},
-{"theme", required_argument, nullptr, kTheme},
-{"search", required_argument, nullptr, kSearch},
-{"max-inflight", required_argument, nullptr, kLimit},
-{"allocator", required_argument, nullptr, kAllocator},
-{"capacity", required_argument, nullptr, kCapacity},
+                               {"theme", required_argument, nullptr, kTheme},
+                               {"search", required_argument, nullptr, kSearch},
+                               {"max-inflight", required_argument, nullptr, kLimit},
+                               {"allocator", required_argument, nullptr, kAllocator},
+                               {"capacity", required_argument, nullptr, kCapacity},
                                {}};
   Options options;
   Controls& controls = options.display.controls;
@@ -87,7 +86,8 @@ Result<Options> ParseOptions(int argc, char** argv) {
     }
   }
   options.traces.assign(argv + optind, argv + argc);
-  if (options.traces.empty() && options.screenshot) return Status::Error("--screenshot needs a trace");
+  if (options.traces.empty() && options.screenshot)
+    return Status::Error("--screenshot needs a trace");
   if (!controls.question.empty()) controls.Open(Tab::kWhatIf);
   return options;
 }

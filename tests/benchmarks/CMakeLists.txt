@@ -27,6 +27,9 @@ target_link_options(allocator_benchmark PRIVATE LINKER:--exclude-libs,ALL)
 add_executable(replay_benchmark EXCLUDE_FROM_ALL replay_benchmark.cc)
 target_link_libraries(replay_benchmark PRIVATE native sim)
 
+add_executable(frame_benchmark EXCLUDE_FROM_ALL frame_benchmark.cc)
+target_link_libraries(frame_benchmark PRIVATE view_draw)
+
 # What ./dev bench runs.
 add_custom_target(benchmarks)
 add_dependencies(benchmarks allocator_benchmark gpurewind gpurewind-standin launch_benchmark

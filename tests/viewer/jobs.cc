@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
-namespace gpurewind::test {
+namespace gpurewind::viewer {
 
 Process& AddProcess(Trace& trace, int32_t rank) {
   Process& process = trace.processes.emplace_back();
@@ -52,9 +52,63 @@ Trace CrashedJob(Time start, Timing timing) {
     AddMemory(process, at(10 * i), MemoryAction::FreeRequested, i + 1, 8 * kMebibyte);
   }
   AddMemory(process, at(60), MemoryAction::OutOfMemory, 0, 8 * kMebibyte).block = 0;
-  process.signal = SIGKILL;
+  process.signal = SIGABRT;
   process.start = at(0);
   process.end = at(100);
+  Normalize(trace);
+  return trace;
+}
+
+Trace RunAheadJob() {
+  Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
+  Names& names = trace.names;
+  Process& process = AddProcess(trace, 0);
+  process.devices[0].total_memory = 256 * kMebibyte;
+  process.streams.push_back({.id = 8, .device = 0});
+  for (Time i = 0; i < 6; ++i) {
+    const Time now = i * kMillisecond;
+    const StackId stack = names.InternStack(
+        {{names.Intern("train.py"), names.Intern("main"), i % 2 == 0 ? 10U : 20U}});
+    const auto add = [&](Time time, MemoryAction action, Index stream) {
+      MemoryEvent& event = AddMemory(process, time, action, (i + 1) << 30, 20 * kMebibyte);
+      event.stream = stream;
+      event.thread = 0;
+      event.stack = stack;
+    };
+    add(now, MemoryAction::SegmentAllocate, 1);
+    add(now, MemoryAction::Allocate, 1);
+    AddKernel(trace, process, now + 10, 15 * now + 10, 15 * (now + kMillisecond) + 10);
+    process.operations.back().name = names.Intern(i % 2 == 0 ? "upload" : "step");
+    process.calls.back().stack = stack;
+    add(now + 20, MemoryAction::RecordStream, 0);
+    add(now + 30, MemoryAction::FreeRequested, 1);
+  }
+  process.is_job = true;
+  process.exit_code = 0;
+  process.end = 91 * kMillisecond;
+  Normalize(trace);
+  return trace;
+}
+
+Trace StragglerJob(int32_t ranks, int32_t late) {
+  Trace trace;
+  for (int32_t rank = 0; rank < ranks; ++rank) {
+    const auto at = [&](int milliseconds) { return (1000 * rank + milliseconds) * kMillisecond; };
+    Process& process = AddProcess(trace, rank);
+    process.communicators = {{.identity = 1, .rank = rank, .size = ranks}};
+    AddKernel(trace, process, at(0), at(0), at(5));
+    for (const int end : {50, 100}) {
+      const Time start = at(end - (rank == late ? 5 : 45));
+      process.collectives.push_back({.time = start,
+                                     .sequence = end / 50,
+                                     .name = trace.names.Intern("all_reduce"),
+                                     .communicator = 0,
+                                     .stream = 0,
+                                     .operation = static_cast<Index>(process.operations.size()),
+                                     .device = 0});
+      AddKernel(trace, process, start, start, at(end));
+    }
+  }
   Normalize(trace);
   return trace;
 }
@@ -74,4 +128,4 @@ Trace PacedJob(Time start) {
   return trace;
 }
 
-}  // namespace gpurewind::test
+}  // namespace gpurewind::viewer

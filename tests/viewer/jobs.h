@@ -3,7 +3,7 @@
 
 #include "replay/trace/trace.h"
 
-namespace gpurewind::test {
+namespace gpurewind::viewer {
 
 inline constexpr Time kMillisecond = 1'000'000;
 inline constexpr int64_t kMebibyte = 1 << 20;
@@ -19,10 +19,19 @@ MemoryEvent& AddMemory(Process& process, Time time, MemoryAction action, uint64_
                        int64_t bytes);
 
 // Holds 16 MiB. At 0, 10, ... 50 ms it launches a 15 ms kernel, and frees an 8 MiB buffer that
-// stays awaiting. At 60 ms a seventh buffer does not fit, and at 100 ms the process is killed.
+// stays awaiting. At 60 ms a seventh buffer does not fit, and at 100 ms the process aborts.
 Trace CrashedJob(Time start, Timing timing = Timing::Measured);
+
+// At 0, 1, ... 5 ms it takes 20 MiB from PyTorch's allocator, launches a 15 ms kernel that reads
+// them on another stream, and frees them. All six buffers await, and the job ends well at 91 ms.
+// The kernels are "upload" from train.py:10 and "step" from train.py:20 in turn.
+Trace RunAheadJob();
+
+// Each of the ranks, whose clocks are 1 s apart, runs an all_reduce that ends at 50 ms and another
+// that ends at 100 ms. The late one arrives 5 ms before each end, and the others 45 ms before.
+Trace StragglerJob(int32_t ranks, int32_t late);
 
 // A replay with a limit of 2, in which the same 16 MiB and six 15 ms kernels fit.
 Trace PacedJob(Time start);
 
-}  // namespace gpurewind::test
+}  // namespace gpurewind::viewer

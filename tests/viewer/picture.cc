@@ -9,7 +9,7 @@
 
 #include "tests/support/files.h"
 
-namespace gpurewind::test {
+namespace gpurewind::viewer {
 
 Picture Picture::FromPng(const std::filesystem::path& path) {
   png_image image{.version = PNG_IMAGE_VERSION};
@@ -28,7 +28,7 @@ Picture Picture::FromPng(const std::filesystem::path& path) {
 Picture Picture::FromXvfb(const std::filesystem::path& frame_buffer) {
   enum { kHeaderSize = 0, kWidth = 4, kHeight = 5, kBitsPerPixel = 11, kColors = 19 };
   constexpr size_t kColorSize = 12;
-  const std::string file = ReadFile(frame_buffer);
+  const std::string file = test::ReadFile(frame_buffer);
   if (file.size() < 100) throw std::runtime_error("no XWD header");
   const auto field = [&](int index) {
     uint32_t word = 0;
@@ -74,4 +74,4 @@ int Picture::FindLine(Color color) const {
   return *most > height / 3 ? static_cast<int>(most - counts.begin()) : -1;
 }
 
-}  // namespace gpurewind::test
+}  // namespace gpurewind::viewer

@@ -5,7 +5,7 @@
 
 #include "viewer/draw/palette.h"
 
-namespace gpurewind::test {
+namespace gpurewind::viewer {
 
 // The pixels of one colour. `right` and `bottom` are just past them.
 struct Patch {
@@ -36,4 +36,4 @@ struct Picture {
   bool operator==(const Picture&) const = default;
 };
 
-}  // namespace gpurewind::test
+}  // namespace gpurewind::viewer

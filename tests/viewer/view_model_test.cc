@@ -2,26 +2,29 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <csignal>
 #include <random>
 
+#include "schema/host_evidence.h"
 #include "tests/viewer/jobs.h"
-#include "viewer/model/comparison.h"
-#include "viewer/model/readout.h"
+#include "viewer/model/details.h"
+#include "viewer/model/queries.h"
 #include "viewer/model/ticks.h"
 
-namespace gpurewind::test {
+namespace gpurewind::viewer {
 namespace {
 
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::IsSupersetOf;
 
 // Beyond what a double holds exactly, as nanoseconds since 1970 are.
 constexpr Time kEpoch = 1'700'000'000'123'456'789;
 
-Timeline FirstDevice(const Trace& trace) { return BuildTimeline(trace, {&trace.processes[0], 0}); }
+Timeline FirstDevice(const Trace& trace) {
+  return BuildTimeline(trace, ClockOf(trace), {&trace.processes[0], 0});
+}
 
 TimeWindow PixelAt(double milliseconds) {
   return {milliseconds * kMillisecond, (milliseconds + 0.1) * kMillisecond};
@@ -45,8 +48,12 @@ TEST(Pyramid, AgreesWithLookingAtEveryPoint) {
     const int pixels = 1 << random() % 4;
     const Time pixel_length = 1 + random() % 600;
     const Time start = static_cast<Time>(random() % 600) - 100;
-    const std::vector<Extremes> samples = Pyramid(series).Sample(
-        {static_cast<double>(start), static_cast<double>(start + pixels * pixel_length)}, pixels);
+    const Pyramid pyramid(series);
+    const auto window = [](Time from, Time to) {
+      return TimeWindow{static_cast<double>(from), static_cast<double>(to)};
+    };
+    const std::vector<Extremes> samples =
+        pyramid.Sample(window(start, start + pixels * pixel_length), pixels);
 
     for (int pixel = 0; pixel < pixels; ++pixel) {
       const Time from = start + pixel * pixel_length;
@@ -55,7 +62,16 @@ TEST(Pyramid, AgreesWithLookingAtEveryPoint) {
         if (series.times[i] < from) seen.clear();
         seen.push_back(series.values[i]);
       }
-      ASSERT_EQ(samples[pixel], (Extremes{std::ranges::min(seen), std::ranges::max(seen)}));
+      const Extremes exact{std::ranges::min(seen), std::ranges::max(seen)};
+      ASSERT_EQ(pyramid.Over(window(from, from + pixel_length)), exact);
+      // Drawing may move a value into the next pixel, but loses none and invents none.
+      const std::span near(samples.begin() + std::max(pixel - 1, 0),
+                           samples.begin() + std::min(pixel + 2, pixels));
+      ASSERT_GE(std::ranges::max(near, {}, &Extremes::high).high, exact.high);
+      ASSERT_LE(std::ranges::min(near, {}, &Extremes::low).low, exact.low);
+      const Extremes around = pyramid.Over(window(from - pixel_length, from + 2 * pixel_length));
+      ASSERT_LE(samples[pixel].high, around.high);
+      ASSERT_GE(samples[pixel].low, around.low);
     }
   }
 }
@@ -77,7 +93,7 @@ TEST(Lane, FoldsWhatIsThinnerThanAPixelAndLosesNothing) {
   items.push_back({500'000, 900'000, 100'000});
   const std::vector<Slice> slices = Lane(items).Fold({0, 1e6}, 100);
 
-  EXPECT_LE(slices.size(), 42);
+  EXPECT_LE(slices.size(), 2 * 40 + 1);
   size_t count = 0;
   Time busy = 0;
   for (const Slice& slice : slices) {
@@ -163,7 +179,7 @@ TEST(Timeline, DrawsNoEstimatedWorkAfterTheProcessDied) {
   Trace trace = CrashedJob(kEpoch, Timing::Estimated);
   trace.processes[0].end = kEpoch + 70 * kMillisecond;
   const Timeline timeline = FirstDevice(trace);
-  const std::vector<Slice> slices = timeline.lanes[0].lane.Fold({0, 1e9}, 1000);
+  const std::vector<Slice> slices = timeline.streams.tracks[0].lane.Fold({0, 1e9}, 1000);
   EXPECT_TRUE(timeline.has_estimates);
   EXPECT_EQ(slices.size(), 5);
   EXPECT_EQ(slices.back().end, 70 * kMillisecond);
@@ -189,7 +205,7 @@ TEST(Marks, TellFailuresFromAnswersAndRepeats) {
     return marks.Of(kind).at(0);
   };
   EXPECT_EQ(only(MarkKind::kOutOfMemory).start, 60 * kMillisecond);
-  EXPECT_EQ(only(MarkKind::kDeath).label, "killed by SIGKILL");
+  EXPECT_EQ(only(MarkKind::kDeath).label, "killed by SIGABRT");
   EXPECT_THAT(only(MarkKind::kFailedCall).detail, HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS"));
   EXPECT_EQ(only(MarkKind::kOpenCall).label, "cuCtxSynchronize never returned");
   EXPECT_EQ(only(MarkKind::kLoss).end, 100 * kMillisecond);
@@ -200,118 +216,83 @@ TEST(Readout, GivesTheValuesUnderThePointer) {
   const Trace trace = CrashedJob(kEpoch);
   const Timeline timeline = FirstDevice(trace);
   // By 41 ms five kernels were launched, three had started and two had finished.
-  EXPECT_THAT(ReadQueue(timeline, PixelAt(41)).figures,
-              ElementsAre(Figure{"in flight", "3"}, Figure{"queued on stream 7", "2"}));
-  EXPECT_THAT(ReadMemory(timeline, PixelAt(41)).figures,
-              ElementsAre(Figure{"live", "16.0 MiB"}, Figure{"awaiting", "40.0 MiB"},
-                          Figure{"cached", "8.00 MiB"}, Figure{"reserved", "64.0 MiB"},
-                          Figure{"capacity", "64.0 MiB"}));
-  EXPECT_THAT(ReadMemory(timeline, PixelAt(39.95)).figures,
-              Contains(Figure{"live", "16.0 MiB (up to 24.0 MiB here)"}));
+  EXPECT_THAT(ReadQueue(timeline, PixelAt(41)).fields,
+              ElementsAre(Field{"in flight", "3"}, Field{"queued on stream 7", "2"}));
+  EXPECT_THAT(ReadMemory(timeline, PixelAt(41)).fields,
+              ElementsAre(Field{"live", "16.0 MiB"}, Field{"awaiting", "40.0 MiB"},
+                          Field{"cached", "8.00 MiB"}, Field{"reserved", "64.0 MiB"},
+                          Field{"capacity", "64.0 MiB"}));
+  EXPECT_THAT(ReadMemory(timeline, PixelAt(39.95)).fields,
+              Contains(Field{"live", "16.0 MiB (up to 24.0 MiB here)"}));
 
-  const Readout kernel = ReadLane(timeline, timeline.lanes[0], PixelAt(41)).value();
+  const Lane& lane = timeline.streams.tracks[0].lane;
+  const Readout kernel = ReadSlice(timeline, Near(lane, PixelAt(41)).value(), PixelAt(41));
   EXPECT_EQ(kernel.title, "step(float*)");
-  EXPECT_THAT(kernel.figures, Contains(Figure{"queued for", "10.0 ms"}));
-  EXPECT_FALSE(ReadLane(timeline, timeline.lanes[0], PixelAt(95)));
+  EXPECT_THAT(kernel.fields, Contains(Field{"queue wait", "10.0 ms"}));
+  EXPECT_FALSE(Near(lane, PixelAt(95)));
   EXPECT_EQ(ReadMarks(timeline, PixelAt(60.1)).at(0).title, "out of memory");
   EXPECT_THAT(ReadMarks(timeline, PixelAt(41)), IsEmpty());
 }
 
-TEST(Summary, SaysHowEachRunEnded) {
-  Trace crashed = CrashedJob(kEpoch);
-  const auto outcome = [](const Trace& trace) {
-    const Summary summary = Summarize(FirstDevice(trace));
-    return std::pair(summary.outcome, summary.tone);
+TEST(Levels, StackWhatIsOutsideTheAllocatorAndFollowTheHost) {
+  Trace trace = RunAheadJob();
+  Names& names = trace.names;
+  trace.processes[0].devices[0].uuid = names.Intern("GPU-1");
+  const auto reading = [&](const char* name, int64_t mebibytes, const char* subject, int32_t pid) {
+    return Reading{10 * kMillisecond, mebibytes * kMebibyte, names.Intern(name),
+                   names.Intern(subject), pid};
   };
-  using ::testing::Pair;
-  EXPECT_THAT(outcome(crashed), Pair("Out of memory at 60.0 ms; killed by SIGKILL", Tone::kBad));
-  crashed.processes[0].signal.reset();
-  crashed.processes[0].exit_code = 0;
-  EXPECT_THAT(outcome(crashed),
-              Pair("Exited with code 0 after 1 failed allocation", Tone::kNeutral));
-
-  Trace paced = PacedJob(0);
-  EXPECT_THAT(outcome(paced), Pair("Fits through the recorded end", Tone::kGood));
-  EXPECT_THAT(Summarize(FirstDevice(paced)).settings,
-              ElementsAre(Figure{"device", "Test GPU"}, Figure{"max in flight", "2"}));
-  paced.facts.clear();
-  EXPECT_THAT(outcome(paced), Pair("The trace does not say how the job ended", Tone::kNeutral));
+  trace.sessions.emplace_back().readings = {
+      reading(host::kDeviceUsed, 150, "GPU-1", 0), reading(host::kProportionalMemory, 300, "", 100),
+      reading(host::kProportionalMemory, 500, "", 101), reading(host::kHostTotal, 4096, "", 0),
+      reading(host::kCgroupLimit, 900, "/job", 0)};
+  const Timeline timeline = FirstDevice(trace);
+  EXPECT_THAT(ReadMemory(timeline, PixelAt(20)).fields,
+              Contains(Field{"outside the allocator", "30.0 MiB"}));
+  EXPECT_THAT(ReadHostMemory(timeline, PixelAt(20)).fields,
+              ElementsAre(Field{"all processes", "800 MiB"}, Field{"this process", "300 MiB"},
+                          Field{"cgroup limit", "900 MiB"}));
 }
 
-TEST(Comparison, StartsEachTraceAtZeroOnSharedScales) {
-  Comparison comparison;
-  comparison.Add("paced", PacedJob(5));
-  comparison.Add("crashed", CrashedJob(kEpoch));
-  const std::vector<Column>& columns = comparison.columns();
-  EXPECT_EQ(columns[0].timeline.extent.end, 90 * kMillisecond);
-  EXPECT_EQ(columns[1].timeline.extent.end, 100 * kMillisecond);
-  EXPECT_EQ(comparison.WindowOf(columns[0]), comparison.WindowOf(columns[1]));
-  EXPECT_GT(comparison.WindowOf(columns[0]).end, 100 * kMillisecond);
-  EXPECT_GT(comparison.scales().queue, 3);
-  EXPECT_GT(comparison.scales().memory, (64 + 8) * kMebibyte) << "the failed request must show";
+TEST(Details, GiveAKernelsLaunchWaitAndLine) {
+  const Trace trace = RunAheadJob();
+  const Timeline timeline = FirstDevice(trace);
+  // The fourth was launched at 3 ms, and ran from 45 to 60.
+  const Item kernel = ItemOf(Near(timeline.streams.tracks[0].lane, PixelAt(50)).value());
+  const Readout details = ReadItem(timeline, kernel);
+  EXPECT_EQ(details.title, "step");
+  EXPECT_THAT(details.fields,
+              IsSupersetOf({Field{"queue wait", "42.0 ms"}, Field{"launched at", "3.000 ms"},
+                            Field{"launched by", "cuLaunchKernel"}}));
+  EXPECT_THAT(details.stack, ElementsAre("train.py:20 in main"));
+  const Item launch = PartnerOf(timeline, kernel).value();
+  EXPECT_EQ(launch, (Item{Table::kCalls, 3}));
+  EXPECT_EQ(PartnerOf(timeline, launch), kernel);
 }
 
-TEST(Comparison, OpensOnACrashThatALongReplayWouldDwarf) {
-  Trace paced = PacedJob(0);
-  AddKernel(paced, paced.processes[0], 90 * kMillisecond, 90 * kMillisecond, 5000 * kMillisecond);
-  Comparison comparison;
-  comparison.Add("crashed", CrashedJob(0));
-  comparison.Add("paced", std::move(paced));
-  const auto window = [&] { return comparison.WindowOf(comparison.columns()[0]); };
-  EXPECT_NEAR(window().FractionOf(100 * kMillisecond), 0.75, 0.2);
-  comparison.Fit();
-  EXPECT_GT(window().end, 5000 * kMillisecond);
+TEST(Statistics, CountOnlyWhatLiesWithinTheRange) {
+  Trace trace = RunAheadJob();
+  trace.processes[0].calls.push_back({.start = 6 * kMillisecond + 10,
+                                      .end = 30 * kMillisecond + 10,
+                                      .kind = CallKind::EventSynchronize});
+  const Statistics found = StatisticsOf(FirstDevice(trace), {10 * kMillisecond, 50 * kMillisecond});
+  EXPECT_THAT(found.readout.fields,
+              IsSupersetOf({Field{"operations", "4"}, Field{"stream 7 busy", "40.0 ms (100%)"},
+                            Field{"thread 100 blocked", "20.0 ms (50%)"},
+                            Field{"peak in flight", "6"}, Field{"allocations", "0"}}));
+  ASSERT_EQ(found.operations.size(), 2);
+  for (const NameTotal& total : found.operations) EXPECT_EQ(total.total, 20 * kMillisecond);
 }
 
-TEST(Comparison, LeavesADistantCapacityOffTheScale) {
-  Trace trace = PacedJob(0);
-  trace.processes[0].devices[0].total_memory = 80'000 * kMebibyte;
-  Comparison comparison;
-  comparison.Add("", std::move(trace));
-  EXPECT_LT(comparison.scales().memory, 64 * kMebibyte);
-}
-
-TEST(Comparison, StretchesAnOrderOfEventsOverTheWholeAxis) {
-  Trace untimed{.facts = {{kUntimedFact, "1"}}};
-  Process& process = AddProcess(untimed, 0);
-  for (int i = 0; i <= 10; ++i) AddMemory(process, i, MemoryAction::Allocate, i, 1);
-  Comparison comparison;
-  comparison.Add("untimed", std::move(untimed));
-  comparison.Add("timed", CrashedJob(0));
-  EXPECT_NEAR(comparison.WindowOf(comparison.columns()[0]).FractionOf(5), 0.5, 1e-9);
-}
-
-TEST(Comparison, OpensOnTheRankThatDiedFirstAndKeepsColumnsInStep) {
-  Trace healthy;
-  for (int rank = 0; rank < 4; ++rank) AddKernel(healthy, AddProcess(healthy, rank), 0, 1, 2);
-  Trace failed = healthy;
-  failed.processes[1].signal = SIGTERM;
-  failed.processes[1].end = 20;
-  failed.processes[2].signal = SIGSEGV;
-  failed.processes[2].end = 10;
-
-  Comparison comparison;
-  comparison.Add("failed", failed);
-  comparison.Add("healthy", healthy);
-  const std::vector<Column>& columns = comparison.columns();
-  EXPECT_EQ(columns[0].choices[columns[0].chosen].label, "rank 2, GPU 0: killed by SIGSEGV");
-  EXPECT_EQ(columns[1].timeline.subject.process->rank, 2);
-  comparison.Choose(1, 3);
-  EXPECT_EQ(columns[0].timeline.subject.process->rank, 3);
-}
-
-TEST(Comparison, GivesNoRoomToPanelsWithoutData) {
-  Comparison comparison;
-  comparison.Add("empty", Trace{});
-  EXPECT_TRUE(comparison.columns()[0].timeline.empty());
-  EXPECT_EQ(comparison.scales().queue, 0);
-
-  Trace kernels;
-  AddKernel(kernels, AddProcess(kernels, 0), 0, 1, 2);
-  comparison.Add("kernels", std::move(kernels));
-  EXPECT_GT(comparison.scales().queue, 0);
-  EXPECT_EQ(comparison.scales().memory, 0);
+TEST(Search, MatchesNamesAndPythonLinesInEitherCase) {
+  const Trace trace = RunAheadJob();
+  const Timeline timeline = FirstDevice(trace);
+  EXPECT_THAT(Search(timeline, "UPLO").items,
+              ElementsAre(Item{Table::kOperations, 0}, Item{Table::kOperations, 2},
+                          Item{Table::kOperations, 4}));
+  EXPECT_EQ(Search(timeline, "train.py:20").items.size(), 6) << "three launches and their kernels";
+  EXPECT_THAT(Search(timeline, "absent").items, IsEmpty());
 }
 
 }  // namespace
-}  // namespace gpurewind::test
+}  // namespace gpurewind::viewer

@@ -57,7 +57,8 @@ Arrangement Arrange(const Painter& painter, const Column& column, float width) {
     x += needed + painter.Px(14);
   }
 
-  if (!summary.kind.empty()) arranged.headline_left = painter.TagWidth(summary.kind) + painter.Px(8);
+  if (!summary.kind.empty())
+    arranged.headline_left = painter.TagWidth(summary.kind) + painter.Px(8);
   const float room = width - arranged.headline_left;
   if (summary.tone == Tone::kNeutral || painter.Width(summary.headline, Face::kTitle) > room) {
     arranged.face = Face::kStrong;
@@ -78,7 +79,8 @@ bool DrawLink(const Painter& painter, float left, float middle, const std::strin
   const Box box{left, middle - half, painter.Text(left, middle, text, face, color), middle + half};
   if (!ImGui::IsWindowHovered() || !box.Contains(ImGui::GetIO().MousePos)) return false;
   ImGui::SetMouseCursor(ImGuiMouseCursor_Hand);
-  painter.Fill({box.left, box.bottom - painter.Px(2), box.right, box.bottom - painter.Px(1)}, color);
+  painter.Fill({box.left, box.bottom - painter.Px(2), box.right, box.bottom - painter.Px(1)},
+               color);
   return ImGui::IsMouseClicked(ImGuiMouseButton_Left);
 }
 
@@ -144,10 +146,11 @@ bool DrawBanner(const Scene& scene, size_t index, const Box& box) {
   painter.Tag(left, y, summary.origin, palette.ink, palette.grid);
   painter.Text(left + painter.TagWidth(summary.origin) + painter.Px(8), y, arranged.name,
                Face::kStrong, palette.ink);
-  const bool is_closed =
-      has_neighbours && DrawLink(painter, right - painter.Px(8), y, "×", Face::kTitle, palette.muted);
+  const bool is_closed = has_neighbours && DrawLink(painter, right - painter.Px(8), y, "×",
+                                                    Face::kTitle, palette.muted);
   for (const auto& [field, x, line] : arranged.fields) {
-    const float end = painter.Text(left + x, y + line * pitch, field->name + " ", Face::kSmall, palette.muted);
+    const float end =
+        painter.Text(left + x, y + line * pitch, field->name + " ", Face::kSmall, palette.muted);
     painter.Text(end, y + line * pitch, field->value, Face::kSmall, palette.ink);
   }
 
@@ -172,7 +175,8 @@ bool DrawBanner(const Scene& scene, size_t index, const Box& box) {
       line.right -= painter.Px(12);
     }
     const Finding& finding = *arranged.findings[i];
-    DrawFinding(scene, index, finding, i == 0 || arranged.findings[i - 1]->role != finding.role, line);
+    DrawFinding(scene, index, finding, i == 0 || arranged.findings[i - 1]->role != finding.role,
+                line);
   }
   if (const Trace& trace = column.document().trace; !trace.warnings.empty()) {
     if (DrawLink(painter, left, y, painter.Fitted(WarningLine(trace), Face::kBody, right - left),

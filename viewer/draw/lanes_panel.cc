@@ -63,6 +63,21 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
   }
 }
 
+// One that is too long keeps its telling half: a thread's name, or a mere number.
+void DrawTrackLabel(const Panel& panel, std::string_view label, const Box& row) {
+  const Painter& painter = panel.painter;
+  if (painter.Width(label, Face::kSmall) <= panel.label_width - painter.Px(6)) {
+    return DrawLabel(panel, row.middle(), label);
+  }
+  const size_t space = label.rfind(' ');
+  const bool is_numbered = label.starts_with("thread ") || label.starts_with("stream ");
+  DrawLabel(panel, row.middle(), is_numbered ? label.substr(space + 1) : label.substr(0, space));
+  const Box box{row.left - panel.label_width, row.top, row.left, row.bottom};
+  if (panel.pointer && box.Contains(*panel.pointer)) {
+    panel.overlay.readouts.push_back({std::string(label)});
+  }
+}
+
 // Where the item lies, if it is a call or operation of this track; even if it is folded away.
 std::optional<Box> Locate(const Panel& panel, const Track& track, std::optional<Item> item,
                           const Box& row) {
@@ -109,12 +124,7 @@ void DrawTracksPanel(const Panel& panel, std::string_view title, const Timeline&
     row.bottom = row.top + TrackHeight(painter);
     const Box inner{row.left, row.top + painter.Px(1), row.right, row.bottom - painter.Px(1)};
     if (panel.Shows(row)) {
-      DrawLabel(panel, row.middle(), track.label);
-      if (panel.pointer && !track.label.empty() &&
-          painter.Width(track.label, Face::kSmall) > panel.label_width - painter.Px(6) &&
-          Box{row.left - panel.label_width, row.top, row.left, row.bottom}.Contains(*panel.pointer)) {
-        panel.overlay.readouts.push_back({track.label});
-      }
+      DrawTrackLabel(panel, track.label, row);
       DrawLane(panel, timeline, track.lane, inner);
     }
     if (const auto box = Locate(panel, track, item, inner)) panel.overlay.selected = box;

@@ -37,7 +37,8 @@ void DrawEnd(const Panel& panel) {
 void ReadLevels(const Panel& panel, Readout (*read)(const Timeline&, const TimeWindow&)) {
   const std::optional<TimeWindow> pixel = panel.HoveredPixel();
   if (!pixel) return;
-  if (Covers(panel.timeline, *pixel)) panel.overlay.readouts.push_back(read(panel.timeline, *pixel));
+  if (Covers(panel.timeline, *pixel))
+    panel.overlay.readouts.push_back(read(panel.timeline, *pixel));
   if (const Timeline* replay = panel.column.trial().timeline.get();
       replay && read != ReadHostMemory && Covers(*replay, *pixel)) {
     panel.overlay.readouts.push_back(ReadReplay(*replay, *pixel));
@@ -65,7 +66,8 @@ void DrawFailedRequests(const Panel& panel, const LevelPlot& plot) {
     const bool fits_right = x + painter.Px(10) + width < panel.box.right;
     const float middle = std::min(plot.Y(base) + painter.Px(36), panel.box.bottom - painter.Px(12));
     panel.overlay.callouts.push_back({fits_right ? x + painter.Px(10) : x - painter.Px(10) - width,
-                                      middle, label, InkOn(panel.palette().bad), panel.palette().bad});
+                                      middle, label, InkOn(panel.palette().bad),
+                                      panel.palette().bad});
   }
 }
 
@@ -135,7 +137,8 @@ void DrawMemoryPanel(const Panel& panel) {
         {"outside the allocator", palette.outside, Swatch::kArea,
          memory.outside_is_sampled ? "sampled" : ""},
         palette.outside_edge);
-  stack(memory.reserved, {memory.live ? "cached" : "reserved", palette.cached}, palette.cached_edge);
+  stack(memory.reserved, {memory.live ? "cached" : "reserved", palette.cached},
+        palette.cached_edge);
   stack(memory.held,
         {"awaiting", palette.awaiting, Swatch::kArea, "freed, but held by queued work"},
         palette.awaiting_edge);

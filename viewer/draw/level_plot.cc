@@ -100,7 +100,8 @@ void LevelPlot::Limit(int64_t value, const std::string& label, Color color, Side
   const float middle = y + painter.Px(13) * (y - box.top > painter.Px(23) ? -1 : 1);
   const float left = side == Side::kLeft ? box.left + painter.Px(14)
                                          : box.right - painter.Px(6) - painter.TagWidth(label);
-  panel_.overlay.callouts.push_back({left, middle, label, color, Faded(panel_.palette().panel, 0.9F)});
+  panel_.overlay.callouts.push_back(
+      {left, middle, label, color, Faded(panel_.palette().panel, 0.9F)});
 }
 
 }  // namespace gpurewind::viewer

@@ -51,7 +51,8 @@ class LabelPlacer {
   std::vector<Box> taken_;
 };
 
-void DrawThrough(const Panel& panel, MarkKind kind, Color color, const Slice& slice, const Box& box) {
+void DrawThrough(const Panel& panel, MarkKind kind, Color color, const Slice& slice,
+                 const Box& box) {
   const Painter& painter = panel.painter;
   const float x = std::floor(panel.X(slice.start));
   const Box line{x - painter.Px(1), box.top, x + painter.Px(1), box.bottom};
@@ -107,7 +108,8 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
   for (const MarkLane& lane : panel.timeline.marks.lanes()) {
     add(lane, ColorOf(panel.palette(), lane.kind), "");
     if (replay && lane.kind == MarkKind::kOutOfMemory) {
-      add(replay->marks.lanes()[static_cast<size_t>(lane.kind)], panel.palette().what_if, "what if: ");
+      add(replay->marks.lanes()[static_cast<size_t>(lane.kind)], panel.palette().what_if,
+          "what if: ");
     }
   }
 
@@ -124,8 +126,9 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
     }
   }
   for (const Label& label : labels) {
-    painter.Fill({label.x - painter.Px(1), label.box.middle(), label.x + painter.Px(1), strip.bottom},
-                 label.color);
+    painter.Fill(
+        {label.x - painter.Px(1), label.box.middle(), label.x + painter.Px(1), strip.bottom},
+        label.color);
   }
   for (const Label& label : labels) {
     painter.Tag(label.box.left, label.box.middle(), label.text, InkOn(label.color), label.color);
@@ -139,7 +142,8 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
     return;
   }
   if (const auto pixel = panel.HoveredPixel()) {
-    std::ranges::move(ReadMarks(panel.timeline, *pixel), std::back_inserter(panel.overlay.readouts));
+    std::ranges::move(ReadMarks(panel.timeline, *pixel),
+                      std::back_inserter(panel.overlay.readouts));
   }
 }
 

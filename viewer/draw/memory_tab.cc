@@ -25,18 +25,21 @@ Box Reserve(float height) {
 }
 
 std::string Moment(const Column& column) {
-  return "At " + MomentText(column.timeline(), column.cursor(), column.timeline().extent.length() / 1e4);
+  return "At " +
+         MomentText(column.timeline(), column.cursor(), column.timeline().extent.length() / 1e4);
 }
 
 // The failed request, if there is one, and what room there was for it.
 std::vector<std::pair<std::string, int64_t>> Room(const MemoryMap& map) {
   std::vector<std::pair<std::string, int64_t>> bars;
-  if (map.failure && map.failure->bytes >= 0) bars.emplace_back("failed request", map.failure->bytes);
+  if (map.failure && map.failure->bytes >= 0)
+    bars.emplace_back("failed request", map.failure->bytes);
   if (map.has_layout) {
     bars.emplace_back("largest hole", map.largest_hole ? map.largest_hole->bytes : 0);
     bars.emplace_back("all holes", map.free);
   }
-  if (map.failure && map.failure->block >= 0) bars.emplace_back("free on device", map.failure->block);
+  if (map.failure && map.failure->block >= 0)
+    bars.emplace_back("free on device", map.failure->block);
   return bars;
 }
 
@@ -50,7 +53,8 @@ void DrawRoom(const Painter& painter, const MemoryMap& map) {
     const bool is_request = name == "failed request";
     const std::string size = FormatBytes(bytes);
     const float left = row.left + painter.Px(152);
-    painter.Text(row.left, row.middle(), name, Face::kSmall, is_request ? palette.bad : palette.muted);
+    painter.Text(row.left, row.middle(), name, Face::kSmall,
+                 is_request ? palette.bad : palette.muted);
     painter.Text(left - painter.Px(8) - painter.Width(size, Face::kSmall), row.middle(), size,
                  Face::kSmall, is_request ? palette.bad : palette.ink);
     if (bytes == 0) continue;
@@ -82,13 +86,15 @@ void DrawCell(const Scene& scene, const MemoryMap& map, const MapCell& cell, Box
 void DrawKey(const Painter& painter, const MemoryMap& map) {
   const Palette& palette = painter.palette();
   const Box row = Reserve(painter.Px(14));
-  float x = painter.Text(row.left, row.middle(),
-                         map.has_layout ? Counted(std::ssize(map.segments), "segment") + " by address"
-                                        : "Blocks by address",
-                         Face::kSmall, palette.muted);
+  float x =
+      painter.Text(row.left, row.middle(),
+                   map.has_layout ? Counted(std::ssize(map.segments), "segment") + " by address"
+                                  : "Blocks by address",
+                   Face::kSmall, palette.muted);
   const auto entry = [&](const char* name, Color color) {
     x += painter.Px(12);
-    painter.Fill({x, row.top + painter.Px(2), x + painter.Px(12), row.bottom - painter.Px(2)}, color);
+    painter.Fill({x, row.top + painter.Px(2), x + painter.Px(12), row.bottom - painter.Px(2)},
+                 color);
     x = painter.Text(x + painter.Px(16), row.middle(), name, Face::kSmall, palette.muted);
   };
   if (map.has_layout) entry("free", palette.cached);
@@ -104,7 +110,8 @@ void Highlight(Controls& controls, const std::string& site) {
 void MemoryTab::DrawMap(const Scene& scene) {
   const Painter& painter = scene.painter;
   const float pitch = painter.Px(15);
-  const int rows = std::clamp(static_cast<int>(ImGui::GetContentRegionAvail().y * 0.48F / pitch), 4, 32);
+  const int rows =
+      std::clamp(static_cast<int>(ImGui::GetContentRegionAvail().y * 0.48F / pitch), 4, 32);
   const Box box = Reserve(rows * pitch);
   const int width = static_cast<int>(box.width());
   if (std::exchange(pixels_, rows * width) != rows * width) {
@@ -145,16 +152,17 @@ void MemoryTab::DrawOwners(const Scene& scene) {
     return;
   }
   ImGui::PushFont(nullptr, painter.Height(Face::kSmall));
-  constexpr int kNumber = ImGuiTableColumnFlags_WidthFixed | ImGuiTableColumnFlags_PreferSortDescending;
+  constexpr int kNumber =
+      ImGuiTableColumnFlags_WidthFixed | ImGuiTableColumnFlags_PreferSortDescending;
   const bool has_awaiting = scene.workspace.active().timeline().memory &&
                             scene.workspace.active().timeline().memory->held;
   ImGui::TableSetupScrollFreeze(0, 1);
   ImGui::TableSetupColumn("held by", ImGuiTableColumnFlags_WidthStretch);
   ImGui::TableSetupColumn("live", kNumber, painter.Px(54));
   ImGui::TableSetupColumn("awaiting", kNumber | (has_awaiting ? 0 : ImGuiTableColumnFlags_Disabled),
-                          painter.Px(58));
-  ImGui::TableSetupColumn("blocks", kNumber, painter.Px(46));
-  ImGui::TableHeadersRow();
+                          painter.Px(66));
+  ImGui::TableSetupColumn("blocks", kNumber, painter.Px(52));
+  HeaderRow(painter);
   ImGuiTableSortSpecs& sorting = *ImGui::TableGetSortSpecs();
   if (std::exchange(sorting.SpecsDirty, false) || order_.size() != map_->owners.size()) {
     order_ = sorting.SpecsCount == 0
@@ -184,7 +192,8 @@ void MemoryTab::DrawOwners(const Scene& scene) {
                    ColorOfOwner(scene.palette(), owner));
       const float room = ImGui::GetContentRegionAvail().x - painter.Px(14);
       painter.Text(corner.x + painter.Px(14), corner.y + painter.Height(Face::kSmall) / 2,
-                   painter.Fitted(owner.brief, Face::kSmall, room), Face::kSmall, scene.palette().ink);
+                   painter.Fitted(owner.brief, Face::kSmall, room), Face::kSmall,
+                   scene.palette().ink);
       if (ImGui::TableNextColumn()) CellNumber(painter, FormatBytes(owner.live));
       if (ImGui::TableNextColumn()) CellNumber(painter, FormatBytes(owner.awaiting));
       if (ImGui::TableNextColumn()) CellNumber(painter, FormatCount(owner.blocks));
@@ -201,7 +210,8 @@ void MemoryTab::Draw(const Scene& scene) {
   ImGui::PushFont(painter.Font(Face::kStrong), 0);
   ImGui::TextUnformatted(Moment(column).c_str());
   ImGui::PopFont();
-  for (const auto& [label, time] : {std::pair("Peak", column.peak()), {"Failure", column.failure()}}) {
+  for (const auto& [label, time] :
+       {std::pair("Peak", column.peak()), {"Failure", column.failure()}}) {
     if (!time) continue;
     ImGui::SameLine();
     if (Toggle(painter, label, time == column.cursor())) column.MoveCursor(*time);

@@ -51,10 +51,10 @@ struct Palette {
   Color other_owners = Rgb(0x7D8590);
 
   // By Activity.
-  std::array<Color, 14> activities = {
-      Rgb(0x4F5FA8), Rgb(0x1E8C78), Rgb(0x857A1E), Rgb(0xAA4498), Rgb(0x6B7280),
-      Rgb(0x64798F), Rgb(0xD55E01), Rgb(0xDDCC77), Rgb(0x44AA98), Rgb(0xB7C4DA),
-      Rgb(0xA9D3EA), Rgb(0xD9C2E0), Rgb(0xAA4498), Rgb(0xF2B234)};
+  std::array<Color, 14> activities = {Rgb(0x4F5FA8), Rgb(0x1E8C78), Rgb(0x857A1E), Rgb(0xAA4498),
+                                      Rgb(0x6B7280), Rgb(0x64798F), Rgb(0xD55E01), Rgb(0xDDCC77),
+                                      Rgb(0x44AA98), Rgb(0x9DAECC), Rgb(0xA9D3EA), Rgb(0xD9C2E0),
+                                      Rgb(0xAA4498), Rgb(0xF2B234)};
   // By Phase.
   std::array<Color, 4> phases = {Rgb(0xAA4497), Rgb(0xE3C3DF), Rgb(0xD55E02), Rgb(0xF2B235)};
   Color computing = Rgb(0xB4BCDD);
@@ -85,7 +85,7 @@ constexpr Palette DarkPalette() {
   dark.lines[0] = Rgb(0xBDB2FF);
   dark.owners[3] = Rgb(0x7A6BE0);
   dark.activities[0] = Rgb(0x5E70C2);
-  dark.activities[9] = Rgb(0x46546C);
+  dark.activities[9] = Rgb(0x586A8A);
   dark.activities[10] = Rgb(0x2F5E78);
   dark.activities[11] = Rgb(0x624A6B);
   dark.phases[1] = Rgb(0x62405E);

@@ -38,7 +38,7 @@ struct Panel {
   const Scales& scales;
   TimeWindow window;
   const std::vector<Tick>& time_ticks;
-  Box box;  // of the data; the title goes above it, and labels to its left
+  Box box;      // of the data; the title goes above it, and labels to its left
   Box visible;  // what scrolling leaves of the column
   float label_width;
   std::optional<ImVec2> pointer;

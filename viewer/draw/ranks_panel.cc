@@ -57,10 +57,11 @@ void DrawRank(const Panel& panel, const RankRow& rank, const Box& row) {
   DrawLanes(panel, rank, inner);
   if (!rank.status.empty()) {
     const std::string status = painter.Fitted(rank.status, Face::kSmall, row.width() * 0.6F);
-    const float left = row.right - painter.Width(status, Face::kSmall) - painter.Px(10);
-    painter.Fill({left, inner.top, row.right, inner.bottom},
-                 stands_out ? color : Faded(palette.panel, 0.7F));
-    painter.Text(left + painter.Px(5), row.middle(), status, Face::kSmall,
+    // On the left, since what went wrong is at the right.
+    const float right = row.left + painter.Width(status, Face::kSmall) + painter.Px(10);
+    painter.Fill({row.left, row.top, right, inner.bottom},
+                 stands_out ? color : Faded(palette.panel, 0.75F));
+    painter.Text(row.left + painter.Px(5), row.middle(), status, Face::kSmall,
                  stands_out ? InkOn(color) : palette.ink);
   }
 
@@ -89,17 +90,18 @@ void DrawRanksPanel(const Panel& panel, size_t first) {
     legend.push_back({PhaseName(static_cast<Phase>(phase)), palette.phases[phase]});
   }
   if (ranks.is_aligned) legend.push_back({"clocks aligned", 0, Swatch::kNone, "on collectives"});
-  DrawTitle(panel,
-            all_fit ? "Ranks"
-                    : fmt::format("Ranks, rows {}–{} of {}", first + 1, first + shown,
-                                  ranks.rows.size()),
-            legend);
+  DrawTitle(
+      panel,
+      all_fit ? "Ranks"
+              : fmt::format("Ranks, rows {}–{} of {}", first + 1, first + shown, ranks.rows.size()),
+      legend);
   panel.painter.Fill(panel.box, palette.panel);
   DrawBackdrop(panel);
   for (size_t i = 0; i < shown; ++i) {
     const Box row{panel.box.left, panel.box.top + i * pitch, panel.box.right,
                   panel.box.top + (i + 1) * pitch};
-    if (panel.Shows(row)) DrawRank(panel, ranks.rows[all_fit ? i : ranks.by_notice[first + i]], row);
+    if (panel.Shows(row))
+      DrawRank(panel, ranks.rows[all_fit ? i : ranks.by_notice[first + i]], row);
   }
 }
 

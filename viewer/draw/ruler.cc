@@ -19,7 +19,8 @@ void DrawAxisTag(const Panel& panel, float x, const std::string& text) {
   const Painter& painter = panel.painter;
   const float width = painter.Width(text, Face::kSmall) + painter.Px(10);
   const float left = std::max(panel.box.left, std::min(x - width / 2, panel.box.right - width));
-  const Box plate{left, panel.box.top + painter.Px(2), left + width, panel.box.bottom - painter.Px(2)};
+  const Box plate{left, panel.box.top + painter.Px(2), left + width,
+                  panel.box.bottom - painter.Px(2)};
   // The margin hides what is left of any tick's label that it covers.
   painter.Fill({plate.left - painter.Px(4), plate.top, plate.right + painter.Px(4), plate.bottom},
                panel.palette().page);
@@ -69,12 +70,13 @@ void DrawTimeAxis(const Panel& panel) {
   DrawLabel(panel, box.middle(), panel.timeline.timed ? "time" : "order");
   const float cursor = panel.X(panel.column.cursor());
   const float reach = painter.Width(CursorText(panel), Face::kSmall) / 2 + painter.Px(8);
-  const bool shows_cursor = cursor >= box.left && cursor <= box.right;
+  const bool shows_cursor = panel.column.has_cursor() && cursor >= box.left && cursor <= box.right;
   const float tag = std::max(box.left + reach, std::min(cursor, box.right - reach));
   for (const Tick& tick : panel.time_ticks) {
     const float x = std::floor(panel.X(tick.value));
     const float half = painter.Width(tick.label, Face::kSmall) / 2;
-    painter.Fill({x, box.bottom - painter.Px(3), x + painter.Px(1), box.bottom}, panel.palette().muted);
+    painter.Fill({x, box.bottom - painter.Px(3), x + painter.Px(1), box.bottom},
+                 panel.palette().muted);
     if (x - half < box.left - painter.Px(2) || x + half > box.right + painter.Px(6)) continue;
     if (shows_cursor && std::abs(x - tag) < half + reach) continue;
     painter.Text(x - half, box.middle(), tick.label, Face::kSmall, panel.palette().muted);

@@ -20,10 +20,11 @@ void DrawProgress(const Painter& painter, const Loading& loading, const Box& are
   const float left = area.left + area.width() / 2 - painter.Px(180);
   const Box bar{left, top + painter.Px(8), left + painter.Px(360), top + painter.Px(14)};
   // A stage cannot say how far it is, so its part of the bar fills ever more slowly.
-  const float stage = spent.count() / (spent.count() + 3) / (Loading::kStages * loading.names.size());
+  const float stage =
+      spent.count() / (spent.count() + 3) / (Loading::kStages * loading.names.size());
   painter.Fill(bar, painter.palette().border, painter.Px(3));
-  painter.Fill({bar.left, bar.top, bar.left + bar.width() * std::min(loading.Fraction() + stage, 1.0F),
-                bar.bottom},
+  painter.Fill({bar.left, bar.top,
+                bar.left + bar.width() * std::min(loading.Fraction() + stage, 1.0F), bar.bottom},
                painter.palette().accent, painter.Px(3));
 }
 
@@ -33,9 +34,10 @@ void DrawWelcome(const Scene& scene, const Box& area) {
   }
   std::vector<std::string> lines = scene.workspace.errors();
   if (lines.empty()) {
-    DrawNotice(scene.painter, area, "Drop a trace here",
-               {"A recording, a PyTorch profile, memory snapshot or flight-recorder dump, an Nsight "
-                "Systems export, or a folder of per-rank files."});
+    DrawNotice(
+        scene.painter, area, "Drop a trace here",
+        {"A recording, a PyTorch profile, memory snapshot or flight-recorder dump, an Nsight "
+         "Systems export, or a folder of per-rank files."});
     return;
   }
   lines.emplace_back("Drop another here, or press Ctrl+O.");
@@ -51,7 +53,8 @@ float DrawErrors(const Scene& scene, const Box& area) {
                                                    area.width() - painter.Px(20), 3)) {
       line = {line.left, line.bottom, line.right, line.bottom + painter.Px(24)};
       painter.Fill(line, scene.palette().bad);
-      painter.Text(line.left + painter.Px(10), line.middle(), text, Face::kBody, InkOn(scene.palette().bad));
+      painter.Text(line.left + painter.Px(10), line.middle(), text, Face::kBody,
+                   InkOn(scene.palette().bad));
     }
   }
   return line.bottom + (line.height() > 0 ? painter.Px(8) : 0);
@@ -83,14 +86,16 @@ void Screen::DrawTraces(const Scene& scene, Box area) {
   Box side = area;
   const bool shows_side = ShowsSide(scene);
   if (shows_side) {
-    side.left = area.right - std::clamp(std::floor(area.width() * 0.25F), painter.Px(366), painter.Px(560));
+    side.left =
+        area.right - std::clamp(std::floor(area.width() * 0.25F), painter.Px(366), painter.Px(560));
     timelines.right = side.left - painter.Px(14);
   }
   // A single banner has the whole width.
   const Box banners = columns.size() == 1 ? area : timelines;
   float height = 0;
   for (const std::shared_ptr<Column>& column : columns) {
-    height = std::max(height, BannerHeight(painter, *column, TimelineView::ColumnBox(scene, banners, 0).width()));
+    height = std::max(
+        height, BannerHeight(painter, *column, TimelineView::ColumnBox(scene, banners, 0).width()));
   }
   std::optional<size_t> closed;
   for (size_t i = 0; i < columns.size(); ++i) {
@@ -108,7 +113,8 @@ void Screen::DrawTraces(const Scene& scene, Box area) {
 void Screen::BuildFrame(float scale) {
   workspace_.Rescale();
   const Painter painter(fonts_, scale, controls_.is_dark ? kDark : kLight);
-  if (const std::pair wanted(scale, controls_.is_dark); std::exchange(styled_for_, wanted) != wanted) {
+  if (const std::pair wanted(scale, controls_.is_dark);
+      std::exchange(styled_for_, wanted) != wanted) {
     ApplyStyle(painter);
   }
   ImGui::NewFrame();
@@ -116,9 +122,9 @@ void Screen::BuildFrame(float scale) {
   ImGui::SetNextWindowPos({0, 0});
   ImGui::SetNextWindowSize(size);
   ImGui::PushStyleVar(ImGuiStyleVar_WindowPadding, ImVec2(0, 0));
-  ImGui::Begin("gpurewind", nullptr,
-               ImGuiWindowFlags_NoDecoration | ImGuiWindowFlags_NoMove |
-                   ImGuiWindowFlags_NoScrollWithMouse);
+  ImGui::Begin(
+      "gpurewind", nullptr,
+      ImGuiWindowFlags_NoDecoration | ImGuiWindowFlags_NoMove | ImGuiWindowFlags_NoScrollWithMouse);
   ImGui::PopStyleVar();
 
   const Scene scene{painter, workspace_, controls_, is_interactive_};

@@ -30,11 +30,13 @@ constexpr std::pair<const char*, const char*> kHelp[] = {
     {"Escape", "Clear the selection and the search"},
     {"Ctrl+Q", "Quit"}};
 
-constexpr ImGuiKey kRepeating[] = {ImGuiKey_W,         ImGuiKey_A,          ImGuiKey_S,
-                                   ImGuiKey_D,         ImGuiKey_UpArrow,    ImGuiKey_DownArrow,
+constexpr ImGuiKey kRepeating[] = {ImGuiKey_W,         ImGuiKey_A,         ImGuiKey_S,
+                                   ImGuiKey_D,         ImGuiKey_UpArrow,   ImGuiKey_DownArrow,
                                    ImGuiKey_LeftArrow, ImGuiKey_RightArrow};
 
-bool Pressed(ImGuiKey key) { return ImGui::IsKeyPressed(key, std::ranges::count(kRepeating, key) > 0); }
+bool Pressed(ImGuiKey key) {
+  return ImGui::IsKeyPressed(key, std::ranges::count(kRepeating, key) > 0);
+}
 
 // Keys that move go by their place, and the rest by what they type, on any layout.
 void HandleMovement(const Scene& scene, TimelineView& timelines) {

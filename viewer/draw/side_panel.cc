@@ -34,7 +34,8 @@ void DrawVerdict(const Scene& scene) {
     if (std::exchange(role, finding.role) != finding.role) {
       Heading(painter, *role == Role::kAgainst ? "Against other causes" : RoleName(*role));
     }
-    const std::string text = fmt::format("{} ({})", finding.claim.text, NameOf(finding.claim.basis));
+    const std::string text =
+        fmt::format("{} ({})", finding.claim.text, NameOf(finding.claim.basis));
     ImGui::Bullet();
     if (!finding.is_link()) {
       Paragraph(painter, text);
@@ -66,7 +67,7 @@ void DrawTotals(const Scene& scene, const std::vector<NameTotal>& totals) {
   ImGui::TableSetupColumn("name", ImGuiTableColumnFlags_WidthStretch);
   ImGui::TableSetupColumn("count", ImGuiTableColumnFlags_WidthFixed, painter.Px(54));
   ImGui::TableSetupColumn("time", ImGuiTableColumnFlags_WidthFixed, painter.Px(56));
-  ImGui::TableHeadersRow();
+  HeaderRow(painter);
   std::optional<Item> chosen;
   ImGuiListClipper clipper;
   clipper.Begin(static_cast<int>(totals.size()));
@@ -107,7 +108,8 @@ void DrawDetails(const Scene& scene) {
   if (ImGui::Button("Zoom to it")) scene.workspace.ZoomToSelection();
   ImGui::SameLine();
   if (ImGui::Button("Copy")) ImGui::SetClipboardText(TextOfTab(scene).c_str());
-  if (const auto partner = column.item() ? PartnerOf(column.timeline(), *column.item()) : std::nullopt) {
+  if (const auto partner =
+          column.item() ? PartnerOf(column.timeline(), *column.item()) : std::nullopt) {
     ImGui::SameLine();
     if (ImGui::Button(partner->table == Table::kCalls ? "Go to its launch" : "Go to its work")) {
       column.Select(partner);
@@ -157,7 +159,8 @@ std::string TextOfTotals(const std::vector<NameTotal>& totals) {
 Tab CurrentTab(const Scene& scene) {
   const Column& column = scene.workspace.active();
   if (const std::optional<Tab> tab = scene.controls.tab; tab && Offers(column, *tab)) return *tab;
-  const bool is_explained = column.summary().tone == Tone::kBad && !column.summary().findings.empty();
+  const bool is_explained =
+      column.summary().tone == Tone::kBad && !column.summary().findings.empty();
   const bool ran_out = !column.timeline().marks.Of(MarkKind::kOutOfMemory).empty();
   if (Offers(column, Tab::kMemory) && (ran_out || !is_explained)) return Tab::kMemory;
   return is_explained || !Offers(column, Tab::kWhatIf) ? Tab::kVerdict : Tab::kWhatIf;
@@ -167,8 +170,8 @@ bool ShowsSide(const Scene& scene) {
   const Column& column = scene.workspace.active();
   const float needed = 400 + 640.0F * scene.workspace.columns().size();
   const bool has_news = CanReplay(column.timeline()) || column.summary().findings.size() > 3;
-  return scene.controls.shows_side.value_or(has_news &&
-                                            ImGui::GetIO().DisplaySize.x >= scene.painter.Px(needed));
+  return scene.controls.shows_side.value_or(has_news && ImGui::GetIO().DisplaySize.x >=
+                                                            scene.painter.Px(needed));
 }
 
 std::string TextOfTab(const Scene& scene) {

@@ -109,7 +109,8 @@ bool TimelineView::ContinueDrag(const Scene& scene, const Layout& layout) {
   if (drag_->gesture != Gesture::kClick) drag_->last = now;
   // Only now, since the last movement can come in the same frame as the release.
   if (ImGui::IsMouseDown(drag_->button)) return false;
-  if (const auto range = std::exchange(dragged_range_, std::nullopt); range && range->length() > 0) {
+  if (const auto range = std::exchange(dragged_range_, std::nullopt);
+      range && range->length() > 0) {
     column.SelectRange(workspace.tasks(), *range);
     scene.controls.Open(Tab::kDetails);
   }
@@ -139,7 +140,8 @@ void TimelineView::Click(const Scene& scene, const Layout& layout, const Overlay
   column.Select(overlay.hovered_item);
   if (overlay.hovered_item) {
     scene.controls.Open(Tab::kDetails);
-    if (ImGui::GetIO().MouseClickedLastCount[ImGuiMouseButton_Left] == 2) workspace.ZoomToSelection();
+    if (ImGui::GetIO().MouseClickedLastCount[ImGuiMouseButton_Left] == 2)
+      workspace.ZoomToSelection();
   } else if (const std::optional<Row>& memory = layout.sections[kMemory];
              memory && memory->Contains(y) && !column.timeline().history.empty()) {
     scene.controls.Open(Tab::kMemory);

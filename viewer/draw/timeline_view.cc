@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "replay/trace/text.h"
 #include "viewer/draw/lanes_panel.h"
 #include "viewer/draw/level_panels.h"
 #include "viewer/draw/marks_panel.h"
@@ -32,7 +33,8 @@ void DrawSelection(const Painter& painter, const Overlay& overlay) {
   painter.Frame(*overlay.selected, color, 2);
   if (!overlay.partner) return;
   painter.Frame(*overlay.partner, color);
-  const auto [upper, lower] = std::ranges::minmax(*overlay.selected, *overlay.partner, {}, &Box::top);
+  const auto [upper, lower] =
+      std::ranges::minmax(*overlay.selected, *overlay.partner, {}, &Box::top);
   ImGui::GetWindowDrawList()->AddLine({lower.left, lower.top}, {upper.left, upper.bottom}, color,
                                       painter.Px(1.4F));
 }
@@ -131,6 +133,10 @@ void TimelineView::DrawSection(const Panel& panel, Section section) const {
     case kHost:
       return DrawHostMemoryPanel(panel);
     case kStreams:
+      if (const auto& tracks = timeline.streams.tracks; !tracks.empty() && !tracks[0].stream) {
+        return DrawTracksPanel(panel, "Collectives of " + ProcessLabel(*timeline.subject.process),
+                               timeline, timeline.streams);
+      }
       return DrawTracksPanel(panel, kTitles[section], timeline, timeline.streams);
     case kReplayed:
       if (!replay) return;
@@ -155,9 +161,17 @@ void TimelineView::DrawColumn(const Scene& scene, const Layout& layout, size_t i
   const std::vector<Tick> ticks = FittingTimeTicks(painter, timeline, window, body.width());
   const auto panel = [&](Row row, bool scrolls = false) {
     const bool is_hidden = scrolls && pointer_ && !layout.body.Contains(pointer_->y);
-    return Panel{painter, column, timeline, scene.workspace.scales(), window, ticks,
-                 DataBox(scene, layout, index, row), scrolls ? body : whole, layout.label_width,
-                 is_hidden ? std::nullopt : pointer_, overlay};
+    return Panel{painter,
+                 column,
+                 timeline,
+                 scene.workspace.scales(),
+                 window,
+                 ticks,
+                 DataBox(scene, layout, index, row),
+                 scrolls ? body : whole,
+                 layout.label_width,
+                 is_hidden ? std::nullopt : pointer_,
+                 overlay};
   };
   Panel overview = panel(layout.overview);
   overview.window = scene.workspace.WholeOf(column);
@@ -187,7 +201,7 @@ void TimelineView::DrawColumn(const Scene& scene, const Layout& layout, size_t i
     if (section != kRanks) boxes.push_back(seen);
     bottom = seen.bottom;
   }
-  if (!timeline.empty()) DrawCursor(panel(layout.axis), bottom);
+  if (column.has_cursor()) DrawCursor(panel(layout.axis), bottom);
   if (!layout.marks.empty()) DrawMarksPanel(panel(layout.marks), boxes);
   const bool is_active = &column == &scene.workspace.active();
   if (const auto range = is_active && dragged_range_ ? dragged_range_ : column.range()) {

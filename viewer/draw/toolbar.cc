@@ -13,13 +13,15 @@ namespace {
 void DrawOpener(const Scene& scene) {
   Controls& controls = scene.controls;
   if (ImGui::Button("Open…") || controls.TakeFocus(Focus::kOpen)) ImGui::OpenPopup("open");
-  ImGui::SetNextWindowPos({ImGui::GetItemRectMin().x, ImGui::GetItemRectMax().y + scene.painter.Px(4)});
+  ImGui::SetNextWindowPos(
+      {ImGui::GetItemRectMin().x, ImGui::GetItemRectMax().y + scene.painter.Px(4)});
   if (!ImGui::BeginPopup("open")) return;
   if (ImGui::IsWindowAppearing()) ImGui::SetKeyboardFocusHere();
   ImGui::SetNextItemWidth(scene.painter.Px(400));
   std::optional<Workspace::Opening> opening;
-  if (ImGui::InputTextWithHint("##path", "The path of a trace", &controls.path,
-                               ImGuiInputTextFlags_EnterReturnsTrue | ImGuiInputTextFlags_AutoSelectAll)) {
+  if (ImGui::InputTextWithHint(
+          "##path", "The path of a trace", &controls.path,
+          ImGuiInputTextFlags_EnterReturnsTrue | ImGuiInputTextFlags_AutoSelectAll)) {
     opening = Workspace::Opening::kInstead;
   }
   ShowFocus(scene.painter);
@@ -44,7 +46,8 @@ void DrawChooser(const Scene& scene, float width) {
   if (!ImGui::BeginCombo("##device", shown.c_str(), ImGuiComboFlags_HeightLarge)) return;
   for (size_t i = 0; i < choices.size(); ++i) {
     ImGui::PushID(static_cast<int>(i));
-    if (ImGui::Selectable(choices[i].label.c_str(), i == column.chosen())) scene.workspace.Choose(i);
+    if (ImGui::Selectable(choices[i].label.c_str(), i == column.chosen()))
+      scene.workspace.Choose(i);
     if (i == column.chosen()) ImGui::SetItemDefaultFocus();
     ImGui::PopID();
   }
@@ -101,12 +104,14 @@ void DrawToolbar(const Scene& scene, const Box& box) {
   }
   if (left < taken) return;
   const Loading* loading = has_trace ? workspace.loading() : nullptr;
-  const std::string news = loading ? loading->Describe() + "…"
+  const std::string news = loading                                 ? loading->Describe() + "…"
                            : workspace.tasks().busy() && has_trace ? "Working…"
                            : has_trace ? "Wheel: zoom    Drag: move    Shift+drag: select"
                                        : "";
-  if (const float width = painter.Width(news, Face::kSmall); taken + width + painter.Px(12) < left) {
-    painter.Text(left - width - painter.Px(12), box.middle(), news, Face::kSmall, scene.palette().muted);
+  if (const float width = painter.Width(news, Face::kSmall);
+      taken + width + painter.Px(12) < left) {
+    painter.Text(left - width - painter.Px(12), box.middle(), news, Face::kSmall,
+                 scene.palette().muted);
   }
   ImGui::SetCursorScreenPos({left, box.top});
   if (has_trace) {

@@ -36,8 +36,9 @@ bool Setting(const Painter& painter, const char* label, std::string& value,
   bool has_changed = ImGui::IsItemDeactivatedAfterEdit();
   ShowFocus(painter);
   ImGui::SameLine(0, painter.Px(3));
-  if (ImGui::BeginCombo("##usual", "", ImGuiComboFlags_NoPreview | ImGuiComboFlags_PopupAlignLeft |
-                                           ImGuiComboFlags_HeightLarge)) {
+  if (ImGui::BeginCombo("##usual", "",
+                        ImGuiComboFlags_NoPreview | ImGuiComboFlags_PopupAlignLeft |
+                            ImGuiComboFlags_HeightLarge)) {
     const auto offer = [&](const char* name, const char* choice) {
       if (!ImGui::Selectable(name, value == choice)) return;
       value = choice;
@@ -146,7 +147,7 @@ void DrawWhatIfTab(const Scene& scene) {
     Paragraph(painter, warning, Face::kBody, palette.caution);
   }
   DrawDifferences(painter, Differences(answer, column.timeline(), *trial.timeline));
-  DrawCopyable(painter, "To run the job so", answer.apply);
+  DrawCopyable(painter, "To run the job this way", answer.apply);
   DrawCopyable(painter, "To repeat this replay", answer.command);
   ImGui::Dummy({0, painter.Px(1)});
   std::string notes = "Simulated";

@@ -49,13 +49,32 @@ bool Link(const Painter& painter, std::string_view text) {
 void CellText(const Painter& painter, std::string_view text, Color color) {
   const std::string fitted = painter.Fitted(text, Face::kSmall, ImGui::GetContentRegionAvail().x);
   TextIn(painter, fitted, Face::kSmall, color);
-  if (fitted != text && ImGui::IsItemHovered()) DrawTooltip(painter, {{.detail = std::string(text)}});
+  if (fitted != text && ImGui::IsItemHovered())
+    DrawTooltip(painter, {{.detail = std::string(text)}});
 }
 
 void CellNumber(const Painter& painter, std::string_view text, Color color) {
   const float spare = ImGui::GetContentRegionAvail().x - painter.Width(text, Face::kSmall);
   ImGui::SetCursorPosX(ImGui::GetCursorPosX() + std::max(spare, 0.0F));
   TextIn(painter, text, Face::kSmall, color);
+}
+
+void HeaderRow(const Painter& painter) {
+  ImGui::TableNextRow(ImGuiTableRowFlags_Headers);
+  for (int column = 0; column < ImGui::TableGetColumnCount(); ++column) {
+    if (!ImGui::TableSetColumnIndex(column)) continue;
+    const char* name = ImGui::TableGetColumnName();
+    const ImVec2 corner = ImGui::GetCursorScreenPos();
+    const bool has_arrow = (ImGui::TableGetColumnFlags() & ImGuiTableColumnFlags_IsSorted) != 0;
+    const float spare = ImGui::GetContentRegionAvail().x - painter.Width(name, Face::kSmall) -
+                        (has_arrow ? painter.Px(17) : 0);
+    ImGui::PushID(column);
+    ImGui::TableHeader("");
+    ImGui::PopID();
+    painter.Text(corner.x + (column == 0 ? 0 : std::max(spare, 0.0F)),
+                 corner.y + painter.Height(Face::kSmall) / 2, name, Face::kSmall,
+                 painter.palette().muted);
+  }
 }
 
 bool Toggle(const Painter& painter, const char* label, bool is_on) {

@@ -13,13 +13,16 @@ namespace gpurewind::viewer {
 Color ColorOf(const Palette& palette, Tone tone);
 
 // Wrapped; in the ordinary ink unless given a colour.
-void Paragraph(const Painter& painter, std::string_view text, Face face = Face::kBody, Color color = 0);
+void Paragraph(const Painter& painter, std::string_view text, Face face = Face::kBody,
+               Color color = 0);
 void Heading(const Painter& painter, std::string_view text);
 // A paragraph that can be clicked.
 bool Link(const Painter& painter, std::string_view text);
 // Within a table's cell: cut to fit, and whole on hovering.
 void CellText(const Painter& painter, std::string_view text, Color color = 0);
 void CellNumber(const Painter& painter, std::string_view text, Color color = 0);
+// The names of the table's columns, all but the first of which hold numbers.
+void HeaderRow(const Painter& painter);
 
 // Filled with the accent while `is_on`.
 bool Toggle(const Painter& painter, const char* label, bool is_on);

@@ -10,8 +10,8 @@ namespace {
 
 std::shared_ptr<const Timeline> TimelineOf(const std::shared_ptr<const Document>& document,
                                            size_t choice) {
-  return ShareTimeline(document, BuildTimeline(document->trace, document->clock,
-                                               document->choices[choice].subject));
+  return ShareTimeline(
+      document, BuildTimeline(document->trace, document->clock, document->choices[choice].subject));
 }
 
 }  // namespace
@@ -26,11 +26,18 @@ Column::Column(std::shared_ptr<const Document> document, size_t choice)
 void Column::Show(size_t choice, std::shared_ptr<const Timeline> timeline) {
   chosen_ = choice;
   timeline_ = std::move(timeline);
-  summary_ = Summarize(*timeline_, verdict_);
+  Summarize();
   Select(std::nullopt);
   matches_.reset();
   trial_.timeline.reset();
-  MoveCursor(failure().value_or(peak().value_or(timeline_->known_until)));
+  MoveCursor(failure().value_or(peak().value_or(timeline_->extent.start)));
+  has_cursor_ = failure() || peak();
+}
+
+void Column::Summarize() {
+  summary_ = viewer::Summarize(*timeline_, verdict_);
+  if (document_->choices.size() < 2) return;
+  summary_.fields.insert(summary_.fields.begin(), {"showing", document_->choices[chosen_].label});
 }
 
 void Column::Choose(Tasks& tasks, size_t choice, const std::function<void()>& then) {
@@ -52,7 +59,7 @@ void Column::CheckAdvice(Tasks& tasks) {
   tasks.Start([self = shared_from_this(), document = document_]() -> Tasks::Then {
     return [self, verdict = Diagnose(document->trace, CheckAdvice::kByReplay)] {
       self->verdict_ = verdict;
-      self->summary_ = Summarize(*self->timeline_, verdict);
+      self->Summarize();
     };
   });
 }
@@ -79,6 +86,7 @@ std::optional<Time> Column::peak() const {
 void Column::MoveCursor(Time time) {
   const Timeline& timeline = *timeline_;
   cursor_ = std::clamp(time, timeline.extent.start, timeline.extent.end);
+  has_cursor_ = true;
   MemoryMap map = timeline.history.At(document_->trace.names, cursor_ + timeline.origin);
   AssignHues(map, *map_, kOwnerHues);
   map_ = std::make_shared<const MemoryMap>(std::move(map));
@@ -138,7 +146,8 @@ void Column::StepMatch(int direction) {
   if (!matches_ || matches_->items.empty()) return;
   const std::vector<Item>& items = matches_->items;
   const auto start_of = [&](Item item) { return FactsOf(*timeline_, item).time.start; };
-  const auto ties = std::ranges::equal_range(items, item_ ? start_of(*item_) : cursor_, {}, start_of);
+  const auto ties =
+      std::ranges::equal_range(items, item_ ? start_of(*item_) : cursor_, {}, start_of);
   const auto current = item_ ? std::ranges::find(ties, *item_) : ties.end();
   const ptrdiff_t next = current != ties.end() ? current - items.begin() + direction
                                                : ties.begin() - items.begin() - (direction < 0);

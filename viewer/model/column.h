@@ -62,6 +62,8 @@ class Column : public std::enable_shared_from_this<Column> {
   const Verdict& verdict() const { return verdict_; }
   const Summary& summary() const { return summary_; }
   Time cursor() const { return cursor_; }
+  // Not until a failure, a peak or the user has put it somewhere.
+  bool has_cursor() const { return has_cursor_; }
   const std::shared_ptr<const MemoryMap>& map() const { return map_; }
   const std::optional<Item>& item() const { return item_; }
   const std::optional<Interval>& range() const { return range_; }
@@ -72,6 +74,7 @@ class Column : public std::enable_shared_from_this<Column> {
 
  private:
   void Show(size_t choice, std::shared_ptr<const Timeline> timeline);
+  void Summarize();
   void RunTrial(Tasks& tasks, const std::function<Result<Answer>(Laboratory&)>& ask);
   void ShowAnswer(Tasks& tasks);
 
@@ -82,6 +85,7 @@ class Column : public std::enable_shared_from_this<Column> {
   Verdict verdict_;
   Summary summary_;
   Time cursor_ = 0;
+  bool has_cursor_ = false;
   std::shared_ptr<const MemoryMap> map_ = std::make_shared<MemoryMap>();
   std::optional<Item> item_;
   std::optional<Interval> range_;

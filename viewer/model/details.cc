@@ -44,7 +44,8 @@ void AddOperation(const Timeline& timeline, Index row, std::vector<Field>& field
   if (operation.call == kNoIndex) return fields.push_back({"launched", "before the trace began"});
   const Call& call = process.calls[operation.call];
   fields.push_back({"launched by", Printable(timeline.trace->names[call.name])});
-  fields.push_back({"launched at", MomentText(timeline, call.start - timeline.origin, kFinestMoment)});
+  fields.push_back(
+      {"launched at", MomentText(timeline, call.start - timeline.origin, kFinestMoment)});
   fields.push_back({"launched on", ThreadLabel(timeline, call.thread)});
   fields.push_back({"queue wait", FormatDuration(std::max<Time>(0, operation.start - call.start))});
 }

@@ -38,7 +38,8 @@ std::vector<Choice> ListChoices(const Trace& trace, Index blamed) {
     const std::set<int16_t> used = UsedDevices(process);
     for (const int16_t device : used) add(process, device);
     const bool is_blamed = blamed != kNoIndex && &process == &trace.processes[blamed];
-    if (used.empty() && (!process.calls.empty() || !process.collectives.empty() || process.rank || is_blamed)) {
+    if (used.empty() &&
+        (!process.calls.empty() || !process.collectives.empty() || process.rank || is_blamed)) {
       add(process, process.devices.empty() ? kNoDevice : process.devices[0].ordinal);
     }
   }

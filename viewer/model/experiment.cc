@@ -15,7 +15,8 @@ constexpr std::string_view kTorchPrefix = "torch:";
 
 std::string ShellWord(std::string_view text) {
   const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
   };
   if (std::ranges::all_of(text, is_plain)) return std::string(text);
   std::string quoted = "'";
@@ -33,7 +34,8 @@ Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
     ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(question.allocator));
   }
   if (!question.capacity.empty()) {
-    ASSIGN_OR_RETURN(settings.capacity, ParseCapacity("The capacity", question.capacity, &plan, false));
+    ASSIGN_OR_RETURN(settings.capacity,
+                     ParseCapacity("The capacity", question.capacity, &plan, false));
   }
   const Status answerable = CheckAnswerable(plan, settings);
   if (!answerable.ok()) return Status::Error("This trace " + answerable.message());
@@ -62,8 +64,10 @@ Answer Replay(const Document& document, const Plan& plan, const Baseline& baseli
   answer.command = "gpurewind replay " + ShellWord(document.path);
   if (question.max_inflight == "none") append(answer.command, "--max-inflight none");
   append(answer.command, limits);
-  if (!question.allocator.empty()) append(answer.command, "--allocator " + ShellWord(question.allocator));
-  if (!question.capacity.empty()) append(answer.command, "--capacity " + ShellWord(question.capacity));
+  if (!question.allocator.empty())
+    append(answer.command, "--allocator " + ShellWord(question.allocator));
+  if (!question.capacity.empty())
+    append(answer.command, "--capacity " + ShellWord(question.capacity));
 
   if (what_if.spread.outcomes.size() > 1) {
     answer.warnings.emplace_back("The outcome changes with addresses or the device's speed.");
@@ -81,8 +85,10 @@ Answer Replay(const Document& document, const Plan& plan, const Baseline& baseli
   return answer;
 }
 
-Difference Compare(const char* name, int64_t before, int64_t after, std::string (*format)(int64_t)) {
+Difference Compare(const char* name, int64_t before, int64_t after,
+                   std::string (*format)(int64_t)) {
   Difference difference{name, format(before), format(after)};
+  if (after == before) difference.change = "none";
   if (before <= 0 || after == before) return difference;
   const double percent = 100.0 * (static_cast<double>(after) - before) / before;
   const bool needs_tenths = std::abs(percent) < 10 || (percent < -99 && after > 0);
@@ -128,7 +134,8 @@ Result<Answer> Laboratory::Tune(const Question& question) {
   }
   const Candidate& candidate = tuning.candidates.front();
   const Settings& settings = candidate.what_if.settings;
-  if (settings.limits.operations > 0) best.max_inflight = std::to_string(settings.limits.operations);
+  if (settings.limits.operations > 0)
+    best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;
   Answer answer = Replay(*document_, plan, baseline, best, settings);
   if (candidate.apply.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
@@ -143,12 +150,14 @@ std::vector<Difference> Differences(const Answer& answer, const Timeline& record
     const MemoryTrack& before = *recorded.memory;
     const MemoryTrack& after = *replayed.memory;
     if (before.reserved && after.reserved) {
-      rows.push_back(Compare("peak reserved", before.reserved->peak(), after.reserved->peak(), FormatBytes));
+      rows.push_back(
+          Compare("peak reserved", before.reserved->peak(), after.reserved->peak(), FormatBytes));
     } else if (before.live && after.live) {
       rows.push_back(Compare("peak live", before.live->peak(), after.live->peak(), FormatBytes));
     }
     if (before.held || after.held) {
-      rows.push_back(Compare("peak awaiting", before.peak_awaiting, after.peak_awaiting, FormatBytes));
+      rows.push_back(
+          Compare("peak awaiting", before.peak_awaiting, after.peak_awaiting, FormatBytes));
     }
   }
   if (recorded.queue && replayed.queue) {
@@ -156,7 +165,8 @@ std::vector<Difference> Differences(const Answer& answer, const Timeline& record
                            replayed.queue->in_flight.peak(), FormatCount));
   }
   if (answer.time_before && answer.time_after) {
-    rows.push_back(Compare("time to finish", *answer.time_before, *answer.time_after, FormatDuration));
+    rows.push_back(
+        Compare("time to finish", *answer.time_before, *answer.time_after, FormatDuration));
   }
   return rows;
 }

@@ -59,7 +59,7 @@ struct Difference {
   std::string name;
   std::string before;
   std::string after;
-  std::string change;  // "-96%"; empty if there is none
+  std::string change;  // "-96%"
 
   bool operator==(const Difference&) const = default;
 };

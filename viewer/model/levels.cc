@@ -200,8 +200,8 @@ std::optional<HostTrack> BuildHostMemory(const Timeline& timeline) {
   }
   MemorySeries cache = PinnedMemory(process);
   std::optional<Series> from_driver = DriverMemory(pinned, 0).reserved;
-  if (std::optional<Series>& all = PeakOf(from_driver) > PeakOf(cache.reserved) ? from_driver
-                                                                               : cache.reserved) {
+  if (std::optional<Series>& all =
+          PeakOf(from_driver) > PeakOf(cache.reserved) ? from_driver : cache.reserved) {
     add("pinned", Shifted(std::move(*all), timeline.origin));
   }
   if (std::optional<Series>& live = cache.allocated ? cache.allocated : cache.requested) {

@@ -111,7 +111,8 @@ std::optional<Mark> MarkOfObservation(const Names& names, const Observation& see
     return Mark{seen.time - std::clamp<Time>(seen.value, 0, seen.time), seen.time,
                 "nothing moved for " + FormatDuration(seen.value)};
   }
-  if (name == host::kXid) return Mark{seen.time, seen.time, fmt::format("Xid {}", seen.value), text};
+  if (name == host::kXid)
+    return Mark{seen.time, seen.time, fmt::format("Xid {}", seen.value), text};
   if (name != host::kSignalReceived) return std::nullopt;
   return Mark{seen.time, seen.time, SignalName(static_cast<int32_t>(seen.value)) + " received",
               text.empty() ? "" : "from " + text};
@@ -165,7 +166,8 @@ Marks::Marks(const Trace& trace, const Process& process, int16_t device, Time or
     const bool is_open = call.end == kNever;
     if (!is_open && (call.status == 0 || call.status == kNotReadyStatus)) continue;
     if (call.device != device && call.device != kNoDevice) continue;
-    if (call.status == kOutOfMemoryStatus && (Encloses(call, requests) || Encloses(call, retries))) continue;
+    if (call.status == kOutOfMemoryStatus && (Encloses(call, requests) || Encloses(call, retries)))
+      continue;
     const std::string name = Printable(trace.names[call.name]);
     const std::string site = CallSite(trace.names, call.stack);
     if (is_open) {

@@ -17,7 +17,7 @@ enum class MarkKind {
   kHostEvent,  // seen from outside: a stall, a signal or an Xid
   kFailedCall,
   kOpenCall,
-  kRetry,  // an allocator emptied its cache to serve a request
+  kRetry,      // an allocator emptied its cache to serve a request
   kLoss,       // a stretch whose records are missing
   kBlindSpot,  // something that was not recorded at all, such as device times
 };

@@ -227,7 +227,8 @@ MemoryMap MemoryHistory::At(const Names& names, Time time) const {
   std::vector<MapSegment> loose;
   for (const Life& life : blocks_.Alive(events)) {
     const MapBlock block{life.address, life.bytes, life.born, life.freed < events};
-    const auto after = std::ranges::upper_bound(map.segments, life.address, {}, &MapSegment::address);
+    const auto after =
+        std::ranges::upper_bound(map.segments, life.address, {}, &MapSegment::address);
     if (after != map.segments.begin() && life.address < EndOf(after[-1].address, after[-1].bytes)) {
       after[-1].blocks.push_back(block);
     } else {
@@ -263,7 +264,8 @@ void AssignHues(MemoryMap& map, const MemoryMap& before, size_t hues) {
 std::vector<size_t> SortOwners(const MemoryMap& map, OwnerOrder order, bool descending) {
   const auto key = [&](size_t place) {
     const MapOwner& owner = map.owners[place];
-    const int64_t numbers[] = {0, owner.live, owner.awaiting, owner.blocks, Plus(owner.live, owner.awaiting)};
+    const int64_t numbers[] = {0, owner.live, owner.awaiting, owner.blocks,
+                               Plus(owner.live, owner.awaiting)};
     return std::pair(numbers[static_cast<size_t>(order)],
                      order == OwnerOrder::kSite ? std::string_view(owner.brief) : "");
   };

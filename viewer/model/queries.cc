@@ -52,8 +52,8 @@ void AddLevels(const Timeline& timeline, Interval range, std::vector<Field>& fie
     fields.push_back({"peak in flight", FormatCount(timeline.queue->in_flight.Over(window).high)});
   }
   if (!timeline.memory) return;
-  for (const auto& [name, level] : {std::pair("live", &timeline.memory->live),
-                                    {"reserved", &timeline.memory->reserved}}) {
+  for (const auto& [name, level] :
+       {std::pair("live", &timeline.memory->live), {"reserved", &timeline.memory->reserved}}) {
     if (!*level) continue;
     const auto [low, high] = (*level)->Over(window);
     fields.push_back({name, (low == high ? "" : FormatBytes(low) + " to ") + FormatBytes(high)});
@@ -95,7 +95,8 @@ Matches Search(const Timeline& timeline, const std::string& text) {
         {facts.time.start, facts.time.end, item.row, static_cast<uint8_t>(facts.activity)});
   });
   std::ranges::stable_sort(found, {}, &LaneItem::start);
-  for (const LaneItem& item : found) matches.items.push_back(ItemOf({.row = item.row, .tag = item.tag}));
+  for (const LaneItem& item : found)
+    matches.items.push_back(ItemOf({.row = item.row, .tag = item.tag}));
   matches.names = tally.Sorted();
   matches.lane = Lane(std::move(found));
   return matches;
@@ -112,7 +113,8 @@ Statistics StatisticsOf(const Timeline& timeline, Interval range) {
   std::map<Index, Time> blocked;
   ForEachItem(timeline, [&](Item item, const ItemFacts& facts) {
     if (facts.time.start >= range.end || facts.time.end < range.start) return;
-    const Time within = std::min(facts.time.end, range.end) - std::max(facts.time.start, range.start);
+    const Time within =
+        std::min(facts.time.end, range.end) - std::max(facts.time.start, range.start);
     if (within == 0 && facts.time.length() > 0) return;
     const Process& process = *timeline.subject.process;
     if (item.table == Table::kOperations) {

@@ -133,7 +133,7 @@ void MarkLateRank(Ranks& ranks, Time length) {
   if (caused <= kLateShare * total || caused <= kCostlyShare * length) return;
   if (worst.standing != Standing::kOrdinary) return;
   worst.standing = Standing::kLate;
-  worst.status = "late: the others waited " + FormatDuration(worst.kept_waiting) + " for it alone";
+  worst.status = "late by " + FormatDuration(worst.kept_waiting) + " in all";
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ Readout ReadQueue(const Timeline& timeline, const TimeWindow& pixel) {
   for (const QueuedTrack& track : queue.streams) {
     if (track.queued.Over(pixel).high == 0) continue;
     readout.fields.push_back({fmt::format("queued on stream {}", track.stream),
-                               Level(track.queued, pixel, FormatCount)});
+                              Level(track.queued, pixel, FormatCount)});
   }
   if (queue.limit) readout.fields.push_back({"limit", FormatCount(*queue.limit)});
   return readout;
@@ -141,10 +141,11 @@ Readout ReadCell(const Timeline& timeline, const MemoryMap& map, const MapCell& 
   if (const MapBlock* block = cell.block) {
     const MemoryEvent& event = process.memory[block->row];
     readout.title = FormatBytes(block->bytes) + (block->is_awaiting ? " awaiting" : " live");
-    readout.fields = {{"address", fmt::format("{:#x}", block->address)},
-                      {"allocated", Has(event.flags, MemoryFlag::HeldAtStart)
-                                        ? "before the trace began"
-                                        : MomentText(timeline, event.time - timeline.origin, 1000)}};
+    readout.fields = {
+        {"address", fmt::format("{:#x}", block->address)},
+        {"allocated", Has(event.flags, MemoryFlag::HeldAtStart)
+                          ? "before the trace began"
+                          : MomentText(timeline, event.time - timeline.origin, 1000)}};
     readout.stack = StackLines(timeline.trace->names, event.stack);
   }
   if (!map.has_layout) return readout;

@@ -96,13 +96,17 @@ TimeWindow LeadUpTo(const Timeline& timeline, Time time) {
   }
   if (const auto& memory = timeline.memory; memory && memory->live && memory->live->peak() > 0) {
     const Series& live = memory->live->series();
-    start = std::min(start, live.times[std::max<ptrdiff_t>(points_before(live) - kLeadingPoints, 0)]);
+    start =
+        std::min(start, live.times[std::max<ptrdiff_t>(points_before(live) - kLeadingPoints, 0)]);
   }
   if (!timeline.step_rows.empty()) {
-    const auto start_of = [&](Index row) { return FactsOf(timeline, {Table::kRanges, row}).time.start; };
+    const auto start_of = [&](Index row) {
+      return FactsOf(timeline, {Table::kRanges, row}).time.start;
+    };
     const ptrdiff_t begun = std::ranges::lower_bound(timeline.step_rows, time, {}, start_of) -
                             timeline.step_rows.begin();
-    start = std::min(start, start_of(timeline.step_rows[std::max<ptrdiff_t>(begun - kLeadingSteps, 0)]));
+    start = std::min(start,
+                     start_of(timeline.step_rows[std::max<ptrdiff_t>(begun - kLeadingSteps, 0)]));
   }
   start = start == time ? timeline.extent.start : std::max(start, timeline.extent.start);
   const auto length = static_cast<double>(std::max<Time>(time - start, 1));

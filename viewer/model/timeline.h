@@ -44,7 +44,10 @@ struct Timeline {
   int64_t unlaunched = 0;  // operations with no recorded launch, which the queue leaves out
   Marks marks;
 
-  bool empty() const { return !queue && !memory && !host && streams.tracks.empty() && threads.tracks.empty() && marks.KindsPresent() == 0; }
+  bool empty() const {
+    return !queue && !memory && !host && streams.tracks.empty() && threads.tracks.empty() &&
+           marks.KindsPresent() == 0;
+  }
 };
 
 // The trace must outlive the result.

@@ -110,7 +110,8 @@ void BuildStreams(Timeline& timeline) {
     timeline.has_estimates |= is_estimate;
     streams.Add(process.streams[operation.stream].id, {Table::kOperations, row}, is_estimate);
   }
-  streams.Finish([](uint64_t id) { return Track{.label = fmt::format("stream {}", id), .stream = id}; });
+  streams.Finish(
+      [](uint64_t id) { return Track{.label = fmt::format("stream {}", id), .stream = id}; });
 
   GroupBuilder<Index> groups(timeline, timeline.streams);
   for (Index row = 0; row < process.collectives.size(); ++row) {
@@ -177,7 +178,7 @@ Item ItemOf(const Slice& slice) {
           : activity <= Activity::kBlocked    ? Table::kCalls
           : activity == Activity::kPolling    ? Table::kCollapsedCalls
           : activity <= Activity::kLibrary    ? Table::kRanges
-                                      : Table::kCollectives,
+                                              : Table::kCollectives,
           slice.row};
 }
 
@@ -186,10 +187,10 @@ void ForEachItem(const Timeline& timeline,
   const Process* process = timeline.subject.process;
   if (process == nullptr) return;
   for (const auto& [table, rows] : {std::pair(Table::kOperations, process->operations.size()),
-                                   {Table::kCalls, process->calls.size()},
-                                   {Table::kCollapsedCalls, process->collapsed_calls.size()},
-                                   {Table::kRanges, process->ranges.size()},
-                                   {Table::kCollectives, process->collectives.size()}}) {
+                                    {Table::kCalls, process->calls.size()},
+                                    {Table::kCollapsedCalls, process->collapsed_calls.size()},
+                                    {Table::kRanges, process->ranges.size()},
+                                    {Table::kCollectives, process->collectives.size()}}) {
     for (Item item{table, 0}; item.row < rows; ++item.row) {
       if (IsShown(timeline, item)) visit(item, FactsOf(timeline, item));
     }
@@ -206,10 +207,10 @@ ItemFacts FactsOf(const Timeline& timeline, Item item) {
   switch (item.table) {
     case Table::kOperations: {
       const Operation& operation = process.operations[item.row];
-      return facts(operation.start, operation.end, operation.name,
-                   operation.call == kNoIndex ? 0 : process.calls[operation.call].stack,
-                   timeline.is_collective[item.row] ? Activity::kCollective
-                                                    : KindOfOperation(operation));
+      return facts(
+          operation.start, operation.end, operation.name,
+          operation.call == kNoIndex ? 0 : process.calls[operation.call].stack,
+          timeline.is_collective[item.row] ? Activity::kCollective : KindOfOperation(operation));
     }
     case Table::kCalls: {
       const Call& call = process.calls[item.row];
@@ -230,7 +231,8 @@ ItemFacts FactsOf(const Timeline& timeline, Item item) {
   const Collective& collective = process.collectives[item.row];
   const bool is_open = IsUnfinished(collective);
   return facts(collective.time, is_open ? kNever : collective.time, collective.name,
-               collective.stack, is_open ? Activity::kUnfinishedCollective : Activity::kIssuedCollective);
+               collective.stack,
+               is_open ? Activity::kUnfinishedCollective : Activity::kIssuedCollective);
 }
 
 std::string_view LabelOf(const Timeline& timeline, const ItemFacts& facts) {

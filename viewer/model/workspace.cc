@@ -56,7 +56,7 @@ Workspace::Workspace()
     : tasks_([this](const std::string& what) { errors_.push_back(Printable(what)); }) {}
 
 void Workspace::Open(const std::vector<std::filesystem::path>& paths, Opening opening,
- const std::function<void()>& then) {
+                     const std::function<void()>& then) {
   if (paths.empty()) return;
   errors_.clear();
   const auto loading = loading_ = std::make_shared<Loading>();
@@ -100,7 +100,8 @@ void Workspace::Adopt(const std::vector<std::shared_ptr<Column>>& columns) {
     columns_.push_back(column);
     column->CheckAdvice(tasks_);
   }
-  const auto failed = std::ranges::find_if(columns_, [](const auto& each) { return each->failure().has_value(); });
+  const auto failed =
+      std::ranges::find_if(columns_, [](const auto& each) { return each->failure().has_value(); });
   active_ = failed == columns_.end() ? 0 : failed - columns_.begin();
   Rescale();
   Fit();
@@ -145,7 +146,8 @@ void Workspace::GoTo(const Place& place) {
                        (place.process < origins.size() ? origins[place.process] : timeline.origin));
     const Time time = column->cursor();
     column->Select(ItemAt(timeline, time));
-    const double length = std::min(LeadUpTo(timeline, time).length(), WholeOf(*column).length() / 2);
+    const double length =
+        std::min(LeadUpTo(timeline, time).length(), WholeOf(*column).length() / 2);
     Show(*column, Around({time, time}, std::max(length, 1e-4 * WindowOf(*column).length())));
   });
 }
@@ -197,7 +199,8 @@ void Workspace::Show(const Column& column, TimeWindow window) {
 
 void Workspace::Rescale() {
   scales_ = ScalesOf(columns_);
-  const TimeWindow whole{scales_.extent.TimeAt(-kTimeMargin), scales_.extent.TimeAt(1 + kTimeMargin)};
+  const TimeWindow whole{scales_.extent.TimeAt(-kTimeMargin),
+                         scales_.extent.TimeAt(1 + kTimeMargin)};
   // A job that runs ahead dies long before its replay ends, and would shrink to a sliver.
   const bool follows = window_ == whole_ && whole.length() < 2 * whole_.length();
   if (std::exchange(whole_, whole) != whole) window_ = follows ? whole : window_.Panned(0, whole);

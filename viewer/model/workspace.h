@@ -34,7 +34,7 @@ class Workspace {
 
   // In the background. A file that cannot be read becomes an error, and what is shown stays.
   void Open(const std::vector<std::filesystem::path>& paths, Opening opening,
- const std::function<void()>& then = {});
+            const std::function<void()>& then = {});
   void Add(const std::string& name, Trace trace);
   void Close(size_t column);
 

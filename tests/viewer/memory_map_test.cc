@@ -1,0 +1,128 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "replay/formats/open_trace.h"
+#include "replay/trace/series.h"
+#include "tests/support/files.h"
+#include "tests/viewer/jobs.h"
+#include "viewer/model/map_layout.h"
+
+namespace gpurewind::viewer {
+namespace {
+
+using ::testing::ElementsAre;
+
+MemoryMap MapAt(const Trace& trace, Time time) {
+  return MemoryHistory(trace.processes[0], 0).At(trace.names, time);
+}
+
+// Two segments of 100 bytes. At 50, a request for 45 finds holes of 30, 20 and 40.
+Trace Fragmented() {
+  Trace trace;
+  Names& names = trace.names;
+  Process& process = AddProcess(trace, 0);
+  const auto allocate = [&](Time time, uint64_t address, int64_t bytes, const char* file) {
+    AddMemory(process, time, MemoryAction::Allocate, address, bytes).stack =
+        names.InternStack({{names.Intern(file), names.Intern("f"), 1}});
+  };
+  AddMemory(process, 0, MemoryAction::SegmentAllocate, 2000, 100);
+  AddMemory(process, 0, MemoryAction::SegmentAllocate, 1000, 100);
+  allocate(10, 1000, 30, "/job/a.py");
+  allocate(20, 1030, 25, "/job/a.py");
+  allocate(20, 1055, 25, "/job/a.py");
+  allocate(30, 2040, 60, "/job/b.py");
+  AddMemory(process, 40, MemoryAction::Free, 1000, 30);
+  AddMemory(process, 40, MemoryAction::FreeRequested, 1055, 25);
+  AddMemory(process, 50, MemoryAction::OutOfMemory, 0, 45);
+  AddMemory(process, 50, MemoryAction::Free, 2040, 60);
+  return trace;
+}
+
+TEST(MemoryMap, ShowsWhatAFailedRequestFound) {
+  const Trace trace = Fragmented();
+  const MemoryMap map = MapAt(trace, 50);
+  ASSERT_NE(map.failure, nullptr);
+  EXPECT_EQ(map.free, 90);
+  EXPECT_EQ(map.largest_hole->address, 2000);
+  EXPECT_EQ(map.largest_hole->bytes, 40);
+  ASSERT_EQ(map.owners.size(), 2);
+  EXPECT_EQ(map.owners[0].brief, "b.py:1 in f");
+  EXPECT_EQ(std::tuple(map.owners[1].live, map.owners[1].awaiting, map.owners[1].blocks),
+            std::tuple(25, 25, 2));
+  EXPECT_THAT(SortOwners(map, OwnerOrder::kBlocks, true), ElementsAre(1, 0));
+  EXPECT_THAT(SortOwners(map, OwnerOrder::kSite, false), ElementsAre(1, 0));
+  EXPECT_THAT(SortOwners(map, OwnerOrder::kLive, true), ElementsAre(0, 1));
+  EXPECT_EQ(MapAt(trace, 51).largest_hole->bytes, 100);
+}
+
+TEST(MemoryMap, OwnersKeepTheirHuesAsTheCursorMoves) {
+  const Trace trace = Fragmented();
+  MemoryMap early = MapAt(trace, 20);
+  AssignHues(early, {}, 2);
+  MemoryMap late = MapAt(trace, 50);
+  AssignHues(late, early, 2);
+  EXPECT_EQ(late.owners[1].hue, early.owners[0].hue);
+  EXPECT_NE(late.owners[0].hue, late.owners[1].hue);
+}
+
+TEST(MemoryMap, AnUnmapSplitsAnExpandableSegment) {
+  Trace trace;
+  Process& process = AddProcess(trace, 0);
+  AddMemory(process, 0, MemoryAction::SegmentMap, 100, 60);
+  AddMemory(process, 1, MemoryAction::SegmentMap, 160, 40);
+  AddMemory(process, 2, MemoryAction::SegmentUnmap, 140, 30);
+  EXPECT_EQ(MapAt(trace, 1).largest_hole->bytes, 100);
+  EXPECT_EQ(MapAt(trace, 2).segments.size(), 2);
+  EXPECT_EQ(MapAt(trace, 2).total, 70);
+}
+
+TEST(MemoryMap, AddsUpToTheReportsLevelsOnRealSnapshots) {
+  SKIP_WITHOUT_REAL_DATA();
+  std::mt19937 random(1);
+  for (const char* name : {"snapshots/fsdp2-3streams.pickle", "snapshots/cs336-small-warm.pickle",
+                           "allocator-oracle/two_stream.expandable.tight.pickle.gz"}) {
+    const Result<Trace> trace = OpenTrace(test::RealDataPath(name));
+    ASSERT_TRUE(trace.ok());
+    const Process& process = trace->processes[0];
+    const MemorySeries levels = DeviceMemory(process, process.devices[0].ordinal);
+    const MemoryHistory history(process, process.devices[0].ordinal);
+    for (int round = 0; round < 50; ++round) {
+      const Time time = process.memory[random() % process.memory.size()].time;
+      const MemoryMap map = history.At(trace->names, time);
+      if (map.failure == nullptr) {
+        ASSERT_EQ(map.total, levels.reserved->At(time)) << name << " at " << time;
+      }
+    }
+  }
+}
+
+TEST(MapLayout, IsToScaleAndFindsWhatIsUnderThePointer) {
+  const Trace trace = Fragmented();
+  const MemoryMap map = MapAt(trace, 50);
+  // Two pixels for each byte, and a gap after each segment.
+  const std::vector<MapCell> cells = LayOut(map, 408, 4);
+  EXPECT_EQ(CellAt(cells, 59)->block, nullptr);
+  EXPECT_EQ(CellAt(cells, 60)->block->address, 1030);
+  EXPECT_TRUE(CellAt(cells, 110)->block->is_awaiting);
+  EXPECT_EQ(CellAt(cells, 202), nullptr);
+  EXPECT_TRUE(CellAt(cells, 204)->is_largest_hole);
+  EXPECT_EQ(CellAt(cells, 284)->block->address, 2040);
+}
+
+TEST(MapLayout, CostsByThePixelAndKeepsTheLargestHole) {
+  Trace trace;
+  Process& process = AddProcess(trace, 0);
+  AddMemory(process, 0, MemoryAction::SegmentAllocate, 0, 100'000);
+  for (uint64_t address = 0; address < 100'000; address += 10) {
+    AddMemory(process, 0, MemoryAction::Allocate, address, address == 70'000 ? 7 : 9);
+  }
+  const MemoryMap map = MapAt(trace, 0);
+  const std::vector<MapCell> cells = LayOut(map, 104, 4);
+  EXPECT_LE(cells.size(), 104);
+  EXPECT_TRUE(CellAt(cells, 70)->is_largest_hole);
+}
+
+}  // namespace
+}  // namespace gpurewind::viewer
