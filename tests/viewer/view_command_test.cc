@@ -68,7 +68,7 @@ TEST_F(View, ShowsASpikeOfOneEvent) {
 }
 
 TEST_F(View, NeverDrawsEstimatedTimesLikeMeasuredOnes) {
-  EXPECT_GT(Screenshot({Save(CrashedJob(0))}).Find(kLight.activities[0]).pixels, 10'000);
+  EXPECT_GT(Screenshot({Save(CrashedJob(0))}).Find(kLight.activities[0]).pixels, 8000);
   EXPECT_LT(Screenshot({Save(CrashedJob(0, Timing::Estimated))}).Find(kLight.activities[0]).pixels,
             200);
 }

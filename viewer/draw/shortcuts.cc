@@ -41,8 +41,8 @@ bool Pressed(ImGuiKey key) {
 // Keys that move go by their place, and the rest by what they type, on any layout.
 void HandleMovement(const Scene& scene, TimelineView& timelines) {
   Workspace& workspace = scene.workspace;
-  if (Pressed(ImGuiKey_W)) workspace.Zoom(timelines.focus(), kZoomStep);
-  if (Pressed(ImGuiKey_S)) workspace.Zoom(timelines.focus(), 1 / kZoomStep);
+  if (Pressed(ImGuiKey_W)) timelines.Zoom(kZoomStep);
+  if (Pressed(ImGuiKey_S)) timelines.Zoom(1 / kZoomStep);
   if (Pressed(ImGuiKey_A) || Pressed(ImGuiKey_LeftArrow)) workspace.Pan(-kPanStep);
   if (Pressed(ImGuiKey_D) || Pressed(ImGuiKey_RightArrow)) workspace.Pan(kPanStep);
   if (Pressed(ImGuiKey_UpArrow)) timelines.Scroll(-0.1F);
@@ -57,7 +57,7 @@ void StepMatch(Workspace& workspace, int direction) {
   workspace.RevealSelection();
 }
 
-void HandleLetter(const Scene& scene, const TimelineView& timelines, ImWchar letter) {
+void HandleLetter(const Scene& scene, TimelineView& timelines, ImWchar letter) {
   Workspace& workspace = scene.workspace;
   Controls& controls = scene.controls;
   Column& column = workspace.active();
@@ -65,9 +65,9 @@ void HandleLetter(const Scene& scene, const TimelineView& timelines, ImWchar let
   switch (letter) {
     case '+':
     case '=':
-      return workspace.Zoom(timelines.focus(), kZoomStep);
+      return timelines.Zoom(kZoomStep);
     case '-':
-      return workspace.Zoom(timelines.focus(), 1 / kZoomStep);
+      return timelines.Zoom(1 / kZoomStep);
     case 'f':
       return workspace.Fit();
     case 'g':

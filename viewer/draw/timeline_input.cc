@@ -32,6 +32,9 @@ void TimelineView::HandleWheel(const Scene& scene, const Layout& layout) {
     const Box data = DataBox(scene, layout, i, {layout.axis.top, layout.body.bottom});
     if (data.Contains(*pointer_)) pointer_fraction_ = (pointer_->x - data.left) / data.width();
   }
+  if (pending_zoom_ != 1) {
+    scene.workspace.Zoom(pointer_fraction_.value_or(0.5), std::exchange(pending_zoom_, 1));
+  }
   if (!pointer_column_ && !(pointer_ && Scrollbar(scene, layout).Contains(*pointer_))) return;
   if (io.MouseWheelH != 0) scene.workspace.Pan(-io.MouseWheelH * kPanStep);
   if (io.MouseWheel == 0) return;
@@ -60,7 +63,7 @@ void TimelineView::BeginDrag(const Scene& scene, const Layout& layout) {
     return;
   } else {
     scene.workspace.Activate(*pointer_column_);
-    drag.start_time = scene.workspace.WindowOf(scene.workspace.active()).TimeAt(focus());
+    drag.start_time = scene.workspace.WindowOf(scene.workspace.active()).TimeAt(pointer_fraction_.value_or(0));
     if (DataBox(scene, layout, *pointer_column_, layout.overview).Contains(*pointer_)) {
       drag.gesture = Gesture::kOverview;
     } else if (pointer_fraction_ && (is_right || ImGui::GetIO().KeyShift)) {

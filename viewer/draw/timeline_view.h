@@ -16,8 +16,8 @@ class TimelineView {
 
   void Draw(const Scene& scene, const Box& area);
 
-  // Of the time window, for keys that zoom.
-  double focus() const { return pointer_fraction_.value_or(0.5); }
+  // These take effect in the next Draw, which knows where the pointer is.
+  void Zoom(double factor) { pending_zoom_ *= factor; }
   // By a fraction of what is in view.
   void Scroll(float pages) { pending_pages_ += pages; }
 
@@ -68,6 +68,7 @@ class TimelineView {
   std::array<bool, kSections> is_folded_{};
   float scroll_ = 0;
   float pending_pages_ = 0;
+  double pending_zoom_ = 1;
   float first_rank_ = 0;
   std::optional<ImVec2> pointer_;  // unless something covers it
   std::optional<size_t> pointer_column_;
