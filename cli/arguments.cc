@@ -288,7 +288,8 @@ void AddDoctor(CLI::App& app, std::function<int()>& chosen) {
 }
 
 void AddView(CLI::App& app, std::function<int()>& chosen) {
-  CLI::App& command = *app.add_subcommand("view", "Show a failure on a timeline, and try other settings");
+  CLI::App& command =
+      *app.add_subcommand("view", "Show a failure on a timeline, and try other settings");
   ViewOptions& options = Bind(command, RunView, chosen);
   command.add_option("traces", options.traces, kTraceHelp);
   command.add_option("--rank", options.ranks, kRankHelp)
@@ -302,7 +303,8 @@ void AddView(CLI::App& app, std::function<int()>& chosen) {
   command.add_option("--scale", options.scale, "The size of text and lines")->type_name("FACTOR");
   command.add_option("--theme", options.theme, "The default is light")->type_name("light|dark");
   command.add_option("--search", options.search, "Open with this search")->type_name("TEXT");
-  command.add_option("--max-inflight", options.max_inflight, "Draw a replay under this queue limit")
+  command
+      .add_option("--max-inflight", options.max_inflight, "Draw a replay under this queue limit")
       ->type_name("N|none");
   command.add_option("--allocator", options.allocator, "Draw a replay with this allocator")
       ->type_name("NAME[:OPTIONS]");

@@ -22,7 +22,7 @@ add_library(view_model STATIC
   model/timeline.cc
   model/tracks.cc
   model/workspace.cc)
-target_link_libraries(view_model PUBLIC diagnose PRIVATE formats)
+target_link_libraries(view_model PUBLIC diagnose native PRIVATE formats)
 
 find_package(glfw3 3.5 CONFIG REQUIRED)
 find_package(imgui CONFIG REQUIRED)

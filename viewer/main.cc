@@ -39,10 +39,23 @@ bool ParseSize(std::string_view text, Size& size) {
 }
 
 Result<Options> ParseOptions(int argc, char** argv) {
-  enum { kScreenshot = 1000, kSize, kScale, kTheme, kSearch, kLimit, kAllocator, kCapacity };
+  enum {
+    kScreenshot = 1000,
+    kSize,
+    kScale,
+    kTheme,
+    kSearch,
+    kLimit,
+    kAllocator,
+    kCapacity,
+    kRank,
+    kLast
+  };
   constexpr option kFlags[] = {{"screenshot", required_argument, nullptr, kScreenshot},
                                {"size", required_argument, nullptr, kSize},
                                {"scale", required_argument, nullptr, kScale},
+                               {"rank", required_argument, nullptr, kRank},
+                               {"last", required_argument, nullptr, kLast},
                                {"theme", required_argument, nullptr, kTheme},
                                {"search", required_argument, nullptr, kSearch},
                                {"max-inflight", required_argument, nullptr, kLimit},
@@ -128,7 +141,7 @@ int Fail(std::string_view message, int exit_code) {
 int Run(int argc, char** argv) {
   const Result<Options> options = ParseOptions(argc, argv);
   if (!options.ok()) return Fail(options.status().message(), kWrongUsage);
-  Workspace workspace;
+  Workspace workspace(options->selection);
   const Status status = View(workspace, *options);
   const int exit_code = status.ok() ? 0 : Fail(Printable(status.message()), kUnusableInput);
   // Work that is still running must neither be waited for nor see its statics destroyed.

@@ -13,7 +13,8 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr int kFrames = 101;
+constexpr int kFrames = 41;
+constexpr int kRounds = 5;
 constexpr int kZooms = 15;  // each is the square root of 10 times the last
 constexpr Time kLiveTensors = 200;
 constexpr Time kLaunchesPerStep = 500;
@@ -76,8 +77,13 @@ int Run(int64_t events) {
   double worst = 0;
   for (int step = 0; step < kZooms; ++step) {
     const double magnification = std::pow(10, step / 2.0);
-    const double short_cost = FrameCost(brief, magnification, random);
-    const double long_cost = FrameCost(lengthy, magnification, random);
+    // In turns, so that a busy moment of the machine falls on both.
+    double short_cost = INFINITY;
+    double long_cost = INFINITY;
+    for (int round = 0; round < kRounds; ++round) {
+      short_cost = std::min(short_cost, FrameCost(brief, magnification, random));
+      long_cost = std::min(long_cost, FrameCost(lengthy, magnification, random));
+    }
     worst = std::max(worst, long_cost / short_cost);
     fmt::print("{:>10.0f} {:>12.0f} {:>12.0f} {:>6.2f}\n", magnification, short_cost, long_cost,
                long_cost / short_cost);

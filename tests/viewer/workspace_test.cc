@@ -190,7 +190,7 @@ TEST_F(WhatIfInPlace, ChangesTheAllocatorAndTheCapacity) {
   const Trial& trial = Ask({.allocator = "torch:expandable_segments:True", .capacity = "16MiB"});
   ASSERT_NE(trial.timeline, nullptr) << trial.error;
   EXPECT_THAT(ReplayOutcome(*trial.timeline).first, HasSubstr("Out of memory"));
-  
+
   EXPECT_EQ(trial.answer->apply, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
 
   // At its limit the allocator waits for what is awaiting, so three buffers are enough.

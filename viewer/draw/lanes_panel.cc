@@ -9,6 +9,12 @@ namespace {
 
 static_assert(kLight.activities.size() == kActivities);
 
+// Most of PyTorch's kernels begin alike.
+std::string_view WithoutNamespaces(std::string_view name) {
+  const size_t scope = name.rfind("::", std::min(name.find('<'), name.rfind('(')));
+  return scope == std::string_view::npos ? name : name.substr(scope + 2);
+}
+
 void DrawName(const Panel& panel, const Box& box, std::string_view name, Color ink) {
   const Painter& painter = panel.painter;
   const float left = std::max(box.left, panel.box.left) + painter.Px(4);
@@ -21,14 +27,17 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
   const Painter& painter = panel.painter;
   const bool is_own = &timeline == &panel.timeline;
   const Matches* matches = is_own ? panel.column.matches() : nullptr;
-  const double pixel_length = panel.window.length() / panel.pixels();
+  const Scale scale(panel);
+  const std::optional<Item> selected = is_own ? panel.column.item() : std::nullopt;
   const float hairline_from = painter.Px(4);
   const float name_from = row.height() < painter.Px(13) ? FLT_MAX : painter.Px(31);
   std::vector<Box> estimated;
   std::vector<std::tuple<Box, Item, Color>> named;
   const Clip clip(panel.box);
-  for (const Slice& slice : lane.Fold(panel.window, panel.pixels())) {
-    Box box = panel.BoxOf(slice.start, slice.end, row);
+  const std::vector<Slice> slices = lane.Fold(panel.window, panel.pixels());
+  const Batch batch(slices.size());
+  for (const Slice& slice : slices) {
+    Box box = scale.BoxOf(slice.start, slice.end, row);
     const bool is_estimate = IsEstimate(slice);
     if (is_estimate && !estimated.empty() && estimated.back().right >= box.left - 1) {
       estimated.back().right = box.right;
@@ -38,13 +47,12 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
     // A hairline sets neighbours apart; what is thinner than a pixel is as dark as it is busy.
     if (box.width() >= hairline_from) box.right -= 1;
     const bool is_dimmed = matches && !matches->Include(FactsOf(timeline, ItemOf(slice)));
-    const auto busy = static_cast<float>(std::min(slice.busy / pixel_length, 1.0));
+    const float busy = scale.Share(slice.busy);
     const Color color = panel.palette().activities[static_cast<size_t>(ActivityOf(slice))];
     const float weight = is_dimmed ? 0.2F : is_estimate ? 0.6F : 1.0F;
-    painter.Fill(box, Faded(color, (0.45F + 0.55F * busy) * weight));
-    if (slice.count > 1) continue;
-    if (is_own && ItemOf(slice) == panel.column.item()) panel.overlay.selected = box;
-    if (box.width() < name_from) continue;
+    batch.Fill(box, Faded(color, (0.45F + 0.55F * busy) * weight));
+    if (selected && slice.count == 1 && ItemOf(slice) == selected) panel.overlay.selected = box;
+    if (box.width() < name_from || slice.count > 1) continue;
     named.emplace_back(box, ItemOf(slice),
                        is_dimmed     ? panel.palette().muted
                        : is_estimate ? panel.palette().ink
@@ -52,7 +60,8 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
   }
   for (const Box& box : estimated) painter.Hatch(box, Faded(panel.palette().panel, 0.55F));
   for (const auto& [box, item, ink] : named) {
-    DrawName(panel, box, LabelOf(timeline, FactsOf(timeline, item)), ink);
+    const std::string_view name = LabelOf(timeline, FactsOf(timeline, item));
+    DrawName(panel, box, item.table == Table::kOperations ? WithoutNamespaces(name) : name, ink);
   }
 
   const std::optional<TimeWindow> pixel = panel.HoveredPixel();
@@ -125,6 +134,9 @@ void DrawTracksPanel(const Panel& panel, std::string_view title, const Timeline&
     const Box inner{row.left, row.top + painter.Px(1), row.right, row.bottom - painter.Px(1)};
     if (panel.Shows(row)) {
       DrawTrackLabel(panel, track.label, row);
+      if (!track.label.empty() && row.top > panel.box.top) {
+        painter.Fill({row.left, row.top, row.right, row.top + 1}, panel.palette().grid);
+      }
       DrawLane(panel, timeline, track.lane, inner);
     }
     if (const auto box = Locate(panel, track, item, inner)) panel.overlay.selected = box;

@@ -53,15 +53,13 @@ template <typename Bounds>
 void LevelPlot::Band(const Samples& samples, Color color, Bounds bounds) const {
   if (!is_open_) return;
   ImPlot::PushPlotClipRect();
-  ImDrawList& list = *ImPlot::GetPlotDrawList();
-  const int count = static_cast<int>(samples.levels.size());
-  list.PrimReserve(6 * count, 4 * count);
+  const Batch batch(samples.levels.size());
   const double pixels_per_unit = panel_.box.height() / top_;
   float x = panel_.box.left + samples.first_pixel;
   for (const Extremes level : samples.levels) {
     const auto [top, bottom] = bounds(panel_.box.bottom - level.high * pixels_per_unit,
                                       panel_.box.bottom - level.low * pixels_per_unit);
-    list.PrimRect({x, top}, {x + 1, bottom}, color);
+    batch.Fill({x, top, x + 1, bottom}, color);
     ++x;
   }
   ImPlot::PopPlotClipRect();

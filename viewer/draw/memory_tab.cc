@@ -115,7 +115,7 @@ void MemoryTab::DrawMap(const Scene& scene) {
   const Box box = Reserve(rows * pitch);
   const int width = static_cast<int>(box.width());
   if (std::exchange(pixels_, rows * width) != rows * width) {
-    cells_ = LayOut(*map_, pixels_, static_cast<int>(painter.Px(4)));
+    cells_ = LayOut(*map_, pixels_, static_cast<int>(painter.Px(3)));
   }
   std::vector<Box> largest_hole;
   for (const MapCell& cell : cells_) {

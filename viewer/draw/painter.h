@@ -68,6 +68,21 @@ class Painter {
   const Palette& palette_;
 };
 
+// Fills exactly `count` boxes, with nothing else drawn in between, much faster than a Painter.
+class Batch {
+ public:
+  explicit Batch(size_t count) : list_(*ImGui::GetWindowDrawList()) {
+    list_.PrimReserve(static_cast<int>(6 * count), static_cast<int>(4 * count));
+  }
+
+  void Fill(const Box& box, Color color) const {
+    list_.PrimRect({box.left, box.top}, {box.right, box.bottom}, color);
+  }
+
+ private:
+  ImDrawList& list_;
+};
+
 // Confines drawing to a box for as long as it lives.
 class Clip {
  public:

@@ -36,8 +36,7 @@ std::optional<TimeWindow> Panel::HoveredPixel() const {
 }
 
 Box Panel::BoxOf(Time start, Time end, const Box& row) const {
-  const float left = std::floor(X(start));
-  return {left, row.top, std::max(std::floor(X(end)), left + 1), row.bottom};
+  return Scale(*this).BoxOf(start, end, row);
 }
 
 bool Covers(const Timeline& timeline, const TimeWindow& pixel) {

@@ -1,6 +1,7 @@
 // What every panel on the time axis is given, and the parts that they have in common.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -53,6 +54,38 @@ struct Panel {
   // The time under the pointer, if that is in the box.
   std::optional<TimeWindow> HoveredPixel() const;
   bool Shows(const Box& row) const { return row.bottom > visible.top && row.top < visible.bottom; }
+};
+
+// A panel's BoxOf, for loops over thousands of slices.
+class Scale {
+ public:
+  explicit Scale(const Panel& panel)
+      : start_(panel.window.start),
+        pixels_per_time_(panel.pixels() / panel.window.length()),
+        left_(panel.box.left - kOverhang),
+        widest_(panel.pixels() + 2 * kOverhang) {}
+
+  Box BoxOf(Time start, Time end, const Box& row) const {
+    const int left = PixelOf(start);
+    return {left_ + left, row.top, left_ + std::max(PixelOf(end), left + 1), row.bottom};
+  }
+  // How much of a pixel that much time fills.
+  float Share(Time length) const {
+    return std::min(static_cast<float>(length * pixels_per_time_), 1.0F);
+  }
+
+ private:
+  static constexpr int kOverhang = 64;
+
+  int PixelOf(Time time) const {
+    return static_cast<int>(
+        std::clamp((time - start_) * pixels_per_time_ + kOverhang, 0.0, widest_));
+  }
+
+  double start_;
+  double pixels_per_time_;
+  float left_;
+  double widest_;
 };
 
 // Whether anything is known of that time.

@@ -18,16 +18,15 @@ Color ColorOf(const Palette& palette, Standing standing) {
 void DrawLanes(const Panel& panel, const RankRow& rank, const Box& row) {
   const Painter& painter = panel.painter;
   const Palette& palette = panel.palette();
-  const double pixel_length = panel.window.length() / panel.pixels();
-  const auto draw = [&](const Slice& slice, Color color) {
-    const auto busy = static_cast<float>(std::min(slice.busy / pixel_length, 1.0));
-    painter.Fill(panel.BoxOf(slice.start, slice.end, row), Faded(color, 0.6F + 0.4F * busy));
-  };
-  for (const Slice& slice : rank.operations.Fold(panel.window, panel.pixels())) {
-    draw(slice, palette.computing);
-  }
-  for (const Slice& slice : rank.collectives.Fold(panel.window, panel.pixels())) {
-    draw(slice, palette.phases[slice.tag]);
+  const Scale scale(panel);
+  for (const Lane* lane : {&rank.operations, &rank.collectives}) {
+    const std::vector<Slice> slices = lane->Fold(panel.window, panel.pixels());
+    const Batch batch(slices.size());
+    for (const Slice& slice : slices) {
+      const Color color = lane == &rank.operations ? palette.computing : palette.phases[slice.tag];
+      batch.Fill(scale.BoxOf(slice.start, slice.end, row),
+                 Faded(color, 0.6F + 0.4F * scale.Share(slice.busy)));
+    }
   }
   if (rank.death) {
     const float x = std::floor(panel.X(*rank.death));
@@ -78,7 +77,8 @@ void DrawRanksPanel(const Panel& panel, size_t first) {
   const Ranks& ranks = panel.column.document().ranks;
   if (ranks.rows.empty()) return DrawAbsent(panel, "Ranks", "Only one in this trace");
   const Palette& palette = panel.palette();
-  const float pitch = RankHeight(panel.painter);
+  const float pitch =
+      std::max(RankHeight(panel.painter), std::floor(panel.box.height() / ranks.rows.size()));
   const size_t shown = std::min<size_t>(std::lround(panel.box.height() / pitch), ranks.rows.size());
   const bool all_fit = shown == ranks.rows.size();
   first = std::min(first, ranks.rows.size() - shown);

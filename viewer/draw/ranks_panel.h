@@ -4,6 +4,7 @@
 
 namespace gpurewind::viewer {
 
+// The least that a row needs.
 float RankHeight(const Painter& painter);
 
 // Where not all ranks fit, those that stand out come first, and the rows begin with `first`.

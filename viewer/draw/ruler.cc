@@ -83,7 +83,7 @@ void DrawTimeAxis(const Panel& panel) {
   }
 }
 
-void DrawCursor(const Panel& panel, float bottom) {
+void DrawCursor(const Panel& panel, const std::vector<Box>& below) {
   const float x = std::floor(panel.X(panel.column.cursor()));
   if (x < panel.box.left || x > panel.box.right) return;
   const Painter& painter = panel.painter;
@@ -93,7 +93,9 @@ void DrawCursor(const Panel& panel, float bottom) {
     return std::ranges::binary_search(marks, panel.column.cursor(), {}, &Mark::start);
   };
   if (!is_marked(MarkKind::kOutOfMemory) && !is_marked(MarkKind::kDeath)) {
-    painter.Fill({x, panel.box.middle(), x + painter.Px(1), bottom}, panel.palette().accent);
+    for (const Box& box : below) {
+      painter.Fill({x, box.top, x + painter.Px(1), box.bottom}, panel.palette().accent);
+    }
   }
   DrawAxisTag(panel, x, CursorText(panel));
 }

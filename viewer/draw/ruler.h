@@ -10,8 +10,8 @@ void DrawOverview(const Panel& panel, const TimeWindow& shown);
 
 void DrawTimeAxis(const Panel& panel);
 
-// From the axis, which is the panel's box, down to `bottom`.
-void DrawCursor(const Panel& panel, float bottom);
+// Each begins on the axis, which is the panel's box.
+void DrawCursor(const Panel& panel, const std::vector<Box>& below);
 void DrawRange(const Panel& panel, Interval range, float bottom);
 
 }  // namespace gpurewind::viewer

@@ -63,7 +63,8 @@ void TimelineView::BeginDrag(const Scene& scene, const Layout& layout) {
     return;
   } else {
     scene.workspace.Activate(*pointer_column_);
-    drag.start_time = scene.workspace.WindowOf(scene.workspace.active()).TimeAt(pointer_fraction_.value_or(0));
+    drag.start_time =
+        scene.workspace.WindowOf(scene.workspace.active()).TimeAt(pointer_fraction_.value_or(0));
     if (DataBox(scene, layout, *pointer_column_, layout.overview).Contains(*pointer_)) {
       drag.gesture = Gesture::kOverview;
     } else if (pointer_fraction_ && (is_right || ImGui::GetIO().KeyShift)) {

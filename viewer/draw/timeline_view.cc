@@ -98,6 +98,14 @@ TimelineView::Layout TimelineView::Arrange(const Scene& scene, const Box& area) 
     spare -= TitleHeight(painter) + (is_folded_[i] ? 0 : heights[i]);
     shares += is_folded_[i] ? 0 : kShares[i];
   }
+  first_rank_ = std::clamp(first_rank_, 0.0F,
+                           scales.ranks - std::round(heights[kRanks] / RankHeight(painter)));
+  if (scales.ranks > 0 && spare > 0 && !is_folded_[kRanks]) {
+    const float more =
+        std::min(std::floor(spare * (has_plots ? 0.3F : 1.0F) / scales.ranks), painter.Px(12));
+    heights[kRanks] += more * scales.ranks;
+    spare -= more * scales.ranks;
+  }
   // However many lanes there are, plots grow with the window.
   if (shares > 0) spare = std::max({spare, 0.0F, (room - painter.Px(560)) * 0.6F * shares});
   layout.content_height = painter.Px(2);
@@ -109,7 +117,7 @@ TimelineView::Layout TimelineView::Arrange(const Scene& scene, const Box& area) 
   const float view = layout.body.bottom - layout.body.top;
   scroll_ = std::clamp(scroll_ + std::exchange(pending_pages_, 0) * view, 0.0F,
                        std::max(layout.content_height - view, 0.0F));
-  first_rank_ = std::clamp(first_rank_, 0.0F, scales.ranks - heights[kRanks] / RankHeight(painter));
+
   y = layout.body.top - std::round(scroll_);
   for (int i = 0; i < kSections; ++i) {
     if (heights[i] <= 0) continue;
@@ -201,7 +209,7 @@ void TimelineView::DrawColumn(const Scene& scene, const Layout& layout, size_t i
     if (section != kRanks) boxes.push_back(seen);
     bottom = seen.bottom;
   }
-  if (column.has_cursor()) DrawCursor(panel(layout.axis), bottom);
+  if (column.has_cursor()) DrawCursor(panel(layout.axis), boxes);
   if (!layout.marks.empty()) DrawMarksPanel(panel(layout.marks), boxes);
   const bool is_active = &column == &scene.workspace.active();
   if (const auto range = is_active && dragged_range_ ? dragged_range_ : column.range()) {

@@ -82,7 +82,8 @@ std::optional<size_t> Document::ChoiceLike(Subject other) const {
 std::optional<size_t> Document::FailedChoice() const {
   if (const auto placed = ChoiceAt(verdict.place)) return placed;
   const auto accused = FirstChoice(choices, [&](const Process& process, int16_t) {
-    return process.rank && std::ranges::count(verdict.ranks, *process.rank) > 0;
+    return process.rank && process.attempt == verdict.attempt &&
+           std::ranges::count(verdict.ranks, *process.rank) > 0;
   });
   if (accused) return accused;
   const Process* first = FirstToFail(trace);
@@ -101,7 +102,7 @@ std::shared_ptr<const Document> MakeDocument(std::string name, std::string path,
   const Meetings meetings = MeetingsOf(kept);
   document->clock = ClockOf(kept, meetings.clock_offsets);
   document->verdict = Diagnose(kept, CheckAdvice::kNo);
-  document->ranks = BuildRanks(kept, document->clock, meetings, document->verdict.ranks);
+  document->ranks = BuildRanks(kept, document->clock, meetings, document->verdict);
   document->choices = ListChoices(kept, document->verdict.place.process);
   return document;
 }

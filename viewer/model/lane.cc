@@ -57,7 +57,7 @@ void Lane::Coarsen() {
   }
 }
 
-size_t Lane::RunEnd(const Pieces& pieces, size_t first, double length) {
+inline size_t Lane::RunEnd(const Pieces& pieces, size_t first, double length) {
   const double limit = static_cast<double>(pieces[first].start) + length;
   const auto fits = [&](const Piece& piece) { return static_cast<double>(piece.end) <= limit; };
   // Most runs are short, so the search widens from the start.
@@ -68,8 +68,9 @@ size_t Lane::RunEnd(const Pieces& pieces, size_t first, double length) {
   return std::partition_point(pieces.begin() + low, high, fits) - pieces.begin();
 }
 
-Slice Lane::Join(const Pieces& pieces, size_t first, size_t last) {
-  const Piece before = first == 0 ? Piece{} : pieces[first - 1];
+inline Slice Lane::Join(const Pieces& pieces, size_t first, size_t last) {
+  static constexpr Piece kNothing{};
+  const Piece& before = first == 0 ? kNothing : pieces[first - 1];
   const Piece& final = pieces[last - 1];
   const Time busy = final.total_busy - before.total_busy;
   const auto middle =
@@ -82,13 +83,16 @@ Slice Lane::Join(const Pieces& pieces, size_t first, size_t last) {
 std::vector<Slice> Lane::Fold(const TimeWindow& window, int pixels) const {
   const double pixel_length = window.length() / pixels;
   size_t level = levels_.size() - 1;
-  while (level > 0 && levels_[level].resolution > pixel_length / 2) --level;
+  while (level > 0 && levels_[level].resolution > pixel_length) --level;
   const Pieces& pieces = levels_[level].pieces;
+  const bool is_folded = 2 * levels_[level].resolution > pixel_length;
   const auto end_of = [](const Piece& piece) { return static_cast<double>(piece.end); };
   std::vector<Slice> slices;
+  slices.reserve(std::min<size_t>(2 * pixels + 2, pieces.size()));
   size_t first = std::ranges::lower_bound(pieces, window.start, {}, end_of) - pieces.begin();
   while (first < pieces.size() && static_cast<double>(pieces[first].start) <= window.end) {
-    const size_t last = RunEnd(pieces, first, pixel_length);
+    // A level of about a pixel is folded already.
+    const size_t last = is_folded ? first + 1 : RunEnd(pieces, first, pixel_length);
     slices.push_back(Join(pieces, first, last));
     first = last;
   }

@@ -32,7 +32,7 @@ class Lane {
   Lane() = default;
   explicit Lane(std::vector<LaneItem> items);
 
-  // What the window shows, in order: at most about two slices for each pixel.
+  // What the window shows, in order: no more than a few slices for each pixel.
   std::vector<Slice> Fold(const TimeWindow& window, int pixels) const;
 
   // The slice nearest to `time`, if there is one within `tolerance`.

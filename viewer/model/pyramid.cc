@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 namespace gpurewind::viewer {
 namespace {
@@ -46,47 +47,59 @@ size_t Pyramid::FirstFrom(double time) const {
   return std::lower_bound(series_.times.begin(), series_.times.end(), time) - series_.times.begin();
 }
 
+// Groups at `level` where they fit, and smaller ones at the ends and where points are sparse.
 template <typename Visit>
-void Pyramid::Walk(size_t first, size_t last, double longest, Visit visit) const {
-  for (size_t level = 0; first < last; first += size_t{1} << (level * kBitsPerLevel)) {
-    level = std::min<size_t>(
-        {level + 1, levels_.size(), static_cast<size_t>(std::countr_zero(first)) / kBitsPerLevel});
-    for (;; --level) {
-      const size_t shift = level * kBitsPerLevel;
-      if (first + (size_t{1} << shift) > last) continue;
-      const Group group = GroupAt(level, first >> shift);
-      if (static_cast<double>(group.last) - static_cast<double>(group.first) > longest) continue;
-      visit(group);
-      break;
-    }
+void Pyramid::Walk(size_t level, size_t first, size_t last, double longest, Visit& visit) const {
+  if (level == 0) {
+    for (size_t point = first; point < last; ++point) visit(GroupAt(0, point));
+    return;
   }
+  const size_t shift = level * kBitsPerLevel;
+  const std::vector<Group>& groups = levels_[level - 1];
+  size_t reached = first;
+  for (size_t index = (first + (size_t{1} << shift) - 1) >> shift; index < last >> shift; ++index) {
+    const Group& group = groups[index];
+    if (static_cast<double>(group.last) - static_cast<double>(group.first) > longest) continue;
+    if (reached < index << shift) Walk(level - 1, reached, index << shift, longest, visit);
+    visit(group);
+    reached = (index + 1) << shift;
+  }
+  if (reached < last) Walk(level - 1, reached, last, longest, visit);
 }
 
 Extremes Pyramid::Over(const TimeWindow& window) const {
   const size_t first = FirstFrom(window.start);
   const int64_t before = first == 0 ? 0 : series_.values[first - 1];
   Extremes all{before, before};
-  Walk(first, FirstFrom(window.end), INFINITY,
-       [&](const Group& group) { Include(all, group.extremes); });
+  const auto include = [&](const Group& group) { Include(all, group.extremes); };
+  Walk(levels_.size(), first, FirstFrom(window.end), INFINITY, include);
   return all;
 }
 
 std::vector<Extremes> Pyramid::Sample(const TimeWindow& window, int pixels) const {
+  constexpr int64_t kUnset = std::numeric_limits<int64_t>::min();
   const size_t first = FirstFrom(window.start);
-  int64_t value = first == 0 ? 0 : series_.values[first - 1];
-  const double pixel_length = window.length() / pixels;
   const double pixels_per_time = pixels / window.length();
-  std::vector<Extremes> samples(pixels);
-  int reached = 0;
-  Walk(first, FirstFrom(window.end), pixel_length, [&](const Group& group) {
+  std::vector<Extremes> samples(pixels, {kNever, kUnset});
+  std::vector<int64_t> final_values(pixels, kUnset);
+  const auto scatter = [&](const Group& group) {
     const double middle = (static_cast<double>(group.first) + static_cast<double>(group.last)) / 2;
     const int pixel =
         std::clamp(static_cast<int>((middle - window.start) * pixels_per_time), 0, pixels - 1);
-    while (reached <= pixel) samples[reached++] = {value, value};
     Include(samples[pixel], group.extremes);
-    value = group.final_value;
-  });
-  while (reached < pixels) samples[reached++] = {value, value};
+    final_values[pixel] = group.final_value;
+  };
+  const size_t last = FirstFrom(window.end);
+  // Larger groups than these would mostly be wider than a pixel.
+  const size_t level = std::bit_width((last - first) / pixels / kFanOut) + 1;
+  Walk(std::min(level / kBitsPerLevel, levels_.size()), first, last, window.length() / pixels,
+       scatter);
+
+  int64_t carried = first == 0 ? 0 : series_.values[first - 1];
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    Include(samples[pixel], {carried, carried});
+    carried = final_values[pixel] == kUnset ? carried : final_values[pixel];
+  }
   return samples;
 }
 

@@ -43,9 +43,9 @@ class Pyramid {
   // Level 0 holds the points themselves.
   Group GroupAt(size_t level, size_t index) const;
   size_t FirstFrom(double time) const;
-  // Covers the points [first, last) with the largest groups that last no longer than `longest`.
+  // Covers the points [first, last), in order, with groups that last no longer than `longest`.
   template <typename Visit>
-  void Walk(size_t first, size_t last, double longest, Visit visit) const;
+  void Walk(size_t level, size_t first, size_t last, double longest, Visit& visit) const;
 
   Series series_;
   std::vector<std::vector<Group>> levels_;  // from level 1

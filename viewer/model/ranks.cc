@@ -8,7 +8,6 @@
 #include <set>
 
 #include "replay/diagnose/completion.h"
-#include "replay/diagnose/verdict.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 #include "viewer/model/timeline.h"
@@ -156,7 +155,7 @@ std::string CollectiveLabel(const Names& names, const Process& process, Index ro
 }
 
 Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
-                 const std::vector<int32_t>& culprits) {
+                 const Verdict& verdict) {
   const auto has_row = [](const Process& process) {
     return !process.operations.empty() || !process.collectives.empty() ||
            (process.rank && (!process.calls.empty() || !process.pid));
@@ -164,7 +163,7 @@ Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& me
   Ranks ranks;
   if (std::ranges::count_if(trace.processes, has_row) < 2) return ranks;
   const auto arrivals = ArrivalsByOperation(trace, clock, meetings);
-  const auto is_culprit = [&](int32_t rank) { return std::ranges::count(culprits, rank) > 0; };
+  const auto is_culprit = [&](int32_t rank) { return std::ranges::count(verdict.ranks, rank) > 0; };
 
   std::set<int32_t> absent = AbsentRanks(trace);
   const auto add_absent_below = [&](int64_t rank) {
@@ -192,9 +191,9 @@ Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& me
       row.status = Ending(process) + (row.status.empty() ? "" : " " + row.status);
     }
     if (FatalOutOfMemory(process)) row.status = "out of memory";
-    if (process.rank && is_culprit(*process.rank)) {
+    if (process.rank && is_culprit(*process.rank) && process.attempt == verdict.attempt) {
       row.standing = Standing::kCulprit;
-      row.status = row.status.empty() ? "culprit" : "culprit: " + row.status;
+      row.status = row.status.empty() ? "culprit: in no collective" : "culprit: " + row.status;
     }
     ranks.has_operations |= !row.operations.empty();
     ranks.is_aligned |= clock.origins[index] != clock.origins[0];

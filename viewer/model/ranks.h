@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "replay/diagnose/verdict.h"
 #include "viewer/model/clock.h"
 #include "viewer/model/lane.h"
 
@@ -46,9 +47,9 @@ struct Ranks {
   bool is_aligned = false;  // some clock was moved, to make collectives end together
 };
 
-// Only the verdict accuses: `culprits` are its ranks.
+// Only the verdict accuses.
 Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
-                 const std::vector<int32_t>& culprits);
+                 const Verdict& verdict);
 
 // "all_reduce 57 of group 0".
 std::string CollectiveLabel(const Names& names, const Process& process, Index row);

@@ -11,7 +11,6 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr uint8_t kEstimateBit = 0x80;
 constexpr size_t kLongestName = 600;
 // Deeper ranges are drawn over those of the last row.
 constexpr size_t kMostRangeRows = 3;
@@ -167,10 +166,6 @@ const char* ActivityName(Activity activity) {
       "polling", "held back", "step",   "range",      "library call",  "issued",    "unfinished"};
   return kNames[static_cast<size_t>(activity)];
 }
-
-Activity ActivityOf(const Slice& slice) { return static_cast<Activity>(slice.tag & ~kEstimateBit); }
-
-bool IsEstimate(const Slice& slice) { return (slice.tag & kEstimateBit) != 0; }
 
 Item ItemOf(const Slice& slice) {
   const Activity activity = ActivityOf(slice);

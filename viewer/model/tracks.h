@@ -50,8 +50,11 @@ struct Item {
 };
 
 // What a track's slice stands for.
-Activity ActivityOf(const Slice& slice);
-bool IsEstimate(const Slice& slice);
+inline constexpr uint8_t kEstimateBit = 0x80;
+inline Activity ActivityOf(const Slice& slice) {
+  return static_cast<Activity>(slice.tag & ~kEstimateBit);
+}
+inline bool IsEstimate(const Slice& slice) { return (slice.tag & kEstimateBit) != 0; }
 Item ItemOf(const Slice& slice);
 
 // What all tables have in common. Times are the timeline's, and stop where its knowledge does.

@@ -52,8 +52,9 @@ std::string Loading::Describe() const {
                            : fmt::format("{} ({} of {})", words, stage / kStages + 1, names.size());
 }
 
-Workspace::Workspace()
-    : tasks_([this](const std::string& what) { errors_.push_back(Printable(what)); }) {}
+Workspace::Workspace(Selection selection)
+    : selection_(std::move(selection)),
+      tasks_([this](const std::string& what) { errors_.push_back(Printable(what)); }) {}
 
 void Workspace::Open(const std::vector<std::filesystem::path>& paths, Opening opening,
                      const std::function<void()>& then) {
@@ -61,12 +62,12 @@ void Workspace::Open(const std::vector<std::filesystem::path>& paths, Opening op
   errors_.clear();
   const auto loading = loading_ = std::make_shared<Loading>();
   for (const auto& path : paths) loading->names.push_back(ShortName(path, paths));
-  const auto load = [this, paths, opening, loading, then]() -> Tasks::Then {
+  const auto load = [this, paths, opening, loading, then, selection = selection_]() -> Tasks::Then {
     std::vector<std::shared_ptr<Column>> opened;
     std::vector<std::string> errors;
     for (int i = 0; i < std::ssize(paths); ++i) {
       loading->stages_done = i * Loading::kStages;
-      Result<Trace> trace = OpenTrace(paths[i]);
+      Result<Trace> trace = OpenTrace(paths[i], {selection});
       if (!trace.ok()) {
         errors.push_back(Printable(trace.status().message()));
         continue;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "replay/native/selection.h"
 #include "viewer/model/scales.h"
 
 namespace gpurewind::viewer {
@@ -28,7 +29,8 @@ class Workspace {
  public:
   enum class Opening { kInstead, kBeside };
 
-  Workspace();
+  // Only the selection is read of any trace that it opens.
+  explicit Workspace(Selection selection = {});
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
@@ -76,6 +78,7 @@ class Workspace {
   void Show(const Column& column, TimeWindow window);
   void Adopt(const std::vector<std::shared_ptr<Column>>& columns);
 
+  Selection selection_;
   Tasks tasks_;
   std::vector<std::shared_ptr<Column>> columns_;
   size_t active_ = 0;
