@@ -28,7 +28,7 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
   const bool is_own = &timeline == &panel.timeline;
   const Matches* matches = is_own ? panel.column.matches() : nullptr;
   const Scale scale(panel);
-  const std::optional<Item> selected = is_own ? panel.column.item() : std::nullopt;
+  const Item selected = panel.column.item().value_or(Item{Table::kCalls, kNoIndex});
   const float hairline_from = painter.Px(4);
   const float name_from = row.height() < painter.Px(13) ? FLT_MAX : painter.Px(31);
   std::vector<Box> estimated;
@@ -51,7 +51,9 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
     const Color color = panel.palette().activities[static_cast<size_t>(ActivityOf(slice))];
     const float weight = is_dimmed ? 0.2F : is_estimate ? 0.6F : 1.0F;
     batch.Fill(box, Faded(color, (0.45F + 0.55F * busy) * weight));
-    if (selected && slice.count == 1 && ItemOf(slice) == selected) panel.overlay.selected = box;
+    if (slice.row == selected.row && is_own && ItemOf(slice) == selected) {
+      panel.overlay.selected = box;
+    }
     if (box.width() < name_from || slice.count > 1) continue;
     named.emplace_back(box, ItemOf(slice),
                        is_dimmed     ? panel.palette().muted
