@@ -40,9 +40,13 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   verdict.tells_of_waits = true;
   const std::string where = waits.Describe(member, *wait->entry);
   const std::vector<const Member*> late = waits.Culprits(wait);
-  // Its own kernel, ahead of the collective, may be the one that ran too long.
+  // Its own kernel, ahead of the collective, may be the one that ran too long. The start may also
+  // just be unknown, so that takes a long wait, or a late rank that met the limit too.
   const bool has_other_suspect =
-      wait->entry->started == kNever && member.digest.collectives->knows_starts;
+      wait->entry->started == kNever &&
+      ((member.digest.collectives->knows_starts && waits.moment() - wait->since > kTimesAreIn) ||
+       std::ranges::any_of(
+           late, [](const Member* other) { return other->digest.first_fault.has_value(); }));
   if (late.empty() || has_other_suspect) {
     std::ranges::move(waits.Lines(late, kMostWaitsShown), std::back_inserter(verdict.evidence));
     verdict.evidence.push_back(

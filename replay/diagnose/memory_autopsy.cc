@@ -100,8 +100,14 @@ void DescribeDevice(const Process& process, MemoryAutopsy& autopsy) {
   } else if (const std::optional<Series> taken = DriverMemory(process, failure.device).reserved) {
     autopsy.outside =
         std::clamp<int64_t>(taken->At(failure.time) - autopsy.reserved(), 0, kLargestBlock);
-  } else if (!process.calls.empty() && autopsy.knows_segments && autopsy.reserved() == 0) {
+  } else if (!process.calls.empty() && autopsy.reserved() == 0) {
     autopsy.outside = 0;
+  }
+  // A graph takes the memory that was captured into it when it runs, which is not recorded.
+  if (std::ranges::any_of(process.calls, [](const Call& call) {
+        return call.kind == CallKind::Allocate && Has(call.flags, CallFlag::Captured);
+      })) {
+    autopsy.outside.reset();
   }
   for (const MemoryEvent& event : process.memory) {
     if (event.time >= failure.time) break;

@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/figures.h"
+#include "replay/diagnose/host/outside.h"
 #include "replay/diagnose/standstill.h"
 #include "replay/diagnose/whereabouts.h"
 #include "replay/trace/text.h"
+#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {
@@ -24,6 +27,18 @@ void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
   verdict.evidence.push_back(Observed(
       fmt::format("the trace does not cover {}, so there is no telling what happened there",
                   unrecorded.empty() ? "every member" : RankList(unrecorded))));
+}
+
+// Whether it still gave its device work, or read or wrote much, in the second half of the wait.
+bool WasWorking(const Job& job, const Member& member, Time since, Time until) {
+  constexpr int64_t kMuchIo = 1 << 20;
+  const Time middle = since + (until - since) / 2;
+  const std::vector<Call>& trail = member.digest.trail;
+  const auto call = std::ranges::upper_bound(trail, middle, {}, &Call::start);
+  if (call != trail.end() && call->start < until) return true;
+  const Outside outside(job, member.process.session);
+  const Levels& io = outside.Of(host::kIoBytes, "", member.process.pid.value_or(0));
+  return io.At(middle) && *io.At(until) >= Shifted(*io.At(middle), kMuchIo);
 }
 
 void Advise(const Waits& waits, std::span<const Member* const> culprits, Verdict& verdict) {
@@ -60,7 +75,7 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
     if (tail != nullptr && tail->open_call && tail->open_call->start <= standstill.moment) {
       waiters.push_back(&member);
       if (first == nullptr || tail->open_call->start < first->start) first = &*tail->open_call;
-    } else if (member.process.rank && member.process.gaps.empty()) {
+    } else if (member.process.rank && member.digest.call_count > 0 && !LacksEvents(job.trace)) {
       absent.push_back(&member);
     }
   }
@@ -118,6 +133,13 @@ std::optional<Verdict> MissingRank(const Job& job) {
   }
 
   const bool is_dumped = standstill->kind == Standstill::Kind::kDumps;
+  // A job may be cancelled, or looked at, while one rank saves or validates.
+  if (!is_dumped && !has_given_up && !standstill->had_stalled && !culprits.empty() &&
+      std::ranges::all_of(culprits, [&](const Member* member) {
+        return !has_left(member) && WasWorking(job, *member, longest->since, standstill->moment);
+      })) {
+    return std::nullopt;
+  }
   const std::string where = waits.Describe(*longest->waiter, *longest->entry);
   Verdict verdict{.place = {longest->waiter->index, longest->since, longest->entry->stream,
                             longest->entry->device}};

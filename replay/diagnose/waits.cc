@@ -12,8 +12,6 @@ namespace gpurewind {
 namespace {
 
 constexpr std::string_view kEnqueuedCounter = ".last_enqueued_collective";
-// By then the recorder has forced out the times of all that had finished.
-constexpr Time kTimesAreIn = 5'000'000'000;
 
 bool IsDump(const Member& member) { return member.digest.call_count == 0; }
 

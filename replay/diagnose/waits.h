@@ -6,6 +6,9 @@
 
 namespace gpurewind {
 
+// By then the recorder has forced out the times of all that had finished.
+inline constexpr Time kTimesAreIn = 5'000'000'000;
+
 // One member of a communicator.
 struct Peer {
   const Member* member = nullptr;  // null if the trace has nothing of it

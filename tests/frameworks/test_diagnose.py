@@ -117,6 +117,7 @@ def test_another_process_on_the_card(blind, share, kind):
 
 def test_a_library_finds_no_room_beside_the_cache(blind):
     assert blind.run("library_memory.py", memory="4GiB")["kind"] == "library-workspace"
+    assert blind.run("library_memory.py", "--empty-cache", memory="4GiB")["kind"] == "healthy"
 
 
 def test_a_fault_lists_the_kernel_and_not_only_the_line_that_noticed(blind):

@@ -261,6 +261,20 @@ TEST_F(FullCard, AnotherProcessIsANeighbour) {
   EXPECT_THAT(AllText(Result()), HasSubstr("pid 99, outside this job, held 11.2 GiB"));
 }
 
+TEST_F(FullCard, ItMayLeaveNoRoomForTheVeryFirstTensor) {
+  job_.AddCall(CallKind::Other, 0, 0);
+  elsewhere_ = 16000;
+  Fail(1000);
+  EXPECT_THAT(Result(), Is("neighbour"));
+}
+
+TEST_F(FullCard, NorForAContext) {
+  Read(host::kDeviceUsed, 0, 16300);
+  Read(host::kDeviceOtherProcess, 99, 16300);
+  job_.process.calls[job_.AddCall(CallKind::Other, 1, 2)].status = 2;
+  EXPECT_THAT(Result(), Is("neighbour"));
+}
+
 TEST_F(FullCard, APidThatNobodyCanPlaceMayBeTheJobItself) {
   Tensor(15500);
   elsewhere_ = 500;

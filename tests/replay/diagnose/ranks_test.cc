@@ -158,6 +158,16 @@ TEST_F(Ranks, ACancellationDuringAShortWaitAccusesNobody) {
   EXPECT_THAT(Result(), Is("missing-rank", {0}));
 }
 
+TEST_F(Ranks, NorDoesOneDuringALongCheckpoint) {
+  Enter(1), Enter(2), Enter(3);
+  EndAll(600 * kSeconds, SIGTERM);
+  for (Time second = 0; second < 600; ++second) {
+    trace.sessions[0].readings.push_back({JobBuilder::At(second * kSeconds), second * kMebibyte,
+                                          trace.names.Intern(host::kIoBytes), 0, 10});
+  }
+  EXPECT_EQ(Result().kind, "killed");
+}
+
 TEST_F(Ranks, AStallIsDiagnosedWhileItLasts) {
   Enter(1), Enter(2), Enter(3);
   trace.facts[kStillRecordingFact] = "";
