@@ -54,7 +54,7 @@ def main() -> None:
     trainer = lightning.Trainer(
         accelerator="cuda",
         devices=int(os.environ["LOCAL_WORLD_SIZE"]),
-        # Python objects travel over gloo. With no buffers to send, a step's first wait is the norm's.
+        # Python objects travel over gloo. With no buffers to send, a step first waits in the norm.
         strategy=DDPStrategy(process_group_backend="cpu:gloo,cuda:nccl", broadcast_buffers=False),
         sync_batchnorm=True,
         max_steps=8,
