@@ -33,16 +33,24 @@ void ReadPayload(const stored::Copy& copy, uint64_t launch) {
   AttachPayload(copy, launch, packed.bytes());
 }
 
+// What is on the host gets read, so in any doubt the answer is no. The driver does not know
+// pageable memory, but neither does it know a graph's own memory before the graph has run.
+bool IsOnHost(CUdeviceptr address, bool may_be_pageable) {
+  unsigned type = 0;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* value = &type;
+  return Driver().PointerGetAttributes(1U, &attribute, &value, address) == CUDA_SUCCESS &&
+         (type == CU_MEMORYTYPE_HOST || (type == 0 && may_be_pageable));
+}
+
 stored::Copy Linear(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   const auto side = [bytes](CUdeviceptr address) {
-    return stored::Side(address, bytes, 1, PlaceOfUnified(address) != Place::kDevice);
+    return stored::Side(address, bytes, 1, IsOnHost(address, true));
   };
   return {0, NextId(), side(to), side(from), bytes, 1, 1};
 }
 
-bool IsPinned(const stored::Copy& copy) {
-  return PlaceOfUnified(HostSide(copy).address()) == Place::kPinned;
-}
+bool IsPinned(const stored::Copy& copy) { return IsOnHost(HostSide(copy).address(), false); }
 
 // Pageable memory is the job's again as soon as the call returns, so it is read now.
 void AttachWithPayload(DriverCall& call, const stored::Copy& copy, bool is_async) {
@@ -55,12 +63,15 @@ bool IssuedWork(const DriverCall& call) { return call.stream() != nullptr && !ca
 
 }  // namespace
 
-std::optional<stored::Side> SideOf(CUmemorytype type, const void* host, CUdeviceptr device,
-                                   size_t pitch, size_t rows_per_layer, const size_t (&corner)[3]) {
+std::optional<stored::Side> SideOf(CUgraphNode node, CUmemorytype type, const void* host,
+                                   CUdeviceptr device, size_t pitch, size_t rows_per_layer,
+                                   const size_t (&corner)[3]) {
   if (type == CU_MEMORYTYPE_ARRAY) return std::nullopt;
   const uint64_t base = type == CU_MEMORYTYPE_HOST ? Word(host) : device;
   return stored::Side(base + (corner[2] * rows_per_layer + corner[1]) * pitch + corner[0], pitch,
-                      rows_per_layer, PlaceOfUnified(base) != Place::kDevice);
+                      rows_per_layer,
+                      IsOnHost(base, type == CU_MEMORYTYPE_HOST ||
+                                         (type == CU_MEMORYTYPE_UNIFIED && node == nullptr)));
 }
 
 void ReadPayloadOnStream(CUstream stream, const stored::Copy& copy, uint64_t launch) {

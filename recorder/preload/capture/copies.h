@@ -10,8 +10,9 @@
 namespace gpurewind::preload::capture {
 
 // Empty for an array. `corner` is in bytes, rows and layers.
-std::optional<stored::Side> SideOf(CUmemorytype type, const void* host, CUdeviceptr device,
-                                   size_t pitch, size_t rows_per_layer, const size_t (&corner)[3]);
+std::optional<stored::Side> SideOf(CUgraphNode node, CUmemorytype type, const void* host,
+                                   CUdeviceptr device, size_t pitch, size_t rows_per_layer,
+                                   const size_t (&corner)[3]);
 
 // From any of the 2D, 3D and 3D peer descriptions. Empty if it involves an array.
 std::optional<stored::Copy> Describe(CUgraphNode node, const auto& copy) {
@@ -27,9 +28,9 @@ std::optional<stored::Copy> Describe(CUgraphNode node, const auto& copy) {
     to_corner[2] = copy.dstZ;
     from_corner[2] = copy.srcZ;
   }
-  const auto to =
-      SideOf(copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstPitch, to_rows, to_corner);
-  const auto from = SideOf(copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcPitch,
+  const auto to = SideOf(node, copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstPitch,
+                         to_rows, to_corner);
+  const auto from = SideOf(node, copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcPitch,
                            from_rows, from_corner);
   if (!to || !from) return std::nullopt;
   return stored::Copy(Word(node), NextId(), *to, *from, copy.WidthInBytes, copy.Height, depth);

@@ -41,7 +41,7 @@ void Open() {
 // With the mutex held.
 bool Fits(size_t bytes) {
   if (bytes <= static_cast<uint64_t>(GetSettings().capture_limit - store.bytes)) return true;
-  End("it reached --max-capture");
+  End("the capture reached --max-capture");
   return false;
 }
 

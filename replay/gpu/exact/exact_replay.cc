@@ -39,7 +39,7 @@ Status UseRecordedKernels(const Plan& plan, const std::function<void(const Findi
   bool has_commands = false;
   for (Index index = 0; index < plan.processes.size(); ++index) {
     const ExactProgram& program = *programs.emplace_back(
-        std::make_shared<const ExactProgram>(plan.trace->names, plan.processes[index]));
+        std::make_shared<const ExactProgram>(*plan.trace, plan.processes[index]));
     has_commands |= !std::ranges::all_of(program.actions, &std::vector<Action>::empty);
     for (const Finding& obstacle : program.obstacles) {
       announce(options.known_findings.emplace_back(Placed(plan, index, obstacle)));

@@ -51,13 +51,13 @@ bool LifetimeCheck::IsOrderedBefore(Index work, Index free) const {
 }
 
 std::string LifetimeCheck::Describe(const Block& block) const {
-  const auto at = [&](Index row) {
+  std::string text = FormatBytes(static_cast<int64_t>(block.bytes));
+  for (const auto& [verb, row] :
+       {std::pair("allocated", block.allocation), {"freed", block.free}}) {
     const std::string site = CallSite(names_, process_.memory[row].stack);
-    return site.empty() ? "an unknown place" : site;
-  };
-  return fmt::format("{}, allocated at {} and freed at {}",
-                     FormatBytes(static_cast<int64_t>(block.bytes)), at(block.allocation),
-                     at(block.free));
+    if (!site.empty()) text += fmt::format(", {} at {}", verb, site);
+  }
+  return text;
 }
 
 void LifetimeCheck::Report(Index work, const Block& block,

@@ -34,17 +34,19 @@ std::string Shortened(std::string name) {
 
 class ProgramBuilder {
  public:
-  ProgramBuilder(const Names& names, const ProcessPlan& plan, ExactProgram& program)
-      : names_(names),
+  ProgramBuilder(const Trace& trace, const ProcessPlan& plan, ExactProgram& program)
+      : names_(trace.names),
+        gaps_(trace.gaps),
         process_(*plan.process),
         works_(plan.order.works),
         program_(program),
-        lifetimes_(names, plan),
+        lifetimes_(names_, plan),
         history_(plan, program.capture,
                  {[this](Index block) { lifetimes_.Freed(block, history_.blocks()[block]); },
                   [this](Index old_block, Index block) { lifetimes_.Reused(old_block, block); }}) {}
 
   void Build() {
+    std::ranges::copy(process_.gaps, std::back_inserter(gaps_));
     program_.actions.resize(works_.size());
     for (work_ = 0; work_ < works_.size(); ++work_) AddWork();
     history_.AdvanceTo(kNever);
@@ -74,7 +76,8 @@ class ProgramBuilder {
 
   void AddGaps() {
     std::set<GapKind> seen;
-    for (const Gap& gap : process_.gaps) {
+    std::ranges::stable_sort(gaps_, {}, &Gap::start);
+    for (const Gap& gap : gaps_) {
       const auto next = std::ranges::lower_bound(works_, gap.start, {}, &Work::issued);
       if (!LosesRecords(gap.kind) || next == works_.end() || !seen.insert(gap.kind).second)
         continue;
@@ -114,7 +117,7 @@ class ProgramBuilder {
     const Time next_call = NextCallOf(work.call);
     for (const Gap& gap : process_.gaps) {
       if (gap.kind == GapKind::NotCaptured && gap.start <= next_call) {
-        return fmt::format("the capture had ended, because {}", names_[gap.reason]);
+        return fmt::format("it was not captured ({})", names_[gap.reason]);
       }
     }
     return "the trace lacks its arguments";
@@ -266,6 +269,7 @@ class ProgramBuilder {
   }
 
   const Names& names_;
+  std::vector<Gap> gaps_;  // the whole trace's, and the process's
   const Process& process_;
   const std::vector<Work>& works_;
   ExactProgram& program_;
@@ -279,9 +283,9 @@ class ProgramBuilder {
 
 }  // namespace
 
-ExactProgram::ExactProgram(const Names& names, const ProcessPlan& plan)
-    : capture(names, *plan.process) {
-  ProgramBuilder(names, plan, *this).Build();
+ExactProgram::ExactProgram(const Trace& trace, const ProcessPlan& plan)
+    : capture(trace.names, *plan.process) {
+  ProgramBuilder(trace, plan, *this).Build();
 }
 
 uint64_t SizeOf(const stored::Copy& copy) {

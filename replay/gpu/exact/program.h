@@ -31,7 +31,7 @@ struct Action {
 };
 
 struct ExactProgram {
-  ExactProgram(const Names& names, const ProcessPlan& plan);
+  ExactProgram(const Trace& trace, const ProcessPlan& plan);
 
   Capture capture;
   std::vector<Block> blocks;

@@ -81,7 +81,12 @@ void Relocator::Relocate(const std::vector<Relocation>& relocations, char* bytes
     if (is_tensor_map) {
       alignas(128) CUtensorMap map;
       std::memcpy(&map, bytes + offset, sizeof map);
-      replace(&map, reinterpret_cast<void*>(address));
+      // The driver may refuse freed memory, and the kernel then keeps the job's address.
+      if (pointer.is_stale) {
+        replace.Try(&map, reinterpret_cast<void*>(address));
+      } else {
+        replace(&map, reinterpret_cast<void*>(address));
+      }
       std::memcpy(bytes + offset, &map, sizeof map);
     } else {
       std::memcpy(bytes + offset, &address, sizeof address);

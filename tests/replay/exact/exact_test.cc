@@ -201,6 +201,11 @@ TEST_F(Exact, GraphsRunAsTheyStoodAtEachLaunch) {
   ExpectExactUnderThreeAllocators(5);
 }
 
+TEST_F(Exact, AGraphsOwnMemoryGetsATwin) {
+  RecordScenario({"GraphMemory"});
+  ExpectExactUnderThreeAllocators(1);
+}
+
 TEST_F(Exact, BlocksPassBetweenThreads) {
   RecordScenario({"HandOver"});
   ExpectExactUnderThreeAllocators(20, {"--max-inflight", "1,none"});
@@ -241,7 +246,7 @@ TEST_F(Exact, MoreThanSharedMemoryHoldsGetsThrough) {
 TEST_F(Exact, AtTheLimitTheJobGoesOnAndTheStartStillReplays) {
   RecordScenario({"ManyUploads", "different"}, {"--capture", "kernels", "--max-capture", "4MiB"});
   const json run = Runs()[0];
-  EXPECT_THAT(last_.err, HasSubstr("it reached --max-capture"));
+  EXPECT_THAT(last_.err, HasSubstr("reached --max-capture"));
   // Eight uploads would take all of it.
   EXPECT_EQ(Counts(run)["matched"], 7);
   EXPECT_EQ(Counts(run)["differed"], 0);

@@ -61,7 +61,7 @@ class CapturedJob : public JobBuilder {
     trace_.processes = {process};
     Normalize(trace_);
     plan_ = MakePlan(trace_);
-    return program_.emplace(trace_.names, plan_->processes[0]);
+    return program_.emplace(trace_, plan_->processes[0]);
   }
 
  private:

@@ -237,6 +237,22 @@ SCENARIO(Graphs) {
   REQUIRE(run(5) == 204);
 }
 
+SCENARIO(GraphMemory) {
+  const Job job;
+  const CUdeviceptr input = job.Upload(Rising(3));
+  const CUdeviceptr output = job.Allocate();
+  CUgraph graph = job.Capture([&] {
+    const CUdeviceptr own = job.Allocate();
+    OK(cuMemcpyAsync(own, input, kBytes, job.stream));
+    OK(cuMemcpyAsync(output, own, kBytes, job.stream));
+    OK(cuMemFreeAsync(own, job.stream));
+  });
+  CUgraphExec executable = nullptr;
+  OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+  job.Run(executable);
+  REQUIRE(job.Download(output)[0] == 3);
+}
+
 SCENARIO(FaultInGraph) {
   const Job job;
   const CUdeviceptr input = job.Upload(Rising(0));
