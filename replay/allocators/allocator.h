@@ -37,7 +37,8 @@ struct StartingSegment {
   int64_t bytes;
   Index stream;
   uint32_t pool;
-  bool is_mapped;  // part of an expandable segment
+  bool is_mapped;                // part of an expandable segment
+  std::optional<uint64_t> base;  // where that segment's addresses begin
 };
 
 struct StartingBlock {
@@ -108,6 +109,8 @@ class Allocator {
   virtual AddressRange RangeAt(uint64_t /*address*/) const { return {}; }
   virtual std::optional<uint8_t> pool_reuse() const { return std::nullopt; }
 
+  // Starts with this much reserved, for a pool that shows no layout.
+  virtual void AdoptLevel(int64_t /*bytes*/) {}
   // Starts from a layout that the real allocator made, both lists by address. Returns a grant for
   // each block, or nothing, with no change, if the model cannot hold that layout.
   virtual std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment>,

@@ -60,6 +60,10 @@ class Pool : public Allocator {
     if (kept < reserved_) driver_.Unmap(base_ + kept, std::exchange(reserved_, kept) - kept);
   }
 
+  void AdoptLevel(int64_t bytes) override {
+    if (bytes > 0 && driver_.Map(base_, bytes, {})) reserved_ = bytes;
+  }
+
   void HostSynchronized() override {
     pending_.CompleteFinished();
     Trim(options_.release_threshold.value_or(release_threshold_));

@@ -26,6 +26,24 @@ class Pinned : public Allocator {
     for (const auto& [size, address] : std::exchange(free_, {})) driver_.Free(address, size);
   }
 
+  // Each block is a whole segment.
+  std::optional<std::vector<Grant>> Adopt(std::span<const StartingSegment> segments,
+                                          std::span<const StartingBlock> blocks) override {
+    std::vector<Grant> grants;
+    std::multimap<int64_t, uint64_t> unused;
+    for (const StartingSegment& segment : segments) {
+      if (segment.is_mapped || segment.bytes <= 0) return std::nullopt;
+      if (grants.size() < blocks.size() && blocks[grants.size()].address == segment.address) {
+        grants.push_back({segment.address, segment.bytes});
+      } else {
+        unused.emplace(segment.bytes, segment.address);
+      }
+    }
+    if (grants.size() < blocks.size()) return std::nullopt;
+    free_ = std::move(unused);
+    return grants;
+  }
+
  private:
   Driver& driver_;
   std::multimap<int64_t, uint64_t> free_;

@@ -286,6 +286,8 @@ class Torch : public Allocator {
     }
   }
 
+  bool ServesSmallBlocks(const StartingSegment& segment, std::span<const StartingSegment> segments,
+                         std::span<const StartingBlock> blocks) const;
   Index AdoptSegment(const StartingSegment& segment, bool is_small);
 
   Driver& driver_;
@@ -299,6 +301,25 @@ class Torch : public Allocator {
   int64_t searches_ = 0;
 };
 
+// An expandable segment's blocks tell, or failing those, the size of its pages.
+bool Torch::ServesSmallBlocks(const StartingSegment& segment,
+                              std::span<const StartingSegment> segments,
+                              std::span<const StartingBlock> blocks) const {
+  if (!segment.is_mapped) return segment.bytes == kSmallSegment;
+  bool has_small_pages = false;
+  for (const StartingSegment& piece : segment.base ? segments : std::span(&segment, 1)) {
+    if (piece.base != segment.base) continue;
+    const auto block = std::ranges::lower_bound(blocks, piece.address, {}, &StartingBlock::address);
+    if (block != blocks.end() && block->address < piece.address + piece.bytes) {
+      return settings_.Round(block->bytes) <= kLargestSmallBlock;
+    }
+    const auto offset = static_cast<int64_t>(piece.address - piece.base.value_or(piece.address));
+    has_small_pages |=
+        piece.bytes % settings_.large_segment != 0 || offset % settings_.large_segment != 0;
+  }
+  return has_small_pages;
+}
+
 // Returns the segment as one taken block. Segments come in address order.
 Index Torch::AdoptSegment(const StartingSegment& segment, bool is_small) {
   const Index arena = ArenaOf(segment.pool, is_small, segment.stream);
@@ -308,9 +329,12 @@ Index Torch::AdoptSegment(const StartingSegment& segment, bool is_small) {
   const std::map<uint64_t, Index>& ranges = arenas_[arena].ranges;
   Index hole = ranges.empty() ? kNoIndex : ranges.rbegin()->second;
   while (hole != kNoIndex && heap_[hole].next != kNoIndex) hole = heap_[hole].next;
-  if (!Is(hole, State::kUnmapped) ||
+  const uint64_t base = segment.base.value_or(segment.address);
+  if (!Is(hole, State::kUnmapped) || (segment.base && base > ranges.rbegin()->first) ||
       segment.address + segment.bytes > heap_[hole].address + heap_[hole].size) {
-    hole = AddRange(arena, segment.address, std::max(RangeSize(arena), segment.bytes));
+    const uint64_t start = ranges.empty() || base > ranges.rbegin()->first ? base : segment.address;
+    const auto reach = static_cast<int64_t>(segment.address - start) + segment.bytes;
+    hole = AddRange(arena, start, std::max(RangeSize(arena), reach));
   }
   heap_.Take(hole);
   const auto skipped = static_cast<int64_t>(segment.address - heap_[hole].address);
@@ -349,13 +373,7 @@ std::optional<std::vector<Grant>> Torch::Adopt(std::span<const StartingSegment> 
     const auto next_address = [&](size_t index) {
       return index < blocks.size() ? std::min(blocks[index].address, end) : end;
     };
-    bool is_small = segment.bytes == kSmallSegment;
-    if (segment.is_mapped) {
-      is_small = next_address(grants.size()) < end
-                     ? settings_.Round(blocks[grants.size()].bytes) <= kLargestSmallBlock
-                     : segment.bytes % settings_.large_segment != 0;
-    }
-    Index rest = AdoptSegment(segment, is_small);
+    Index rest = AdoptSegment(segment, ServesSmallBlocks(segment, segments, blocks));
     const auto cut = [&](int64_t size) {
       return std::exchange(rest, size < heap_[rest].size ? heap_.Split(rest, size) : kNoIndex);
     };

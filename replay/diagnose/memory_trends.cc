@@ -9,6 +9,7 @@ namespace gpurewind {
 namespace {
 
 constexpr int64_t kFewestRises = 5;
+constexpr int64_t kIntervals = 128;
 
 using Points = std::vector<const Trend*>;
 
@@ -18,6 +19,22 @@ std::string_view FloorOf(MemoryLayer layer) {
 }
 
 int64_t Level(const Trend* point) { return std::clamp<int64_t>(point->value, 0, kLargestBlock); }
+
+// The kept window has far more points for its length than the time before it.
+Points EvenlySpaced(const Points& points) {
+  Points even;
+  Time opened = 0;
+  for (const Trend* point : points) {
+    const Time interval = (points.back()->time - points.front()->time) / kIntervals;
+    if (even.empty() || point->time - opened >= interval) {
+      even.push_back(point);
+      opened = point->time;
+    } else if (Level(point) < Level(even.back())) {
+      even.back() = point;
+    }
+  }
+  return even;
+}
 
 // Steady growth up to the end, in more and more blocks. Set-up is left out: it is one jump, or
 // ends.
@@ -67,10 +84,10 @@ Growth GrowthInTrends(const Process& process, const Names& names, const MemoryEv
       by_stack[point.stack].push_back(&point);
     }
   }
-  Growth growth = Rise(by_stack[0]);
+  Growth growth = Rise(EvenlySpaced(by_stack[0]));
   OwnerTally owners(names);
   for (const auto& [stack, points] : by_stack) {
-    if (const Growth own = stack != 0 ? Rise(points) : Growth(); own.bytes > 0) {
+    if (const Growth own = stack != 0 ? Rise(EvenlySpaced(points)) : Growth(); own.bytes > 0) {
       owners.Add(stack, own.bytes, std::clamp<int64_t>(points.back()->count, 0, kLargestBlock));
     }
   }

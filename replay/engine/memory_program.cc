@@ -112,6 +112,11 @@ class SpaceBuilder {
       case MemoryAction::SegmentMap:
         NoteSegment(event, held);
         break;
+      case MemoryAction::ReservedLevel:
+        if (!held || event.layer != MemoryLayer::Pool) break;
+        space_.starting_level =
+            std::min(space_.starting_level + RequestedBytes(event), kLargestRequest);
+        break;
       case MemoryAction::EmptyCache:
         step.kind = Kind::kEmptyCache;
         break;
@@ -142,6 +147,11 @@ class SpaceBuilder {
     if (held) {
       space_.starting_segments.push_back({event.address, std::min(event.bytes, kLargestRequest),
                                           event.stream, event.pool, is_mapped});
+      // A checkpoint gives the pages' offset in their range.
+      if (is_mapped && event.block >= 0 && event.block <= kLargestRequest &&
+          std::cmp_less_equal(event.block, event.address)) {
+        space_.starting_segments.back().base = event.address - event.block;
+      }
     } else if (!is_mapped) {
       space_.recorded_segments.emplace_back(event.address, event.bytes);
     }

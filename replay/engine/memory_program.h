@@ -27,6 +27,7 @@ struct MemorySpace {
   bool records_streams = false;
 
   std::vector<StartingSegment> starting_segments;  // by address
+  int64_t starting_level = 0;                      // what the driver's pools had reserved
   std::vector<Index> starting_events;              // HeldAtStart allocations, by address
   // Addresses that the driver gave the recorded allocator, with their sizes, in order.
   std::vector<std::pair<uint64_t, int64_t>> recorded_segments;

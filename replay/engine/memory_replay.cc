@@ -160,6 +160,7 @@ bool MemoryReplay::Start(Time now) {
     held.push_back({events_[row].address, RequestedBytes(events_[row]), events_[row].block});
   }
   std::optional<std::vector<Grant>> grants;
+  if (is_recorded_allocator_) allocator_->AdoptLevel(space_.starting_level);
   if (is_recorded_allocator_) grants = allocator_->Adopt(space_.starting_segments, held);
   if (grants) {
     for (const StartingSegment& segment : space_.starting_segments) {

@@ -34,3 +34,14 @@ target_link_libraries(frame_benchmark PRIVATE view_draw)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks allocator_benchmark gpurewind gpurewind-standin launch_benchmark
   measure_command quiet_launch replay_benchmark)
+
+add_executable(many_ranks EXCLUDE_FROM_ALL many_ranks.cc)
+target_link_libraries(many_ranks PRIVATE container)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_executable(slow_leak slow_leak.cc)
+target_link_libraries(slow_leak PRIVATE container null_driver ${CMAKE_DL_LIBS})
+add_test(NAME Storage.ASmallSoakKeepsEveryPromise
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/soak.py --events 20000000 --max-disk 1)
+set_tests_properties(Storage.ASmallSoakKeepsEveryPromise PROPERTIES
+  ENVIRONMENT GPUREWIND_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)

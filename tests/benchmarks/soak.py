@@ -1,6 +1,5 @@
-"""Records a long PyTorch run on the stand-in under a small --max-disk, and checks what is left.
+"""Records a long run under a small --max-disk, and checks what is left of it.
 
-usage: ./dev python tests/benchmarks/soak.py [--events N] [--max-disk MIB] [--keep FOLDER]
 Prints what it measured as JSON, and exits with 1 if a promise was broken.
 """
 
@@ -30,15 +29,15 @@ def size_of(folder: Path) -> int:
     return total
 
 
-def record(trace: Path, events: int, max_disk: int, account: Path) -> int:
+def record(trace: Path, events: int, max_disk: int, account: Path, pytorch: bool) -> int:
     """Returns the largest size that the trace was seen to have."""
-    standin = [BUILD / "bin/gpurewind-standin", "--memory", "4GiB", "--"]
+    standin = [BUILD / "bin/gpurewind-standin", "--memory", "4GiB", "--"] if pytorch else []
     recorder = [PROGRAM, "record", "-o", trace, "--max-disk", max_disk, "--"]
-    job = [sys.executable, HERE / "jobs/slow_leak.py", events, account]
+    job = [sys.executable, HERE / "jobs/slow_leak.py"] if pytorch else [BUILD / "tests/slow_leak"]
     log = account.with_suffix(".log")
     largest = 0
     with log.open("w") as output:
-        words = [str(word) for word in (*standin, *recorder, *job)]
+        words = [str(word) for word in (*standin, *recorder, *job, events, account)]
         with subprocess.Popen(words, stdout=output, stderr=output) as process:
             while process.poll() is None:
                 largest = max(largest, size_of(trace))
@@ -52,20 +51,18 @@ def ask(*words: object) -> Any:
     return json.loads(subprocess.check_output([str(word) for word in words]))
 
 
-def state_at_failure(trace: Path) -> tuple[list[list[int]], int]:
-    """The framework's live blocks and reserved bytes when its request failed."""
+def state_at_failure(trace: Path, layer: str) -> tuple[list[list[int]], int]:
+    """The layer's live blocks and reserved bytes when its request failed."""
     end = trace.with_suffix(".pack")
-    subprocess.run(
-        [PROGRAM, "pack", trace, "--last", "2s", "-o", end], check=True, stdout=sys.stderr
-    )
+    subprocess.check_output([PROGRAM, "pack", trace, "--last", "1ms", "-o", end])
     process = max(ask(BUILD / "tests/dump_trace", end)["processes"], key=lambda p: len(p["memory"]))
     blocks, reserved = {}, 0
     for event in process["memory"]:
-        action = event["action"] if event["layer"] == "Framework" else None
+        action = event["action"] if event["layer"] == layer else None
         if action == "OutOfMemory":
             break
         if action == "Allocate":
-            blocks[event["address"]] = event["block"]
+            blocks[event["address"]] = max(event["block"], event["bytes"])
         elif action in ("Free", "FreeRequested"):
             del blocks[event["address"]]
         elif action in ("SegmentAllocate", "SegmentMap"):
@@ -75,16 +72,20 @@ def state_at_failure(trace: Path) -> tuple[list[list[int]], int]:
     return sorted([address, size] for address, size in blocks.items()), reserved
 
 
-def soak(folder: Path, events: int, max_disk: int) -> dict[str, Any]:
-    trace, replayed, account = (
-        folder / name for name in ("run.rewind", "replay.rewind", "job.json")
-    )
-    largest = record(trace, events, max_disk, account)
+def sizes(blocks: list[list[int]]) -> list[int]:
+    return sorted(size for _, size in blocks)
+
+
+def soak(folder: Path, events: int, max_disk: int, pytorch: bool) -> dict[str, Any]:
+    trace, replayed, account = folder / "run.rewind", folder / "replay.rewind", folder / "job.json"
+    largest = record(trace, events, max_disk, account, pytorch)
     job = json.loads(account.read_text())
     report = ask(PROGRAM, "report", trace, "--json")
     replay = ask(PROGRAM, "replay", trace, "--json", "-o", replayed)
+    layer = "Framework" if pytorch else "Direct"
+    in_window, in_replay = state_at_failure(trace, layer), state_at_failure(replayed, layer)
     settled, last = job["memory"][len(job["memory"]) // 4], job["memory"][-1]
-    truth = (job["blocks"], job["reserved"])
+    truth = (job["blocks"], job.get("reserved", 0))
     checks = {
         "enough events": job["events"] >= events,
         "under --max-disk": largest <= max_disk,
@@ -92,11 +93,15 @@ def soak(folder: Path, events: int, max_disk: int) -> dict[str, Any]:
         "no event lost": report["lost_events"] == 0,
         "flat memory in the job": last[0] - settled[0] < FLAT,
         "flat memory in the supervisor": last[1] - settled[1] < FLAT,
-        "the window ends in PyTorch's state": state_at_failure(trace) == truth,
+        "the window ends in the job's state": in_window == truth,
         "its replay reproduces it": replay["baseline_reproduced"] is True,
-        "its replay ends in PyTorch's state": state_at_failure(replayed) == truth,
+        # Where the driver puts a block is not modelled.
+        "its replay ends in the job's state": (
+            in_replay == truth if pytorch else sizes(in_replay[0]) == sizes(job["blocks"])
+        ),
         "the verdict is a leak": report["verdict"]["kind"] == "leak",
-        "at the right line": "keep_for_ever" in json.dumps(report["verdict"]),
+        "from the trends": "run's summary" in json.dumps(report["verdict"]),
+        "at the right line": not pytorch or "keep_for_ever" in json.dumps(report["verdict"]),
     }
     return {
         "events": job["events"],
@@ -115,12 +120,13 @@ def soak(folder: Path, events: int, max_disk: int) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=500_000_000)
-    parser.add_argument("--max-disk", type=float, default=32, metavar="MIB")
+    parser.add_argument("--max-disk", type=float, default=16, metavar="MIB")
+    parser.add_argument("--pytorch", action="store_true", help="the slower job, on the stand-in")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="an empty one for the traces")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
-        result = soak(folder, arguments.events, int(arguments.max_disk * MIB))
+        result = soak(folder, arguments.events, int(arguments.max_disk * MIB), arguments.pytorch)
     print(json.dumps(result, indent=2))
     return 1 if result["broken"] else 0
 

@@ -112,7 +112,7 @@ def main() -> None:
             ),
         }
         result.write_text(json.dumps(account))
-        raise
+        os._exit(1)  # before anything is freed
 
 
 main()
