@@ -7,21 +7,26 @@ namespace {
 
 constexpr size_t kLongestRequest = 1 << 14;  // in changes
 
-// How many of the first changes leave a framework's allocator between two requests.
+bool IsFrameworks(const MemoryChange& change) {
+  return change.layer() == MemoryLayer::Framework || change.layer() == MemoryLayer::FrameworkPinned;
+}
+
+// How many of the first changes leave the allocator between two requests.
 size_t SettledCount(std::span<const MemoryChange> changes) {
-  bool is_serving = false;
-  size_t count = changes.size();
-  for (; count > 0 && changes.size() - count < kLongestRequest; --count) {
-    const MemoryChange& change = changes[count - 1];
-    const MemoryAction action = change.action();
-    const bool is_frameworks =
-        change.layer() == MemoryLayer::Framework || change.layer() == MemoryLayer::FrameworkPinned;
-    if (is_frameworks && action == MemoryAction::Allocate) break;
-    is_serving |= action == MemoryAction::OutOfMemory ||
-                  (is_frameworks && action == MemoryAction::EmptyCache) ||
-                  (action >= MemoryAction::SegmentAllocate && action <= MemoryAction::SegmentUnmap);
+  const std::span latest = changes.last(std::min(changes.size(), kLongestRequest));
+  const bool has_framework = std::ranges::any_of(latest, IsFrameworks);
+  size_t settled = changes.size();
+  for (size_t index = changes.size(); index-- > changes.size() - latest.size();) {
+    const MemoryAction action = changes[index].action();
+    const bool is_frameworks = IsFrameworks(changes[index]);
+    if (action == MemoryAction::Allocate && is_frameworks == has_framework) break;
+    if (action == MemoryAction::OutOfMemory ||
+        (is_frameworks && action == MemoryAction::EmptyCache) ||
+        (action >= MemoryAction::SegmentAllocate && action <= MemoryAction::SegmentUnmap)) {
+      settled = index;
+    }
   }
-  return is_serving ? count : changes.size();
+  return settled;
 }
 
 }  // namespace

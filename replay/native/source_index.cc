@@ -80,7 +80,7 @@ Status SourceIndex::Scan() {
               {.file = number,
                .offset = at,
                .checkpoint_size = is_first ? schema::CheckpointSize(file.bytes.substr(at)) : 0,
-               .checkpoint_time = chunk.last_time,
+               .checkpoint_time = std::max<Time>(chunk.last_time, 0),
                .is_after_checkpoint = is_checkpoint || (is_new && at > 0)});
         }
         runs.back().size += chunk.size;

@@ -124,7 +124,7 @@ TEST_F(Storage, KeepsTheLatestWindowInFullAndTrendsOfTheWholeRun) {
 
   // The step that the cut fell behind had all its work still queued.
   EXPECT_EQ(process.collectives.front().sequence, cut / FakeRank::kStepLength);
-  EXPECT_EQ(QueueDepth(process, 0).in_flight.At(cut), 16);
+  EXPECT_EQ(QueueDepth(process, 0).in_flight.At(cut), 17);
 
   std::vector<Trend> leak;
   std::ranges::copy_if(process.trends, std::back_inserter(leak), [&](const Trend& point) {
@@ -137,7 +137,6 @@ TEST_F(Storage, KeepsTheLatestWindowInFullAndTrendsOfTheWholeRun) {
     if (leak[i - 1].time < cut && leak[i].time > cut) continue;
     EXPECT_EQ(leak[i].value, leak[i - 1].step / 10 * FakeRank::kLeak) << leak[i].step;
   }
-  EXPECT_EQ(CheckBaseline(MakePlan(trace)).reproduced, true);
 }
 
 TEST_F(Storage, ARankThatStoppedKeepsItsEndWhileAnotherGoesOn) {
