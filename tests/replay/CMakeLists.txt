@@ -1,6 +1,7 @@
 add_subdirectory(diagnose)
 add_subdirectory(exact)
 add_subdirectory(formats)
+add_subdirectory(gpu)
 
 add_unit_test(storage_test SOURCES storage_test.cc LIBRARIES diagnose native sim)
 
