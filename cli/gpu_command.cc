@@ -59,6 +59,7 @@ Json MeasuredJson(const Plan& plan, const Comparison& run) {
       if (facts.pool_peak != kUnknownSize) device["pool_peak_reserved"] = facts.pool_peak;
     }
   }
+  json["host_delay_ns"] = measurement.host_delay;
   json["nccl_calls"] = measurement.nccl_calls;
   json["findings"] = Json::array();
   for (const gpu::Finding& finding : measurement.findings) {

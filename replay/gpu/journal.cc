@@ -14,6 +14,7 @@ struct Header {
   int64_t steps_reached;
   Time last_step;
   Time driver_stall;
+  Time host_delay;
   Phase phase;
   bool played_every_step;
 };
@@ -104,6 +105,8 @@ void Journal::Memory(const MemoryEvent& event) {
   Append(kMemory, 0, 0, 0, {reinterpret_cast<const char*>(&event), sizeof event});
 }
 
+void Journal::HostDelayed(Time length) { std::atomic_ref(HeaderOf(memory_).host_delay) += length; }
+
 void Journal::Describe(const DeviceFacts& facts) {
   Append(kDevice, static_cast<uint16_t>(facts.device), facts.free_at_start, facts.pool_peak,
          facts.name);
@@ -153,6 +156,7 @@ Result<Summary> ReadJournal(std::string_view bytes, const ProcessPlan& plan, Sin
   Summary summary{.phase = header.phase,
                   .last_step = header.last_step,
                   .driver_stall = header.driver_stall,
+                  .host_delay = header.host_delay,
                   .played_every_step = header.played_every_step};
   summary.totals.resize(plan.memory.spaces.size());
   for (Slot& slot : summary.totals) {

@@ -35,6 +35,7 @@ struct Summary {
   Phase phase = Phase::kPreparing;
   Time last_step = 0;
   Time driver_stall = 0;
+  Time host_delay = 0;
   int64_t nccl_calls = 0;
   bool played_every_step = false;
   Index oldest_unfinished = kNoIndex;  // of the works that were issued
@@ -56,6 +57,8 @@ class Journal : public Sink {
   void Memory(const MemoryEvent& event) override;
   void Paced(Index thread, Time start, Time end) override;
   void WorkIssued(Index work, int64_t nccl_calls);
+  // The device idled for this long only because the replay was late.
+  void HostDelayed(Time length);
   void Describe(const DeviceFacts& facts);  // again whenever they change
   void Report(const Finding& finding);
 

@@ -13,6 +13,8 @@
 namespace gpurewind::gpu {
 namespace {
 
+constexpr Time kDelayWorthNoting = 20;  // as a part of the whole run
+
 // As in "Scale (train.py:12 in forward)".
 std::string NameOfWork(const Plan& plan, const ProcessPlan& process, Index index) {
   const Work& work = process.order.works[index];
@@ -133,6 +135,7 @@ Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const Rep
       }
     }
     run.driver_stall += summary.driver_stall;
+    result.host_delay = std::max(result.host_delay, summary.host_delay);
     result.nccl_calls += summary.nccl_calls;
     for (const DeviceFacts& facts : summary.devices) result.devices.push_back({index, facts});
     for (const Finding& finding : summary.findings) {
@@ -146,6 +149,10 @@ Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const Rep
     measured.caveats.emplace_back(
         "the fault is the recording's, since timed kernels touch no memory; record with --capture "
         "kernels and replay with --kernels recorded --sync-each to find its cause");
+  }
+  if (run.drained && result.host_delay > *run.drained / kDelayWorthNoting) {
+    measured.caveats.emplace_back(
+        "this host could not keep the recorded pace, so measured times are too long; is it busy?");
   }
   Include(measured.spread, run);
   StampSettings(measured, "gpu");

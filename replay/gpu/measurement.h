@@ -19,6 +19,7 @@ struct Measurement {
   std::vector<Finding> findings;
   std::vector<MeasuredDevice> devices;
   int64_t nccl_calls = 0;
+  Time host_delay = 0;  // for which the replay itself kept a device idle, in the worst process
 };
 
 // `journals` has each process's; an empty one for a process that had nothing to play.

@@ -232,7 +232,9 @@ class Player : public Engine {
   void Issue(Index work) {
     if (const Time now = clock_.Now(); now - due > kNoticeablyLate) {
       const int16_t device = plan_.process->streams[plan_.order.works[work].stream].device;
-      due += std::max<Time>(now - std::max(due, streams_.IdleSince(device)), 0);
+      const Time lost = std::max<Time>(now - std::max(due, streams_.IdleSince(device)), 0);
+      due += lost;
+      journal_.HostDelayed(lost);
     }
     dispatcher_->Issue(work);
   }

@@ -83,8 +83,9 @@ def audit(report: dict[str, Any]) -> str:
     ]
     text = f"{kernels} kernels hooked, {untimed} operations not timed by CUPTI"
     require(not gaps and report["lost_events"] == 0, f"{text}; {gaps or 'events were lost'}")
-    # A job that fails leaves work undone, of which CUPTI says nothing.
-    require(untimed == 0 or report["verdict"]["kind"] != "healthy", text)
+    # CUPTI cannot time what a failure left undone, or a kernel that it was made to flush while that
+    # waited for a peer.
+    require(untimed <= kernels / 50 or report["verdict"]["kind"] != "healthy", text)
     return text
 
 
