@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SCRIPTS_WITHOUT_SUFFIX = {"dev", ".ci/run"}
+SCRIPTS_WITHOUT_SUFFIX = {"dev", ".ci/run", "tools/gpu_check/run"}
 
 
 def project_files() -> list[str]:

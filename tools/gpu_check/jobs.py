@@ -105,7 +105,7 @@ def sample(check: Check, entry: dict[str, Any]) -> str:
         raise Skipped(f"needs {entry['library']}")
 
     report = check.ask("report", trace)
-    verdict = report["verdict"]
+    verdict: dict[str, str] = report["verdict"]
     expected = entry["verdicts"]
     require(
         verdict["kind"] in expected, f"{verdict['kind']}, not {expected[0]}: {verdict['summary']}"
