@@ -92,6 +92,7 @@ Status Rendezvous::Follow(Time patience, std::string_view task) {
   return Await("welcome", 0, patience).status();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): each Result is checked before it is read.
 Rendezvous::~Rendezvous() {
   if (session_.empty()) return;
   const auto farewell = [&](int rank) { return fmt::format("{}.left.{}", session_, rank); };
