@@ -14,7 +14,7 @@ def folder(build, tmp_path_factory):
     packed = tmp_path_factory.mktemp("packed")
     pack = [ROOT / "dev", "run", "python", ROOT / "tools/packaging/pack_gpu_check.py"]
     subprocess.run([*pack, packed, "--build", build], check=True)
-    return packed.rename(packed.with_name("moved elsewhere"))
+    return packed.rename(packed.with_name("moved"))
 
 
 def run(folder, tmp_path, only, *flags, **device):

@@ -77,8 +77,14 @@ class Check:
         """For the packed programs. Frameworks bring their own CUDA libraries."""
         packed = self.machine.folder / "check/nvidia"
         # A driver may refuse a CUPTI newer than itself, so the machine's own comes first.
-        own = [os.environ.get("LD_LIBRARY_PATH"), *self.wheel_libraries("cu13"), *TOOLKIT_FOLDERS]
-        folders = [packed / "cudart", *more, *own, packed / "cupti"]
+        own = [*self.wheel_libraries("cu13"), *TOOLKIT_FOLDERS]
+        folders = [
+            os.environ.get("LD_LIBRARY_PATH"),
+            packed / "cudart",
+            *more,
+            *own,
+            packed / "cupti",
+        ]
         return {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
 
     def note(self, text: str) -> None:

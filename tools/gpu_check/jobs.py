@@ -173,4 +173,4 @@ def exact(check: Check) -> str:
     (run,) = replay("out-of-bounds", ["--bug", "out-of-bounds"], "--sync-each")
     culprits = [finding["name"] for finding in run["findings"] if finding["kind"] == "fault"]
     require(len(culprits) == 1 and "Embed" in str(culprits[0]), said(run) or "no fault was found")
-    return f"{len(runs)} replays: {said(runs[0])}; the planted fault is {culprits[0]}'s"
+    return f"{len(runs)} replays: {said(runs[0])}; the planted fault is in {culprits[0]}"
