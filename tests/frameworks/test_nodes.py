@@ -31,7 +31,9 @@ def test_two_nodes_and_a_restart_give_one_trace_and_the_first_failure(standin, b
     ]
     command = shlex.join(map(str, node))
     both = f"{command} & first=$!; {command} && wait $first"
-    standin.run(*own_network(), "sh", "-c", both, gpus=2, memory="1GiB")
+    # In torchrun's shared store, a restarted rank can find the old NCCL id, and hang.
+    own_store = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    standin.run(*own_network(), "sh", "-c", both, gpus=2, memory="1GiB", env=own_store)
 
     report = json.loads(subprocess.check_output([gpurewind, "report", "--json", trace]))
     ranks = {(p["attempt"], p["rank"]): p for p in report["processes"] if p["rank"] is not None}
@@ -42,4 +44,5 @@ def test_two_nodes_and_a_restart_give_one_trace_and_the_first_failure(standin, b
     verdict = report["verdict"]
     assert (verdict["attempt"], verdict["kind"], verdict["ranks"]) == (0, "capacity", [1])
     assert [other["kind"] for other in verdict["other_attempts"]] == ["healthy"]
-    assert sorted(path.suffix for path in trace.iterdir()) == [".chunks"] * 6 + [".roster"]
+    # One for each record, each torchrun and each rank of an attempt.
+    assert sorted(path.suffix for path in trace.iterdir()) == [".chunks"] * 8 + [".roster"]

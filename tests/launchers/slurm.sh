@@ -31,6 +31,8 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 
 export SLURM_CONF=$PWD/slurm.conf NCCL_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
+# In torchrun's shared store, a restarted rank can find the last attempt's NCCL id, and hang.
+export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
 mkdir state spool /run/munge
 echo CgroupPlugin=cgroup/v1 >cgroup.conf
 cat >slurm.conf <<END
@@ -120,6 +122,7 @@ eventually is_idle
 expect tasks.rewind "verdict['kind'], ranks" "killed [(0, 0, 7), (0, 1, 7), (1, 0, 7), (1, 1, 7)]"
 
 gpurewind-standin --gpus 2 -- mpirun.openmpi --allow-run-as-root --oversubscribe -n 4 \
+  --mca oob_tcp_if_include lo \
   gpurewind record -o mpi.rewind -- "$root/build/tests/cuda_job" Launches 100 >mpi.out 2>&1 ||
   fail mpirun
 expect mpi.rewind "verdict['kind'], ranks" "healthy [(0, 0, 0), (0, 1, 0), (0, 2, 0), (0, 3, 0)]"

@@ -19,7 +19,7 @@ SANITIZERS = {
 def build(name: str) -> Path:
     folder = ROOT / f"build-{name}"
     if not (folder / "build.ninja").exists():
-        flags = f"-O1 -gline-tables-only -w -D_GLIBCXX_ASSERTIONS {SANITIZERS[name]}"
+        flags = f"-O0 -gline-tables-only -w -D_GLIBCXX_ASSERTIONS {SANITIZERS[name]}"
         defines = ["-DCMAKE_CXX_COMPILER=clang++-22", f"-DCMAKE_CXX_FLAGS_RELEASE={flags}"]
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, "--preset", "dev", *defines], check=True)
     jobs = os.environ.get("GPUREWIND_JOBS", str(os.cpu_count()))
