@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "cli/output.h"
@@ -32,6 +33,14 @@ std::string ClockText(const ClockAlignment& clock) {
 }
 
 }  // namespace
+
+std::string LabelInRun(const Trace& trace, const Process& process) {
+  // A launcher outlives its attempts.
+  const bool has_attempt = process.rank || !process.is_job;
+  const bool was_restarted = std::ranges::any_of(trace.processes, &Process::attempt);
+  return ProcessLabel(process) +
+         (was_restarted && has_attempt ? fmt::format(", attempt {}", process.attempt) : "");
+}
 
 std::string NodesText(const Trace& trace) {
   const std::vector<Node> nodes = NodesOf(trace);

@@ -7,6 +7,9 @@
 
 namespace gpurewind {
 
+// "rank 3", and if the job was restarted, "rank 3, attempt 1".
+std::string LabelInRun(const Trace& trace, const Process& process);
+
 // Empty for a run on one clock.
 std::string NodesText(const Trace& trace);
 

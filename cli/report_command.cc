@@ -142,7 +142,7 @@ std::string ProcessesText(const Trace& trace, const Survey& survey) {
       continue;
     }
     const std::string_view command = trace.names[process.command];
-    rows.push_back({ProcessLabel(process), HowItEnded(process),
+    rows.push_back({LabelInRun(trace, process), HowItEnded(process),
                     Printable(command.substr(0, kLongestCommand)) +
                         (command.size() > kLongestCommand ? "..." : "")});
   }
@@ -179,7 +179,7 @@ std::string QueueText(DeviceFigures figures) {
 std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
   const Device& device = figures.device;
   std::string text = fmt::format("\nDevice {} of {}", device.ordinal,
-                                 ProcessLabel(trace.processes[figures.process]));
+                                 LabelInRun(trace, trace.processes[figures.process]));
   if (device.name != 0) text += ": " + Printable(trace.names[device.name]);
   if (device.total_memory >= 0) text += ", " + FormatBytes(device.total_memory);
 

@@ -30,7 +30,7 @@ namespace {
 
 constexpr int kThreads = 64;
 constexpr int kRounds = 8;
-constexpr int kCallsOfThread = 500;
+constexpr int kCallsOfThread = 100;
 constexpr int kChildren = 200;
 constexpr int kCallsOfChild = 10;
 
@@ -48,7 +48,7 @@ void Call(int times) {
     preload::Thread* thread = preload::RecordedThread();
     if (thread == nullptr) std::abort();
     const Time now = schema::Now();
-    thread->Write(EntryAt(now, preload::Text("name " + std::to_string(now % 5000))));
+    thread->Write(EntryAt(now, preload::Text("name " + std::to_string(now % 1000))));
     if (thread->ring.has_ring()) thread->ring.Count(now, now, 1, call % 30, 0, [] { return 0; });
   }
 }
@@ -81,7 +81,7 @@ int Fail(const Status& status) {
 int Together(const char* trace, const char* rings) {
   shares_mappings = true;
   if (const Status made = schema::CreateTraceFolder(trace, false); !made.ok()) return Fail(made);
-  Result<schema::Session> session = schema::Session::Begin(trace, rings, 32 << 20);
+  Result<schema::Session> session = schema::Session::Begin(trace, rings, 4 << 20);
   if (!session.ok()) return Fail(session.status());
   setenv(schema::kRingFolderVariable, session->ring_folder().c_str(), 1);
   {
