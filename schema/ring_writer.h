@@ -40,8 +40,11 @@ class RingWriter {
 
     const uint64_t sequence = header_->written.load(std::memory_order_relaxed);
     Slot& slot = slots_[sequence & mask_];
+    // The ring is larger than the caches, and a store that misses holds up the ones behind it.
+    __builtin_prefetch(&slots_[(sequence + kSlotsFetchedAhead) & mask_], /*for writing*/ 1);
     slot.commit.store(0, std::memory_order_relaxed);
     // Release stores keep the invalidation ahead of the payload, and cost nothing on x86.
+#pragma GCC unroll 8
     for (size_t i = 0; i < kWords; ++i) slot.payload[i].store(words[i], std::memory_order_release);
     slot.commit.store(Slot::Commit(sequence, kKindOf<T>, kWords), std::memory_order_release);
     header_->written.store(sequence + 1, std::memory_order_release);
@@ -102,6 +105,8 @@ class RingWriter {
   }
 
  private:
+  static constexpr uint64_t kSlotsFetchedAhead = 8;
+
   RingHeader* header_ = nullptr;
   Slot* slots_ = nullptr;
   uint64_t mask_ = 0;

@@ -216,7 +216,7 @@ Site PythonCallSite() {
 
 }  // namespace
 
-uint32_t CallSite(const Thread& thread) {
+[[gnu::flatten]] uint32_t CallSite(const Thread& thread) {
   const Site site = PythonCallSite();
   return site.is_users == 0 && thread.runs_autograd ? backward_pass_site.load() : site.stack;
 }

@@ -68,7 +68,7 @@ class SharedIndex {
     mutex_.lock();
     Table* table = table_.load();
     const bool is_new = table == nullptr || table->Probe(key).key.load() != key;
-    if (is_new && (table == nullptr || table->used * 2 >= table->size)) table = Grow(table);
+    if (is_new && (table == nullptr || table->IsFull())) table = Grow(table);
     if (table != nullptr) table->Put(key, value);
     mutex_.unlock();
     return table != nullptr;
@@ -87,6 +87,7 @@ class SharedIndex {
 
  private:
   static constexpr size_t kLargestSize = 1 << 21;
+  static constexpr size_t kLargestSparseSize = 1 << 13;
 
   struct Entry {
     std::atomic<uint64_t> key;
@@ -103,6 +104,9 @@ class SharedIndex {
         if (found == key || found == 0) return entry;
       }
     }
+
+    // A second probe is a mispredicted branch, so a table is kept sparse while that costs little.
+    bool IsFull() const { return used * (size < kLargestSparseSize ? 8 : 2) >= size; }
 
     void Put(uint64_t key, Value value) {
       Entry& entry = Probe(key);

@@ -233,7 +233,8 @@ int PrintfChecked(int level, const char* format, ...) {
     FindLinkedFunction(*hook, nullptr);
   }
   if (const char* folder = GetSettings().ring_folder; folder[0] != '\0') {
-    std::snprintf(ring_path, sizeof ring_path, "%s/%s", folder, kMessageFile);
+    const int length = std::snprintf(ring_path, sizeof ring_path, "%s/%s", folder, kMessageFile);
+    if (length >= static_cast<int>(sizeof ring_path)) ring_path[0] = '\0';
   }
   if (const char* pid = std::getenv(kTracerVariable)) {
     tracer = static_cast<pid_t>(std::strtol(pid, nullptr, 10));

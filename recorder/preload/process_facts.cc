@@ -90,7 +90,8 @@ GPUREWIND_HOOK(waitid, decltype(&::waitid), PlainLayer, WaitId)
     FindLinkedFunction(*hook, nullptr);
   }
   if (const char* folder = GetSettings().ring_folder; folder[0] != '\0') {
-    std::snprintf(notice_path, sizeof notice_path, "%s/%s", folder, kNoticeFile);
+    const int length = std::snprintf(notice_path, sizeof notice_path, "%s/%s", folder, kNoticeFile);
+    if (length >= static_cast<int>(sizeof notice_path)) notice_path[0] = '\0';
   }
   errno = jobs_errno;
 }

@@ -23,6 +23,9 @@ extern "C" {
 namespace gpurewind::preload {
 
 constinit thread_local Thread this_thread;
+constinit Settings known_settings{};
+constinit std::atomic<bool> knows_settings = false;
+PER_PROCESS TickClock<TimeStampCounter> tick_clock;
 
 namespace {
 
@@ -51,7 +54,6 @@ PER_PROCESS SharedIndex<uint32_t> text_by_hash;
 PER_PROCESS SharedIndex<uint32_t> text_by_address;
 PER_PROCESS SharedIndex<uint32_t> stack_by_hash;
 
-constinit Settings settings{};
 constinit bool was_forked_from_recording = false;
 pthread_key_t thread_exit_key;
 
@@ -72,6 +74,7 @@ void EndThread(void* /*unused*/) {
 }
 
 void ReadSettings() {
+  Settings& settings = known_settings;
   const char* folder = std::getenv(schema::kRingFolderVariable);
   if (folder == nullptr || pthread_key_create(&thread_exit_key, EndThread) != 0 ||
       pthread_atfork(nullptr, nullptr, ForgetParent) != 0) {
@@ -98,6 +101,17 @@ bool DefineLocked(const T& record) {
   return process.writer.Define(record);
 }
 
+// The kernel keeps time by the counter only if that is invariant, and in step on all cores.
+bool KernelTrustsCounter() {
+  const int file = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
+                        O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  char name[8] = {};
+  const bool is_read = read(file, name, sizeof name - 1) > 0;
+  close(file);
+  return is_read && std::string_view(name) == "tsc\n";
+}
+
 bool OpenProcess() {
   if (process.state != State::kUnopened) return process.state == State::kRecording;
   const char* folder = GetSettings().ring_folder;
@@ -109,6 +123,7 @@ bool OpenProcess() {
     process.state = opened ? State::kRecording : State::kOff;
     if (!opened) return false;
   }
+  if (KernelTrustsCounter()) tick_clock.TrustTicks();
   // A forked worker inherits its parent's variables, and is not a second copy of that rank.
   const int32_t rank = was_forked_from_recording ? -1 : RankFrom(std::getenv);
   DefineLocked(schema::ProcessStart(Now(), getpid(), getppid(), rank, CommandText(), false));
@@ -142,10 +157,10 @@ uint32_t Intern(SharedIndex<uint32_t>& ids, uint32_t& count, std::string_view by
 
 }  // namespace
 
-const Settings& GetSettings() {
+void ReadSettingsOnce() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, ReadSettings);
-  return settings;
+  knows_settings.store(true, std::memory_order_release);
 }
 
 bool CountLostRecord() { return process.writer.CountLost(); }

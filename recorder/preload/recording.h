@@ -12,6 +12,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/preload/containers.h"
+#include "recorder/preload/tick_clock.h"
 #include "schema/records.h"
 #include "schema/ring_writer.h"
 
@@ -21,7 +22,20 @@
 namespace gpurewind::preload {
 
 using schema::GapKind;
-using schema::Now;
+
+struct TimeStampCounter {
+  static uint64_t Ticks() { return __builtin_ia32_rdtsc(); }
+  static Time Clock() { return schema::Now(); }
+};
+[[gnu::visibility("hidden")]] extern constinit TickClock<TimeStampCounter> tick_clock;
+
+// For a call's entry and result. It may be read a few instructions early.
+inline Time QuickNow() { return tick_clock.Now(); }
+
+inline Time Now() {
+  __builtin_ia32_lfence();
+  return QuickNow();
+}
 
 struct Settings {
   char ring_folder[PATH_MAX];  // empty if no supervisor asked for a recording
@@ -32,8 +46,15 @@ struct Settings {
   int64_t capture_limit = 0;  // 0 unless kernels are captured
 };
 
+[[gnu::visibility("hidden")]] extern constinit Settings known_settings;
+[[gnu::visibility("hidden")]] extern constinit std::atomic<bool> knows_settings;
+void ReadSettingsOnce();
+
 // As the environment was when the program started.
-const Settings& GetSettings();
+inline const Settings& GetSettings() {
+  if (!knows_settings.load(std::memory_order_acquire)) ReadSettingsOnce();
+  return known_settings;
+}
 
 bool CountLostRecord();
 
@@ -59,6 +80,9 @@ struct Thread {
   bool in_collective = false;  // the library is NCCL
   int32_t nccl_groups = 0;     // open ones
   uint32_t calls_without_ring = 0;
+  // The latest driver call's name, with its text: most calls are the same as the one before.
+  const char* call_name = nullptr;
+  uint32_t call_text = 0;
   // CUPTI's number for the driver call in progress.
   uint32_t correlation = 0;
   // The latest request for device memory, which gives the size of a workspace passed on without

@@ -103,18 +103,20 @@ class JsonParser::Builder {
  public:
   error_code Parse(std::string_view text, Arena& arena, const Filter& filter, Value& out) {
     ondemand::document document;
-    SIMDJSON_TRY(Begin(text, arena, document));
+    // In a list, a lone number or string needs no code of its own.
+    padded_.assign("[").append(text).append("]").append(kPadding, ' ');
+    SIMDJSON_TRY(Begin({padded_.data(), text.size() + 2}, arena, document));
     is_lasting_ = true;
     ondemand::value value;
     SIMDJSON_TRY(document.at(0).get(value));
     return Build(value, filter, 0, out);
   }
 
-  Result<bool> ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+  Result<bool> ParseEach(std::string_view list, size_t& visited, const Filter& filter,
                          const std::function<Status(Value)>& visit) {
     ondemand::document document;
     ondemand::array array;
-    if (Begin(objects, own_arena_, document) || document.get_array().get(array)) return false;
+    if (Begin(list, own_arena_, document) || document.get_array().get(array)) return false;
     is_lasting_ = false;
     size_t seen = 0;
     for (auto next : array) {
@@ -132,12 +134,11 @@ class JsonParser::Builder {
 
  private:
   error_code Begin(std::string_view text, Arena& arena, ondemand::document& document) {
-    // In a list, a lone number or string needs no code of its own.
-    padded_.assign("[").append(text).append("]").append(simdjson::SIMDJSON_PADDING, ' ');
+    static_assert(kPadding >= simdjson::SIMDJSON_PADDING);
     has_escapes_ = text.find('\\') != std::string_view::npos;
     arena_ = &arena;
     pending_.clear();
-    return parser_.iterate(padded_.data(), text.size() + 2, padded_.size()).get(document);
+    return parser_.iterate(text.data(), text.size(), text.size() + kPadding).get(document);
   }
 
   std::string_view Keep(std::string_view text) { return is_lasting_ ? arena_->Copy(text) : text; }
@@ -222,9 +223,9 @@ JsonParser::JsonParser(const Input& input) : input_(input), builder_(std::make_u
 
 JsonParser::~JsonParser() = default;
 
-Result<bool> JsonParser::ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+Result<bool> JsonParser::ParseEach(std::string_view list, size_t& visited, const Filter& filter,
                                    const std::function<Status(Value)>& visit) {
-  return builder_->ParseEach(objects, visited, filter, visit);
+  return builder_->ParseEach(list, visited, filter, visit);
 }
 
 Result<Value> JsonParser::Parse(const JsonPiece& piece, Arena& arena, const Filter& filter) {

@@ -22,9 +22,11 @@ class JsonParser {
   // Null if the filter turned it down.
   Result<Value> Parse(const JsonPiece& piece, Arena& arena, const Filter& filter = {});
 
-  // Much quicker, for well-formed objects between commas. Passes over the first `visited`, counts
-  // the others there, and visits those that the filter lets through. False if it had to stop.
-  Result<bool> ParseEach(std::string_view objects, size_t& visited, const Filter& filter,
+  // Much quicker, for a list of well-formed objects, with kPadding bytes of any kind after it.
+  // Passes over the first `visited`, counts the others there, and visits those that the filter lets
+  // through. False if it had to stop.
+  static constexpr size_t kPadding = 64;
+  Result<bool> ParseEach(std::string_view list, size_t& visited, const Filter& filter,
                          const std::function<Status(Value)>& visit);
 
  private:

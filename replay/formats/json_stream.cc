@@ -37,7 +37,7 @@ class Stream {
     }
     if (source_.has_failed()) return std::nullopt;
 
-    pending_.insert(0, is_array_ ? "[" : "{\"" + std::string(keys_[0]) + "\":[");
+    if (!is_array_) pending_.insert(0, "{\"" + std::string(keys_[0]) + "\":");
     const Input rest{pending_};
     JsonOutline outline(rest);
     if (!outline.Walk(keys_[0], UnvisitedOnly(), visitors_.member).ok()) return std::nullopt;
@@ -77,7 +77,7 @@ class Stream {
     while (elements == kNone && size_ < kLongestHead && ReadPiece()) elements = FindElements();
     if (elements == kNone || elements == 0) return false;
     const std::string head = pending_.substr(0, elements) + (is_array_ ? "]" : "]}");
-    pending_.erase(0, elements);
+    pending_.replace(0, elements, "[");
     const Input input{head};
     return JsonOutline(input).Walk(keys_[0], visitors_.element, visitors_.member).ok();
   }
@@ -85,21 +85,30 @@ class Stream {
   Status VisitWholeElements() {
     const size_t boundary = LastBoundary(pending_);
     if (boundary == kNone) return {};
-    const std::string_view elements = std::string_view(pending_).substr(0, boundary);
-    ASSIGN_OR_RETURN(const bool is_done, parser_.ParseEach(elements, visited_, visitors_.filter,
-                                                           visitors_.parsed_element));
-    if (!is_done) {
-      // Either the guess was wrong, or something needs repair.
-      const std::string list = '[' + std::string(elements) + ']';
-      const Input input{list};
-      JsonOutline trial(input);
-      const JsonOutline::Visitor ignore = [](const JsonPiece&) { return Status(); };
-      if (!trial.Walk({}, ignore, ignore).ok() || trial.cut_off() || trial.skipped() > 0) return {};
-      RETURN_IF_ERROR(JsonOutline(input).Walk({}, UnvisitedOnly(), ignore));
-    }
-    pending_.erase(0, boundary + 1);
+    pending_.append(JsonParser::kPadding, ' ');
+    pending_[boundary] = ']';
+    ASSIGN_OR_RETURN(const bool is_done, VisitList({pending_.data(), boundary + 1}));
+    pending_[boundary] = ',';
+    pending_.resize(pending_.size() - JsonParser::kPadding);
+    if (!is_done) return {};
+    pending_.erase(1, boundary);
     visited_ = 0;
     return {};
+  }
+
+  // False if the list turns out not to be whole.
+  Result<bool> VisitList(std::string_view list) {
+    ASSIGN_OR_RETURN(const bool is_done,
+                     parser_.ParseEach(list, visited_, visitors_.filter, visitors_.parsed_element));
+    if (is_done) return true;
+    // Either the guess was wrong, or something needs repair.
+    const Input input{list};
+    JsonOutline trial(input);
+    const JsonOutline::Visitor ignore = [](const JsonPiece&) { return Status(); };
+    if (!trial.Walk({}, ignore, ignore).ok() || trial.cut_off() || trial.skipped() > 0)
+      return false;
+    RETURN_IF_ERROR(JsonOutline(input).Walk({}, UnvisitedOnly(), ignore));
+    return true;
   }
 
   JsonOutline::Visitor UnvisitedOnly() {
@@ -113,7 +122,7 @@ class Stream {
   const JsonVisitors& visitors_;
   const Input unnamed_;
   JsonParser parser_{unnamed_};
-  std::string pending_;  // after the head, it begins with an element
+  std::string pending_;  // after the head, a bracket and then an element
   size_t visited_ = 0;   // of its elements
   size_t size_ = 0;
   bool is_array_ = false;

@@ -93,7 +93,8 @@ Result<FileContents> ReadUnpickled(Input input, const formats::Pickle& pickle, F
 }
 
 Result<FileContents> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
-  formats::Arena arena;
+  // PyTorch's pickles take up to five times their size. What is not used is never touched.
+  formats::Arena arena(std::min(5 * input.bytes.size(), size_t{256} << 20));
   const Result<formats::Pickle> pickle = formats::ParsePickle(input, arena);
   Result<FileContents> reading =
       DamagedOnlyWith({"total_size", "device_traces", "pg_config", "time_created_ns"}, input,

@@ -52,6 +52,13 @@ std::string UntimedWarning(int64_t count) {
          "such labels are left out, so queue depths and times are approximate";
 }
 
+TimelineBuilder::TimelineBuilder(const Names& names, Process& process)
+    : names_(names), process_(process) {
+  // Room that is not used costs only addresses, whereas growing touches each page twice.
+  constexpr size_t kUsualCalls = 1 << 16;
+  calls_.reserve(kUsualCalls);
+}
+
 Index TimelineBuilder::ThreadOf(int64_t id) {
   const auto [thread, is_new] = threads_.Insert({static_cast<uint64_t>(id)});
   if (is_new) {

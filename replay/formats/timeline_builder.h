@@ -34,7 +34,7 @@ std::string UntimedWarning(int64_t count);
 
 class TimelineBuilder {
  public:
-  TimelineBuilder(const Names& names, Process& process) : names_(names), process_(process) {}
+  TimelineBuilder(const Names& names, Process& process);
 
   Index ThreadOf(int64_t id);
   Index StreamOf(int16_t device, uint64_t id);

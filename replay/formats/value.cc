@@ -23,8 +23,28 @@ bool Take(std::string_view& text, char expected) {
   return true;
 }
 
+// For digits with exactly that many places, as a profiler writes its times. Empty for anything
+// else.
+std::optional<int64_t> WithPointLeftOut(std::string_view text, size_t places) {
+  constexpr size_t kLongestInWord = 20;  // with the point
+  if (text.size() > kLongestInWord || text.size() < places + 2) return std::nullopt;
+  const size_t point = text.size() - places - 1;
+  if (text[point] != '.') return std::nullopt;
+  uint64_t number = 0;
+  bool is_digits = true;
+  for (const std::string_view part : {text.substr(0, point), text.substr(point + 1)}) {
+    for (const char c : part) {
+      const unsigned digit = static_cast<uint8_t>(c - '0');
+      is_digits &= digit < 10;
+      number = number * 10 + digit;
+    }
+  }
+  return is_digits && number <= INT64_MAX ? std::optional<int64_t>(number) : std::nullopt;
+}
+
 std::optional<int64_t> ScaleDigits(std::string_view text, int places, bool exactly) {
   constexpr size_t kLongestNumber = 64;
+  if (const std::optional<int64_t> number = WithPointLeftOut(text, places)) return number;
   if (text.size() > kLongestNumber) return std::nullopt;
   const bool negative = Take(text, '-');
   const std::string_view whole = TakeDigits(text);
@@ -59,6 +79,15 @@ std::optional<int64_t> ScaleDigits(std::string_view text, int places, bool exact
   return negative ? -number : number;
 }
 
+void* NewBlock(size_t bytes) {
+  const size_t unit = bytes >= kHugePage ? kHugePage : alignof(std::max_align_t);
+  const size_t size = (bytes + unit - 1) / unit * unit;
+  void* block = std::aligned_alloc(unit, size);
+  if (block == nullptr) throw std::bad_alloc();
+  PreferHugePages(block, size);
+  return block;
+}
+
 }  // namespace
 
 std::optional<int64_t> Value::Scaled(int places, bool exactly) const {
@@ -71,16 +100,10 @@ std::optional<int64_t> Value::Scaled(int places, bool exactly) const {
   return number;
 }
 
-void* Arena::Blocks::do_allocate(size_t bytes, size_t alignment) {
-  if (bytes >= kHugePage / 4) alignment = kHugePage;
-  const size_t size = (bytes + alignment - 1) / alignment * alignment;
-  void* block = std::aligned_alloc(alignment, size);
-  if (block == nullptr) throw std::bad_alloc();
-  PreferHugePages(block, size);
-  return block;
-}
+Arena::Arena(size_t expected_bytes)
+    : first_block_(NewBlock(expected_bytes)), memory_(first_block_, expected_bytes) {}
 
-void Arena::Blocks::do_deallocate(void* block, size_t, size_t) { std::free(block); }
+Arena::~Arena() { std::free(first_block_); }
 
 Value::Items* Arena::NewItems(std::span<const Value> items) {
   void* place = memory_.allocate(sizeof(Value::Items), alignof(Value::Items));

@@ -87,23 +87,16 @@ class Value {
 // Owns what Values point to. Nothing is freed singly, so cycles and depth cost nothing.
 class Arena {
  public:
+  explicit Arena(size_t expected_bytes = size_t{64} << 10);
+  ~Arena();
+
   Value::Items* NewItems(std::span<const Value> items = {});
   std::string_view Copy(std::string_view text);
   void Clear() { memory_.release(); }
 
  private:
-  // Large blocks are of huge pages.
-  class Blocks : public std::pmr::memory_resource {
-    void* do_allocate(size_t bytes, size_t alignment) override;
-    void do_deallocate(void* block, size_t bytes, size_t alignment) override;
-    bool do_is_equal(const memory_resource& other) const noexcept override {
-      return this == &other;
-    }
-  };
-
-  Blocks blocks_;
-  std::vector<std::byte> first_block_ = std::vector<std::byte>(size_t{64} << 10);
-  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size(), &blocks_};
+  void* first_block_;
+  std::pmr::monotonic_buffer_resource memory_;
 };
 
 }  // namespace gpurewind::formats

@@ -8,6 +8,7 @@
 
 #include "replay/allocators/options.h"
 #include "replay/diagnose/figures.h"
+#include "replay/sim/all_cores.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {
@@ -143,44 +144,57 @@ Run RunWithCapacity(const Plan& plan, const WhatIf& failed, int64_t capacity) {
   return Simulate(plan, settings, Keep::kTotals);
 }
 
+// Empty if it is not short of memory, or if more would not help.
+std::optional<int64_t> PeakOnLargeCard(const Plan& plan, const Candidate& candidate) {
+  const WhatIf& what_if = candidate.what_if;
+  if (what_if.run.outcome != Outcome::kOutOfMemory || what_if.run.failure() == nullptr ||
+      !candidate.is_checked) {
+    return std::nullopt;
+  }
+  const Run ample = RunWithCapacity(plan, what_if, kLargeCard);
+  if (ample.outcome != Outcome::kFits) return std::nullopt;
+  return what_if.run.failure()->space->is_host ? ample.peak_pinned() : ample.peak_reserved();
+}
+
+int64_t MissingBytes(const Plan& plan, const WhatIf& what_if, int64_t peak) {
+  const auto fits = [&](int64_t capacity) {
+    return RunWithCapacity(plan, what_if, capacity).outcome == Outcome::kFits;
+  };
+  // A memory fraction makes the card that is needed larger than the peak.
+  int64_t enough = peak;
+  while (enough < kLargeCard && !fits(enough)) enough += enough / 4 + kMiB;
+  const int64_t had = what_if.run.failure()->totals.capacity_at_failure;
+  for (int64_t too_little = had; enough - too_little > 2 * kMiB;) {
+    const int64_t middle = too_little + (enough - too_little) / 2;
+    (fits(middle) ? enough : too_little) = middle;
+  }
+  return enough - had;
+}
+
 // For each allocator, takes the limit that needs least on a large card, and narrows down the
 // smallest card that it fits.
 std::optional<Shortfall> FindShortfall(const Plan& plan, const std::vector<Candidate>& candidates) {
-  std::map<std::string, std::pair<int64_t, size_t>> leanest;
+  std::vector<std::optional<int64_t>> peaks(candidates.size());
+  OnAllCores(peaks.size(), [&](size_t i) { peaks[i] = PeakOnLargeCard(plan, candidates[i]); });
+  std::map<std::string, size_t> leanest;
   for (size_t index = 0; index < candidates.size(); ++index) {
-    const WhatIf& what_if = candidates[index].what_if;
-    if (what_if.run.outcome != Outcome::kOutOfMemory || what_if.run.failure() == nullptr ||
-        !candidates[index].is_checked)
-      continue;
-    const Run ample = RunWithCapacity(plan, what_if, kLargeCard);
-    if (ample.outcome != Outcome::kFits) continue;
-    const std::pair peak(
-        *(what_if.run.failure()->space->is_host ? ample.peak_pinned() : ample.peak_reserved()),
-        index);
-    auto& least = leanest.try_emplace(what_if.allocator, peak).first->second;
-    least = std::min(least, peak);
+    if (!peaks[index]) continue;
+    size_t& least = leanest.try_emplace(candidates[index].what_if.allocator, index).first->second;
+    if (peaks[index] < peaks[least]) least = index;
   }
-  std::optional<Shortfall> nearest;
-  for (const auto& [allocator, least] : leanest) {
-    auto [enough, index] = least;
-    const WhatIf& what_if = candidates[index].what_if;
-    const SpaceTotals& failure = *what_if.run.failure();
-    // A memory fraction makes the card that is needed larger than the peak.
-    while (enough < kLargeCard &&
-           RunWithCapacity(plan, what_if, enough).outcome != Outcome::kFits) {
-      enough += enough / 4 + kMiB;
-    }
-    for (int64_t too_little = failure.totals.capacity_at_failure; enough - too_little > 2 * kMiB;) {
-      const int64_t middle = too_little + (enough - too_little) / 2;
-      const bool fits = RunWithCapacity(plan, what_if, middle).outcome == Outcome::kFits;
-      (fits ? enough : too_little) = middle;
-    }
-    const int64_t missing = enough - failure.totals.capacity_at_failure;
-    if (missing > 0 && (!nearest || missing < nearest->bytes)) {
-      nearest = {index, missing, failure.space->is_host};
-    }
+
+  std::vector<Shortfall> shortfalls;
+  shortfalls.reserve(leanest.size());
+  for (const auto& [allocator, index] : leanest) {
+    shortfalls.push_back({index, 0, candidates[index].what_if.run.failure()->space->is_host});
   }
-  return nearest;
+  OnAllCores(shortfalls.size(), [&](size_t i) {
+    const size_t index = shortfalls[i].candidate;
+    shortfalls[i].bytes = MissingBytes(plan, candidates[index].what_if, *peaks[index]);
+  });
+  std::erase_if(shortfalls, [](const Shortfall& shortfall) { return shortfall.bytes <= 0; });
+  if (shortfalls.empty()) return std::nullopt;
+  return std::ranges::min(shortfalls, {}, &Shortfall::bytes);
 }
 
 Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan& plan,

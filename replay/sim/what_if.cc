@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
+#include <mutex>
 
 #include "replay/diagnose/figures.h"
+#include "replay/sim/all_cores.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/series.h"
 #include "replay/trace/steps.h"
@@ -260,20 +259,12 @@ WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
 std::vector<WhatIf> AskWhatIfs(const Plan& plan, const std::vector<Settings>& settings,
                                const std::function<void(WhatIf&, size_t)>& on_done, Keep keep) {
   std::vector<WhatIf> answers(settings.size());
-  std::atomic<size_t> next = 0;
   std::mutex reporting;
-  const auto work = [&] {
-    for (size_t index = next++; index < settings.size(); index = next++) {
-      answers[index] = AskWhatIf(plan, settings[index], keep);
-      const std::lock_guard lock(reporting);
-      on_done(answers[index], index);
-    }
-  };
-  std::vector<std::future<void>> helpers;
-  const size_t threads = std::min<size_t>(std::thread::hardware_concurrency(), settings.size());
-  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  OnAllCores(settings.size(), [&](size_t index) {
+    answers[index] = AskWhatIf(plan, settings[index], keep);
+    const std::lock_guard lock(reporting);
+    on_done(answers[index], index);
+  });
   return answers;
 }
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rows import reading, recording, replaying
+from rows import reading, recording, replaying, viewing
 from rows.measure import ROOT, BenchmarkError, Line
 
 ROWS = {
@@ -19,12 +19,13 @@ ROWS = {
         *(recording.launch, recording.step, recording.size),
         *(reading.kineto, reading.snapshot),
         *(replaying.allocator, replaying.simulation, replaying.tune),
+        viewing.frame,
     )
 }
 SCALES = {
     "ns": [(1e9, "s"), (1e6, "ms"), (1e3, "µs")],
     "B": [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")],
-    "events/s": [(1e6, "million/s")],
+    "events/s": [(1e6, "million/s"), (1e3, "thousand/s")],
 }
 
 
@@ -83,12 +84,17 @@ def main() -> int:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="times in nanoseconds, sizes in bytes")
     form.add_argument("--markdown", action="store_true", help="the table for docs/performance.md")
+    parser.add_argument("--scale", type=float, default=1, help="of sizes and rounds; try 0.1")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
 
+    if not 0.01 <= options.scale <= 10:
+        parser.error("--scale must be from 0.01 to 10")
+
     host = machine()
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["GPUREWIND_BENCH_SCALE"] = str(options.scale)
     measured: list[tuple[str, Line]] = []
     failures = {}
     for name in options.rows or ROWS:
@@ -100,7 +106,7 @@ def main() -> int:
                 for line in ROWS[name](Path(scratch)):
                     measured.append((name, line))
                 print(f", {time.monotonic() - start:.0f} s", file=sys.stderr)
-            except (BenchmarkError, OSError) as error:
+            except (BenchmarkError, OSError, LookupError, ValueError) as error:
                 failures[name] = str(error)
                 print(f" was not measured: {error}", file=sys.stderr)
 

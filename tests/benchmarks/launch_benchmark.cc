@@ -113,10 +113,14 @@ int Run(int cpu, int64_t rate, size_t calls, const char* tracepoint_library) {
   std::printf("{\"launches\": %zu", kWarmUp + calls);
   for (Contender& contender : contenders) {
     const double mean = contender.MedianOfMeans();
-    const auto tail = contender.ticks.end() - static_cast<ptrdiff_t>(calls / 10'000 + 1);
-    std::ranges::nth_element(contender.ticks, tail);
-    std::printf(R"(, "%s": {"mean": %.1f, "tail": %.1f})", contender.name,
-                (mean - unrecorded) * tick, (*tail - unrecorded) * tick);
+    const auto slowest_of = [&](size_t count) {
+      const auto call = contender.ticks.end() - static_cast<ptrdiff_t>(calls / count + 1);
+      std::ranges::nth_element(contender.ticks, call);
+      return (*call - unrecorded) * tick;
+    };
+    std::printf(R"(, "%s": {"mean": %.1f, "50": %.1f, "99.9": %.1f, "99.99": %.1f})",
+                contender.name, (mean - unrecorded) * tick, slowest_of(2), slowest_of(1000),
+                slowest_of(10'000));
   }
   std::puts("}");
   return 0;

@@ -60,3 +60,5 @@ add_unit_test(watch_test
     watch/evidence_test.cc watch/hangs_test.cc watch/stall_detector_test.cc
   LIBRARIES native diagnose supervisor
   RUNS gpurewind gpurewind-standin cuda_job)
+
+add_unit_test(tick_clock_test SOURCES tick_clock_test.cc LIBRARIES records)

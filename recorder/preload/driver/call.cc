@@ -14,44 +14,27 @@ DriverCall& DriverCall::On(CUstream handle) {
   return OnDevice(stream_->context->device);
 }
 
-DriverCall& DriverCall::OnDevice(int16_t device) {
-  entry_.mutate_device(device);
-  return *this;
-}
-
-DriverCall& DriverCall::Flag(CallFlag flag) {
-  entry_.mutate_flags(entry_.flags() | Bit(flag));
-  return *this;
-}
-
-DriverCall& DriverCall::Object(const void* handle) {
-  entry_.mutate_object(Word(handle));
-  return *this;
-}
-
-DriverCall& DriverCall::Work(uint32_t label, int64_t bytes) {
-  entry_.mutate_label(label);
-  entry_.mutate_bytes(bytes);
-  return *this;
-}
-
 void DriverCall::Begin(CallKind kind) {
   if (entry_.device() == kNoDevice) OnDevice(DeviceOf(CurrentContext()));
   const bool is_poll = kind == CallKind::EventQuery || kind == CallKind::StreamQuery;
   if (!is_poll) entry_.mutate_stack(CallSite(thread_));
   entry_.mutate_kind(kind);
-  entry_.mutate_name(StaticText(real_.hook().name));
-  entry_.mutate_time(Now());
+  if (thread_.call_name != name() || thread_.call_text == 0) {
+    thread_.call_name = name();
+    thread_.call_text = StaticText(name());
+  }
+  entry_.mutate_name(thread_.call_text);
+  entry_.mutate_time(QuickNow());
   sequence_ = thread_.Write(entry_);
   thread_.correlation = 0;
 }
 
 CUresult DriverCall::End(CUresult status) {
-  thread_.Write(schema::CallResult(Now(), sequence_, status, thread_.correlation));
+  thread_.Write(schema::CallResult(QuickNow(), sequence_, status, thread_.correlation));
   return status;
 }
 
-CUresult DriverCall::Issue(CallKind kind) {
+[[gnu::flatten]] CUresult DriverCall::Issue(CallKind kind) {
   if (stream_ == nullptr || is_captured()) return Run(kind);
   const bool is_paced = IsPaced();
   if (is_paced && !thread_.in_collective) WaitForRoom(thread_, stream_->context->device, false);

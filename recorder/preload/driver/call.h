@@ -19,10 +19,23 @@ class DriverCall {
 
   // These describe the call, and come before Begin.
   DriverCall& On(CUstream handle);
-  DriverCall& OnDevice(int16_t device);
-  DriverCall& Flag(CallFlag flag);
-  DriverCall& Object(const void* handle);
-  DriverCall& Work(uint32_t label, int64_t bytes);
+  DriverCall& OnDevice(int16_t device) {
+    entry_.mutate_device(device);
+    return *this;
+  }
+  DriverCall& Flag(CallFlag flag) {
+    entry_.mutate_flags(entry_.flags() | Bit(flag));
+    return *this;
+  }
+  DriverCall& Object(const void* handle) {
+    entry_.mutate_object(Word(handle));
+    return *this;
+  }
+  DriverCall& Work(uint32_t label, int64_t bytes) {
+    entry_.mutate_label(label);
+    entry_.mutate_bytes(bytes);
+    return *this;
+  }
 
   // Commits the entry. A handler that has more to record calls Begin, Forward and End itself.
   void Begin(CallKind kind);
@@ -69,7 +82,8 @@ struct DriverLayer {
   }
 
   template <typename Handler, typename Function, typename... Arguments>
-  static CUresult Run(const Hook& hook, Function real, const void* caller, Arguments... arguments) {
+  [[gnu::always_inline]] static CUresult Run(const Hook& hook, Function real, const void* caller,
+                                             Arguments... arguments) {
     Thread* thread = this_thread.in_driver ? nullptr : RecordedThread();
     if (thread == nullptr) return real(arguments...);
     const auto forward = [&] { return real(arguments...); };

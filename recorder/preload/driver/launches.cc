@@ -24,7 +24,8 @@ uint32_t KernelName(CUfunction function) {
 }  // namespace
 
 CUresult Launch(DriverCall& call, CUfunction function, int64_t threads, CUstream stream) {
-  return call.On(stream).Work(KernelName(function), threads).Issue(CallKind::Kernel);
+  // The name comes first, so that its look-up overlaps with the rest.
+  return call.Work(KernelName(function), threads).On(stream).Issue(CallKind::Kernel);
 }
 
 CUresult LaunchKernelEx(DriverCall& call, const CUlaunchConfig* config, CUfunction function,

@@ -64,7 +64,7 @@ int64_t DescribeDevice(CUdevice device) {
   return earlier != nullptr ? earlier : context;
 }
 
-Context* ContextOfStream(CUstream stream) {
+[[gnu::noinline]] Context* ContextOfStream(CUstream stream) {
   CUcontext handle = nullptr;
   if (Driver().StreamGetCtx(stream, &handle) != CUDA_SUCCESS) return nullptr;
   if (Context* known = KnownContext(handle)) return known;
@@ -132,7 +132,7 @@ void ForgetContext(const Context& context) {
   newest_contexts.ForgetIf([&](const Context* newest) { return newest == &context; });
 }
 
-Stream* FindStream(CUstream handle, bool per_thread) {
+[[gnu::flatten]] Stream* FindStream(CUstream handle, bool per_thread) {
   if (handle == nullptr) handle = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
   if (!IsDefault(handle)) {
     Stream* known = streams.Find(Word(handle));

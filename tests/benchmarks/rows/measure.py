@@ -37,7 +37,7 @@ class Line:
 
     @property
     def ratio(self) -> float | None:
-        return None if self.peer_value is None else self.value / self.peer_value
+        return self.value / self.peer_value if self.peer_value else None
 
     @property
     def met(self) -> bool | None:
@@ -45,6 +45,11 @@ class Line:
         if self.at_most is not None:
             return figure <= self.at_most
         return None if self.at_least is None else figure >= self.at_least
+
+
+def scaled(count: int) -> int:
+    """A size or a number of rounds, under --scale."""
+    return max(1, round(count * float(os.environ["GPUREWIND_BENCH_SCALE"])))
 
 
 def peer_folder(name: str) -> Path:
@@ -82,7 +87,7 @@ def in_turns(rounds: int, *contenders: Callable[[], Any]) -> list[list[Any]]:
     """Each contender's results. All run once a round, in an order that changes."""
     results: list[list[Any]] = [[] for _ in contenders]
     generator = random.Random(0)
-    for _ in range(rounds):
+    for _ in range(scaled(rounds)):
         for index in generator.sample(range(len(contenders)), len(contenders)):
             results[index].append(contenders[index]())
     return results

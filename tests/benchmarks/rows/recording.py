@@ -27,6 +27,7 @@ from .measure import (
     record,
     run,
     run_json,
+    scaled,
     transformer,
 )
 
@@ -36,6 +37,14 @@ RATES = {
     "50,000 a second": (50_000, 500_000),
     "unthrottled": (0, 5_000_000),
 }
+LAUNCH_PEERS = {"lttng": "LTTng-UST", "floor": "the floor"}
+LAUNCH_LINES = [
+    ("mean", "lttng", 0.5),
+    ("mean", "floor", None),
+    ("99.9", "lttng", None),
+    ("99.99", "lttng", 0.5),
+    ("99.99", "floor", None),
+]
 STEPS_A_TURN = {"host-bound": 10, "device-bound": 2}
 ROUNDS = {"host-bound": 20, "device-bound": 3}
 # Two processes that run the same code can differ by a few percent, so several are started.
@@ -97,7 +106,8 @@ def lttng() -> tuple[Path, dict[str, str]]:
 def launch(scratch: Path) -> Iterator[Line]:
     tracepoint, environment = lttng()
     trace, peers = scratch / "launches.rewind", scratch / "lttng"
-    for label, (rate, calls) in RATES.items():
+    for label, (rate, most_calls) in RATES.items():
+        calls = scaled(most_calls)
         with spare_cpu() as cpu, writeback(scratch / "writeback"):
             costs = run_json(
                 *("unshare", "--map-root-user", "--mount", "--net", HERE / "peers/with_lttng.sh"),
@@ -113,10 +123,10 @@ def launch(scratch: Path) -> Iterator[Line]:
             kernels = run_json(GPUREWIND, "report", "--json", trace)["devices"][0]["kernels"]
             if kernels < calls:
                 raise BenchmarkError(f"{kernels} of {costs['launches']} launches were recorded")
-        for key, name in (("mean", "mean"), ("tail", "99.99th percentile")):
-            work, ours = f"Launch, {label}: {name}", costs["recorded"][key]
-            yield Line(work, ours, "ns", "LTTng-UST", costs["lttng"][key], at_most=0.5)
-            yield Line(work, ours, "ns", "the floor", costs["floor"][key])
+        for key, peer, most in LAUNCH_LINES:
+            work = f"Launch, {label}: {key}{'th percentile' * (key != 'mean')}"
+            ours, theirs = costs["recorded"][key], costs[peer][key]
+            yield Line(work, ours, "ns", LAUNCH_PEERS[peer], theirs, at_most=most)
 
     watched = [*record(trace), PROGRAMS / "quiet_launch"]
     done = subprocess.run(list(map(str, watched)), capture_output=True, text=True, check=False)
@@ -126,12 +136,12 @@ def launch(scratch: Path) -> Iterator[Line]:
     yield Line("Launch: locks, allocations and system calls", count, "", at_most=0)
 
 
-def time_steps(job: subprocess.Popen[str], shape: str) -> float:
+def time_steps(job: subprocess.Popen[str], shape: str, errors: Path) -> float:
     assert job.stdin and job.stdout
     print(shape, STEPS_A_TURN[shape], file=job.stdin, flush=True)
     answer = job.stdout.readline()
     if not answer:
-        raise BenchmarkError(f"{job.args!r} ended early")
+        raise BenchmarkError(f"{job.args!r} ended early:\n{errors.read_text()[-2000:]}")
     return float(answer)
 
 
@@ -142,15 +152,16 @@ def step(scratch: Path) -> Iterator[Line]:
         "history": [*STANDIN, *transformer("serve", "--history")],
     }
     times: dict[tuple[str, str], list[float]] = {}
-    for _ in range(GENERATIONS):
+    for _ in range(scaled(GENERATIONS)):
         with contextlib.ExitStack() as stack:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            pipes["stderr"] = stack.enter_context((scratch / "errors").open("w"))
             jobs = [
                 stack.enter_context(subprocess.Popen(list(map(str, command)), **pipes))
                 for command in commands.values()
             ]
             for shape, rounds in ROUNDS.items():
-                turns = [partial(time_steps, job, shape) for job in jobs]
+                turns = [partial(time_steps, job, shape, scratch / "errors") for job in jobs]
                 in_turns(1, *turns)
                 for name, samples in zip(commands, in_turns(rounds, *turns), strict=True):
                     times.setdefault((shape, name), []).extend(samples)
