@@ -11,12 +11,19 @@ namespace gpurewind::viewer {
 namespace {
 
 float Inset(const Painter& painter) { return painter.Px(14); }
+float RoleWidth(const Painter& painter) { return painter.Px(62); }
 float LineHeight(const Painter& painter) { return painter.Px(20); }
 
 struct PlacedField {
   const Field* field;
   float x;
   int line;
+};
+
+// A line of the banner; a long finding takes two.
+struct FindingLine {
+  const Finding* finding;
+  std::string text;
 };
 
 // All of a banner that depends on its width.
@@ -27,7 +34,8 @@ struct Arrangement {
   Face face = Face::kTitle;
   float headline_left = 0;
   std::vector<std::string> headline;
-  std::vector<const Finding*> findings;
+  std::vector<FindingLine> findings;
+  std::string more;  // leads to the rest
   float height = 0;
 };
 
@@ -65,7 +73,20 @@ Arrangement Arrange(const Painter& painter, const Column& column, float width) {
   }
   arranged.headline = painter.Wrapped(summary.headline, arranged.face, room, 3);
   const bool is_tall = ImGui::GetIO().DisplaySize.y >= painter.Px(880);
-  arranged.findings = Foremost(summary.findings, is_tall ? 5 : 3);
+  const std::vector<const Finding*> foremost = Foremost(summary.findings, is_tall ? 5 : 3);
+  if (const size_t more = summary.findings.size() - foremost.size(); more > 0) {
+    arranged.more = fmt::format("{} more →", more);
+  }
+  for (const Finding* finding : foremost) {
+    const float beside =
+        RoleWidth(painter) + painter.Width(NameOf(finding->claim.basis), Face::kSmall) +
+        painter.Px(8) +
+        (finding == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12)
+                                    : 0);
+    for (std::string& text : painter.Wrapped(finding->claim.text, Face::kBody, width - beside, 2)) {
+      arranged.findings.push_back({finding, std::move(text)});
+    }
+  }
   const size_t lines = arranged.field_lines + arranged.headline.size() + arranged.findings.size() +
                        !column.document().trace.warnings.empty();
   arranged.height = lines * LineHeight(painter) + painter.Px(22);
@@ -84,28 +105,26 @@ bool DrawLink(const Painter& painter, float left, float middle, const std::strin
   return ImGui::IsMouseClicked(ImGuiMouseButton_Left);
 }
 
-void DrawFinding(const Scene& scene, size_t column, const Finding& finding, bool is_first_of_role,
-                 const Box& line) {
+void DrawFinding(const Scene& scene, size_t column, const std::vector<FindingLine>& lines,
+                 size_t index, const Box& line) {
   const Painter& painter = scene.painter;
   const Palette& palette = scene.palette();
-  if (is_first_of_role) {
-    painter.Text(line.left, line.middle(), RoleName(finding.role), Face::kSmall, palette.muted);
+  const auto& [finding, text] = lines[index];
+  if (index == 0 || lines[index - 1].finding->role != finding->role) {
+    painter.Text(line.left, line.middle(), RoleName(finding->role), Face::kSmall, palette.muted);
   }
-  const float left = line.left + painter.Px(62);
-  const std::string_view basis = NameOf(finding.claim.basis);
-  const float room = line.right - left - painter.Width(basis, Face::kSmall) - painter.Px(8);
-  const std::string text = painter.Fitted(finding.claim.text, Face::kBody, room);
-  if (!finding.is_link()) {
+  const float left = line.left + RoleWidth(painter);
+  if (!finding->is_link()) {
     painter.Text(left, line.middle(), text, Face::kBody, palette.ink);
   } else if (DrawLink(painter, left, line.middle(), text, Face::kBody, palette.accent)) {
     scene.workspace.Activate(column);
-    scene.workspace.GoTo(finding.claim.place);
+    scene.workspace.GoTo(finding->claim.place);
   }
-  painter.Text(left + painter.Width(text, Face::kBody) + painter.Px(8), line.middle(), basis,
-               Face::kSmall, palette.muted);
-  if (text != finding.claim.text && ImGui::IsWindowHovered() &&
-      line.Contains(ImGui::GetIO().MousePos)) {
-    DrawTooltip(painter, {{.detail = finding.claim.text}});
+  if (index + 1 < lines.size() && lines[index + 1].finding == finding) return;
+  painter.Text(left + painter.Width(text, Face::kBody) + painter.Px(8), line.middle(),
+               NameOf(finding->claim.basis), Face::kSmall, palette.muted);
+  if (text.ends_with("…") && ImGui::IsWindowHovered() && line.Contains(ImGui::GetIO().MousePos)) {
+    DrawTooltip(painter, {{.detail = finding->claim.text}});
   }
 }
 
@@ -163,20 +182,12 @@ bool DrawBanner(const Scene& scene, size_t index, const Box& box) {
   }
 
   y += painter.Px(4);
-  const size_t more = summary.findings.size() - arranged.findings.size();
-  const std::string all = more > 0 && scene.is_interactive ? fmt::format("{} more →", more) : "";
   for (size_t i = 0; i < arranged.findings.size(); ++i, y += pitch) {
-    Box line{left, y - pitch / 2, right, y + pitch / 2};
-    if (i + 1 == arranged.findings.size() && !all.empty()) {
-      line.right -= painter.Width(all, Face::kSmall);
-      if (DrawLink(painter, line.right, y, all, Face::kSmall, palette.accent)) {
-        scene.controls.Open(Tab::kVerdict);
-      }
-      line.right -= painter.Px(12);
-    }
-    const Finding& finding = *arranged.findings[i];
-    DrawFinding(scene, index, finding, i == 0 || arranged.findings[i - 1]->role != finding.role,
-                line);
+    DrawFinding(scene, index, arranged.findings, i, {left, y - pitch / 2, right, y + pitch / 2});
+  }
+  if (scene.is_interactive && DrawLink(painter, right - painter.Width(arranged.more, Face::kSmall),
+                                       y - pitch, arranged.more, Face::kSmall, palette.accent)) {
+    scene.controls.Open(Tab::kVerdict);
   }
   if (const Trace& trace = column.document().trace; !trace.warnings.empty()) {
     if (DrawLink(painter, left, y, painter.Fitted(WarningLine(trace), Face::kBody, right - left),

@@ -34,7 +34,8 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
   std::vector<Box> estimated;
   std::vector<std::tuple<Box, Item, Color>> named;
   const Clip clip(panel.box);
-  const std::vector<Slice> slices = lane.Fold(panel.window, panel.pixels());
+  // Slices of a single pixel would cost twice as much, and could hardly be told apart.
+  const std::vector<Slice> slices = lane.Fold(panel.window, std::max(panel.pixels() / 2, 1));
   const Batch batch(slices.size());
   for (const Slice& slice : slices) {
     Box box = scale.BoxOf(slice.start, slice.end, row);
@@ -44,10 +45,11 @@ void DrawLane(const Panel& panel, const Timeline& timeline, const Lane& lane, co
     } else if (is_estimate) {
       estimated.push_back(box);
     }
-    // A hairline sets neighbours apart; what is thinner than a pixel is as dark as it is busy.
+    // A hairline sets neighbours apart; what is folded is as dark as it is busy.
     if (box.width() >= hairline_from) box.right -= 1;
     const bool is_dimmed = matches && !matches->Include(FactsOf(timeline, ItemOf(slice)));
-    const float busy = scale.Share(slice.busy);
+    const float busy = slice.count > 1 ? scale.Share(static_cast<Time>(slice.busy / box.width()))
+                                       : scale.Share(slice.busy);
     const Color color = panel.palette().activities[static_cast<size_t>(ActivityOf(slice))];
     const float weight = is_dimmed ? 0.2F : is_estimate ? 0.6F : 1.0F;
     batch.Fill(box, Faded(color, (0.45F + 0.55F * busy) * weight));

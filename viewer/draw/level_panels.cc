@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostQueues = 12;
 
 int TickIntervals(const Panel& panel) {
-  return std::min(static_cast<int>(panel.box.height() / panel.painter.Px(24)), 8);
+  return std::clamp(static_cast<int>(panel.box.height() / panel.painter.Px(22)), 3, 8);
 }
 
 // One that is off the scale is named in the legend instead.

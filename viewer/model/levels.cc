@@ -207,7 +207,11 @@ std::optional<HostTrack> BuildHostMemory(const Timeline& timeline) {
   if (std::optional<Series>& live = cache.allocated ? cache.allocated : cache.requested) {
     add("pinned in use", Shifted(std::move(*live), timeline.origin));
   }
-  add("shared memory", Total(Readings(timeline, host::kShmUsed)));
+  // All of the machine uses it, so it says nothing about the job until it fills up.
+  if (Series shared = Total(Readings(timeline, host::kShmUsed));
+      shared.Peak() >= Total(Readings(timeline, host::kShmTotal)).Peak() / 4) {
+    add("shared memory", std::move(shared));
+  }
   if (track.levels.empty()) return std::nullopt;
 
   for (const auto& [name, label] :

@@ -8,8 +8,8 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr size_t kBitsPerLevel = 2;
-constexpr size_t kFanOut = 1 << kBitsPerLevel;
+// A group has 2 to this power of points. Groups of two would take more room than they save time.
+constexpr size_t ShiftOf(size_t level) { return level == 0 ? 0 : level + 1; }
 
 void Include(Extremes& all, Extremes part) {
   all = {std::min(all.low, part.low), std::max(all.high, part.high)};
@@ -22,12 +22,13 @@ Pyramid::Pyramid(Series series) : series_(std::move(series)) {
   const auto highest = std::ranges::max_element(series_.values);
   peak_ = *highest;
   peak_time_ = series_.times[highest - series_.values.begin()];
-  for (size_t size = series_.values.size() / kFanOut; size > 0; size /= kFanOut) {
+  while (const size_t size = series_.values.size() >> ShiftOf(levels_.size() + 1)) {
+    const size_t parts = levels_.empty() ? 4 : 2;
     std::vector<Group> level(size);
     for (size_t i = 0; i < size; ++i) {
-      Group& group = level[i] = GroupAt(levels_.size(), i * kFanOut);
-      for (size_t j = 1; j < kFanOut; ++j) {
-        const Group part = GroupAt(levels_.size(), i * kFanOut + j);
+      Group& group = level[i] = GroupAt(levels_.size(), i * parts);
+      for (size_t j = 1; j < parts; ++j) {
+        const Group part = GroupAt(levels_.size(), i * parts + j);
         Include(group.extremes, part.extremes);
         group.last = part.last;
         group.final_value = part.final_value;
@@ -54,7 +55,7 @@ void Pyramid::Walk(size_t level, size_t first, size_t last, double longest, Visi
     for (size_t point = first; point < last; ++point) visit(GroupAt(0, point));
     return;
   }
-  const size_t shift = level * kBitsPerLevel;
+  const size_t shift = ShiftOf(level);
   const std::vector<Group>& groups = levels_[level - 1];
   size_t reached = first;
   for (size_t index = (first + (size_t{1} << shift) - 1) >> shift; index < last >> shift; ++index) {
@@ -91,9 +92,8 @@ std::vector<Extremes> Pyramid::Sample(const TimeWindow& window, int pixels) cons
   };
   const size_t last = FirstFrom(window.end);
   // Larger groups than these would mostly be wider than a pixel.
-  const size_t level = std::bit_width((last - first) / pixels / kFanOut) + 1;
-  Walk(std::min(level / kBitsPerLevel, levels_.size()), first, last, window.length() / pixels,
-       scatter);
+  const size_t level = std::bit_width((last - first) / pixels >> ShiftOf(1));
+  Walk(std::min(level, levels_.size()), first, last, window.length() / pixels, scatter);
 
   int64_t carried = first == 0 ? 0 : series_.values[first - 1];
   for (int pixel = 0; pixel < pixels; ++pixel) {

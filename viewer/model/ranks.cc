@@ -46,8 +46,30 @@ std::vector<std::map<Index, Arrivals>> ArrivalsByOperation(const Trace& trace,
   return found;
 }
 
+bool IsTransfer(const Names& names, const Collective& collective) {
+  return names[collective.name] == "send" || names[collective.name] == "recv";
+}
+
+// By communicator: the last collective that every culprit among its ranks issued.
+std::map<uint64_t, int64_t> ReachedByCulprits(const Trace& trace, const Verdict& verdict) {
+  std::map<uint64_t, int64_t> reached;
+  for (const Process& process : trace.processes) {
+    if (!process.rank || std::ranges::count(verdict.ranks, *process.rank) == 0) continue;
+    std::map<uint64_t, int64_t> own;
+    for (const Collective& collective : process.collectives) {
+      if (collective.communicator == kNoIndex || IsTransfer(trace.names, collective)) continue;
+      own[process.communicators[collective.communicator].identity] = collective.sequence;
+    }
+    for (const auto& [group, last] : own) {
+      int64_t& least = reached.try_emplace(group, last).first->second;
+      least = std::min(least, last);
+    }
+  }
+  return reached;
+}
+
 void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arrivals>& arrivals,
-                    RankRow& row, Ranks& ranks) {
+                    const std::map<uint64_t, int64_t>& reached, RankRow& row, Ranks& ranks) {
   const Process& process = trace.processes[row.process];
   const bool may_hang = process.exit_code != 0 && !process.collectives.empty();
   const std::vector<Time> known_ends = may_hang ? KnownEnds(process) : std::vector<Time>();
@@ -56,6 +78,12 @@ void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arriv
     if (start > row.end) return;
     items.push_back({start, std::min(end, row.end), index, static_cast<uint8_t>(phase)});
     ranks.has_phase[static_cast<size_t>(phase)] = true;
+  };
+  // Its kernel has an end all the same, if a watchdog aborted it.
+  const auto lacks_culprit = [&](const Collective& collective) {
+    if (collective.communicator == kNoIndex || IsTransfer(trace.names, collective)) return false;
+    const auto last = reached.find(process.communicators[collective.communicator].identity);
+    return last != reached.end() && last->second >= 0 && collective.sequence > last->second;
   };
   std::optional<LaneItem> oldest_unfinished;
   Index drawn = kNoIndex;
@@ -66,6 +94,7 @@ void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arriv
     const Time start = (operation ? operation->start : collective.time) - origin;
     if (collective.state == CollectiveState::Scheduled ||
         collective.state == CollectiveState::Started ||
+        (operation && Failed(process) && lacks_culprit(collective)) ||
         (may_hang && operation && operation->timing == Timing::Estimated &&
          known_ends[launched] == kNever)) {
       // Later ones are only queued behind it.
@@ -163,6 +192,7 @@ Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& me
   Ranks ranks;
   if (std::ranges::count_if(trace.processes, has_row) < 2) return ranks;
   const auto arrivals = ArrivalsByOperation(trace, clock, meetings);
+  const std::map<uint64_t, int64_t> reached = ReachedByCulprits(trace, verdict);
   const auto is_culprit = [&](int32_t rank) { return std::ranges::count(verdict.ranks, rank) > 0; };
 
   std::set<int32_t> absent = AbsentRanks(trace);
@@ -185,7 +215,7 @@ Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& me
     RankRow row{.process = index, .label = ProcessLabel(process), .end = clock.ends[index]};
     if (process.attempt > 0) row.label += fmt::format(", try {}", process.attempt + 1);
     row.operations = OperationsOf(process, clock.origins[index], row.end);
-    AddCollectives(trace, clock.origins[index], arrivals[index], row, ranks);
+    AddCollectives(trace, clock.origins[index], arrivals[index], reached, row, ranks);
     if (Failed(process)) {
       row.death = row.end;
       row.status = Ending(process) + (row.status.empty() ? "" : " " + row.status);
