@@ -252,14 +252,12 @@ std::optional<Verdict> CollectiveMismatch(const Job& job) {
   std::vector<const Member*> waiters;
   for (const Wait& wait : waits.all()) waiters.push_back(wait.waiter);
   std::optional<Verdict> verdict = Disagreement(job, *standstill, waits, waiters);
-  if (verdict) {
-    verdict->against.push_back(Observed("missing-rank: those ranks had all made the call"));
-  } else if ((verdict = Deadlock(job, *standstill, waits, waiters))) {
-    verdict->against.push_back(
-        Observed("missing-rank: each rank that was waited for was waiting too"));
-  } else {
-    return std::nullopt;
-  }
+  const bool disagree = verdict.has_value();
+  if (!disagree) verdict = Deadlock(job, *standstill, waits, waiters);
+  if (!verdict) return std::nullopt;
+  verdict->against.push_back(
+      Observed(disagree ? "missing-rank: those ranks had all made the call"
+                        : "missing-rank: each rank that was waited for was waiting too"));
   verdict->tells_of_waits = true;
   verdict->fallout = waits.Lines({}, kMostLines);
   return verdict;

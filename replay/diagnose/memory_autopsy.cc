@@ -95,12 +95,12 @@ void DescribeDevice(const Process& process, MemoryAutopsy& autopsy) {
   }
   if (autopsy.bypassed_framework) autopsy.limit.reset();
 
-  if (!autopsy.has_framework) {
-    autopsy.outside = 0;
-  } else if (const std::optional<Series> taken = DriverMemory(process, failure.device).reserved) {
+  const std::optional<Series> taken =
+      autopsy.has_framework ? DriverMemory(process, failure.device).reserved : std::nullopt;
+  if (taken) {
     autopsy.outside =
         std::clamp<int64_t>(taken->At(failure.time) - autopsy.reserved(), 0, kLargestBlock);
-  } else if (!process.calls.empty() && autopsy.reserved() == 0) {
+  } else if (!autopsy.has_framework || (!process.calls.empty() && autopsy.reserved() == 0)) {
     autopsy.outside = 0;
   }
   // A graph takes the memory that was captured into it when it runs, which is not recorded.

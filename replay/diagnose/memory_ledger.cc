@@ -94,9 +94,9 @@ void MemoryLedger::AddSegment(const MemoryEvent& event) {
     if (const auto next = segments_.find(end); next != segments_.end() && joins(next->second)) {
       end = segments_.extract(next).mapped().end;
     }
-    if (auto before = segments_.lower_bound(start);
-        before != segments_.begin() && (--before)->second.end == start && joins(before->second)) {
-      start = before->first;
+    if (const auto after = segments_.lower_bound(start); after != segments_.begin()) {
+      const auto& [its_start, before] = *std::prev(after);
+      if (before.end == start && joins(before)) start = its_start;
     }
   }
   segments_[start] = {end, event.stream, event.pool};
@@ -105,10 +105,12 @@ void MemoryLedger::AddSegment(const MemoryEvent& event) {
 void MemoryLedger::RemoveRange(uint64_t start, uint64_t end) {
   if (end <= start) return;
   for (const uint64_t cut : {start, end}) {
-    auto segment = segments_.lower_bound(cut);
-    if (segment == segments_.begin() || (--segment)->second.end <= cut) continue;
-    segments_[cut] = segment->second;
-    segment->second.end = cut;
+    const auto after = segments_.lower_bound(cut);
+    if (after == segments_.begin()) continue;
+    Segment& segment = std::prev(after)->second;
+    if (segment.end <= cut) continue;
+    segments_[cut] = segment;
+    segment.end = cut;
   }
   segments_.erase(segments_.lower_bound(start), segments_.lower_bound(end));
 }

@@ -28,6 +28,11 @@ struct Suspect {
   double least_share;
 };
 
+// A framework's segments say nothing of what lives in them.
+bool SeesRequests(const MemoryCase& facts) {
+  return facts.memory.has_framework || !HoldsOnlySegments(facts.job.trace);
+}
+
 // Why the parts cannot be weighed; empty if they can.
 std::string Obstacle(const MemoryCase& facts) {
   const MemoryAutopsy& memory = facts.memory;
@@ -51,9 +56,7 @@ Explanation Choose(const MemoryCase& facts) {
   if (!facts.is_limited) {
     suspects.push_back({ExplainNeighbour, facts.others.value_or(0) + facts.strangers, kLargePart});
   }
-  // A framework's segments say nothing of what lives in them.
-  const bool sees_requests = memory.has_framework || !HoldsOnlySegments(facts.job.trace);
-  if (sees_requests) {
+  if (SeesRequests(facts)) {
     suspects.push_back({ExplainRunAhead, memory.awaiting, kLargePart});
     suspects.push_back({memory.growth.kind == Growth::Kind::kEachStep ? ExplainLeak : nullptr,
                         memory.growth.kind != Growth::Kind::kNone ? memory.growth.bytes : 0,
@@ -68,7 +71,7 @@ Explanation Choose(const MemoryCase& facts) {
     return !facts.IsExplainedBy(suspect.bytes, suspect.least_share);
   });
   if (!suspects.empty()) return std::ranges::max(suspects, {}, &Suspect::bytes).explain;
-  return sees_requests && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
+  return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
 }
 
 void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
@@ -77,7 +80,7 @@ void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
   const std::string obstacle = Obstacle(facts);
   if (!obstacle.empty()) {
     verdict.evidence.push_back(Inferred(obstacle));
-  } else if (!memory.has_framework && HoldsOnlySegments(facts.job.trace)) {
+  } else if (!SeesRequests(facts)) {
     verdict.evidence.push_back(Observed("the trace holds a framework's segments, not its tensors"));
     verdict.advice.push_back(Inferred("record again with --expose-allocations"));
   } else if (memory.growth.kind == Growth::Kind::kUnclear) {
@@ -193,7 +196,7 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
     verdict.evidence.push_back(Observed(fmt::format(
         "the driver had refused the allocator {} before", Counted(memory.retries, "time"))));
   }
-  if (!memory.has_lost_events) WeighTheRest(facts, verdict);
+  if (!memory.has_lost_events && SeesRequests(facts)) WeighTheRest(facts, verdict);
 
   std::set<int32_t> also;
   for (const Member& member : job.members) {

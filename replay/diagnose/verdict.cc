@@ -65,7 +65,7 @@ std::string Counted(int64_t count, std::string_view noun, std::string_view plura
 }
 
 std::string ShortKernelName(std::string_view name) {
-  const std::string whole = KernelName(name);
+  std::string whole = KernelName(name);
   if (whole.find("::") == std::string::npos && !name.starts_with("_Z") &&
       !name.starts_with("void "))
     return whole;

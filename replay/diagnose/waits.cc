@@ -201,8 +201,8 @@ void Waits::AddWait(const Member& member) {
     const bool had_absent = !wait.absent.empty();
     AddPeers(*entry, wait);
     if (!had_absent && !wait.absent.empty()) wait.entry = &*entry;
-  } while (++entry != entries.end() && !IsDump(member) &&
-           entry->operation == wait.entry->operation);
+    ++entry;
+  } while (entry != entries.end() && !IsDump(member) && entry->operation == wait.entry->operation);
   places_[&member] = waits_.size();
   waits_.push_back(std::move(wait));
 }
