@@ -89,18 +89,24 @@ ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
 
 StackId ValueReader::Stack(Value frames) {
   if (frames.size() == 0) return 0;
+  // A short list is compared sooner than it is looked up.
+  constexpr size_t kShort = 64;
+  if (frames.size() <= kShort) return StackLike(frames);
   const auto [stack, is_new] = stacks_.Insert(IdentityOf(frames));
-  if (!is_new) return stack;
+  if (is_new) stack = StackLike(Visit(frames));
+  return stack;
+}
 
-  frames = Visit(frames);
+StackId ValueReader::StackLike(Value frames) {
   uint64_t hash = 0;
   for (const Value frame : frames) hash = hash * 1'000'003 + IdentityOf(frame).number;
-  auto& [equal, converted] = equal_stacks_[{hash}];
-  if (!std::ranges::equal(frames, equal, {}, &Value::items, &Value::items)) {
+  auto& [equal, stack] = equal_stacks_[{hash}];
+  const auto is_same = [](Value a, Value b) { return a.items() == b.items(); };
+  if (!std::ranges::equal(frames, equal, is_same)) {
     equal = frames;
-    converted = ConvertStack(frames);
+    stack = ConvertStack(frames);
   }
-  return stack = converted;
+  return stack;
 }
 
 StackId ValueReader::ConvertStack(Value frames) {

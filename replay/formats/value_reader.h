@@ -40,6 +40,7 @@ class ValueReader {
 
   bool Spend(size_t steps);
   KnownFrame FrameOf(Value frame);
+  StackId StackLike(Value frames);
   StackId ConvertStack(Value frames);
 
   const Input& input_;
