@@ -4,6 +4,7 @@ add_executable(gpurewind
   doctor_command.cc
   export_command.cc
   figures_output.cc
+  host_output.cc
   gpu_command.cc
   gpu_options.cc
   nodes_output.cc

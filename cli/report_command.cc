@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/figures_output.h"
+#include "cli/host_output.h"
 #include "cli/nodes_output.h"
 #include "cli/output.h"
 #include "cli/output_file.h"
@@ -22,7 +23,6 @@ namespace {
 constexpr size_t kOwnersInText = 5;
 constexpr size_t kOwnersInJson = 50;
 constexpr size_t kStreamsInText = 6;
-constexpr size_t kLongestCommand = 70;
 // What a report can take in at once, in under 4 GiB.
 constexpr int64_t kMostRecords = 16'000'000;
 
@@ -108,6 +108,8 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
   Json processes = Json::array();
   for (const Process& process : trace.processes) {
     processes.push_back({{"pid", OrNull(process.pid)},
+                         {"parent", OrNull(process.parent)},
+                         {"end_ns", OrNull(process.end)},
                          {"rank", OrNull(process.rank)},
                          {"exit_code", OrNull(process.exit_code)},
                          {"signal", OrNull(process.signal)},
@@ -126,29 +128,10 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
           {"processes", processes},
           {"devices", devices},
           {"nodes", NodesJson(trace)},
+          {"hosts", HostsJson(trace)},
           {"paced_waits", survey.paced_waits},
           {"overdue_waits", survey.overdue_waits},
           {"not_covered", NotCovered(trace)}};
-}
-
-std::string ProcessesText(const Trace& trace, const Survey& survey) {
-  size_t helpers = 0;
-  std::vector<std::vector<std::string>> rows;
-  for (const Process& process : trace.processes) {
-    if (!process.end && process.command == 0) continue;
-    const bool made_calls = survey.digests[&process - trace.processes.data()].call_count > 0;
-    if (!process.is_job && !made_calls && !process.rank && !process.signal) {
-      ++helpers;
-      continue;
-    }
-    const std::string_view command = trace.names[process.command];
-    rows.push_back({LabelInRun(trace, process), HowItEnded(process),
-                    Printable(command.substr(0, kLongestCommand)) +
-                        (command.size() > kLongestCommand ? "..." : "")});
-  }
-  if (rows.empty()) return "";
-  return "\nProcesses\n" + FormatTable(rows, "lll", "  ") +
-         (helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", helpers) : "");
 }
 
 // "12 kernels, 3 allocations", leaving out what the trace cannot tell.
@@ -213,8 +196,8 @@ std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
 }
 
 // What follows the first screen.
-std::string DetailsText(const Trace& trace, const Survey& survey) {
-  std::string text = ProcessesText(trace, survey);
+std::string DetailsText(const Trace& trace, const Survey& survey, const Verdict& verdict) {
+  std::string text = HostText(trace, survey.digests, verdict);
   text += NodesText(trace);
   for (const DeviceSurvey& figures : survey.devices) text += DeviceText(trace, figures);
   if (survey.paced_waits > 0) {
@@ -285,9 +268,9 @@ int RunReport(const ReportOptions& options) {
   } else if (options.html) {
     report =
         ReportHtml(verdict, NotCovered(*trace), Timelines(input, reading, *trace, survey, verdict),
-                   DetailsText(*trace, survey));
+                   DetailsText(*trace, survey, verdict));
   } else {
-    report = VerdictText(verdict, NotCovered(*trace)) + DetailsText(*trace, survey);
+    report = VerdictText(verdict, NotCovered(*trace)) + DetailsText(*trace, survey, verdict);
   }
   const Status written = WriteOutput(output, [&](std::ostream& file) { file << report; });
   return written.ok() ? 0 : Fail(written);

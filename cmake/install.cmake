@@ -6,7 +6,8 @@ set_target_properties(gpurewind gpurewind-view PROPERTIES INSTALL_RPATH_USE_LINK
 
 install(FILES README.md LICENSE DESTINATION share/doc/gpurewind)
 install(DIRECTORY docs DESTINATION share/doc/gpurewind)
-install(DIRECTORY samples/pytorch DESTINATION share/gpurewind/samples PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY samples/pytorch samples/jax DESTINATION share/gpurewind/samples PATTERN __pycache__ EXCLUDE)
+install(FILES samples/memory_limit.py DESTINATION share/gpurewind/samples)
 
 add_custom_target(installed)
 add_dependencies(installed demo)

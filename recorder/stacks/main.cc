@@ -10,6 +10,7 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -68,13 +69,43 @@ bool Unwind(Dwfl* dwfl, pid_t thread, Addresses& addresses) {
   return true;
 }
 
-std::string Describe(Dwfl* dwfl, Dwarf_Addr address) {
+// dwfl_module_addrname passes over all of a module's symbols each time, and PyTorch has a million.
+class Functions {
+ public:
+  explicit Functions(Dwfl_Module* module) {
+    for (int index = 1, count = dwfl_module_getsymtab(module); index < count; ++index) {
+      GElf_Sym symbol{};
+      GElf_Addr start = 0;
+      const char* name =
+          dwfl_module_getsym_info(module, index, &symbol, &start, nullptr, nullptr, nullptr);
+      if (name != nullptr && GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size > 0) {
+        entries_.push_back({start, start + symbol.st_size, name});
+      }
+    }
+    std::ranges::sort(entries_, {}, &Entry::start);
+  }
+
+  const char* NameAt(Dwarf_Addr address) const {
+    const auto after = std::ranges::upper_bound(entries_, address, {}, &Entry::start);
+    return after != entries_.begin() && address < after[-1].end ? after[-1].name : "";
+  }
+
+ private:
+  struct Entry {
+    Dwarf_Addr start;
+    Dwarf_Addr end;
+    const char* name;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+std::string Describe(Dwfl* dwfl, Dwarf_Addr address, std::map<Dwfl_Module*, Functions>& modules) {
   Dwfl_Module* module = dwfl_addrmodule(dwfl, address);
   if (module == nullptr) return "\t\t";
   const std::string path =
       dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
-  const char* symbol = dwfl_module_addrname(module, address);
-  std::string function = symbol != nullptr ? symbol : "";
+  std::string function = modules.try_emplace(module, module).first->second.NameAt(address);
   function.erase(std::min(function.find('@'), function.size()));
   if (function.starts_with("_Z")) {
     char* readable = abi::__cxa_demangle(function.c_str(), nullptr, nullptr, nullptr);
@@ -109,8 +140,7 @@ int main(int argc, char** argv) {
     return 1;
   }
 
-  // A name takes a pass over the module's symbols, and a pool's threads share most addresses.
-  std::map<Dwarf_Addr, std::string> described;
+  std::map<Dwfl_Module*, Functions> modules;
   std::error_code failure;
   for (std::filesystem::directory_iterator task("/proc/" + std::to_string(pid) + "/task", failure),
        end;
@@ -121,11 +151,7 @@ int main(int argc, char** argv) {
     Addresses addresses;
     if (!Unwind(dwfl, thread, addresses)) break;
     std::printf("thread %d\n", thread);
-    for (const Dwarf_Addr address : addresses) {
-      const auto [text, is_new] = described.try_emplace(address);
-      if (is_new) text->second = Describe(dwfl, address);
-      std::puts(text->second.c_str());
-    }
+    for (const Dwarf_Addr address : addresses) std::puts(Describe(dwfl, address, modules).c_str());
     std::fflush(stdout);
   }
   dwfl_end(dwfl);

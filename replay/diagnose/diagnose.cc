@@ -67,7 +67,10 @@ Verdict DiagnoseAttempt(const Job& job) {
       first = std::move(verdict);
     }
   }
-  if (!first) first = Unknown(job);
+  if (!first) {
+    first = Unknown(job);
+    NoteHost(job, *first);
+  }
   if (first->kind != "healthy") {
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);

@@ -32,6 +32,7 @@ std::optional<Verdict> ShmFull(const Job& job);
 
 // What was seen, when no diagnosis applies.
 Verdict Unknown(const Job& job);
+void NoteHost(const Job& job, Verdict& verdict);
 
 // These add what their diagnoses saw to the verdict of another.
 void NotePinnedBacklog(const Job& job, Verdict& verdict);

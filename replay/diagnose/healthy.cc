@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
 #include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/host/origin.h"
 
 namespace gpurewind {
 
 std::optional<Verdict> Healthy(const Job& job) {
-  const Member* failed = job.FirstToFail();
-  if (!job.Succeeded() || (failed != nullptr && failed->digest.call_count > 0)) return std::nullopt;
+  if (!job.Succeeded() || HostCase(job).origin()) return std::nullopt;
   Verdict verdict{.kind = "healthy", .summary = "The job finished with exit code 0."};
   int64_t survived = 0;
   for (const Member& member : job.members) survived += member.digest.survived_memory_failures;

@@ -65,7 +65,7 @@ std::optional<Verdict> HostError(const Job& job) {
   Verdict verdict = host.VerdictOn(
       "host-error",
       is_python ? fmt::format("The job failed: {} raised an exception{}.", origin.Label(), where)
-                : fmt::format("The job failed: {} {}.", origin.Label(), origin.Ending()));
+                : fmt::format("The job failed: {} {}{}.", origin.Label(), origin.Ending(), where));
   if (error && (!has_crashed || error->kind != PrintedError::Kind::kMessage)) {
     verdict.cause = error->kind == PrintedError::Kind::kMessage
                         ? Inferred("its last words were: " + Quoted(error->text), verdict.place)

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -12,7 +11,6 @@ namespace gpurewind {
 namespace {
 
 constexpr size_t kMostOtherStacks = 4;
-constexpr size_t kMostThreadsInFigures = 256;
 // An error that was printed this shortly before the stall may be what the job is waiting on.
 constexpr Time kLongestRunDown = 10 * kOneSecond;
 
@@ -183,31 +181,12 @@ void NoteEarlierErrors(const Hang& hang, Verdict& verdict) {
   }
 }
 
-void AddStackFigures(const std::vector<StalledThread>& threads, Verdict& verdict) {
-  std::vector<Figures>& rows = verdict.tables["threads"];
-  for (const StalledThread& thread : threads) {
-    if (!thread.is_main() && thread.last->python_stack == 0) continue;
-    if (rows.size() == kMostThreadsInFigures) break;
-    const Names& names = thread.outside->names();
-    const auto text = [&](StackId stack) {
-      std::vector<std::string> frames;
-      for (const Frame& frame : names.stack(stack)) frames.push_back(FrameText(names, frame));
-      return frames.empty() ? Figure::Value() : fmt::to_string(fmt::join(frames, "\n"));
-    };
-    rows.push_back({{"pid", thread.pid()},
-                    {"name", Printable(names[thread.last->thread_name])},
-                    {"state", Printable(thread.state())},
-                    {"python", text(thread.last->python_stack)},
-                    {"native", text(thread.native_stack)}});
-  }
-}
-
 std::string Summary(const Job& job, const Hang& hang, std::string_view where) {
   Time until = hang.until;
   if (until == kNever) {
     until = 0;
     for (const auto& [outside, stall] : hang.sessions) {
-      until = std::max(until, outside->session().observations.back().time);
+      until = std::max(until, job.LastSeen(outside->index()));
     }
   }
   const std::string length = FormatDuration(std::max<Time>(until - hang.since, 0));
@@ -263,7 +242,6 @@ std::optional<Verdict> HostHang(const Job& job) {
     DescribeOthers(threads, *principal, verdict);
   }
   NoteEarlierErrors(*hang, verdict);
-  AddStackFigures(threads, verdict);
   verdict.figures.push_back({"pid", principal ? OrUnknown(principal->pid()) : Figure::Value()});
   if (doubt) return verdict;
 

@@ -76,7 +76,7 @@ void Advise(const Outside& outside, const HostMemory& memory, Verdict& verdict) 
         FormatBytes(unseen))));
   } else if (in_workers > memory.held / 2) {
     verdict.advice.push_back(Inferred(fmt::format(
-        "{} held most of it: use fewer, cache less in each, and keep a dataset's index in arrays, "
+        "most of it was in {}: cache less there, use fewer, and keep a dataset's index in arrays, "
         "since reading Python objects after a fork copies their pages",
         Counted(workers, "worker"))));
   }

@@ -21,7 +21,7 @@ void NoteWhatItWasDoing(const Origin& origin, Time moment, Verdict& verdict) {
   const std::optional<Time> last_work = origin.member->digest.last_work;
   if (!last_work || moment == kNever || *last_work > moment) return;
   verdict.evidence.push_back(
-      Observed(fmt::format("{} last gave a device work {} before that", origin.Label(),
+      Observed(fmt::format("{} last gave a device work {} before the signal", origin.Label(),
                            FormatDuration(moment - *last_work)),
                origin.member->At(last_work)));
   const Time from = std::max(*last_work, moment - kRecent);
@@ -37,19 +37,24 @@ Verdict Cancelled(const HostCase& host) {
   const Observation& signal = *host.cancellation()->signal;
   const Names& names = host.cancellation()->outside->names();
   const std::string name = SignalName(static_cast<int32_t>(signal.value));
-  Verdict verdict = host.VerdictOn(kKind, fmt::format("The job was told to end, by {}.", name));
-  verdict.ranks.clear();
-  verdict.place.time = std::min(signal.time, host.origin()->time);
+  const std::optional<Origin>& first = host.origin();
+  Verdict verdict{.kind = kKind,
+                  .summary = fmt::format("The job was told to end, by {}.", name),
+                  .place = {first ? first->place().process : kNoIndex,
+                            std::min(signal.time, first ? first->time : kNever)}};
   const std::string sender =
       signal.pid == 0
           ? "the terminal, the kernel or a process outside this container"
           : fmt::format("pid {}{}, outside the job", signal.pid,
                         signal.text != 0 ? " (" + Printable(names[signal.text]) + ")" : "");
   verdict.cause = Observed(fmt::format("{} came from {}", name, sender), verdict.place);
-  verdict.evidence.push_back(
-      Observed(fmt::format("{} then {}", host.origin()->Label(), host.origin()->Ending()),
-               host.origin()->place()));
-  NoteWhatItWasDoing(*host.origin(), signal.time, verdict);
+  if (first) {
+    verdict.evidence.push_back(
+        Observed(fmt::format("{} then {}", first->Label(), first->Ending()), first->place()));
+    NoteWhatItWasDoing(*first, signal.time, verdict);
+  } else {
+    verdict.evidence.push_back(Observed("then the recording stops, with no end of the job"));
+  }
   verdict.against.push_back(Observed("nothing in the job had failed before the signal"));
   verdict.advice.push_back(
       Inferred("if nobody cancelled it, look for a time limit or a pre-emption in the scheduler's "
@@ -86,7 +91,7 @@ void NoteSender(const Origin& origin, Verdict& verdict) {
 // Exit code 137 is widely read as "out of memory", and often is not.
 void NoteMemory(const Origin& origin, Verdict& verdict) {
   const HostMemory memory = HostMemoryAt(*origin.outside, origin.time);
-  const bool was_tight = memory.MachineWasFull() || (memory.limit && memory.limit->was_reached);
+  const bool was_tight = memory.WasTight();
   const bool is_unknown = WasOomKilled(origin) == OomKill::kUnknown;
   if (is_unknown) {
     verdict.evidence.push_back(
@@ -110,8 +115,9 @@ void NoteMemory(const Origin& origin, Verdict& verdict) {
 std::optional<Verdict> Killed(const Job& job) {
   const HostCase host(job);
   // Whoever ends a job that hangs is not the cause of its failure.
-  if (!host.origin() || FindHang(host)) return std::nullopt;
+  if (FindHang(host)) return std::nullopt;
   if (host.cancellation()) return Cancelled(host);
+  if (!host.origin()) return std::nullopt;
   const Origin& origin = *host.origin();
   if (origin.member == nullptr || !WasKilledFromOutside(origin.member->process))
     return std::nullopt;

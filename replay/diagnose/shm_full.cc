@@ -29,6 +29,8 @@ bool WasFull(const Outside& outside, Time time) {
 // PyTorch's "this might be caused by insufficient shared memory" is no such line: it prints that
 // for any bus error.
 bool SaysNoRoom(std::string_view line) {
+  // PyTorch says this when posix_fallocate fails, and adds the text of an unrelated errno.
+  if (HasAnyOf(line, {"unable to allocate shared memory(shm)"})) return true;
   return HasAnyOf(line, {"no space left", "enospc"}) &&
          HasAnyOf(line, {"/dev/shm", "shared memory", "</torch_", "shm_open"});
 }

@@ -21,8 +21,11 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
 }
 
-// torch.distributed puts "[rank3]: " before each line, and an exception group "  | ".
+// torch.distributed puts "[rank3]: " before each line, torchrun "[default3]:", and an exception
+// group "  | ".
 std::string_view WithoutPrefix(std::string_view line) {
+  if (line.starts_with("[default"))
+    line.remove_prefix(std::min(line.find(':'), line.size() - 1) + 1);
   if (const size_t end = line.find("]:"); line.starts_with("[rank") && end < 16) {
     line.remove_prefix(end + 2);
     if (line.starts_with(' ')) line.remove_prefix(1);
@@ -34,19 +37,27 @@ std::string_view WithoutPrefix(std::string_view line) {
   return line;
 }
 
-// From `  File "train.py", line 12, in load`; empty if it is another line, or not the user's.
-std::string UsersSite(std::string_view line) {
+// From `  File "train.py", line 12, in load`; empty if it is another line.
+std::string SiteOf(std::string_view line) {
   constexpr std::string_view kFile = "File \"";
   constexpr std::string_view kLine = "\", line ";
   line = Trimmed(line);
   const size_t end = line.rfind(kLine);
   if (!line.starts_with(kFile) || end == std::string_view::npos || end < kFile.size()) return "";
-  const std::string_view file = line.substr(kFile.size(), end - kFile.size());
   const std::string_view rest = line.substr(end + kLine.size());
   const size_t in = rest.find(" in ");
-  if (!IsUsersFile(file)) return "";
-  return fmt::format("{}:{}{}", file, rest.substr(0, rest.find_first_not_of("0123456789")),
+  return fmt::format("{}:{}{}", line.substr(kFile.size(), end - kFile.size()),
+                     rest.substr(0, rest.find_first_not_of("0123456789")),
                      in != std::string_view::npos ? rest.substr(in) : "");
+}
+
+bool IsUsersSite(std::string_view site) {
+  return !site.empty() && IsUsersFile(site.substr(0, site.rfind(':')));
+}
+
+// The rich library draws a box around its tracebacks.
+bool IsBoxed(std::string_view line) {
+  return line.starts_with("\xE2\x94") || line.starts_with("\xE2\x95");
 }
 
 // Follows one process's lines, and keeps the last error among them.
@@ -59,11 +70,11 @@ class ErrorParser {
       BeginTraceback(seen, line);
     } else if (is_in_traceback_) {
       ReadTraceback(line);
-    } else if (line.starts_with("terminate called") || line.starts_with("Fatal Python error")) {
+    } else if (line.starts_with("terminate called") ||
+               (line.starts_with("Fatal Python error") && !IsAborting(seen))) {
       error_ = {PrintedError::Kind::kNative, seen.pid, seen.time, std::string(line)};
-    } else if (error_ && error_->kind == PrintedError::Kind::kNative &&
-               Trimmed(line).starts_with("what():")) {
-      error_->others.push_back(std::exchange(error_->text, Trimmed(Trimmed(line).substr(7))));
+    } else if (error_ && error_->kind == PrintedError::Kind::kNative) {
+      ReadAfterCrash(line);
     }
     previous_ = line;
   }
@@ -74,11 +85,19 @@ class ErrorParser {
   }
 
  private:
+  // The C++ runtime has said why, and the fault handler can add only where.
+  bool IsAborting(const Observation& seen) const {
+    return error_ && error_->kind == PrintedError::Kind::kNative &&
+           seen.time - error_->time < kLongestPrinting;
+  }
+
   void BeginTraceback(const Observation& seen, std::string_view line) {
     // Destructors and exit handlers fail in the wake of the error that matters.
     is_ignored_ = previous_.starts_with("Exception ignored");
     is_in_traceback_ = true;
     if (is_ignored_) return;
+    // The outermost frame of a relayed traceback is a worker's.
+    awaits_frame_ = line.starts_with("Traceback") && !previous_.starts_with("-- Process");
     const bool is_chained = previous_.starts_with("During handling") ||
                             previous_.starts_with("The above exception") ||
                             previous_.starts_with("-- Process") || !line.starts_with("Traceback");
@@ -100,12 +119,29 @@ class ErrorParser {
   }
 
   void ReadTraceback(std::string_view line) {
-    is_in_traceback_ = line.starts_with(' ');
+    is_in_traceback_ = line.starts_with(' ') || IsBoxed(line);
     if (is_ignored_) return;
     if (!is_in_traceback_) {
       error_->text = line;
-    } else if (std::string site = UsersSite(line); !site.empty()) {
+    } else if (std::string site = SiteOf(line); !site.empty()) {
+      if (std::exchange(awaits_frame_, false)) {
+        error_->reaches_top = site.ends_with(" in <module>") ||
+                              site.ends_with(" in _run_module_as_main") ||
+                              site.ends_with(" in _bootstrap");
+      }
+      if (IsUsersSite(site) || !IsUsersSite(error_->site)) error_->site = std::move(site);
+    }
+  }
+
+  // Python's fault handler lists frames innermost first.
+  void ReadAfterCrash(std::string_view line) {
+    if (Trimmed(line).starts_with("what():")) {
+      error_->others.push_back(std::exchange(error_->text, Trimmed(Trimmed(line).substr(7))));
+    } else if (line.starts_with("Current thread") || line.starts_with("Thread ")) {
+      awaits_frame_ = line.starts_with("Current");
+    } else if (std::string site = SiteOf(line); awaits_frame_ && IsUsersSite(site)) {
       error_->site = std::move(site);
+      awaits_frame_ = false;
     }
   }
 
@@ -113,6 +149,7 @@ class ErrorParser {
   std::string_view previous_;
   bool is_in_traceback_ = false;
   bool is_ignored_ = false;
+  bool awaits_frame_ = false;
 };
 
 bool ReadsLikeAnError(std::string_view line) {
@@ -187,9 +224,10 @@ std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Tim
   return std::nullopt;
 }
 
-std::string Quoted(std::string_view line) {
-  line = Trimmed(WithoutPrefix(line));
+std::string Shortened(std::string_view line) {
   return Printable(line.substr(0, kLongestQuote)) + (line.size() > kLongestQuote ? "..." : "");
 }
+
+std::string Quoted(std::string_view line) { return Shortened(Trimmed(WithoutPrefix(line))); }
 
 }  // namespace gpurewind

@@ -28,9 +28,10 @@ struct PrintedError {
   int32_t pid = 0;
   Time time = 0;
   std::string text;                 // "ValueError: no such column"
-  std::string site;                 // "train.py:12 in load": the user's innermost frame, if any
+  std::string site;                 // "train.py:12 in load": the innermost frame, the user's if any
   std::vector<std::string> others;  // the errors that led to it, or that relay it
   bool is_in_thread = false;        // which ended, and left its process running
+  bool reaches_top = false;         // as an uncaught exception's traceback does
 };
 
 bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);
@@ -43,7 +44,9 @@ std::vector<const Observation*> StderrOf(const Outside& outside, int32_t pid);
 // The last error that the process printed in that time.
 std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Time from, Time to);
 
-// "ValueError: no such column", shortened and safe to print.
+// Cut to a few lines' length, and safe to print.
+std::string Shortened(std::string_view line);
+// The same, without its indent and its rank.
 std::string Quoted(std::string_view line);
 
 }  // namespace gpurewind

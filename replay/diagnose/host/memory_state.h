@@ -27,6 +27,7 @@ struct HostMemory {
   std::optional<int64_t> machine_available;
 
   bool MachineWasFull() const;
+  bool WasTight() const { return MachineWasFull() || (limit && limit->was_reached); }
 };
 
 HostMemory HostMemoryAt(const Outside& outside, Time death);

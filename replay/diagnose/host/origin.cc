@@ -48,6 +48,18 @@ bool PassesOn(const Process& parent, const Process& child) {
          parent.exit_code == kTimeoutCommandsCode;
 }
 
+// Jobs also print errors that they have caught.
+bool IsFatal(const PrintedError& error, const Outside& outside, const Process& process) {
+  const bool is_recent = *process.end - error.time < kLongestExitAfterMessage;
+  if (error.kind != PrintedError::Kind::kPython) return is_recent && !WasKilledFromOutside(process);
+  if (error.is_in_thread) return false;
+  if (!process.signal) return is_recent || (error.reaches_top && process.exit_code == 1);
+  if (process.signal == SIGINT) return error.Mentions({"keyboardinterrupt"});
+  // A launcher may end a rank that was already on its way out.
+  return is_recent && error.reaches_top && process.rank &&
+         WasEndedByAnother(outside, process.pid.value_or(0));
+}
+
 bool ExplainsItself(const Origin& origin) {
   return origin.error && origin.error->kind != PrintedError::Kind::kMessage &&
          !origin.error->IsAboutAnother();
@@ -65,6 +77,19 @@ bool IsObeyed(const Observation& signal, const Origin& first) {
   const bool means_end = signal.value == SIGTERM || signal.value == SIGINT;
   if (!means_end) return after < kLongestGrace && first.error && first.error->Mentions({"signal"});
   return after < kLongestGrace || process.signal == SIGKILL;
+}
+
+// A scheduler follows its SIGTERM with a SIGKILL for everyone, which nobody is left to record.
+bool EndsTheRecording(const Observation& signal, const Outside& outside) {
+  const Job& job = outside.job();
+  return signal.value == SIGTERM && !job.IsStillRunning() &&
+         job.LastSeen(outside.index()) - signal.time < kLongestEscalation &&
+         std::ranges::any_of(
+             job.members,
+             [&](const Member& member) {
+               const Process& process = member.process;
+               return process.session == outside.index() && process.is_job && !process.end;
+             });
 }
 
 }  // namespace
@@ -118,15 +143,7 @@ Origin HostCase::OriginOf(const Member& member) const {
   const Time from = std::max(end - kLongestExit, member.digest.last_work.value_or(0) - kStampDoubt);
   std::optional<PrintedError> error = LastErrorOf(*origin.outside, origin.pid, from, end);
   if (!error) return origin;
-  const bool is_python = error->kind == PrintedError::Kind::kPython;
-  // An uncaught exception ends Python with code 1, unless a launcher's signal gets there first.
-  const bool fits =
-      is_python ? !error->is_in_thread &&
-                      (process.exit_code == 1 || (end - error->time < kLongestExitAfterMessage &&
-                                                  (!process.signal || process.signal == SIGINT ||
-                                                   WasEndedByAnother(*origin.outside, origin.pid))))
-                : end - error->time < kLongestExitAfterMessage && !WasKilledFromOutside(process);
-  if (!fits) return origin;
+  if (!IsFatal(*error, *origin.outside, process)) return origin;
   if (error->kind != PrintedError::Kind::kMessage) origin.time = error->time;
   origin.error = std::move(error);
   return origin;
@@ -134,14 +151,16 @@ Origin HostCase::OriginOf(const Member& member) const {
 
 void HostCase::FindFirstFailure() {
   const bool has_succeeded = job_.Succeeded();
+  std::optional<Time> last_success_began;
+  for (const Member& member : job_.members) {
+    if (member.process.exit_code != 0 || member.digest.call_count == 0) continue;
+    last_success_began = std::max(last_success_began, member.process.start);
+  }
   for (const Member& member : job_.members) {
     if (!Failed(member.process) || !member.Matters()) continue;
     Origin origin = OriginOf(member);
     // The job got over it if it meant the death, or finished the work in another process.
-    const bool is_spent = std::ranges::any_of(job_.members, [&](const Member& other) {
-      return other.process.exit_code == 0 && other.process.start > member.process.end &&
-             other.digest.call_count > 0;
-    });
+    const bool is_spent = member.process.end && last_success_began > member.process.end;
     if (is_spent && !member.process.is_job && !member.process.rank) continue;
     if (has_succeeded && (member.digest.call_count == 0 || is_spent ||
                           (WasEndedByAnother(*origin.outside, origin.pid) && !origin.error))) {
@@ -162,7 +181,8 @@ void HostCase::FindCancellation() {
       if (!origin_ || kill->time <= origin_->time) consider(kill);
     }
     for (const Observation* signal : outside.Seen(host::kSignalReceived)) {
-      if (origin_ && IsObeyed(*signal, *origin_)) consider(signal);
+      if (origin_ ? IsObeyed(*signal, *origin_) : EndsTheRecording(*signal, outside))
+        consider(signal);
     }
   }
 }

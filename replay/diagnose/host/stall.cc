@@ -115,15 +115,21 @@ std::string PythonStackText(const Names& names, StackId stack) {
   return fmt::to_string(fmt::join(frames, " < "));
 }
 
+std::span<const Frame> FramesAbovePython(const Names& names, StackId native_stack) {
+  const std::span<const Frame> frames = names.stack(native_stack);
+  return {frames.begin(), std::ranges::find_if(frames, [&](const Frame& frame) {
+            const std::string_view function = names[frame.function];
+            return function.starts_with("_PyEval_") || function.starts_with("PyObject_") ||
+                   function.starts_with("_PyObject_") || function.starts_with("cfunction_") ||
+                   function.starts_with("method_vectorcall") ||
+                   function.starts_with("__libc_start");
+          })};
+}
+
 std::string NativeStackText(const Names& names, StackId stack) {
   std::vector<std::string> frames;
-  for (const Frame& frame : names.stack(stack)) {
+  for (const Frame& frame : FramesAbovePython(names, stack)) {
     const std::string function = ShortFunction(names[frame.function]);
-    // From here on the Python stack says more.
-    if (function.starts_with("_PyEval_") || function.starts_with("PyObject_") ||
-        function.starts_with("__libc_start")) {
-      break;
-    }
     if (!function.empty()) frames.push_back(Printable(function));
     if (frames.size() == kNativeFrames) break;
   }

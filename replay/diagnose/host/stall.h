@@ -31,6 +31,9 @@ std::vector<ThreadHistory> ThreadsBetween(const Session& session, Time from, Tim
 // A forked worker's stack still ends in the frames of its parent; this leaves them out.
 std::span<const Frame> OwnFrames(const Names& names, StackId python_stack);
 
+// Up to the interpreter, from where on the Python stack says more.
+std::span<const Frame> FramesAbovePython(const Names& names, StackId native_stack);
+
 // "queue.py:171 in get < ... < train.py:40 in load": the innermost frames, which say what is being
 // done, and the innermost of the user's own.
 std::string PythonStackText(const Names& names, StackId stack);

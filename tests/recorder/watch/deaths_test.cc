@@ -87,6 +87,71 @@ signal.pause()
                             HasSubstr(fmt::format("SIGTERM came from pid {}", getpid()))));
 }
 
+TEST_F(Deaths, WhenTheSupervisorIsKilledTooOnlyAnEarlierSignalTellsWhy) {
+  CgroupFiles{2, 79 * kMiB, 0, 80 * kMiB}.Write(cgroup_);
+  for (const bool is_warned : {false, true}) {
+    std::filesystem::remove_all(output_);
+    RunningCommand running(RecordCommand({"sh", "-c", "trap '' TERM; echo $$; exec sleep 1000"},
+                                         {"--cgroup", cgroup_}));
+    AwaitPid(running);
+    if (is_warned) kill(running.pid(), SIGTERM);
+    ASSERT_TRUE(AwaitTrace([&] {
+      return Peak(host::kCgroupUsage) > 0 && Seen(host::kSignalReceived).empty() != is_warned;
+    }));
+    EXPECT_THAT(Said(), HasSubstr("is still running"));
+    kill(-running.pid(), SIGKILL);
+    running.Wait();
+    ASSERT_TRUE(AwaitTrace([&] { return !trace_.facts.contains("still_recording"); }));
+    if (is_warned) {
+      EXPECT_EQ(verdict().kind, "killed");
+    } else {
+      EXPECT_THAT(Said(), AllOf(StartsWith("unknown"), HasSubstr("79.0 MiB of its limit of 80.0")));
+    }
+  }
+}
+
+TEST_F(Deaths, TheReportGivesTheTreeTheOrderOfDeathsAndTheLastWords) {
+  const CommandResult result = Record(Python(R"(import ctypes, faulthandler, os, resource, sys, time
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+def decode():
+    ctypes.string_at(8)
+if os.fork() == 0:
+    faulthandler.enable()
+    time.sleep(1)
+    decode()
+os.wait()
+sys.exit(1)
+)"));
+  EXPECT_THAT(Said(),
+              AllOf(StartsWith("host-error"), ContainsRegex("SIGSEGV at .*job.py:4 in decode")));
+  EXPECT_THAT(result.err, ContainsRegex("\n  pid [0-9]+ +exited with code 1, [^\n]* later[^\n]*\n"
+                                        "    pid [0-9]+ +was ended by SIGSEGV, first"));
+  EXPECT_THAT(result.err, HasSubstr("  | Fatal Python error: Segmentation fault"));
+}
+
+TEST_F(Deaths, ACaughtExceptionIsNotBlamedForAKill) {
+  const Words python = Python(R"(import time, traceback
+try: 1 / 0
+except ZeroDivisionError: traceback.print_exc()
+time.sleep(100)
+)");
+  Record({"timeout", "2", python[0], python[1], python[2]});
+  EXPECT_EQ(verdict().kind, "killed");
+}
+
+TEST_F(Deaths, AGpuHelperThatTheJobEndsOnPurposeIsNoFailure) {
+  Words command = RecordCommand(Python(fmt::format(R"(import subprocess
+with subprocess.Popen(["{}", "HoldsMemory", "1"], stdout=subprocess.PIPE) as helper:
+    helper.stdout.readline()
+    helper.terminate()
+)",
+                                                   BuildPath("tests/cuda_job").string())));
+  command.insert(command.begin(), {BuildPath("bin/gpurewind-standin"), "--"});
+  EXPECT_EQ(RunCommand(command).exit_code, 0);
+  ReadTrace();
+  EXPECT_EQ(verdict().kind, "healthy");
+}
+
 TEST_F(Deaths, ATimeLimitInsideTheJobIsNamed) {
   Record({"timeout", "1", "sleep", "100"});
   EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("sent the signal: timeout 1")));

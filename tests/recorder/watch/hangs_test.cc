@@ -37,6 +37,8 @@ TEST_F(Hangs, AreReportedWhileTheyLastAndNothingIsKilled) {
   const CommandResult live = RunCommand({BuildPath("bin/gpurewind"), "report", output_});
   EXPECT_EQ(live.exit_code, 0);
   EXPECT_THAT(live.out, HasSubstr("The job hangs"));
+  EXPECT_THAT(live.out,
+              ContainsRegex("Stacks at the last stall.*thread 'loader'.*job.py:8 in load"));
   ReadTrace();
   EXPECT_THAT(Said(), AllOf(HasSubstr("waits for a lock"), HasSubstr("job.py:11 in <module>"),
                             ContainsRegex("thread 'loader'.*job.py:8 in load"),
@@ -66,7 +68,7 @@ TEST_F(Hangs, AKernelThatNeverEndsIsNotTheHostsFault) {
                             HasSubstr("cuStreamSynchronize had not returned")));
 }
 
-TEST_F(Hangs, TheCauseIsNotTheShellThatWaitsAndAStubbornJobIsEndedToo) {
+TEST_F(Hangs, TheCauseIsNotTheShellThatWaitsAndACleanExitHidesNothing) {
   const Words python = Python("import os\nos.read(os.pipe()[0], 1)\n");
   const CommandResult result = RecordUntilStall(
       {"sh", "-c", R"(trap 'exit 0' TERM; "$@"; true)", "sh", python[0], python[1], python[2]});

@@ -1,0 +1,74 @@
+// What the supervisor saw, for a job that no diagnosis explains.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/host/memory_state.h"
+#include "replay/trace/text.h"
+
+namespace gpurewind {
+namespace {
+
+void NoteRunning(const Job& job, const HostCase& host, Verdict& verdict) {
+  verdict.summary = "The job is still running, and nothing in it has failed or stalled.";
+  const Member* latest = nullptr;
+  for (const Member& member : job.members) {
+    if (member.digest.last_work > (latest ? latest->digest.last_work : std::nullopt))
+      latest = &member;
+  }
+  if (latest == nullptr) return;
+  const Time last_work = *latest->digest.last_work;
+  const Time now = std::max(last_work, job.LastSeen(latest->process.session));
+  verdict.evidence.push_back(
+      Observed(fmt::format("{} last gave a device work {} before the newest record",
+                           latest->Label(), FormatDuration(now - last_work)),
+               latest->At(last_work)));
+  const Outside& outside = host.outsides().at(latest->process.session);
+  for (const ThreadHistory& thread : ThreadsBetween(outside.session(), last_work, kNever)) {
+    if (thread.last->pid != latest->process.pid || !thread.is_main() || thread.rounds == 0)
+      continue;
+    verdict.evidence.push_back(
+        Observed("since then it has been seen in " + StackText(outside.names(), thread)));
+  }
+}
+
+// Kubernetes has the kernel kill a whole container at its limit, the supervisor included.
+void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
+  for (const Member& member : job.members) {
+    const Outside& outside = host.outsides().at(member.process.session);
+    if (!member.process.is_job || member.process.end || outside.session().readings.empty())
+      continue;
+    verdict.summary =
+        "The recording stops short: its supervisor was killed, or its machine went down.";
+    const HostMemory memory = HostMemoryAt(outside, job.LastSeen(outside.index()));
+    if (!memory.WasTight()) continue;
+    Describe(outside, memory, verdict);
+    verdict.advice.push_back(
+        Inferred("host memory was nearly used up, and nobody was left to read the count of OOM "
+                 "kills: look for OOMKilled in the pod's status, or in dmesg"));
+    return;
+  }
+}
+
+}  // namespace
+
+void NoteHost(const Job& job, Verdict& verdict) {
+  const HostCase host(job);
+  if (const std::optional<Origin>& origin = host.origin()) {
+    if (!origin->error) return;
+    verdict.evidence.push_back(Observed(
+        fmt::format("{} said{}: {}", origin->Label(),
+                    origin->error->site.empty() ? "" : ", at " + Printable(origin->error->site),
+                    Quoted(origin->error->text)),
+        origin->place()));
+  } else if (job.FirstToFail() != nullptr) {
+    return;
+  } else if (job.IsStillRunning()) {
+    NoteRunning(job, host, verdict);
+  } else {
+    NoteSuddenEnd(job, host, verdict);
+  }
+}
+
+}  // namespace gpurewind
