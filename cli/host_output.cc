@@ -158,7 +158,8 @@ std::string FramesText(const Names& names, std::span<const Frame> frames, size_t
                               : text;
 }
 
-// Threads with the same stack share an entry. Main threads come first, and a pool's workers last.
+// Threads with the same stack share an entry. Main threads come first, and those without Python
+// last.
 std::string StacksText(const Trace& trace) {
   struct Group {
     int order = 0;
@@ -185,7 +186,8 @@ std::string StacksText(const Trace& trace) {
       const auto [place, is_new] = places.try_emplace(frames, groups.size());
       const auto label = labels.try_emplace({index, last.pid}, fmt::format("pid {}", last.pid));
       if (is_new) {
-        groups.push_back({thread.is_main() ? 0 : (python.empty() ? 2 : 1),
+        const bool is_shell = python.empty() && names[last.state].ends_with("do_wait");
+        groups.push_back({thread.is_main() && !is_shell ? 0 : (python.empty() ? 2 : 1),
                           Printable(fmt::format("{}, thread '{}' ({})", label.first->second,
                                                 names[last.thread_name], names[last.state])),
                           frames});

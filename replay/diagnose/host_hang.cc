@@ -212,9 +212,7 @@ std::optional<Verdict> HostHang(const Job& job) {
   const StalledThread* principal = principals.empty() ? nullptr : principals.front();
 
   std::optional<Claim> doubt = DeviceDoubt(job, *hang);
-  const bool is_busy =
-      std::ranges::any_of(hang->sessions, [](const auto& entry) { return entry.second.is_busy; });
-  if (!doubt && is_busy) {
+  if (!doubt && hang->is_busy) {
     doubt = Observed("a CPU was busy all the while, which a long computation and a spin both do");
   } else if (!doubt && !hang->is_everywhere) {
     doubt =
@@ -223,7 +221,7 @@ std::optional<Verdict> HostHang(const Job& job) {
   Verdict verdict{.kind = doubt ? "unknown" : "host-hang",
                   .summary = Summary(job, *hang, doubt ? "" : " on the host"),
                   .place = {kNoIndex, hang->since}};
-  if (doubt && (is_busy || !hang->is_everywhere)) {
+  if (hang->IsDoubtful()) {
     verdict.summary = fmt::format(
         "The job went quiet for {} or more, and the trace does not show "
         "whether it hangs.",

@@ -115,7 +115,10 @@ void NoteMemory(const Origin& origin, Verdict& verdict) {
 std::optional<Verdict> Killed(const Job& job) {
   const HostCase host(job);
   // Whoever ends a job that hangs is not the cause of its failure.
-  if (FindHang(host)) return std::nullopt;
+  const std::optional<Hang> hang = FindHang(host);
+  const bool was_our_doing =
+      host.cancellation() && job.trace.names[host.cancellation()->signal->name] == host::kStallKill;
+  if (was_our_doing || (hang && !hang->IsDoubtful())) return std::nullopt;
   if (host.cancellation()) return Cancelled(host);
   if (!host.origin()) return std::nullopt;
   const Origin& origin = *host.origin();

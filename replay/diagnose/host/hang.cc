@@ -29,6 +29,7 @@ std::optional<Hang> FindHang(const HostCase& host) {
     if (!was_running) continue;
     if (stall) {
       hang.sessions.emplace_back(&outside, *stall);
+      hang.is_busy |= stall->is_busy;
       hang.since = std::max(hang.since, stall->since);
     } else {
       hang.is_everywhere = false;

@@ -6,8 +6,12 @@ namespace gpurewind {
 
 // A stall that lasted until somebody ended the job, or until the trace ends.
 struct Hang {
+  // It may have been slow work, or a wait for it.
+  bool IsDoubtful() const { return is_busy || !is_everywhere; }
+
   std::vector<std::pair<const Outside*, Stall>> sessions;
   bool is_everywhere = true;  // no other session's processes were still moving
+  bool is_busy = false;
   Time since = 0;
   Time until = kNever;  // when it was ended, if it was
 };

@@ -101,7 +101,7 @@ bool HasCrashed(const Process& process) {
 }
 
 std::string Origin::Ending() const {
-  return member != nullptr ? HowItEnded(member->process) : "failed";
+  return member != nullptr ? HowItEnded(member->process) : "ended in an error";
 }
 
 Place Origin::place() const {

@@ -104,6 +104,27 @@ with open(os.devnull, "wb", buffering=0) as file:
   EXPECT_THAT(Seen(host::kStall), IsEmpty());
 }
 
+TEST_F(Hangs, ABusyCpuBesideAnIdleDeviceIsReportedAndNeitherBlamedNorKilled) {
+  Words command = RecordCommand(Python(R"(import ctypes, itertools
+cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0), cuda.cuCtxSetCurrent(handle)
+cuda.cuMemAlloc_v2(ctypes.byref(handle), 1024)
+any(itertools.repeat(0))
+)"),
+                                {"--stall-after", "1", "--stall-kill"});
+  const std::string log = folder_ / "log";
+  command.insert(command.begin(), {"sh", "-c", R"(exec "$@" 2>"$0")", log,
+                                   BuildPath("bin/gpurewind-standin"), "--"});
+  WriteFile(log, "");
+  RunningCommand running(command);
+  ASSERT_TRUE(Eventually([&] { return ReadFile(log).find("left running") != std::string::npos; }));
+  EXPECT_THAT(ReadFile(log), AllOf(HasSubstr("Verdict: unknown"), HasSubstr("a CPU was busy")));
+  kill(running.pid(), SIGTERM);
+  running.Wait();
+  ReadTrace();
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("job.py:5")));
+}
+
 TEST_F(Hangs, APauseThatEndsIsNotBlamedForALaterFailure) {
   for (const auto& [ending, kind] : {std::pair("0", "healthy"), std::pair("1 / 0", "host-error")}) {
     std::filesystem::remove_all(output_);
