@@ -170,7 +170,8 @@ class GraphWriter {
       if (Driver().GraphKernelNodeGetParams(node, &kernel) != CUDA_SUCCESS) return false;
       AddKernel(node, label, kernel);
     } else if (type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-      CUDA_MEMCPY3D copy{};
+      CUDA_MEMCPY3D copy{.srcMemoryType = CU_MEMORYTYPE_ARRAY,
+                         .dstMemoryType = CU_MEMORYTYPE_ARRAY};
       if (Driver().GraphMemcpyNodeGetParams(node, &copy) != CUDA_SUCCESS) return false;
       AddCopy(label, copy);
     } else if (type == CU_GRAPH_NODE_TYPE_MEMSET) {

@@ -81,8 +81,8 @@ class BackendLog {
   std::optional<PlanRecipe> RecipeFor(const stored::RejectedPlan& rejected) const {
     PlanRecipe recipe{{}, NumberOf(rejected.plan()), NumberOf(rejected.pack())};
     std::set<uint64_t> needed = {recipe.plan, recipe.pack};
-    for (size_t index = calls_.size(); index-- > 0 && index >= *needed.begin();) {
-      PlanRecipe::Call entry = calls_[index];
+    for (size_t end = calls_.size(); end > *needed.begin(); --end) {
+      PlanRecipe::Call entry = calls_[end - 1];
       std::vector<uint64_t> named;
       ChangeDescriptors(entry, [&](uint64_t number) { return named.emplace_back(number); });
       // A Get changes the descriptors among its values, and every other call its own.

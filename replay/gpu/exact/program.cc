@@ -28,7 +28,7 @@ bool IsSharedWithHost(const Block& block) {
   return block.kind == Block::Kind::kPinned || block.kind == Block::Kind::kManaged;
 }
 
-std::string Shortened(std::string name) {
+std::string Shortened(const std::string& name) {
   return name.size() > kLongestName ? ValidUtf8(name.substr(0, kLongestName)) + "..." : name;
 }
 

@@ -111,6 +111,7 @@ class RecordedKernels : public Issuer {
   }
 
   void Finish() override {
+    if (program_.actions.empty()) return;
     const int64_t checked = matched_ + differed_;
     std::string text = checked == 0
                            ? "no download could be checked"

@@ -270,9 +270,9 @@ TEST_F(Exact, ARejectedConvolutionShowsWhatItWantsAtEachFreeMemory) {
   const json call = Replay({"--reissue-cudnn", "--free-memory", "32MiB,128MiB"})["cudnn_calls"][0];
   EXPECT_THAT(call["call"], HasSubstr("input 8x16x64x64, filter 16x16x1x1"));
   EXPECT_EQ(call["supplied"], 16 * kMiB);
-  EXPECT_NEAR(call["attempts"][0]["wanted"], 8 * kMiB, kMiB / 2);
+  EXPECT_NEAR(call["attempts"][0]["wanted"], 8 * kMiB, 512 << 10);
   EXPECT_EQ(call["attempts"][0]["status"], 0);
-  EXPECT_NEAR(call["attempts"][1]["wanted"], 32 * kMiB, kMiB / 2);
+  EXPECT_NEAR(call["attempts"][1]["wanted"], 32 * kMiB, 512 << 10);
   EXPECT_EQ(call["attempts"][1]["status"], call["status"]);
 
   const CommandResult absent = Gpurewind({"replay", trace_, "--engine", "gpu", "--reissue-cudnn",
