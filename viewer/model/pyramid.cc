@@ -48,31 +48,48 @@ size_t Pyramid::FirstFrom(double time) const {
   return std::lower_bound(series_.times.begin(), series_.times.end(), time) - series_.times.begin();
 }
 
-// Groups at `level` where they fit, and smaller ones at the ends and where points are sparse.
+// Groups at `level` where they fit, and smaller ones at the ends and where points are sparse. Going
+// level by level lets the cache misses of all those places overlap.
 template <typename Visit>
 void Pyramid::Walk(size_t level, size_t first, size_t last, double longest, Visit& visit) const {
-  if (level == 0) {
-    for (size_t point = first; point < last; ++point) visit(GroupAt(0, point));
-    return;
+  std::vector<std::pair<size_t, size_t>> stretches = {{first, last}};
+  std::vector<std::pair<size_t, size_t>> left_over;
+  for (; level > 0; --level) {
+    const size_t shift = ShiftOf(level);
+    const std::vector<Group>& groups = levels_[level - 1];
+    for (const auto& [from, to] : stretches) {
+      __builtin_prefetch(groups.data() + (from >> shift));
+      __builtin_prefetch(groups.data() + (to >> shift));
+    }
+    for (const auto& [from, to] : stretches) {
+      size_t reached = from;
+      for (size_t index = (from + (size_t{1} << shift) - 1) >> shift; index < to >> shift;
+           ++index) {
+        const Group& group = groups[index];
+        if (static_cast<double>(group.last) - static_cast<double>(group.first) > longest) continue;
+        if (reached < index << shift) left_over.emplace_back(reached, index << shift);
+        reached = (index + 1) << shift;
+        visit(group, reached);
+      }
+      if (reached < to) left_over.emplace_back(reached, to);
+    }
+    stretches.swap(left_over);
+    left_over.clear();
   }
-  const size_t shift = ShiftOf(level);
-  const std::vector<Group>& groups = levels_[level - 1];
-  size_t reached = first;
-  for (size_t index = (first + (size_t{1} << shift) - 1) >> shift; index < last >> shift; ++index) {
-    const Group& group = groups[index];
-    if (static_cast<double>(group.last) - static_cast<double>(group.first) > longest) continue;
-    if (reached < index << shift) Walk(level - 1, reached, index << shift, longest, visit);
-    visit(group);
-    reached = (index + 1) << shift;
+  for (const auto& [from, to] : stretches) {
+    __builtin_prefetch(series_.times.data() + from);
+    __builtin_prefetch(series_.values.data() + from);
   }
-  if (reached < last) Walk(level - 1, reached, last, longest, visit);
+  for (const auto& [from, to] : stretches) {
+    for (size_t point = from; point < to; ++point) visit(GroupAt(0, point), point + 1);
+  }
 }
 
 Extremes Pyramid::Over(const TimeWindow& window) const {
   const size_t first = FirstFrom(window.start);
   const int64_t before = first == 0 ? 0 : series_.values[first - 1];
   Extremes all{before, before};
-  const auto include = [&](const Group& group) { Include(all, group.extremes); };
+  const auto include = [&](const Group& group, size_t) { Include(all, group.extremes); };
   Walk(levels_.size(), first, FirstFrom(window.end), INFINITY, include);
   return all;
 }
@@ -82,12 +99,15 @@ std::vector<Extremes> Pyramid::Sample(const TimeWindow& window, int pixels) cons
   const size_t first = FirstFrom(window.start);
   const double pixels_per_time = pixels / window.length();
   std::vector<Extremes> samples(pixels, {kNever, kUnset});
-  std::vector<int64_t> final_values(pixels, kUnset);
-  const auto scatter = [&](const Group& group) {
+  std::vector<int64_t> final_values(pixels);
+  std::vector<size_t> ends(pixels);
+  const auto scatter = [&](const Group& group, size_t end) {
     const double middle = (static_cast<double>(group.first) + static_cast<double>(group.last)) / 2;
     const int pixel =
         std::clamp(static_cast<int>((middle - window.start) * pixels_per_time), 0, pixels - 1);
     Include(samples[pixel], group.extremes);
+    if (end < ends[pixel]) return;
+    ends[pixel] = end;
     final_values[pixel] = group.final_value;
   };
   const size_t last = FirstFrom(window.end);
@@ -98,7 +118,7 @@ std::vector<Extremes> Pyramid::Sample(const TimeWindow& window, int pixels) cons
   int64_t carried = first == 0 ? 0 : series_.values[first - 1];
   for (int pixel = 0; pixel < pixels; ++pixel) {
     Include(samples[pixel], {carried, carried});
-    carried = final_values[pixel] == kUnset ? carried : final_values[pixel];
+    carried = ends[pixel] == 0 ? carried : final_values[pixel];
   }
   return samples;
 }

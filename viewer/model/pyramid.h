@@ -43,7 +43,8 @@ class Pyramid {
   // Level 0 holds the points themselves.
   Group GroupAt(size_t level, size_t index) const;
   size_t FirstFrom(double time) const;
-  // Covers the points [first, last), in order, with groups that last no longer than `longest`.
+  // Covers the points [first, last) with groups that last no longer than `longest`, in no order.
+  // `visit` gets each, and the index of the point after it.
   template <typename Visit>
   void Walk(size_t level, size_t first, size_t last, double longest, Visit& visit) const;
 
