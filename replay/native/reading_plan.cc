@@ -8,16 +8,16 @@
 
 #include "replay/native/finish_recording.h"
 #include "replay/native/window.h"
+#include "replay/trace/stream_order.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr size_t kCollectivesInOutline = 1024;
 constexpr size_t kPollsKept = 256;
-// An outline carries its source's number through the sorting of processes, and these two times
-// through the aligning of clocks, as attachments.
+// An outline's one attachment carries its source's number through the sorting of processes, and
+// this time through the aligning of clocks.
 constexpr Time kAnchor = kLargestValue / 2;
-enum : uint8_t { kAnchorMark, kEndMark };
 
 template <typename Row>
 void Drop(std::vector<Row>& rows) {
@@ -37,7 +37,8 @@ void DropLongTables(Process& process) {
   polls = {polls.end() - std::ptrdiff_t(std::min(polls.size(), kPollsKept)), polls.end()};
 }
 
-// The last collectives stay, with their launches and markers, as clocks are aligned on those.
+// The last collectives stay, with their launches and markers, as clocks are aligned on those; and
+// what EndOfRun goes by.
 Process OutlineOf(Process whole, size_t source) {
   const Time end = EndOfActivity(whole);
   Process kept;
@@ -56,6 +57,9 @@ Process OutlineOf(Process whole, size_t source) {
   });
   const auto step = std::ranges::find(whole.ranges, RangeKind::Step, &Range::kind);
   if (step != whole.ranges.end()) kept.ranges = {*step};
+  if (!whole.threads.empty()) kept.ranges.push_back({end, end});
+  const auto launch = std::find_if(whole.calls.rbegin(), whole.calls.rend(), IssuesWork);
+  if (launch != whole.calls.rend()) kept.calls.push_back(*launch);
 
   DropLongTables(whole);
   whole.calls = std::move(kept.calls);
@@ -63,15 +67,14 @@ Process OutlineOf(Process whole, size_t source) {
   whole.collectives = std::move(kept.collectives);
   whole.progress = std::move(kept.progress);
   whole.ranges = std::move(kept.ranges);
-  whole.attachments = {
-      {.time = end, .thread_id = kEndMark},
-      {.time = kAnchor, .thread_id = kAnchorMark, .bytes = std::to_string(source)}};
+  whole.attachments = {{.time = kAnchor, .bytes = std::to_string(source)}};
   return whole;
 }
 
-const Attachment* Mark(const Process& outline, int64_t mark) {
-  const auto found = std::ranges::find(outline.attachments, mark, &Attachment::thread_id);
-  return found != outline.attachments.end() ? &*found : nullptr;
+// No later than the source's last launch, unless much was recorded after that.
+Time SurelyBusyAt(const StoredSource& source) {
+  const StoredSource::Run& last = source.runs[source.StartWithin(0)];
+  return std::min(source.last_time, last.checkpoint_time);
 }
 
 }  // namespace
@@ -82,8 +85,9 @@ ReadingPlan::ReadingPlan(SourceIndex& index, const ReadOptions& options)
   int64_t records = 0;
   for (const StoredSource& source : sources_) {
     const bool is_cut = options.selection.last && source.source.pid != 0;
-    wanted_starts_.push_back(source.StartBefore(is_cut ? source.last_time - *options.selection.last
-                                                       : std::numeric_limits<Time>::min()));
+    wanted_starts_.push_back(source.StartBefore(is_cut
+                                                    ? SurelyBusyAt(source) - *options.selection.last
+                                                    : std::numeric_limits<Time>::min()));
     records += source.RecordsFrom(wanted_starts_.back());
   }
   starts_ = wanted_starts_;
@@ -179,16 +183,15 @@ Status ReadingPlan::CompleteOutline(Trace& trace, std::string_view name) {
   std::vector<size_t> chosen;
   std::map<Index, std::pair<size_t, Time>> origins;  // a process's source, and its clock's shift
   int64_t records = 0;
-  Time end = 0;
+  const Time end = EndOfRun(trace);
   for (Index index = 0; index < trace.processes.size(); ++index) {
     Process& process = trace.processes[index];
-    const Attachment* anchor = Mark(process, kAnchorMark);
-    if (anchor == nullptr) continue;
-    const size_t source = std::stoul(anchor->bytes);
-    origins[index] = {source, anchor->time - kAnchor};
+    if (process.attachments.empty()) continue;
+    const Attachment& anchor = process.attachments.front();
+    const size_t source = std::stoul(anchor.bytes);
+    origins[index] = {source, anchor.time - kAnchor};
     chosen.push_back(source);
     records += sources_[source].RecordsFrom(starts_[source]);
-    end = std::max(end, Mark(process, kEndMark)->time);
     DropLongTables(process);
   }
 

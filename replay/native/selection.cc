@@ -131,7 +131,7 @@ Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks) {
   std::erase_if(present, [&](int32_t rank) { return wanted.contains(rank); });
   if (present.empty()) return {};
   trace.gaps.push_back({.count = std::ssize(present),
-                        .reason = trace.names.Intern(RankList(present) + " left out by --rank"),
+                        .reason = trace.names.Intern("--rank left out " + RankList(present)),
                         .kind = GapKind::MissingNode});
   return {};
 }
@@ -165,8 +165,7 @@ Status Narrow(Trace& trace, const Selection& selection, std::string_view name) {
     return about(kept.message());
   if (selection.last) {
     if (trace.facts.contains(kUntimedFact)) return about("has no times for --last to go by");
-    Time end = 0;
-    for (const Process& process : trace.processes) end = std::max(end, EndOfActivity(process));
+    const Time end = EndOfRun(trace);
     for (Process& process : trace.processes) {
       KeepFrom(process, end - *selection.last, kLeftOutByLast, trace.names);
     }

@@ -12,7 +12,7 @@ namespace gpurewind {
 
 struct Selection {
   std::vector<int32_t> ranks;  // all if empty
-  std::optional<Time> last;    // counted back from EndOfActivity
+  std::optional<Time> last;    // counted back from EndOfRun
   // Where storage was bounded, ranks' windows begin at different times. A replay needs one.
   bool aligns_ranks = false;
 

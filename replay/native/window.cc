@@ -5,7 +5,10 @@
 #include <set>
 
 #include "replay/diagnose/completion.h"
+#include "replay/native/selection.h"
 #include "replay/native/window_memory.h"
+#include "replay/trace/endings.h"
+#include "replay/trace/stream_order.h"
 
 namespace gpurewind {
 namespace {
@@ -169,6 +172,17 @@ const Gap* FindCut(const Process& process) {
     }
   }
   return cut;
+}
+
+Time EndOfRun(const Trace& trace) {
+  Time end = 0;
+  Time last_launch = 0;
+  for (const Process& process : trace.processes) {
+    end = std::max(end, EndOfActivity(process));
+    const auto launch = std::find_if(process.calls.rbegin(), process.calls.rend(), IssuesWork);
+    if (launch != process.calls.rend()) last_launch = std::max(last_launch, launch->start);
+  }
+  return last_launch != 0 && std::ranges::any_of(trace.processes, Failed) ? last_launch : end;
 }
 
 void KeepFrom(Process& process, Time from, std::string_view reason, Names& names) {

@@ -10,6 +10,10 @@ namespace gpurewind {
 // The Trimmed gap that ends last, or null.
 const Gap* FindCut(const Process& process);
 
+// What --last counts back from: the end of all activity, or if a process failed, the last launch.
+// A hang and the clearing up after it would otherwise push the cause out of the window.
+Time EndOfRun(const Trace& trace);
+
 // Leaves what happened from `from` on, and of the rest:
 //  - the memory that was held, as HeldAtStart, and its trends over the whole run;
 //  - launches that were still queued, as if they had all just been made;

@@ -348,6 +348,19 @@ TEST(Window, ReplaysAsTheWholeRunDidWhereverItIsCut) {
   }
 }
 
+TEST(Selection, LastKeepsWhatLedUpToAFailure) {
+  for (const int32_t exit_code : {0, 1}) {
+    Trace trace;
+    test::JobBuilder job(trace, 1);
+    for (Time now = 0; now <= 100; now += 10) job.Launch(0, now, now + 2, now + 4);
+    job.AddCall(CallKind::Free, 5000, 5001);
+    job.process.exit_code = exit_code;
+    trace.processes = {job.process};
+    ASSERT_TRUE(Narrow(trace, {.last = 25 * test::kMicrosecond}, "").ok());
+    EXPECT_EQ(trace.processes[0].operations.size(), exit_code == 0 ? 0 : 3);
+  }
+}
+
 TEST(Selection, ReadsRanksAndLengthsOfTime) {
   EXPECT_THAT(*ParseRanks("0,4-6"), ElementsAre(0, 4, 5, 6));
   for (const char* wrong : {"", "-1", "3-", "5-2", "1,,2", "a", "0-99999999999"}) {
