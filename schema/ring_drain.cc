@@ -15,6 +15,8 @@ namespace fs = std::filesystem;
 
 // Keeps a chunk small however many threads a process has.
 constexpr size_t kChunkTarget = 16 << 20;
+constexpr uint64_t kWaitingShare = 16;
+constexpr size_t kMostUnstoredMarkers = 1 << 20;  // bytes
 constexpr Time kShortestTallyPause = 200'000'000;
 
 template <typename Number>
@@ -145,7 +147,7 @@ RingDrain::RingDrain(fs::path ring_folder, std::string session, std::string host
       mode_(mode),
       budget_(OpenIfReady<Budget>(folder_ / kBudgetFile, kBudgetMagic)) {}
 
-Status RingDrain::Drain(const Store& store) {
+Status RingDrain::Drain(const Store& store, Time patience) {
   // Ended first, listed second: an ended process cannot have made a ring since the listing.
   FindNewFiles();
   std::vector<std::string> ended;
@@ -157,7 +159,11 @@ Status RingDrain::Drain(const Store& store) {
   pressure_ = 0;
   ended_.clear();
   for (const std::string& stem : ended) writers_.at(stem).tallies_due = 0;
-  for (auto& [stem, writer] : writers_) RETURN_IF_ERROR(DrainWriter(writer, store));
+  for (auto& [stem, writer] : writers_) {
+    NoteProgress(writer);
+    if (std::ranges::count(ended, stem) == 0 && CanWait(writer, patience)) continue;
+    RETURN_IF_ERROR(DrainWriter(writer, store));
+  }
   for (const std::string& stem : ended) {
     Writer& writer = writers_.at(stem);
     if (writer.fresh_definitions) RETURN_IF_ERROR(DrainWriter(writer, store));
@@ -214,6 +220,30 @@ bool RingDrain::HasEnded(const std::string& stem, const Writer& writer) const {
   return !ProcessMaps(writer.source.pid, stem + kLogSuffix);
 }
 
+void RingDrain::NoteProgress(Writer& writer) {
+  // They are read again once they can be stored.
+  if (writer.markers.records.size() > kMostUnstoredMarkers) return;
+  const LogHeader& log = writer.log.As<LogHeader>();
+  for (uint32_t stream = 0; stream < kProgressWords; ++stream) {
+    const Time issued_by = log.progress[stream].load(std::memory_order_relaxed);
+    if (issued_by == std::exchange(writer.progress[stream], issued_by)) continue;
+    writer.markers.Append(StreamProgress(Now(), issued_by, stream));
+  }
+}
+
+// Waiting must take next to none of the room that a burst would need.
+bool RingDrain::CanWait(const Writer& writer, Time patience) {
+  const LogHeader& log = writer.log.As<LogHeader>();
+  const uint32_t defined = LogHeader::Bytes(log.written) - LogHeader::Bytes(log.sealed);
+  const auto is_nearly_empty = [](const auto& ring) {
+    const RingHeader& header = ring.second.template As<RingHeader>();
+    return header.written - header.sealed <= header.slots / kWaitingShare;
+  };
+  return Now() - writer.last_record < patience && !writer.bulk &&
+         defined <= log.capacity / kWaitingShare &&
+         std::ranges::all_of(writer.rings, is_nearly_empty);
+}
+
 Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
   LogHeader& log = writer.log.As<LogHeader>();
   auto ring = writer.rings.begin();
@@ -241,14 +271,7 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
                          [](const Slice& slice) { return !slice.records.empty(); });
     if (ring == writer.rings.end()) chunk.complete_until = began;
 
-    std::vector<Time> progress = writer.progress;
-    Slice markers{kDefinitionRing, kUnnumberedSequence};
-    for (uint32_t stream = 0; stream < kProgressWords; ++stream) {
-      const Time issued_by = log.progress[stream].load(std::memory_order_relaxed);
-      if (issued_by == std::exchange(progress[stream], issued_by)) continue;
-      markers.Append(StreamProgress(Now(), issued_by, stream));
-    }
-    if (!markers.records.empty()) chunk.slices.push_back(std::move(markers));
+    if (!writer.markers.records.empty()) chunk.slices.push_back(writer.markers);
 
     // After the rings, so that no call is stored long before what is attached to it.
     LogHeader* bulk = writer.bulk ? &writer.bulk->As<LogHeader>() : nullptr;
@@ -270,7 +293,7 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
     if (chunk.slices.empty()) continue;
 
     RETURN_IF_ERROR(store(chunk));
-    writer.progress = std::move(progress);
+    writer.markers.records.clear();
     if (chunk.slices.size() > tallies.size()) writer.last_record = began;
     for (Slice& slice : tallies) writer.tallies[slice.ring] = std::move(slice.records);
     if (mode_ == Mode::kPeek) continue;

@@ -27,7 +27,8 @@ class RingDrain {
             Mode mode = Mode::kConsume);
 
   // Stores all that is new. After a failure the same records are offered again.
-  Status Drain(const Store& store);
+  // A running process's trickle of records may wait for `patience`, as small chunks compress badly.
+  Status Drain(const Store& store, Time patience = 0);
 
   // As of the last Drain.
   bool has_writers() const { return !writers_.empty(); }
@@ -46,13 +47,16 @@ class RingDrain {
     // names.
     std::optional<Slice> fresh_definitions;
     std::optional<MappedFile> bulk;
-    std::map<uint32_t, std::string> tallies;  // by ring, as last stored
+    Slice markers{kDefinitionRing, kUnnumberedSequence};  // seen, and not yet stored
+    std::map<uint32_t, std::string> tallies;              // by ring, as last stored
     Time tallies_due = 0;
     Time last_record = Now();
   };
 
   void FindNewFiles();
   bool HasEnded(const std::string& stem, const Writer& writer) const;
+  static void NoteProgress(Writer& writer);
+  static bool CanWait(const Writer& writer, Time patience);
   Status DrainWriter(Writer& writer, const Store& store);
   Status DrainBudget(const Store& store);
   void Remove(const std::string& stem, const Writer& writer);

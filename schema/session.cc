@@ -256,7 +256,7 @@ Session::Session(fs::path trace_folder, File budget, const Source& source)
   opening_ = writer_.pending();
 }
 
-Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
+Status Session::Drain(const std::function<void(const Chunk&)>& peek, Time patience) {
   if (file_ && Now() - last_heartbeat_ >= kHeartbeat) {
     futimens(file_->descriptor(), nullptr);
     last_heartbeat_ = Now();
@@ -266,10 +266,12 @@ Status Session::Drain(const std::function<void(const Chunk&)>& peek) {
     writer_.Write(kDefinitionRing, Gap(0, kNever, removed, reason, GapKind::Trimmed));
   }
   RETURN_IF_ERROR(writer_.Flush());
-  const Status status = drain_.Drain([&](const Chunk& chunk) {
-    if (peek) peek(chunk);
-    return store_->Append(chunk);
-  });
+  const Status status = drain_.Drain(
+      [&](const Chunk& chunk) {
+        if (peek) peek(chunk);
+        return store_->Append(chunk);
+      },
+      patience);
   for (const Source& source : drain_.ended()) store_->End(source);
   return status;
 }

@@ -42,7 +42,7 @@ class Session {
 
   // Stores the supervisor's records and all that is new in the rings.
   // `peek` is shown each chunk of the rings first.
-  Status Drain(const std::function<void(const Chunk&)>& peek = {});
+  Status Drain(const std::function<void(const Chunk&)>& peek = {}, Time patience = 0);
   const RingDrain& rings() const { return drain_; }
 
   // Drains once more and removes the rings. Rings that a process still writes, or that could not

@@ -28,6 +28,7 @@ constexpr milliseconds kLongestPause{20};
 constexpr milliseconds kShortestPause{1};
 // The pause aims to find the fullest ring no fuller than this.
 constexpr double kEasyPressure = 0.1;
+constexpr Time kSealEvery = 200'000'000;  // or sooner, when a ring begins to fill
 constexpr Time kScanEvery = 200'000'000;
 // How long the job's last descendants get to finish.
 constexpr Time kGrace = 2'000'000'000;
@@ -220,7 +221,8 @@ void Recorder::Drain() {
   }
   if (!HasPlace()) return;
   watch_.WriteTo(session_.writer());
-  const Status status = session_.Drain([&](const auto& chunk) { watch_.NoteRecords(chunk); });
+  const Status status =
+      session_.Drain([&](const auto& chunk) { watch_.NoteRecords(chunk); }, kSealEvery);
   if (session_.disk_limit().was_exceeded() && !std::exchange(has_outgrown_disk_, true)) {
     Say("the trace is larger than --max-disk, which has no room for every process's present state");
   }

@@ -59,9 +59,10 @@ RC_GTEST_PROP(Chunks, KeepEveryBitOfRecordsOfAnyKind, ()) {
   const auto word = rc::gen::oneOf(rc::gen::element<uint64_t>(0, 1, 512, 1ULL << 63, ~0ULL),
                                    rc::gen::arbitrary<uint64_t>());
   const std::vector<std::pair<uint16_t, size_t>> kinds = {
-      {kKindOf<CallEntry>, 48}, {kKindOf<CallResult>, 24}, {kKindOf<Activity>, 48},
-      {kKindOf<MemoryChange>, 56}, {kKindOf<CollectiveCall>, 56}, {kKindOf<RangeEnd>, 24},
-      {kKindOf<CallEntry>, 13}, {999, 40}};
+      {kKindOf<CallEntry>, 48},      {kKindOf<CallResult>, 24},
+      {kKindOf<Activity>, 48},       {kKindOf<MemoryChange>, 56},
+      {kKindOf<CollectiveCall>, 56}, {kKindOf<RangeEnd>, 24},
+      {kKindOf<CallEntry>, 13},      {999, 40}};
   Chunk chunk;
   for (uint32_t ring = 0; ring < 3; ++ring) {
     Slice& slice = chunk.slices.emplace_back(ring, *word);
@@ -201,6 +202,21 @@ TEST_F(Rings, NoRecordIsTornOrRepeatedWhileTheWriterLapsTheReader) {
   EXPECT_EQ(std::ranges::adjacent_find(numbers, std::greater_equal()), numbers.end());
   ASSERT_GE(numbers.size(), kSlots);
   EXPECT_EQ(numbers[numbers.size() - kSlots], kRecords - kSlots);
+}
+
+TEST_F(Rings, ATrickleMayWaitUntilItsRingBeginsToFill) {
+  constexpr Time kAnHour = 3600'000'000'000;
+  ProcessWriter process;
+  ASSERT_TRUE(process.Open(session_->ring_folder().c_str()));
+  RingWriter ring = process.NewRing(ProcessWriter::kSmallestFile);
+  for (int64_t number = 0; number < kSlots / 8; ++number) {
+    ring.Write(Numbered(number));
+    if (number != 10) continue;
+    ASSERT_TRUE(session_->Drain({}, kAnHour).ok());
+    EXPECT_TRUE(StoredNumbers().empty());
+  }
+  ASSERT_TRUE(session_->Drain({}, kAnHour).ok());
+  EXPECT_EQ(StoredNumbers(), Range(0, kSlots / 8));
 }
 
 TEST_F(Rings, AnInlineTextIsStoredWholeAndBesideItsUse) {
