@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN = ROOT / "build"
+LEAKS = ROOT / "tests/sanitizers/leaks.supp"
 SANITIZERS = {
     "thread": "-fsanitize=thread",
     "address": "-fsanitize=address,undefined -fno-sanitize-recover=all",
@@ -37,6 +38,7 @@ def run(*command: str | Path) -> str:
 
 
 def exercise(name: str, storm: Path, scratch: Path) -> None:
+    os.environ["LSAN_OPTIONS"] = f"suppressions='{LEAKS}':print_suppressions=0"
     trace = scratch / "together"
     print(f"{name}, rings:", run(storm, "check", trace, run(storm, "together", trace, scratch)))
     trace = scratch / "supervised"

@@ -50,8 +50,11 @@ bool Ticker::Stop(Time patience) {
   std::unique_lock lock(mutex_);
   is_stopping_ = true;
   changed_.notify_all();
-  return !thread_.joinable() ||
-         changed_.wait_for(lock, nanoseconds(patience), [&] { return has_stopped_; });
+  if (!thread_.joinable()) return true;
+  if (!changed_.wait_for(lock, nanoseconds(patience), [&] { return has_stopped_; })) return false;
+  lock.unlock();
+  thread_.join();
+  return true;
 }
 
 bool Ticker::Sleep(Time length) {
