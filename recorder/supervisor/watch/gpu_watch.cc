@@ -29,6 +29,7 @@ constexpr int kMostEventsAtOnce = 64;
 constexpr unsigned kMostProcesses = 1024;
 
 // The versioned names are those of nvml.h, and exist from driver 510 on.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
 #define NVML_FUNCTION(name) const decltype(&::name) name = Find<decltype(&::name)>(#name)
 
 struct Nvml {
@@ -172,7 +173,9 @@ class GpuWatch::Reader {
 
     for (const auto& [pid, bytes] : held) {
       Owner& owner = device.holders.try_emplace(pid, Owner::kUnknown).first->second;
-      if (owner != Owner::kUnknown || (owner = OwnerOf(pid)) != Owner::kOther) continue;
+      if (owner != Owner::kUnknown) continue;
+      owner = OwnerOf(pid);
+      if (owner != Owner::kOther) continue;
       const std::optional<ProcessStatus> status = StatusOf(pid);
       log_.Observe(schema::Now(), host::kNeighbour, pid, 0, status ? status->name : "");
     }

@@ -12,10 +12,12 @@ namespace gpurewind {
 namespace {
 
 // The kernel counts a kill before it sends the signal, and the victim is seen dead only when it has
-// given its memory back, which takes longer the more it held.
-constexpr Time kLongestDying = 3 * kOneSecond;
+// given its memory back, which takes longer the more it held and the busier the machine.
+constexpr Time kLongestDying = 5 * kOneSecond;
 constexpr int64_t kBytesFreedInASecond = int64_t{1} << 30;
 constexpr Time kReadingDelay = 2 * kOneSecond;
+constexpr Time kLongestCountDelay = 5 * kOneSecond;
+constexpr Time kLongestBlock = 120 * kOneSecond;
 constexpr size_t kHoldersShown = 4;
 constexpr size_t kHoldersInFigures = 64;
 constexpr int64_t kNearlyAllPercent = 90;
@@ -110,9 +112,16 @@ OomKill WasOomKilled(const Origin& origin) {
   for (const auto& [death, member] : deaths) {
     const int32_t pid = member->process.pid.value_or(0);
     if (member != origin.member && outside.SenderTo(pid)) continue;
-    const Time earliest = death - DyingTime(outside, pid, death);
+    Time earliest = death - DyingTime(outside, pid, death);
+    Time mourned = death;
+    for (const auto& [time, size] : outside.Of(host::kProportionalMemory, "", pid).points()) {
+      // A kill that it was seen to outlive, with its memory, was not its own.
+      if (size > 0 && time <= death) earliest = std::max(earliest, time - kReadingDelay);
+      // Reading a dying process's memory can block, and the count is read only after that.
+      if (time <= Shifted(death, kLongestBlock)) mourned = std::max(mourned, time);
+    }
     const auto rise = std::ranges::lower_bound(rises, earliest);
-    const bool is_explained = rise != rises.end() && *rise <= Shifted(death, kReadingDelay);
+    const bool is_explained = rise != rises.end() && *rise <= Shifted(mourned, kLongestCountDelay);
     if (member == origin.member) return is_explained ? OomKill::kYes : OomKill::kNo;
     if (is_explained) rises.erase(rise);
   }

@@ -17,7 +17,7 @@ namespace {
 constexpr Time kLongestExit = 60 * kOneSecond;
 constexpr Time kLongestExitAfterMessage = 5 * kOneSecond;
 // From a child's end to its parent's complaint. A DataLoader looks every five seconds.
-constexpr Time kLongestRelay = 15 * kOneSecond;
+constexpr Time kLongestRelay = 30 * kOneSecond;
 // From a worker's end to the last movement of a job that then waits for it.
 constexpr Time kLongestRunDown = 5 * kOneSecond;
 // torchrun and Slurm both give their children half a minute to end.
