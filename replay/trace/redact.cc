@@ -151,7 +151,7 @@ class Redactor {
     const std::string_view first = command.substr(0, command.find(' '));
     const std::string_view name = LastPart(first);
     const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789.") + 1);
-    const std::string shown =
+    std::string shown =
         std::ranges::count(kPublicPrograms, stem) > 0 ? std::string(name) : Alias("program", first);
     if (first == command) return shown;
     // A worker is known by this flag, or by having its parent's command.
