@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS_WITHOUT_SUFFIX = {"dev", ".ci/run", "tools/gpu_check/run"}
+
+# The other folders whose headers each folder may include. Tests may include any.
+MAY_INCLUDE = {
+    "schema": set(),
+    "pacing": {"schema"},
+    "recorder": {"schema", "pacing"},
+    "replay": {"schema", "pacing"},
+    "viewer": {"schema", "pacing", "replay"},
+    "cli": {"schema", "pacing", "replay", "recorder"},
+    "samples": {"pacing"},
+}
 
 
 def project_files() -> list[str]:
@@ -23,6 +35,18 @@ def project_files() -> list[str]:
 
 def run(command: list[str], files: list[str]) -> bool:
     return not files or subprocess.run(command + files, cwd=ROOT, check=False).returncode == 0
+
+
+def includes_run_one_way(files: list[str]) -> bool:
+    wrong = [
+        f"{name}: may not include from {target}/"
+        for name in files
+        if (folder := name.split("/")[0]) in MAY_INCLUDE
+        for target in re.findall(r'^#include "(\w+)/', (ROOT / name).read_text(), re.MULTILINE)
+        if target != folder and target not in MAY_INCLUDE[folder]
+    ]
+    sys.stdout.writelines(line + "\n" for line in wrong)
+    return not wrong
 
 
 def fingerprint(command: list[str], directory: str) -> str:
@@ -95,6 +119,7 @@ def main() -> int:
             "ruff format": run(["ruff", "format", "--quiet", "--check"], python),
             "mypy": run(["mypy"], [name for name in python if not name.startswith("tests/")]),
             "shellcheck": run(["shellcheck", "--external-sources"], shell),
+            "includes": includes_run_one_way(cpp),
             "clang-tidy": tidy(cpp),
         }
     failed = [name for name, passed in results.items() if not passed]
