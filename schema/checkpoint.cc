@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pacing/step_names.h"
+#include "schema/step_names.h"
 #include "schema/ring_layout.h"
 #include "schema/trend_names.h"
 

@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include "pacing/step_names.h"
+#include "schema/step_names.h"
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/hook.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "pacing/step_names.h"
+#include "schema/step_names.h"
 
 namespace gpurewind {
 namespace {
