@@ -12,6 +12,7 @@ add_executable(gpurewind
   output_file.cc
   own_programs.cc
   pack_command.cc
+  progress.cc
   record_command.cc
   replay_command.cc
   replay_options.cc

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/run_output.h"
 #include "replay/gpu/gpu_replay.h"
 #include "replay/native/native.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cli/progress.h"
 #include "replay/formats/open_trace.h"
 #include "replay/trace/text.h"
 #include "schema/file.h"
@@ -32,7 +33,9 @@ void Warn(std::string_view warning) {
 }
 
 Result<Trace> OpenAndWarn(const std::string& path, const ReadOptions& options) {
+  std::optional<Busy> busy("reading the trace");
   Result<Trace> trace = OpenTrace(path, options);
+  busy.reset();
   if (trace.ok()) std::ranges::for_each(trace->warnings, Warn);
   return trace;
 }

@@ -6,6 +6,7 @@
 
 #include "cli/gpu_command.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/run_output.h"
 #include "replay/gpu/exact/exact_replay.h"
 #include "replay/gpu/exact/native_sites.h"

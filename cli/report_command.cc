@@ -10,6 +10,7 @@
 #include "cli/nodes_output.h"
 #include "cli/output.h"
 #include "cli/output_file.h"
+#include "cli/progress.h"
 #include "cli/report_html.h"
 #include "cli/verdict_output.h"
 #include "replay/diagnose/diagnose.h"
@@ -258,6 +259,7 @@ int RunReport(const ReportOptions& options) {
                             .before_dropping = std::bind_front(&Survey::AddProcess, &survey)};
   const Result<Trace> trace = OpenAndWarn(input, reading);
   if (!trace.ok()) return Fail(trace.status());
+  std::optional<Busy> busy("looking for the cause");
   survey.Finish(*trace);
   const Verdict verdict =
       Diagnose(*trace, survey.digests,
@@ -272,6 +274,7 @@ int RunReport(const ReportOptions& options) {
   } else {
     report = VerdictText(verdict, NotCovered(*trace)) + DetailsText(*trace, survey, verdict);
   }
+  busy.reset();
   const Status written = WriteOutput(output, [&](std::ostream& file) { file << report; });
   return written.ok() ? 0 : Fail(written);
 }

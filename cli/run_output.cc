@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -10,9 +9,6 @@
 
 namespace gpurewind {
 namespace {
-
-constexpr Time kQuietTime = 500'000'000;
-const Time kProgramStart = schema::Now();
 
 Json LimitJson(int64_t limit) { return limit > 0 ? Json(limit) : Json(); }
 
@@ -172,13 +168,6 @@ std::string NotesText(const std::vector<const WhatIf*>& what_ifs) {
   }
   for (const WhatIf* what_if : what_ifs) std::ranges::for_each(what_if->caveats, add);
   return text;
-}
-
-void ShowProgress(size_t done, size_t total) {
-  if (isatty(STDERR_FILENO) == 0 || schema::Now() - kProgramStart < kQuietTime) return;
-  std::fputs(
-      done < total ? fmt::format("\rreplayed {} of {} settings", done, total).c_str() : "\r\x1b[K",
-      stderr);
 }
 
 }  // namespace gpurewind

@@ -33,7 +33,4 @@ std::string BaselineText(const Baseline& baseline);
 // Each distinct caveat on a line of its own.
 std::string NotesText(const std::vector<const WhatIf*>& what_ifs);
 
-// Counts on standard error, if that is a terminal and the work has taken a while.
-void ShowProgress(size_t done, size_t total);
-
 }  // namespace gpurewind

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/run_output.h"
 #include "replay/sim/tune.h"
 #include "replay/trace/text.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "schema/step_names.h"
 #include "schema/ring_layout.h"
+#include "schema/step_names.h"
 #include "schema/trend_names.h"
 
 namespace gpurewind::schema {

@@ -101,6 +101,35 @@ TEST(Usage, AMistakeGetsTheNearestValidWordInOneLine) {
   }
 }
 
+TEST(Usage, ProgressIsShownOnATerminalAndNowhereElse) {
+  // Reading lasts for as long as another command has the turn at the trace's abandoned rings.
+  constexpr char kScript[] = R"py(
+import fcntl, os, pathlib, pty, subprocess, sys, time
+trace, rings = pathlib.Path(sys.argv[2], "run.rewind"), pathlib.Path(sys.argv[2], "gpurewind-a")
+def start(stderr):
+    trace.mkdir(exist_ok=True), rings.mkdir(exist_ok=True), (rings / "budget").touch()
+    (trace / "a.session").write_text(f"host\n{rings}\n")
+    turn = os.open(rings, os.O_RDONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    return turn, subprocess.Popen([sys.argv[1], "report", trace], stderr=stderr)
+turn, piped = start(subprocess.PIPE)
+time.sleep(1)
+os.close(turn)
+assert b"reading the trace" not in piped.communicate()[1]
+screen, terminal = pty.openpty()
+turn, watched = start(terminal)
+os.close(terminal)
+seen = b""
+while b"reading the trace: " not in seen: seen += os.read(screen, 100)
+os.close(turn)
+watched.wait()
+)py";
+  const test::ScratchFolder folder;
+  const CommandResult result = test::RunCommand(
+      {"python3", "-c", kScript, test::BuildPath("bin/gpurewind"), folder.path()});
+  EXPECT_EQ(result.exit_code, 0) << result.err;
+}
+
 TEST(Usage, SizesAreReadAsPeopleTypeThem) {
   const test::ScratchFolder folder;
   const std::string trace = folder / "run.rewind";
