@@ -1,6 +1,7 @@
 // gpurewind-standin: runs a command with doubles of NVIDIA's libraries loaded in their place.
 
 #include <getopt.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -82,16 +83,28 @@ void Append(const char* variable, const std::string& value) {
   Set(variable, old != nullptr && *old != '\0' ? old + (":" + value) : value);
 }
 
+// LD_PRELOAD cannot quote a path, so one that it would split is reached through a private link.
+fs::path Preloadable(const fs::path& folder) {
+  if (folder.native().find_first_of(" :$") == std::string::npos) return folder;
+  const fs::path links = "/tmp/gpurewind-standin-" + std::to_string(geteuid());
+  fs::path link = links / std::to_string(fs::hash_value(folder));
+  struct stat status{};
+  mkdir(links.c_str(), 0700);
+  if (lstat(links.c_str(), &status) != 0 || status.st_uid != geteuid() ||
+      !S_ISDIR(status.st_mode) || (symlink(folder.c_str(), link.c_str()) != 0 && errno != EEXIST)) {
+    Stop(1, "cannot make a private link in " + links.string());
+  }
+  return link;
+}
+
 // Preloaded, because a job's own RPATH wins over LD_LIBRARY_PATH.
 void PreloadDoubles() {
-  const fs::path folder =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpurewind/standin";
-  // LD_PRELOAD cannot quote a path, so the loader is left to find those with a space by name.
-  const bool by_name = folder.string().find(' ') != std::string::npos;
+  const fs::path folder = Preloadable(
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpurewind/standin");
   std::string names = DOUBLES;
   for (char* name = std::strtok(names.data(), ":"); name; name = std::strtok(nullptr, ":")) {
     if (!fs::exists(folder / name)) Stop(1, (folder / name).string() + " is missing");
-    Append("LD_PRELOAD", by_name ? name : folder / name);
+    Append("LD_PRELOAD", folder / name);
   }
   // For jobs that link against libcuda as they run, as Triton does.
   Append("LD_LIBRARY_PATH", folder);
