@@ -88,5 +88,17 @@ TEST(StandinLauncher, RefusesWrongUsage) {
   EXPECT_EQ(Standin({"--", "/no/such/program"}).exit_code, 127);
 }
 
+// By name alone, a job's RPATH would lead to NVIDIA's own libraries.
+TEST(StandinLauncher, PreloadsByPathFromAFolderWithASpace) {
+  const ScratchFolder folder;
+  std::filesystem::create_directories(folder / "my tools/bin");
+  std::filesystem::copy(BuildPath("bin/gpurewind-standin"), folder / "my tools/bin");
+  std::filesystem::create_symlink(BuildPath("lib"), folder / "my tools/lib");
+  const CommandResult result = RunCommand(
+      {folder / "my tools/bin/gpurewind-standin", "--", "printenv", "LD_PRELOAD"}, {"LD_PRELOAD"});
+  EXPECT_EQ(result.err, "");
+  EXPECT_THAT(result.out, testing::MatchesRegex("(/[^ :]+:)+/[^ :]+\n"));
+}
+
 }  // namespace
 }  // namespace gpurewind::test
