@@ -135,8 +135,9 @@ def bundle(toolchain: Toolchain, root: Path) -> None:
     for link in [path for path in root.rglob("*") if path.is_symlink()]:
         target = link.resolve()
         link.unlink()
-        toolchain.compile_library("", link)
-        toolchain.run("patchelf", "--add-needed", target.name, link)
+        if link.name not in HELPER_PROGRAMS:
+            toolchain.compile_library("", link)
+            toolchain.run("patchelf", "--add-needed", target.name, link)
     packages = {toolchain.owner(file) for file in copy_libraries(toolchain, root)}
     copy_licences(
         toolchain, packages | set(EMBEDDED_PACKAGES), root / "share/doc/gpurewind/licences"
