@@ -155,6 +155,10 @@ def prediction(check: Check) -> str:
     return "; ".join(texts)
 
 
+def said(run: Any) -> str:
+    return "; ".join(finding["text"] for finding in run["findings"])
+
+
 def exact(check: Check) -> str:
     def replay(name: str, arguments: list[Word], *flags: Word) -> list[Any]:
         job = (check.program("train_network"), "--steps", 10, *arguments)
@@ -163,14 +167,27 @@ def exact(check: Check) -> str:
         answer = check.ask("replay", trace, "--engine=gpu", "--kernels=recorded", *flags)
         return list(answer["runs"])
 
-    def said(run: Any) -> str:
-        return "; ".join(finding["text"] for finding in run["findings"])
-
     allocators = [f"--allocator={name}" for name in ("async", "torch", "direct")]
     runs = replay("sound", [], "--max-inflight=none,4", *allocators)
     for run in runs:
-        require(run["outcome"] == "fits", f"under {run['allocator']}: {said(run)}")
+        counts = [each["counts"] for each in run["findings"] if each["kind"] == "checksums"]
+        all_match = any(c["matched"] and not c["differed"] and not c["unchecked"] for c in counts)
+        require(run["outcome"] == "fits" and all_match, f"under {run['allocator']}: {said(run)}")
     (run,) = replay("out-of-bounds", ["--bug", "out-of-bounds"], "--sync-each")
     culprits = [finding["name"] for finding in run["findings"] if finding["kind"] == "fault"]
     require(len(culprits) == 1 and "Embed" in str(culprits[0]), said(run) or "no fault was found")
     return f"{len(runs)} replays: {said(runs[0])}; the planted fault is in {culprits[0]}"
+
+
+def exact_pytorch(check: Check) -> str:
+    """Graphs, cuBLAS and cuDNN. Their checksums are only shown: some kernels add with atomics."""
+    texts = []
+    for name in ("cuda_graph", "convnet"):
+        job, _ = command_of(check, {}, f"pytorch/{name}.py --steps 2")
+        trace, _ = check.record(name, *job, flags=("--capture", "kernels"))
+        (run,) = check.ask("replay", trace, "--engine=gpu", "--kernels=recorded")["runs"]
+        texts.append(f"{name}: {said(run)}")
+        kinds = {finding["kind"] for finding in run["findings"]}
+        is_whole = not kinds & {"not-replayed", "call-refused", "fault"}
+        require(run["outcome"] == "fits" and is_whole, texts[-1])
+    return "; ".join(texts)

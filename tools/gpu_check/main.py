@@ -46,7 +46,7 @@ def not_listed(_: Check) -> str:
 def all_checks() -> dict[str, Callable[[Check], str]]:
     """The most telling come first, in case time runs out."""
     checks: dict[str, Callable[[Check], str]] = {"device": probes.device}
-    for probe in [*probes.ALL, jobs.exact, jobs.prediction]:
+    for probe in [*probes.ALL, jobs.exact, jobs.exact_pytorch, jobs.prediction]:
         checks[probe.__name__.replace("_", "-")] = probe
     entries = json.loads((FOLDER / "check/jobs/list.json").read_text())
     for name, entry in entries.items():

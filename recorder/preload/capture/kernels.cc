@@ -72,6 +72,7 @@ const char* Describe(Function& function, Module* module) {
         Driver().KernelGetName(&name, kernel) != CUDA_SUCCESS) {
       return "the driver could not name it; that needs CUDA 12.3";
     }
+    NotePart(function.handle, kernel);
   }
   if (stored::IsCollectiveKernel(name)) return "NCCL's kernels need live peers";
   if (module == nullptr) return "the recorder did not see its code being loaded";
@@ -130,6 +131,11 @@ void AttachOmission(Time time, CUgraphNode node, std::string_view reason) {
 
 void AttachLaunch(Time time, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
                   std::span<const CUlaunchAttribute> attributes) {
+  // A graph's node may give a function that the job never saw, beside the kernel that it launched.
+  if (launch.func != nullptr && launch.kern != nullptr && FindModule(launch.func) == nullptr &&
+      FindModule(reinterpret_cast<CUfunction>(launch.kern)) != nullptr) {
+    NotePart(launch.func, launch.kern);
+  }
   const Function* function = FindFunction(
       launch.func != nullptr ? launch.func : reinterpret_cast<CUfunction>(launch.kern));
   if (function == nullptr) return End("the host ran out of memory");
