@@ -27,7 +27,7 @@ constexpr char kOwnerFile[] = "trace";
 // Some cluster file systems keep locks to one machine, so the session file is also touched.
 constexpr Time kHeartbeat = 10'000'000'000;
 constexpr auto kLongestSilence = 60s;
-// For rings whose trace may be in another container.
+// For rings whose trace is not where it was: it may be renamed, or in another container.
 constexpr auto kOrphanLifetime = 24h;
 
 std::string RingFolderName(std::string_view session) {
@@ -113,6 +113,23 @@ std::vector<Chunk> ReadLeftBehind(const fs::path& ring_folder) {
   return chunks;
 }
 
+// Where the rings' trace was when the recording began.
+fs::path OwnerOf(const fs::path& ring_folder) {
+  std::string mounts;
+  std::string trace_folder;
+  std::ifstream owner(ring_folder / kOwnerFile);
+  std::getline(std::getline(owner, mounts), trace_folder, '\0');
+  return trace_folder;
+}
+
+// Whether the original is elsewhere, and still waits for these rings.
+bool IsCopy(const fs::path& session_file, const fs::path& ring_folder) {
+  const fs::path owner = OwnerOf(ring_folder);
+  std::error_code ignored;
+  return !owner.empty() && fs::exists(owner / session_file.filename(), ignored) &&
+         !fs::equivalent(owner, session_file.parent_path(), ignored);
+}
+
 void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   // Network file systems grant an exclusive lock only on a file that is open for writing.
   Result<File> file = File::Open(session_file, O_RDWR | O_NONBLOCK);
@@ -149,7 +166,8 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
   const ChunkStore store(session_file.parent_path());
   RingDrain drain(ring_folder, session, host);
   const std::vector<Chunk> left = ReadLeftBehind(ring_folder);
-  if (!std::ranges::all_of(left, [&](const Chunk& chunk) { return store.Append(chunk).ok(); }) ||
+  if (IsCopy(session_file, ring_folder) ||
+      !std::ranges::all_of(left, [&](const Chunk& chunk) { return store.Append(chunk).ok(); }) ||
       !drain.Drain([&](const Chunk& chunk) { return store.Append(chunk); }).ok()) {
     recovery.unstored.insert(recovery.unstored.end(), left.begin(), left.end());
     RingDrain peek(ring_folder, session, host, RingDrain::Mode::kPeek);
@@ -166,19 +184,14 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
 }
 
 void Sweep(const fs::path& ring_folder) {
-  std::string mounts;
-  std::string trace_folder;
-  std::ifstream owner(ring_folder / kOwnerFile);
-  std::getline(std::getline(owner, mounts), trace_folder, '\0');
   const std::string session = SessionOf(ring_folder);
-  const fs::path session_file = fs::path(trace_folder) / (session + kSessionSuffix);
+  const fs::path session_file = OwnerOf(ring_folder) / (session + kSessionSuffix);
   std::error_code error;
   if (fs::exists(session_file, error)) {
     RingRecovery ignored;
     return TakeIn(session_file, ignored);
   }
-  const bool is_trace_gone = !error && mounts == MountNamespace();
-  if (!is_trace_gone && !IsOlderThan(ring_folder, kOrphanLifetime)) return;
+  if (!IsOlderThan(ring_folder, kOrphanLifetime)) return;
   RingDrain peek(ring_folder, session, "", RingDrain::Mode::kPeek);
   std::ignore = peek.Drain([](const Chunk& /*unwanted*/) { return Status(); });
   if (!peek.has_writers()) fs::remove_all(ring_folder, error);

@@ -18,10 +18,31 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPartMark = ".part";
 constexpr size_t kFlushAt = 4 << 20;
 
+bool IsRecordedSession(std::string_view name) {
+  constexpr size_t kDigits = 12;
+  return name.size() == kDigits &&
+         name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+bool BeginsWithChunk(const fs::path& path) {
+  const Result<MappedFile> file = MappedFile::Open(path);
+  return file.ok() && file->bytes().starts_with(kChunkMagic);
+}
+
+// Other programs use the same suffixes, and their files must never be removed.
+bool HoldsRecords(const fs::path& file) {
+  if (file.extension() == kSessionSuffix) return IsRecordedSession(file.stem().native());
+  if (file.extension() != kChunksSuffix) return false;
+  const fs::path stem = StemOfPart(file);
+  return (stem.has_extension() && IsRecordedSession(stem.stem().native())) || BeginsWithChunk(file);
+}
+
 bool IsPartOfTrace(const fs::path& file) {
-  return file.extension() == kChunksSuffix || file.extension() == kSessionSuffix ||
-         file.extension() == kPartialSuffix || file.filename() == kRosterFile ||
-         file.filename() == kTurnFolder;
+  if (file.extension() == kPartialSuffix) {
+    return file.stem().extension() == kChunksSuffix &&
+           HoldsRecords(file.parent_path() / file.stem());
+  }
+  return HoldsRecords(file) || file.filename() == kRosterFile || file.filename() == kTurnFolder;
 }
 
 Status InTheWay(const fs::path& path) {
@@ -56,7 +77,9 @@ Status MakePrivateFolder(const fs::path& path) {
 Status MayBeginTrace(const fs::path& folder, bool replace) {
   ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(folder, ""));
   const auto stranger = std::ranges::find_if_not(files, IsPartOfTrace);
-  if (!IsTraceFolder(folder)) return stranger == files.end() ? Status() : InTheWay(folder);
+  if (std::ranges::none_of(files, HoldsRecords)) {
+    return stranger == files.end() ? Status() : InTheWay(folder);
+  }
   if (!replace) {
     return Status::Error(folder.string() + ": holds a trace already; --force replaces it");
   }

@@ -59,7 +59,7 @@ Check Orphans(const fs::path& folder) {
   const size_t count = schema::FindOrphanedRings(folder).size();
   if (count == 0) return Ok("none");
   return Limited(fmt::format("{} in {}", count, folder.string()),
-                 "the next record here moves them into their traces, or removes them");
+                 "the next record here moves them into their traces, or removes them after a day");
 }
 
 Check Output(const fs::path& output) {

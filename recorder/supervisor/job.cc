@@ -122,6 +122,12 @@ pid_t JobRunner::Start(const std::vector<std::string>& command, const Variables&
 
 ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end,
                               const std::function<void(const siginfo_t&)>& on_signal) {
+  return WaitUntil(std::nullopt, on_orphan_end, on_signal).value_or(ProcessNotice{});
+}
+
+std::optional<ProcessNotice> JobRunner::WaitUntil(
+    std::optional<Time> deadline, const std::function<void(const ProcessNotice&)>& on_orphan_end,
+    const std::function<void(const siginfo_t&)>& on_signal) {
   for (siginfo_t signal{};;) {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
@@ -141,12 +147,13 @@ ProcessNotice JobRunner::Wait(const std::function<void(const ProcessNotice&)>& o
         on_orphan_end(EndOf(pid, status));
       }
     }
+    if (deadline && schema::Now() >= *deadline) return std::nullopt;
     StopLikeJob();
     // No signal says that the job has made a group, or that the shell has brought us forward.
     terminal_->LendIfWanted(pid_);
     constexpr timespec kLookEvery{0, 100'000'000};
-    if (sigtimedwait(&signals_, &signal, terminal_->is_ours() ? &kLookEvery : nullptr) <= 0)
-      continue;
+    const bool must_look = deadline || terminal_->is_ours();
+    if (sigtimedwait(&signals_, &signal, must_look ? &kLookEvery : nullptr) <= 0) continue;
     if (on_signal) on_signal(signal);
     PassOn(signal);
   }
@@ -182,14 +189,18 @@ void JobRunner::StopLikeJob() {
   Suffer(std::exchange(stop_request_, 0));
 }
 
-void JobRunner::RunAside(const std::vector<std::string>& command) {
+bool JobRunner::RunAside(const std::vector<std::string>& command, Time patience) {
   pid_ = fork();
   if (pid_ == 0) {
     dup2(STDERR_FILENO, STDOUT_FILENO);
     RestoreSignals();
     FailToRun(command[0], Execute(command));
   }
-  if (pid_ > 0) Wait([](const ProcessNotice& /*too_late*/) {});
+  const auto ignore = [](const ProcessNotice& /*too_late*/) {};
+  if (pid_ < 0 || WaitUntil(schema::Now() + patience, ignore, {})) return true;
+  // Not waited for, as a frozen file system may hold it.
+  kill(pid_, SIGKILL);
+  return false;
 }
 
 }  // namespace gpurewind

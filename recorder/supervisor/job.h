@@ -34,8 +34,9 @@ class JobRunner {
   ProcessNotice Wait(const std::function<void(const ProcessNotice&)>& on_orphan_end,
                      const std::function<void(const siginfo_t&)>& on_signal = {});
 
-  // Runs a command of our own to its end, with its output on our standard error.
-  void RunAside(const std::vector<std::string>& command);
+  // Runs a command of our own, with its output on our standard error. False if it had not ended
+  // after `patience`, and was killed.
+  bool RunAside(const std::vector<std::string>& command, Time patience);
 
   void DismissWitness() { witness_.reset(); }
   // A child that is no part of the job.
@@ -44,6 +45,9 @@ class JobRunner {
   bool has_run() const { return has_run_; }
 
  private:
+  std::optional<ProcessNotice> WaitUntil(
+      std::optional<Time> deadline, const std::function<void(const ProcessNotice&)>& on_orphan_end,
+      const std::function<void(const siginfo_t&)>& on_signal);
   void RestoreSignals() const;
   void PassOn(const siginfo_t& signal);
   void StopLikeJob();

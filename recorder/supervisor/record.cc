@@ -15,6 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A scheduler waits for the job's exit status meanwhile.
+constexpr Time kLongestReport = 20'000'000'000;
+
 // The tasks of one srun or mpirun agree on a name. Elsewhere the pid keeps apart recordings that
 // start in the same second.
 fs::path DefaultName(const Launch& launch) {
@@ -94,8 +97,9 @@ Status RecordAndExit(const RecordOptions& options) {
     // Whoever pressed Ctrl-C or closed the pipe knows why the job ended.
     const bool has_failed = end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE;
     if ((has_failed || recorder.watch().has_killed()) &&
-        ClaimReport(output, recorder.session().name(), "end")) {
-      job.RunAside({OwnExecutable(), "report", "--", output});
+        ClaimReport(output, recorder.session().name(), "end") &&
+        !job.RunAside({OwnExecutable(), "report", "--", output}, kLongestReport)) {
+      Say("the report takes too long to wait for; run gpurewind report " + output.string());
     }
     Say("recorded " + output.string());
   }

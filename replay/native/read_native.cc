@@ -67,9 +67,10 @@ class Assembler {
     return trace;
   }
 
-  void NoteGap(GapKind kind, const std::string& warning) {
-    trace_.gaps.push_back({.reason = trace_.names.Intern(warning), .kind = kind});
-    trace_.warnings.push_back(warning);
+  // A gap travels with the trace, so only the warning names the file.
+  void NoteGap(GapKind kind, const std::string& name, const std::string& reason) {
+    trace_.gaps.push_back({.reason = trace_.names.Intern(reason), .kind = kind});
+    Warn(fmt::format("{}: {}", name, reason));
   }
 
   void NoteStillRecording(const std::string& name) {
@@ -217,10 +218,10 @@ Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& option
   RETURN_IF_ERROR(index.AddBytes(unstored, folder.string()));
   for (const std::string& host : recovery.hosts_with_missing_rings) {
     assembler.NoteGap(
-        GapKind::CutOff,
-        fmt::format("{}: the recording on {} did not end, and its last moments are "
+        GapKind::CutOff, folder.string(),
+        fmt::format("the recording on {} did not end, and its last moments are "
                     "not here; any gpurewind command run there on this folder adds them",
-                    folder.string(), host));
+                    host));
   }
   if (recovery.still_recording) assembler.NoteStillRecording(folder.string());
   return std::move(assembler).Read(index, folder.string(), options);

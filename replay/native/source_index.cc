@@ -170,19 +170,18 @@ void SourceIndex::Decode(size_t file, size_t offset, size_t size,
 
 void SourceIndex::Note(size_t file, const schema::Damage& damage) {
   if (!known_damage_.emplace(file, damage.offset).second) return;
-  const std::string& name = files_[file].name;
   new_damage_.emplace_back(
-      damage.cut_off ? GapKind::CutOff : GapKind::DamagedChunk,
-      damage.cut_off ? fmt::format("{}: cut off in the chunk at byte {}; all before it was read",
-                                   name, damage.offset)
-                     : fmt::format("{}: skipped {} damaged bytes at byte {}", name, damage.size,
-                                   damage.offset));
+      file, damage.cut_off ? GapKind::CutOff : GapKind::DamagedChunk,
+      damage.cut_off
+          ? fmt::format("cut off in the chunk at byte {}; all before it was read", damage.offset)
+          : fmt::format("skipped {} damaged bytes at byte {}", damage.size, damage.offset));
 }
 
 void SourceIndex::ReportDamage(Trace& trace) {
-  for (auto& [kind, warning] : std::exchange(new_damage_, {})) {
-    trace.gaps.push_back({.reason = trace.names.Intern(warning), .kind = kind});
-    trace.warnings.push_back(std::move(warning));
+  for (const auto& [file, kind, reason] : std::exchange(new_damage_, {})) {
+    // A gap travels with the trace, so only the warning names the file.
+    trace.gaps.push_back({.reason = trace.names.Intern(reason), .kind = kind});
+    trace.warnings.push_back(fmt::format("{}: {}", files_[file].name, reason));
   }
 }
 

@@ -67,7 +67,7 @@ class SourceIndex {
   std::map<uint64_t, size_t> places_;  // in sources_, by the key in a chunk's header
   std::vector<StoredSource> sources_;
   std::set<std::pair<size_t, size_t>> known_damage_;
-  std::vector<std::pair<GapKind, std::string>> new_damage_;
+  std::vector<std::tuple<size_t, GapKind, std::string>> new_damage_;
 };
 
 }  // namespace gpurewind

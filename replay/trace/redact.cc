@@ -20,8 +20,10 @@ constexpr std::string_view kPublicPackages[] = {
     "numpy",      "tensorflow",   "lightning", "deepspeed", "lightning_fabric", "pytorch_lightning",
     "accelerate", "transformers", "cupy",      "nvidia"};
 constexpr std::string_view kPublicLibraries[] = {
-    "libc.", "libc-",   "libpthread", "libstdc++", "libpython", "libgomp",     "ld-linux",
-    "libcu", "libnccl", "libnvidia",  "libtorch",  "libc10",    "libgpurewind"};
+    "libc.",     "libc-",      "libpthread", "libstdc++",   "libpython",   "libgomp",
+    "ld-linux",  "libnccl",    "libnvidia",  "libtorch",    "libc10",      "libgpurewind",
+    "libcuda.",  "libcudart.", "libcudart-", "libcublas",   "libcudnn",    "libcufft",
+    "libcufile", "libcupti",   "libcurand",  "libcusolver", "libcusparse", "libcutensor"};
 constexpr std::string_view kPublicPrograms[] = {
     "python", "torchrun", "bash", "sh", "srun", "mpirun", "timeout", "systemd", "slurmstepd"};
 constexpr std::string_view kPublicPaths[] = {"/", "/dev/shm"};
@@ -56,15 +58,24 @@ size_t PathLength(std::string_view text) {
                          word.find("://") != npos || word.find(":\\") == 1;
   // A label such as "forward/attention" is no path.
   const bool names_file = word.find('/') != npos && LastPart(word).find('.') != npos;
-  if (word.size() < 2 || !(is_rooted || names_file)) return 0;
+  const bool is_nested = std::ranges::count(word, '/') >= 2;
+  if (word.size() < 2 || !(is_rooted || names_file || is_nested)) return 0;
   return std::min(open.find_first_of(" \t", open.find_last_of("/\\")), open.size());
 }
 
 class Redactor {
  public:
   explicit Redactor(Trace& trace) : trace_(trace), names_(trace.names) {
-    for (const Session& session : trace.sessions) LearnHost(session.host);
-    for (const Process& process : trace.processes) LearnHost(process.host);
+    for (const Session& session : trace.sessions) LearnHost(std::string(names_[session.host]));
+    for (const Process& process : trace.processes) LearnHost(std::string(names_[process.host]));
+    // A host of which nothing else could be read is named only here.
+    constexpr std::string_view kBeforeHost = "the recording on ";
+    for (const auto& gap : trace.gaps) {
+      std::string_view reason = names_[gap.reason];
+      if (!reason.starts_with(kBeforeHost)) continue;
+      reason.remove_prefix(kBeforeHost.size());
+      LearnHost(std::string(reason.substr(0, reason.find(' '))));
+    }
   }
 
   void Run() {
@@ -84,8 +95,7 @@ class Redactor {
                        numbers.try_emplace(std::string(text), numbers.size() + 1).first->second);
   }
 
-  void LearnHost(StringId id) {
-    const std::string name(names_[id]);
+  void LearnHost(const std::string& name) {
     if (name.empty()) return;
     hosts_.emplace(name, Alias("node", name));
     if (AddressLength(name) == 0 && name.find('.') > 0) {

@@ -1,5 +1,6 @@
 // Several `record` commands and one folder; and a folder whose file system does not answer.
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -10,6 +11,7 @@
 
 #include "recorder/supervisor/launch.h"
 #include "replay/trace/clocks.h"
+#include "schema/ring_layout.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {
@@ -169,6 +171,40 @@ TEST_F(Nodes, OneReportIsPrintedForAllTasks) {
   EXPECT_EQ(reports, 1);
 }
 
+TEST_F(Nodes, AReportThatHangsDoesNotKeepTheExitStatus) {
+  // The report waits for its turn at these rings.
+  const fs::path held = folder_ / "gpurewind-held";
+  fs::create_directory(held);
+  WriteFile(held / schema::kBudgetFile, "");
+  WriteFile(folder_ / "held.session", "host\n" + held.string() + '\n');
+  const int turn = open(held.c_str(), O_RDONLY | O_CLOEXEC);
+  ASSERT_EQ(flock(turn, LOCK_EX), 0);
+  const CommandResult result =
+      RunCommand(RecordCommand({"sh", "-c", "until cp $0 $1; do sleep 0.1; done; exit 3",
+                                folder_ / "held.session", output_ / ""}));
+  close(turn);
+  EXPECT_EQ(result.exit_code, 3);
+  EXPECT_THAT(result.err, HasSubstr("run gpurewind report"));
+}
+
+TEST_F(Nodes, FilesThatOnlyShareASuffixWithATracesAreNeverRemoved) {
+  for (const char* name : {"model.pt.partial", "data.chunks.partial", "data.chunks",
+                           "data.0-100.chunks", "login.session"}) {
+    fs::create_directory(output_);
+    WriteFile(output_ / name, "mine");
+    for (const Words& flags : {Words{}, Words{"--force"}}) {
+      EXPECT_THAT(Shell("true", {}, flags).err, HasSubstr("is not a trace")) << name;
+      EXPECT_EQ(ReadFile(output_ / name), "mine");
+    }
+    fs::remove_all(output_);
+  }
+  Shell("true", {});
+  const fs::path own = output_ / "0123456789ab.7-1.part00000002.chunks.partial";
+  WriteFile(own, "");
+  EXPECT_EQ(Shell("true", {}, {"--force"}).exit_code, 0);
+  EXPECT_FALSE(fs::exists(own));
+}
+
 TEST_F(Nodes, ATaskThatCannotStartLeavesItsPeersRecordsAlone) {
   Shell("exit 0", SlurmTask(0, 2));
   EXPECT_EQ(RunCommand(RecordCommand({"no-such-command"}), SlurmTask(1, 2)).exit_code, 127);
@@ -247,10 +283,34 @@ TEST_F(Orphans, TheNextRunMovesThemIntoTheirTrace) {
   EXPECT_THAT(trace_.warnings, IsEmpty());
 }
 
-TEST_F(Orphans, TheNextRunRemovesThemIfTheirTraceIsGone) {
+TEST_F(Orphans, TheNextRunRemovesThemIfTheirTraceIsGoneAndADayHasPassed) {
   KillAfterLaunches();
   fs::remove_all(output_);
+  for (const fs::path& left : fs::directory_iterator(rings_)) {
+    fs::last_write_time(left, fs::file_time_type::clock::now() - std::chrono::hours(25));
+  }
   EXPECT_TRUE(NextRunEmptiesRings());
+}
+
+TEST_F(Orphans, TheyWaitForATraceThatWasRenamed) {
+  KillAfterLaunches();
+  fs::rename(output_, folder_ / "crash");
+  ASSERT_EQ(Shell("true", {}).exit_code, 0);
+  EXPECT_FALSE(fs::is_empty(rings_));
+  EXPECT_THAT(RunCommand({BuildPath("bin/gpurewind"), "report", folder_ / "crash"}).err,
+              Not(HasSubstr("did not end")));
+}
+
+TEST_F(Orphans, ACopyReadsThemAndLeavesThemToTheOriginal) {
+  KillAfterLaunches();
+  fs::copy(output_, folder_ / "copy");
+  const CommandResult copy = RunCommand({BuildPath("bin/gpurewind"), "report", folder_ / "copy"});
+  EXPECT_EQ(copy.exit_code, 0);
+  EXPECT_THAT(copy.err, Not(HasSubstr("did not end")));
+  EXPECT_FALSE(fs::is_empty(rings_));
+  ReadTrace();
+  EXPECT_GE(job().operations.size(), 10);
+  EXPECT_THAT(Gaps(), Not(Contains(HasSubstr("did not end"))));
 }
 
 TEST_F(Orphans, AStoppedSupervisorsRingsAreNone) {

@@ -89,6 +89,21 @@ TEST_F(Pack, SaysThatARecordingDidNotEnd) {
   EXPECT_THAT(Gpurewind({"report", file_}).out, HasSubstr("did not end"));
 }
 
+TEST_F(Pack, RedactsTheTracesOwnNameFromItsGaps) {
+  RecordScenario({"Launches", "3"});
+  WriteFile(output_ / "0123456789ab.session", "far-away\n/absent\n");
+  WriteFile(output_ / "0123456789ab.1-1.chunks", "damaged");
+  fs::rename(output_, folder_ / "secret.rewind");
+  const CommandResult packed = RunCommand({"env", "-C", folder_.path(), BuildPath("bin/gpurewind"),
+                                           "pack", "secret.rewind", "--redact", "-o", file_});
+  EXPECT_THAT(packed.err, HasSubstr("secret.rewind: the recording on far-away"));
+  const std::string bytes = Unpacked(file_);
+  EXPECT_THAT(bytes, HasSubstr("did not end"));
+  EXPECT_THAT(bytes, HasSubstr("at byte 0"));
+  for (const char* word : {"secret", "far-away"})
+    EXPECT_EQ(bytes.find(word), std::string::npos) << word;
+}
+
 TEST_F(Pack, RedactsARealRunAndKeepsItsVerdict) {
   const fs::path script = folder_ / "secret dir/secret_job.py";
   fs::create_directory(script.parent_path());
@@ -132,6 +147,8 @@ TEST_F(Pack, RedactsEveryKindOfText) {
        {text("/home/secret/env/lib/python3.11/site-packages/secret_lib/a.py"), text("f"), 1},
        {text("/opt/secret/lib/python3.11/threading.py"), text("wait"), 2},
        {text("/opt/secret/libsecret.so"), text("g"), 0},
+       {text("/opt/lib/libcustom_secret.so"), text("h"), 0},
+       {text("/opt/secret/libcublasLt.so.12"), text("i"), 0},
        {text("secret.py"), text("main"), 3}});
   trace.facts["note"] = "from /data/secret sets/secret.bin, by secrethost";
   trace.gaps.push_back({.reason = text("secret.rewind/a.chunks: cut off on 10.1.2.3.")});
@@ -155,7 +172,9 @@ TEST_F(Pack, RedactsEveryKindOfText) {
        .devices = {{0, text("A100"), text("GPU-secret00-0000-0000-0000-000000000000")}},
        .threads = {{1, text("secret_job")}},
        .calls = {{.start = 1, .end = 2, .name = text("cuInit"), .stack = stack}},
-       .ranges = {{1, 2, text("load s3://secret/key")}, {2, 3, text("forward/attention")}},
+       .ranges = {{1, 2, text("load s3://secret/key")},
+                  {2, 3, text("forward/attention")},
+                  {3, 4, text("load datasets/secret/patients")}},
        .trends = {{.time = 1, .name = text("live"), .stack = stack}},
        .attachments = {{1, 1, text("arguments"), "secret"}}});
 
@@ -166,7 +185,7 @@ TEST_F(Pack, RedactsEveryKindOfText) {
     EXPECT_EQ(at, std::string::npos) << bytes.substr(at - 20, 50);
   }
   for (const char* word : {"torch/serialization.py", "threading.py", "KeyError", "/dev/shm",
-                           "forward/attention", "python3.11", "A100"}) {
+                           "forward/attention", "python3.11", "A100", "libcublasLt.so.12"}) {
     EXPECT_NE(bytes.find(word), std::string::npos) << word;
   }
   // What was equal is still equal.

@@ -144,6 +144,15 @@ TEST(Workspace, KeepsWhatItShowsWhenAFileIsBad) {
   EXPECT_EQ(workspace.active().summary().headline, "Fits through the recorded end");
 }
 
+TEST(Workspace, DoesNotSayThatAReplayWithNoAllocationsFits) {
+  Trace trace = PacedJob(0);
+  trace.processes[0].memory.clear();
+  Workspace workspace;
+  workspace.Add("", std::move(trace));
+  EXPECT_EQ(workspace.active().summary().headline, "Replayed to the end");
+  EXPECT_EQ(workspace.active().summary().tone, Tone::kNeutral);
+}
+
 TEST(Column, StepsThroughTheLatestSearchAndWraps) {
   Workspace workspace;
   workspace.Add("", RunAheadJob());

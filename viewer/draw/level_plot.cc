@@ -99,7 +99,7 @@ void LevelPlot::Limit(int64_t value, const std::string& label, Color color, Side
   const float left = side == Side::kLeft ? box.left + painter.Px(14)
                                          : box.right - painter.Px(6) - painter.TagWidth(label);
   panel_.overlay.callouts.push_back(
-      {left, middle, label, color, Faded(panel_.palette().panel, 0.9F)});
+      {left, middle, label, color, Faded(panel_.palette().panel, 0.6F)});
 }
 
 }  // namespace gpurewind::viewer

@@ -90,7 +90,13 @@ const char* RoleName(Role role) {
 std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline) {
   const std::string_view outcome = FactOf(timeline.trace->facts, kOutcomeFact);
   const std::vector<Mark>& failures = timeline.marks.Of(MarkKind::kOutOfMemory);
-  if (outcome == "fits") return {"Fits through the recorded end", Tone::kGood};
+  if (outcome == "fits") {
+    const auto has_memory = [](const Process& process) { return !process.memory.empty(); };
+    if (std::ranges::none_of(timeline.trace->processes, has_memory)) {
+      return {"Replayed to the end", Tone::kNeutral};
+    }
+    return {"Fits through the recorded end", Tone::kGood};
+  }
   if (outcome == "oom") {
     if (failures.empty()) return {"Out of memory, but not on this device", Tone::kBad};
     return {timeline.timed ? "Out of memory at " + FormatDuration(failures.back().start)
