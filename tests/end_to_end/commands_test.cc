@@ -63,6 +63,17 @@ TEST_F(Commands, ReplayFailsAtTheRequestWhereTheJobDid) {
       << job.err;
   EXPECT_EQ(job.exit_code, 1);
 
+  // A free that completes while the refusal is being recorded must not seem to have come first.
+  const json job_tables =
+      json::parse(test::RunCommand({BuildPath("tests/dump_trace"), trace_}).out)["processes"][0];
+  const auto refused = [](const char* key, const json& value) {
+    return [=](const json& row) { return row[key] == value; };
+  };
+  EXPECT_EQ(
+      std::ranges::find_if(job_tables["memory"], refused("action", "OutOfMemory"))->at("time"),
+      std::ranges::find_if(job_tables["calls"], refused("status", 2))->at("start").get<int64_t>() +
+          1);
+
   const json replay = Json({"replay", trace_, "--max-inflight", "none,18"});
   EXPECT_EQ(replay["baseline_reproduced"], true) << replay["baseline_differences"];
   EXPECT_EQ(replay["runs"][0]["outcome"], "oom");

@@ -125,8 +125,8 @@ os.close(turn)
 watched.wait()
 )py";
   const test::ScratchFolder folder;
-  const CommandResult result = test::RunCommand(
-      {"python3", "-c", kScript, test::BuildPath("bin/gpurewind"), folder.path()});
+  const CommandResult result =
+      test::RunCommand({"python3", "-c", kScript, test::BuildPath("bin/gpurewind"), folder.path()});
   EXPECT_EQ(result.exit_code, 0) << result.err;
 }
 

@@ -148,8 +148,11 @@ def test_unequal_numbers_of_calls_are_healthy(blind):
 
 
 def test_lightnings_kernel_timeout_blames_the_rank_that_was_saving(blind):
-    verdict = blind.run("lightning_checkpoint.py", ranks=2, options=("--kernel-timeout", 5))
-    assert "batchnorm.py" in blind.ended.stderr
+    # Else PyTorch's watchdog may abort the rank before its main thread has printed the symptom.
+    env = {"TORCH_NCCL_RETHROW_CUDA_ERRORS": "0"}
+    options = ("--kernel-timeout", 5)
+    verdict = blind.run("lightning_checkpoint.py", ranks=2, options=options, env=env)
+    assert "batchnorm.py" in blind.ended.stderr, blind.ended.stderr
     assert kind_and_ranks(verdict) == ("kernel-timeout", [0])
     assert "all_gather" in verdict["cause"]
     assert "in save_checkpoint" in " ".join(verdict["evidence"])

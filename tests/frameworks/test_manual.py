@@ -85,7 +85,9 @@ def test_every_command_and_flag_that_is_shown_exists(page, build):
         line = line.split("#")[0]
         for command in re.findall(r"\./dev ([a-z-]+)", line):
             assert f"\n  {command} " in help_of(ROOT / "dev"), line
-        for command, rest in re.findall(r"(?:^|[ /])gpurewind +([a-z]+)\b(.*?)(?: -- |$)", line):
+        for command, rest in re.findall(
+            r"(?:^|[ /])gpurewind +([a-z]+)(?![\w-])(.*?)(?: -- |$)", line
+        ):
             assert f"\n  {command} " in help_of(build / "bin/gpurewind"), line
             for flag in re.findall(r" (--?[a-z][a-z-]*)", rest):
                 assert re.search(rf" {flag}\b", help_of(build / "bin/gpurewind", command)), line

@@ -58,6 +58,7 @@ Json Describe(const Process& process, const Names& names) {
   json["memory"] = Table(process.memory, [&](const MemoryEvent& event) -> Json {
     return {{"layer", EnumNameMemoryLayer(event.layer)},
             {"action", EnumNameMemoryAction(event.action)},
+            {"time", event.time},
             {"address", event.address},
             {"bytes", event.bytes},
             {"block", event.block},

@@ -41,7 +41,7 @@ void Write(DriverCall& call, MemoryAction action, uint64_t address, const Alloca
 }
 
 // Gives the level that it recorded, or kUnknownSize.
-int64_t RecordFreeLevel(Thread& thread, const Allocation& allocation) {
+int64_t RecordFreeLevel(Thread& thread, const Allocation& allocation, Time time) {
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   if (allocation.device == kNoDevice || allocation.device != DeviceOf(CurrentContext()) ||
@@ -49,8 +49,10 @@ int64_t RecordFreeLevel(Thread& thread, const Allocation& allocation) {
     return kUnknownSize;
   }
   const auto level = static_cast<int64_t>(free_bytes);
-  thread.Write(
-      Change(MemoryLayer::Direct, MemoryAction::DeviceFreeLevel, allocation.device, 0, level));
+  auto change =
+      Change(MemoryLayer::Direct, MemoryAction::DeviceFreeLevel, allocation.device, 0, level);
+  change.mutate_time(time);
+  thread.Write(change);
   return level;
 }
 
@@ -62,15 +64,19 @@ CUresult Allocate(DriverCall& call, Allocation allocation, Reader&& address_of) 
   Context* context = call.context();
   if (context != nullptr && allocation.device != kNoDevice &&
       !context->has_allocated.exchange(true)) {
-    RecordFreeLevel(call.thread(), allocation);
+    RecordFreeLevel(call.thread(), allocation, Now());
   }
   const CUresult status = call.Forward();
 
   if (allocation.layer == MemoryLayer::Pool) RecordPoolLevels(call.thread());
   if (status == CUDA_ERROR_OUT_OF_MEMORY) {
-    const int64_t free_bytes = RecordFreeLevel(call.thread(), allocation);
+    // Queued work gives a pool's memory back while the call runs, so the pool is only known to have
+    // been full as the call began.
+    const Time time = allocation.layer == MemoryLayer::Pool ? call.start() + 1 : Now();
+    const int64_t free_bytes = RecordFreeLevel(call.thread(), allocation, time);
     auto failure = Change(allocation.layer, MemoryAction::OutOfMemory, allocation.device, 0,
                           allocation.bytes, allocation.pool);
+    failure.mutate_time(time);
     failure.mutate_block(free_bytes);
     failure.mutate_stream(IndexOf(call.stream()));
     failure.mutate_stack(call.stack());

@@ -130,7 +130,8 @@ CUresult SynchronizeEvent(DriverCall& call, CUevent event) {
 }
 
 CUresult QueryEvent(DriverCall& call, CUevent event) {
-  const CUresult status = Query(call.Object(event), CallKind::EventQuery, Word(event), events_recorded);
+  const CUresult status =
+      Query(call.Object(event), CallKind::EventQuery, Word(event), events_recorded);
   if (status == CUDA_SUCCESS) NoteFinishedEvent(call.thread(), event);
   return status;
 }
