@@ -282,7 +282,7 @@ class Unpickler {
       return std::nullopt;
     }
     if (left_in_frame_ > 0) left_in_frame_ -= count;
-    const std::string_view taken(rest_.data(), count);
+    const std::string_view taken(rest_.begin(), rest_.begin() + count);
     rest_.remove_prefix(count);
     return taken;
   }
@@ -290,7 +290,7 @@ class Unpickler {
   template <typename Number>
   [[gnu::always_inline]] bool Read(Number& number) {
     const std::optional<std::string_view> bytes = Take(sizeof number);
-    if (bytes) number = Load<Number>(bytes->data());
+    if (bytes) number = Load<Number>(&bytes->front());
     return bytes.has_value();
   }
 

@@ -22,7 +22,7 @@ std::string RankList(const std::set<int32_t>& ranks) {
   for (auto rank = ranks.begin(); rank != ranks.end();) {
     const int32_t first = *rank;
     int32_t last = first;
-    while (++rank != ranks.end() && *rank - 1 == last) ++last;
+    for (++rank; rank != ranks.end() && *rank - 1 == last; ++rank) ++last;
     runs.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }
   return fmt::to_string(fmt::join(runs, ", "));
