@@ -90,7 +90,7 @@ bool IsBeingRecorded(const std::filesystem::path& trace_folder);
 // This user's ring folders whose supervisor is gone.
 std::vector<std::filesystem::path> FindOrphanedRings(const std::filesystem::path& ring_parent);
 
-// Moves them into their traces, or removes them if their traces are gone too.
+// Moves them into their traces. Those whose trace cannot be found are removed after a day.
 void SweepOrphanedRings(const std::filesystem::path& ring_parent);
 
 std::string HostName();

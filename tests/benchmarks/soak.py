@@ -120,7 +120,8 @@ def soak(folder: Path, events: int, max_disk: int, pytorch: bool) -> dict[str, A
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=500_000_000)
-    parser.add_argument("--max-disk", type=float, default=8, metavar="MIB")
+    # So that `report` reads the whole window.
+    parser.add_argument("--max-disk", type=float, default=2, metavar="MIB")
     parser.add_argument("--pytorch", action="store_true", help="the slower job, on the stand-in")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="an empty one for the traces")
     arguments = parser.parse_args()
