@@ -253,7 +253,7 @@ std::map<std::string_view, Extent> ExtentsOf(const Trace& trace, const Session& 
 }  // namespace
 
 std::string HostText(const Trace& trace, std::span<const Digest> digests, const Verdict& verdict) {
-  const std::string processes = ProcessesText(trace, digests);
+  std::string processes = ProcessesText(trace, digests);
   if (verdict.kind == "healthy") return processes;
   return processes + StacksText(trace) + StderrText(trace, verdict);
 }
