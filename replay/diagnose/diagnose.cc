@@ -1,5 +1,7 @@
 #include "replay/diagnose/diagnose.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -7,6 +9,7 @@
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/fallout.h"
 #include "replay/trace/clocks.h"
+#include "replay/trace/endings.h"
 
 namespace gpurewind {
 namespace {
@@ -58,6 +61,20 @@ bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
   return *one.time < *other.time - error.value_or(kClockDoubt);
 }
 
+// It may still be why the process that took over failed.
+void NoteReplaced(const Job& job, Verdict& verdict) {
+  const auto replaced = std::ranges::find_if(job.members, [&](const Member& member) {
+    return Failed(member.process) && member.Matters() && member.index != verdict.place.process &&
+           job.WasReplaced(member);
+  });
+  if (replaced == job.members.end()) return;
+  verdict.evidence.push_back(Observed(
+      fmt::format("earlier, {} {}{}, and the job went on in another process", replaced->Label(),
+                  HowItEnded(replaced->process),
+                  replaced->digest.out_of_memory ? " after it ran out of device memory" : ""),
+      replaced->At(replaced->process.end)));
+}
+
 Verdict DiagnoseAttempt(const Job& job) {
   std::optional<Verdict> first;
   for (const auto& [diagnosis, priority] : kDiagnoses) {
@@ -75,6 +92,7 @@ Verdict DiagnoseAttempt(const Job& job) {
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
     NoteWaits(job, *first);
+    NoteReplaced(job, *first);
     AddFallout(job, *first);
   }
   return *std::move(first);

@@ -67,7 +67,8 @@ void AddFallout(const Job& job, Verdict& verdict) {
                            AtSite(names, call.stack)),
                member.At(call));
     }
-    if (!is_origin && (member.digest.last_work || member.Rank()) && Failed(process)) {
+    if (!is_origin && (member.digest.last_work || member.Rank()) && Failed(process) &&
+        !job.WasReplaced(member)) {
       std::string ending = HowItEnded(process);
       if (ending.starts_with("was ")) ending.erase(0, 4);
       endings.Add(member, ending, member.At(process.end));

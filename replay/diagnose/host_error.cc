@@ -67,11 +67,16 @@ std::optional<Verdict> HostError(const Job& job) {
       is_python ? fmt::format("The job failed: {} raised an exception{}.", origin.Label(), where)
                 : fmt::format("The job failed: {} {}{}.", origin.Label(), origin.Ending(), where));
   if (error && (!has_crashed || error->kind != PrintedError::Kind::kMessage)) {
-    verdict.cause = error->kind == PrintedError::Kind::kMessage
-                        ? Inferred("its last words were: " + Quoted(error->text), verdict.place)
-                        : Observed(Quoted(error->text), verdict.place);
+    verdict.cause = error->was_followed ? Inferred(Quoted(error->text), verdict.place)
+                                        : Observed(Quoted(error->text), verdict.place);
+    if (error->kind == PrintedError::Kind::kMessage) {
+      verdict.cause = Inferred("its last words were: " + Quoted(error->text), verdict.place);
+    }
     for (const std::string& other : error->others) {
-      verdict.evidence.push_back(Observed("printed with it: " + Quoted(other)));
+      verdict.evidence.push_back(
+          Observed((error->kind == PrintedError::Kind::kMessage ? "printed before it: "
+                                                                : "printed with it: ") +
+                   Quoted(other)));
     }
   } else {
     verdict.cause = Inferred(std::string(MeaningOf(*origin.signal())), verdict.place);

@@ -36,6 +36,7 @@ struct StalledThread : ThreadHistory {
     return HasAnyOf(state(), {"do_wait", "sigsuspend"}) ||
            IsInnermostIn({"/subprocess.py", "torch/distributed/elastic/"});
   }
+  bool WaitsForFileLock() const { return HasAnyOf(state(), {"lock_inode_wait", "flock", "setlk"}); }
   bool IsTrainer() const {
     const Member* member = outside->MemberOf(pid());
     return member != nullptr && (member->process.rank || member->digest.last_work);
@@ -65,7 +66,7 @@ std::vector<const StalledThread*> Principals(const std::vector<StalledThread>& t
   const auto weight = [](const StalledThread& thread) {
     return std::tuple(thread.is_main(), thread.state().starts_with('T'), thread.IsTrainer(),
                       !thread.WaitsForChild(), !thread.WaitsForPeers(), thread.RunsUsersCode(),
-                      !thread.outside->IsWorker(thread.pid()));
+                      !thread.WaitsForFileLock(), !thread.outside->IsWorker(thread.pid()));
   };
   std::vector<const StalledThread*> principals;
   for (const StalledThread& thread : threads) {
@@ -74,6 +75,28 @@ std::vector<const StalledThread*> Principals(const std::vector<StalledThread>& t
       principals.push_back(&thread);
   }
   return principals;
+}
+
+// Without stacks, or where they may be waiting for each other, no rank stands out.
+std::vector<int32_t> RanksAtFault(const std::vector<StalledThread>& threads,
+                                  const std::vector<const StalledThread*>& principals) {
+  std::set<int32_t> ranks;
+  std::set<std::string> stacks;
+  for (const StalledThread* thread : principals) {
+    if (thread->WaitsForPeers() || thread->rounds == 0) continue;
+    for (const int32_t rank : thread->outside->RanksOf(thread->pid())) ranks.insert(rank);
+    stacks.insert(thread->Stack());
+  }
+  if (ranks.empty()) return {};
+  const StalledThread& first = *principals.front();
+  const bool are_awaited =
+      stacks.size() == 1 && std::ranges::any_of(threads, &StalledThread::WaitsForPeers);
+  // The lock may be held outside the job, and this rank be polling for the one that wants it.
+  const bool may_poll = HasAnyOf(first.state(), {"nanosleep"}) &&
+                        std::ranges::any_of(threads, &StalledThread::WaitsForFileLock);
+  if (!first.state().starts_with('T') && (may_poll || (ranks.size() > 1 && !are_awaited)))
+    return {};
+  return {ranks.begin(), ranks.end()};
 }
 
 std::string_view HowItWaits(const StalledThread& thread) {
@@ -243,19 +266,14 @@ std::optional<Verdict> HostHang(const Job& job) {
   verdict.figures.push_back({"pid", principal ? OrUnknown(principal->pid()) : Figure::Value()});
   if (doubt) return verdict;
 
-  // Without stacks, or where all wait for each other, no rank stands out.
-  std::set<int32_t> ranks;
-  for (const StalledThread* thread : principals) {
-    if (thread->WaitsForPeers() || thread->rounds == 0) continue;
-    for (const int32_t rank : thread->outside->RanksOf(thread->pid())) ranks.insert(rank);
-  }
-  verdict.ranks.assign(ranks.begin(), ranks.end());
+  verdict.ranks = RanksAtFault(threads, principals);
   const bool used_cuda =
       std::ranges::any_of(job.members, [](const Member& m) { return m.digest.call_count > 0; });
   verdict.against = {
       Observed(used_cuda ? "a stuck device: all queued work had finished, and no CUDA call was open"
                          : "a stuck device: the job made no CUDA call"),
-      Observed("slow work: no process was computing, reading, writing or growing")};
+      Observed("slow work: no process was computing, growing, or using files or pipes; traffic on "
+               "sockets is not seen")};
   verdict.advice.push_back(Inferred(
       principal != nullptr && principal->state().starts_with('T')
           ? fmt::format("let it go on: kill -CONT {}", principal->pid())

@@ -39,11 +39,28 @@ const Member* Job::FirstToFail() const {
   for (const Member& member : members) {
     if (Failed(member.process) && member.Matters() &&
         (first == nullptr ||
-         member.process.end.value_or(kNever) < first->process.end.value_or(kNever))) {
+         member.process.end.value_or(kNever) < first->process.end.value_or(kNever)) &&
+        !WasReplaced(member)) {
       first = &member;
     }
   }
   return first;
+}
+
+bool Job::WasReplaced(const Member& member) const {
+  const Process& process = member.process;
+  if (process.is_job || !process.end) return false;
+  return std::ranges::any_of(members, [&](const Member& other) {
+    // A peer that is slow to start replaces nobody.
+    if (other.process.session != process.session || other.process.rank != process.rank ||
+        other.digest.last_work <= process.end) {
+      return false;
+    }
+    // A shell may turn into its last command, and a program may try things out in a child first.
+    const bool is_parent = other.process.pid == process.parent && member.digest.call_count > 0;
+    return other.process.start > process.end ||
+           (is_parent && other.digest.first_call && other.digest.first_call->start > process.end);
+  });
 }
 
 const Member* Job::Find(Index session, int32_t pid) const {

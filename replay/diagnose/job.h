@@ -33,6 +33,8 @@ struct Job {
 
   // The first that matters to end badly, or null. Later deaths are often the launcher clearing up.
   const Member* FirstToFail() const;
+  // Whether another process took up its work after it had ended, as a retry or a fallback does.
+  bool WasReplaced(const Member& member) const;
   // Null if there is none.
   const Member* Find(Index session, int32_t pid) const;
   // Whether every command that `record` was given exited with code 0.

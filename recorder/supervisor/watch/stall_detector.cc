@@ -46,7 +46,7 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
   size_t waiting = 0;
   for (const ProcessPulse& process : processes) {
     last_device_progress_ = std::max(last_device_progress_, process.last_device_progress);
-    workers += process.last_device_progress != 0 ? 1 : 0;
+    workers += process.last_device_progress != 0 || process.is_late_rank ? 1 : 0;
     waiting += process.last_device_progress != 0 && process.waits_for_device ? 1 : 0;
   }
   last_sure_movement_ = std::max(last_sure_movement_, last_device_progress_);

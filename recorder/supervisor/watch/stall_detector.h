@@ -20,7 +20,8 @@ struct ProcessPulse {
   int64_t resident = 0;
   Time last_device_progress = 0;  // 0 if it has given no device any work
   bool waits_for_device = false;
-  bool is_launcher = false;  // it started ranks, and now only watches them
+  bool is_launcher = false;   // it started ranks, and now only watches them
+  bool is_late_rank = false;  // no process of its rank has given a device work yet
 };
 
 class StallDetector {

@@ -98,6 +98,13 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
     }
   }
 
+  // A rank's own process may be a wrapper, whose child has the device.
+  std::set<int32_t> ranks_with_devices;
+  for (const auto& [pid, use] : device_use_) {
+    if (use.last_progress != 0 && ranks_.contains(pid))
+      ranks_with_devices.insert(ranks_.at(pid).rank);
+  }
+
   std::vector<ProcessPulse> pulses;
   for (const auto& [pid, parent] : parents_) {
     const std::optional<ProcessStatus> status = StatusOf(pid);
@@ -110,6 +117,8 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
       pulse.waits_for_device = use->second.IsWaiting(now);
     }
     pulse.is_launcher = launchers.contains(pid);
+    pulse.is_late_rank =
+        HasOwnRank(pid) && !pulse.is_launcher && !ranks_with_devices.contains(ranks_.at(pid).rank);
   }
   return pulses;
 }

@@ -16,6 +16,8 @@ constexpr size_t kLongestQuote = 240;
 constexpr size_t kLastLines = 3;
 // One error's chained tracebacks are printed together.
 constexpr Time kLongestPrinting = 2 * kOneSecond;
+// A line that comes after such a pause is about something else.
+constexpr Time kPause = kOneSecond / 2;
 
 std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -60,6 +62,13 @@ bool IsBoxed(std::string_view line) {
   return line.starts_with("\xE2\x94") || line.starts_with("\xE2\x95");
 }
 
+bool ReadsLikeAnError(std::string_view line) {
+  return !HasAnyOf(line, {"warn"}) &&
+         HasAnyOf(line, {"error:", "error ", "exception:", "fatal", "failed", "cannot ", "can't ",
+                         "could not", "unable to", "not found", "no such", "denied", "invalid",
+                         "no space left", "panicked"});
+}
+
 // Follows one process's lines, and keeps the last error among them.
 class ErrorParser {
  public:
@@ -70,11 +79,14 @@ class ErrorParser {
       BeginTraceback(seen, line);
     } else if (is_in_traceback_) {
       ReadTraceback(line);
+      traceback_end_ = seen.time;
     } else if (line.starts_with("terminate called") ||
                (line.starts_with("Fatal Python error") && !IsAborting(seen))) {
       error_ = {PrintedError::Kind::kNative, seen.pid, seen.time, std::string(line)};
     } else if (error_ && error_->kind == PrintedError::Kind::kNative) {
       ReadAfterCrash(line);
+    } else if (error_ && seen.time - traceback_end_ > kPause && !line.starts_with("Exception i")) {
+      ReadAfterPause(seen, Trimmed(line));
     }
     previous_ = line;
   }
@@ -101,8 +113,10 @@ class ErrorParser {
     const bool is_chained = previous_.starts_with("During handling") ||
                             previous_.starts_with("The above exception") ||
                             previous_.starts_with("-- Process") || !line.starts_with("Traceback");
-    if (error_ && is_chained && seen.time - error_->time < kLongestPrinting) {
+    if (error_ && error_->kind != PrintedError::Kind::kMessage && is_chained &&
+        seen.time - error_->time < kLongestPrinting) {
       error_->others.push_back(std::exchange(error_->text, ""));
+      error_->was_followed = false;
       return;
     }
     const bool is_in_thread = previous_.starts_with("Exception in thread");
@@ -133,6 +147,18 @@ class ErrorParser {
     }
   }
 
+  // Jobs log exceptions that they have caught, and later fail of something else.
+  void ReadAfterPause(const Observation& seen, std::string_view line) {
+    error_->was_followed = true;
+    // Whatever else a victim says, it stays one.
+    if (!ReadsLikeAnError(line) || error_->IsAboutPeer()) return;
+    if (error_->kind == PrintedError::Kind::kPython) error_->others.push_back(error_->text);
+    error_ = {.pid = seen.pid,
+              .time = seen.time,
+              .text = std::string(line),
+              .others = std::move(error_->others)};
+  }
+
   // Python's fault handler lists frames innermost first.
   void ReadAfterCrash(std::string_view line) {
     if (Trimmed(line).starts_with("what():")) {
@@ -147,17 +173,11 @@ class ErrorParser {
 
   std::optional<PrintedError> error_;
   std::string_view previous_;
+  Time traceback_end_ = 0;
   bool is_in_traceback_ = false;
   bool is_ignored_ = false;
   bool awaits_frame_ = false;
 };
-
-bool ReadsLikeAnError(std::string_view line) {
-  return !HasAnyOf(line, {"warn"}) &&
-         HasAnyOf(line, {"error:", "error ", "exception:", "fatal", "failed", "cannot ", "can't ",
-                         "could not", "unable to", "not found", "no such", "denied", "invalid",
-                         "no space left", "panicked"});
-}
 
 }  // namespace
 
@@ -216,6 +236,7 @@ std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Tim
 
   for (size_t back = 1; back <= std::min(lines.size(), kLastLines); ++back) {
     const Observation& line = *lines[lines.size() - back];
+    if (lines.back()->time - line.time > kPause) break;
     const std::string_view text = Trimmed(WithoutPrefix(outside.names()[line.text]));
     if (ReadsLikeAnError(text)) {
       return PrintedError{PrintedError::Kind::kMessage, pid, line.time, std::string(text)};

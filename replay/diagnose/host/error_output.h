@@ -32,6 +32,7 @@ struct PrintedError {
   std::vector<std::string> others;  // the errors that led to it, or that relay it
   bool is_in_thread = false;        // which ended, and left its process running
   bool reaches_top = false;         // as an uncaught exception's traceback does
+  bool was_followed = false;        // by other lines after a pause, so it may have been caught
 };
 
 bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);

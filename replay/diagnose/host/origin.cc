@@ -42,10 +42,25 @@ bool IsAccident(const Outside& outside, const Process& process) {
 }
 
 // As a shell or `timeout` passes on how its child ended.
-bool PassesOn(const Process& parent, const Process& child) {
-  if (!child.signal) return parent.exit_code == child.exit_code;
-  return parent.exit_code == kShellsSignalBase + *child.signal ||
-         parent.exit_code == kTimeoutCommandsCode;
+bool PassesOn(const Origin& messenger, const Process& child) {
+  const Process& parent = messenger.member->process;
+  if (child.signal) {
+    return parent.exit_code == kShellsSignalBase + *child.signal ||
+           parent.exit_code == kTimeoutCommandsCode;
+  }
+  // Most failures have the same code, so it says little once the parent has gone on to other
+  // things.
+  const Time end = child.end.value_or(0);
+  if (parent.exit_code != child.exit_code || messenger.time - end > kLongestExitAfterMessage ||
+      (messenger.error && messenger.error->time > end - kStampDoubt)) {
+    return false;
+  }
+  const Outside& outside = *messenger.outside;
+  return std::ranges::none_of(outside.job().members, [&](const Member& member) {
+    const Process& later = member.process;
+    return later.session == parent.session && later.start > end && later.pid &&
+           later.pid != parent.pid && outside.IsUnder(*later.pid, messenger.pid);
+  });
 }
 
 // Jobs also print errors that they have caught.
@@ -157,7 +172,7 @@ void HostCase::FindFirstFailure() {
     last_success_began = std::max(last_success_began, member.process.start);
   }
   for (const Member& member : job_.members) {
-    if (!Failed(member.process) || !member.Matters()) continue;
+    if (!Failed(member.process) || !member.Matters() || job_.WasReplaced(member)) continue;
     Origin origin = OriginOf(member);
     // The job got over it if it meant the death, or finished the work in another process.
     const bool is_spent = member.process.end && last_success_began > member.process.end;
@@ -210,14 +225,14 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
     if (other.session != process.session || !Failed(other) || !other.pid || !other.end ||
         *other.end < messenger.time - kLongestRelay ||
         *other.end > Shifted(*process.end, kStampDoubt) ||
-        !outside.IsUnder(*other.pid, messenger.pid)) {
+        !outside.IsUnder(*other.pid, messenger.pid) || job_.WasReplaced(child)) {
       continue;
     }
     Origin origin = OriginOf(child);
     if (IsAccident(outside, other) && origin.time <= Shifted(messenger.time, kStampDoubt)) {
       if (!accident || origin.time < accident->time) accident = std::move(origin);
     } else if (messenger.error && messenger.error->IsAboutAnother() ? origin.error.has_value()
-                                                                    : PassesOn(process, other)) {
+                                                                    : PassesOn(messenger, other)) {
       if (!passed_on || origin.time > passed_on->time) passed_on = std::move(origin);
     }
   }
@@ -230,7 +245,7 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   });
   if (last == lines.rend() || outside.MemberOf((*last)->pid) != nullptr ||
       (messenger.error && !messenger.error->IsAboutAnother()) ||
-      (*last)->time < messenger.time - kLongestExitAfterMessage ||
+      (*last)->time < messenger.time - (messenger.error ? kLongestExitAfterMessage : kStampDoubt) ||
       (outside.ParentOf((*last)->pid) && !outside.IsUnder((*last)->pid, messenger.pid))) {
     return std::nullopt;
   }

@@ -187,6 +187,63 @@ TEST_F(Deaths, AWrapperScriptIsOnlyTheMessenger) {
   EXPECT_THAT(wrapped("bytearray(1 << 60)"), AllOf(StartsWith("host-oom"), HasSubstr("refused")));
 }
 
+TEST_F(Deaths, AFailureThatAFallbackGotOverHidesNoLaterOne) {
+  const Words python = Python(R"(import ctypes, os, signal, sys, time
+cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0), cuda.cuCtxSetCurrent(handle)
+if cuda.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(1 << int(sys.argv[1]))):
+    raise RuntimeError("CUDA out of memory")
+exec(sys.argv[2])
+)");
+  const auto run = [&](const std::string& fallback) {
+    std::filesystem::remove_all(output_);
+    Words command = RecordCommand(
+        {"sh", "-c", R"("$@" 50 || )" + fallback, "sh", python[0], python[1], python[2]});
+    command.insert(command.begin(), {BuildPath("bin/gpurewind-standin"), "--"});
+    RunCommand(command);
+    ReadTrace();
+    return Said();
+  };
+  for (const std::string start : {"", "exec "}) {
+    EXPECT_THAT(run(start + R"sh("$@" 20 'int("x")')sh"),
+                AllOf(StartsWith("host-error"), HasSubstr("cause: ValueError"),
+                      ContainsRegex("earlier, .* ran out of device memory")));
+  }
+  EXPECT_THAT(run(R"sh("$@" 20 'os.kill(os.getpid(), 15)')sh"), StartsWith("killed"));
+  EXPECT_THAT(run("exit 1"), StartsWith("capacity"));
+}
+
+TEST_F(Deaths, ALoggedExceptionYieldsToALaterComplaint) {
+  const std::string logs = R"(import sys, time, traceback
+try: 1 / 0
+except ZeroDivisionError: traceback.print_exc()
+time.sleep(1)
+)";
+  Record(Python(logs + "sys.exit('error: loss is NaN')"));
+  EXPECT_THAT(Said(), AllOf(HasSubstr("cause: its last words were: error: loss is NaN"),
+                            HasSubstr("printed before it: ZeroDivisionError")));
+  Record(Python(logs + "sys.exit('loss is NaN')"));
+  EXPECT_EQ(verdict().cause.value_or(Observed("")).basis, Inferred("").basis);
+}
+
+TEST_F(Deaths, AHelperWhoseFailureWasToleratedIsNotBlamed) {
+  const Words python = Python("import time; time.sleep(0.5); import optional_plugin");
+  const auto run = [&](const std::string& script) {
+    Record({"sh", "-c", script, "sh", python[0], python[1], python[2]});
+    return Said();
+  };
+  EXPECT_THAT(run(R"("$@"; echo 'error: no checkpoint' >&2; exit 1)"),
+              Not(HasSubstr("optional_plugin")));
+  EXPECT_THAT(run(R"("$@"; sleep 1; exit 1)"), StartsWith("unknown"));
+  EXPECT_THAT(run(R"("$@"; exit $?)"), HasSubstr("cause: ModuleNotFoundError"));
+  Record(Python(R"(import subprocess, sys, time
+subprocess.run(["cat", "/no/such/file"])
+time.sleep(1)
+sys.exit("accuracy is below the threshold")
+)"));
+  EXPECT_EQ(verdict().kind, "unknown");
+}
+
 TEST_F(Deaths, WhatTheJobGetsOverIsNoFailure) {
   Record(Python(R"(import subprocess, time, traceback
 try: 1 / 0

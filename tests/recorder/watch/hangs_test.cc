@@ -90,6 +90,28 @@ queue.get()
                             HasSubstr("job.py:4 in work"), HasSubstr("then the job hung")));
 }
 
+TEST_F(Hangs, RanksThatMayOnlyBeWaitingAreNotAccused) {
+  const auto accused = [&](const std::string& ending) {
+    Record(Python(R"(import fcntl, os, subprocess, sys, threading
+if "RANK" not in os.environ:
+    def start(rank):
+        return subprocess.Popen([sys.executable, "-IS", __file__], stdout=subprocess.PIPE,
+                                env={**os.environ, "RANK": rank, "WORLD_SIZE": "3"})
+    holder = start("1")
+    holder.stdout.readline()
+    others = [start("0"), start("2")]
+    holder.wait()
+    sys.exit()
+file = open(__file__)
+)" + ending + "\nprint(flush=True)\nthreading.Event().wait()"),
+           {"--stall-after", "2", "--stall-kill"});
+    EXPECT_THAT(Said(), AllOf(StartsWith("host-hang"), HasSubstr("sockets is not seen")));
+    return verdict().ranks;
+  };
+  EXPECT_THAT(accused("fcntl.flock(file, fcntl.LOCK_EX)"), ElementsAre(1));
+  EXPECT_THAT(accused(""), IsEmpty());
+}
+
 TEST_F(Hangs, QuietWorkIsNoStall) {
   const CommandResult result = Record(Python(R"(import os, time
 def during(seconds):

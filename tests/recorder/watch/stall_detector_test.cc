@@ -63,6 +63,13 @@ TEST(StallDetector, ABusyLoggerCannotHideThatEveryRankWaits) {
   EXPECT_EQ(Play({kWaiter, kHelper}, [](auto& job, int) { job[1].written += 1 << 20; }).plain, 600);
 }
 
+TEST(StallDetector, ARankThatWorksBeforeItsFirstLaunchMovesTheJob) {
+  const ProcessPulse late{.pid = 4, .is_late_rank = true};
+  EXPECT_LT(Play({kWaiter, late}, [](auto& job, int) { job[1].cpu += kSecond; }).apart_from_spins,
+            15);
+  EXPECT_EQ(Play({kWaiter, late}, [](auto& job, int) { job[0].cpu += kSecond; }).plain, 600);
+}
+
 TEST(StallDetector, AnyOutputCountsInAJobWithNoDeviceButNotItsLaunchers) {
   const auto print = [](auto& job, int second) { job[0].written += second % 60 == 0 ? 10 : 0; };
   EXPECT_LT(Play({kHelper}, print).plain, 61);
