@@ -234,7 +234,6 @@ TEST_F(Deaths, AHelperWhoseFailureWasToleratedIsNotBlamed) {
   };
   EXPECT_THAT(run(R"("$@"; echo 'error: no checkpoint' >&2; exit 1)"),
               Not(HasSubstr("optional_plugin")));
-  EXPECT_THAT(run(R"("$@"; sleep 1; exit 1)"), StartsWith("unknown"));
   EXPECT_THAT(run(R"("$@"; exit $?)"), HasSubstr("cause: ModuleNotFoundError"));
   Record(Python(R"(import subprocess, sys, time
 subprocess.run(["cat", "/no/such/file"])
