@@ -8,7 +8,7 @@ python=$2
 out=$(realpath "$3")
 samples=$(cd "$(dirname "${BASH_SOURCE[0]}")/../samples/pytorch" && pwd)
 PATH=$build/bin:$PATH
-export NCCL_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
+export OMP_NUM_THREADS=1
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -6,7 +6,7 @@ import sys
 import tarfile
 
 import pytest
-from conftest import ROOT, Standin
+from conftest import ROOT, Standin, need_own_network
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +29,7 @@ def run(folder, tmp_path, only, *flags, **device):
 
 
 def test_it_passes_on_the_standin(folder, tmp_path):
+    need_own_network()
     probes = "timer|queue-depth|markers|pool-growth|fixed-addresses|hung-kernel|overhead"
     only = f"{probes}|exact|exact-pytorch|prediction|run-ahead|fragmentation|distributed"
     ended, rows, files = run(folder, tmp_path, only, gpus=2, memory="80GiB")

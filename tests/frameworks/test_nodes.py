@@ -10,13 +10,6 @@ from pathlib import Path
 JOB = Path(__file__).parent / "jobs/fails_once.py"
 
 
-def own_network() -> list[str]:
-    """torchrun's store listens on every interface, so it gets a network that has only loopback."""
-    command = ["unshare", "-Urn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    works = subprocess.run([*command, "true"], capture_output=True, check=False).returncode == 0
-    return command if works else []
-
-
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
@@ -33,7 +26,7 @@ def test_two_nodes_and_a_restart_give_one_trace_and_the_first_failure(standin, b
     both = f"{command} & first=$!; {command} && wait $first"
     # In torchrun's shared store, a restarted rank can find the old NCCL id, and hang.
     own_store = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-    standin.run(*own_network(), "sh", "-c", both, gpus=2, memory="1GiB", env=own_store)
+    standin.run("sh", "-c", both, gpus=2, memory="1GiB", env=own_store)
 
     report = json.loads(subprocess.check_output([gpurewind, "report", "--json", trace]))
     ranks = {(p["attempt"], p["rank"]): p for p in report["processes"] if p["rank"] is not None}

@@ -1,15 +1,16 @@
 """Unmodified PyTorch runs on the stand-in."""
 
 import json
+import re
 import shutil
 import sys
 import textwrap
 from collections import Counter
-from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
-SAMPLES = Path(__file__).resolve().parents[2] / "samples/pytorch"
+SAMPLES = ROOT / "samples/pytorch"
 
 
 def run_python(standin, source, env=None, **options):
@@ -121,3 +122,9 @@ def test_loader_workers_leave_the_device_alone(standin):
 def test_two_ranks_train_in_step(standin, strategy):
     first, second = run_sample(standin, "distributed.py", f"--strategy={strategy}", ranks=2)
     assert first["collectives"] == second["collectives"] >= 3
+
+
+def test_torchrun_has_no_interface_but_loopback_to_listen_on(standin):
+    torchrun = standin.sample("train.py", ranks=1)[:-1]
+    interfaces = standin.run(*torchrun, "--no-python", "cat", "/proc/net/dev").stdout
+    assert re.findall(r"(\w+):", interfaces) == ["lo"]
