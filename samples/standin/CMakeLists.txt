@@ -58,10 +58,10 @@ target_sources(standin_cudart12 PRIVATE runtime/cuda12.cc)
 target_link_libraries(standin_cudart12 PRIVATE standin_common)
 
 add_double(driver cuda 1
-  driver/contexts.cc driver/copies.cc driver/devices.cc driver/engine.cc driver/entry.cc
+  driver/capture.cc driver/contexts.cc driver/copies.cc driver/counts.cc driver/devices.cc
+  driver/engine.cc driver/entry.cc driver/executables.cc driver/graphs.cc driver/host_builds.cc
   driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc
-  driver/streams.cc driver/capture.cc driver/executables.cc driver/graphs.cc
-  driver/virtual_memory.cc driver/host_builds.cc driver/tensor_maps.cc)
+  driver/pytorch_sizes.cc driver/streams.cc driver/tensor_maps.cc driver/virtual_memory.cc)
 # Triton links with -lcuda.
 add_custom_command(TARGET standin_driver POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcuda.so)
@@ -71,7 +71,7 @@ add_double(runtime cudart 13
 add_double(cupti cupti 13 cupti/activities.cc cupti/callbacks.cc)
 add_double(cublas cublas 13 cublas/cublas.cc)
 add_double(cublaslt cublasLt 13 cublas/cublaslt.cc)
-add_double(cudnn cudnn 9 cudnn/graph.cc cudnn/legacy.cc)
+add_double(cudnn cudnn 9 cudnn/costs.cc cudnn/graph.cc cudnn/legacy.cc)
 add_double(nccl nccl 2 nccl/collectives.cc nccl/communicators.cc nccl/exchange.cc)
 add_double(nvml nvidia-ml 1 nvml/nvml.cc)
 

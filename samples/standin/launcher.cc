@@ -37,12 +37,12 @@ Runs COMMAND on a stand-in for a GPU: work takes modelled time, and most kernels
 std::string ParseSize(const char* text) {
   char* end = nullptr;
   double bytes = std::strtod(text, &end);
-  std::string unit = end;
+  std::string unit = end + std::strspn(end, " ");
   for (char& letter : unit) letter = static_cast<char>(std::toupper(letter));
   const size_t power = unit.empty() ? std::string::npos : std::string("KMGT").find(unit[0]);
   if (power != std::string::npos) {
     unit.erase(0, 1);
-    for (size_t i = 0; i <= power; ++i) bytes *= unit == "B" ? 1000 : 1024;
+    for (size_t i = 0; i <= power; ++i) bytes *= 1024;
     if (unit == "IB") unit.clear();
   }
   if (end == text || !(unit.empty() || unit == "B") || !(bytes >= 1 && bytes <= kMaxMemory)) {

@@ -128,3 +128,24 @@ def test_torchrun_has_no_interface_but_loopback_to_listen_on(standin):
     torchrun = standin.sample("train.py", ranks=1)[:-1]
     interfaces = standin.run(*torchrun, "--no-python", "cat", "/proc/net/dev").stdout
     assert re.findall(r"(\w+):", interfaces) == ["lo"]
+
+
+def test_the_kernels_that_handle_sizes_agree_with_the_cpu(standin):
+    run_python(
+        standin,
+        """
+        import torch
+        def results(a, b):
+            yield from (a > b, a >= b, a < b, a <= b, a[1:] > b[1:], a - 3, a.add(b, alpha=-2))
+            yield from (a.sum(), a[1:2].sum(), torch.cat([a, b[:3], b]))
+            yield from (torch.cat([a, b]), torch.cat([a.view(2, 2), b.view(2, 2)]))
+        a, b = torch.tensor([5, -7, 1 << 40, 3]), torch.tensor([9, -8, 2, 3])
+        for on_cpu, on_device in zip(results(a, b), results(a.cuda(), b.cuda())):
+            assert on_device.cpu().equal(on_cpu), (on_device.cpu(), on_cpu)
+        """,
+    )
+
+
+def test_object_collectives_deliver_their_objects(standin):
+    job = standin.sample(ROOT / "tests/frameworks/jobs/objects.py", ranks=2)
+    assert standin.run(*job, gpus=2).stdout.count("all objects arrived") == 2

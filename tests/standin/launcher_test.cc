@@ -38,6 +38,12 @@ TEST(StandinLauncher, RunsAnNvccProgramAndCountsItsWork) {
     "collectives": 0, "cudnn_executions": 0})"));
 }
 
+TEST(StandinLauncher, ReadsSizesAsGpurewindDoes) {
+  for (const char* size : {"8G", "8GiB", "8GB", "8 gb", "8192m", "8589934592"}) {
+    EXPECT_THAT(Standin({"--memory", size, Job()}).out, HasSubstr(" 8589934592 bytes")) << size;
+  }
+}
+
 TEST(StandinLauncher, AKernelGivenFreedMemoryFaults) {
   EXPECT_THAT(Standin({Job(), "use-after-free"}).out, HasSubstr("cudaErrorIllegalAddress"));
 }

@@ -1,5 +1,4 @@
-// The cuDNN double: the cost of a convolution, and the legacy API for it and for batch
-// normalisation.
+// The cuDNN double: the legacy API for convolutions and batch normalisation.
 
 #include <algorithm>
 #include <numeric>
@@ -91,40 +90,6 @@ void Normalise(cudnnHandle_t handle, const char* kernel, TensorHandle x, int pas
 }
 
 }  // namespace
-
-uint64_t Tensor::elements() const {
-  return std::accumulate(dimensions.begin(), dimensions.end(), uint64_t{1}, std::multiplies());
-}
-
-uint64_t Tensor::bytes() const {
-  const bool half = type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16;
-  return elements() * (half ? 2 : type == CUDNN_DATA_DOUBLE ? 8 : 4);
-}
-
-// Room for a rearranged copy of what it reads.
-size_t Convolution::WorkspaceBytes() const {
-  Require(x.dimensions.size() >= 3 && x.dimensions.size() == y.dimensions.size() &&
-              x.dimensions.size() == filter.dimensions.size() && filter.dimensions[0] > 0,
-          CUDNN_STATUS_BAD_PARAM);
-  const Tensor& written = direction == kForward ? y : direction == kBackwardData ? x : filter;
-  return RoundUp(x.bytes() + filter.bytes() + y.bytes() - written.bytes(), 256);
-}
-
-Nanoseconds Convolution::Duration() const {
-  const double flops = 2.0 * y.elements() * filter.elements() / filter.dimensions[0];
-  return std::max(TimeFor(flops, kFlopsPerNanosecond),
-                  TimeFor(x.bytes() + filter.bytes() + y.bytes(), kDeviceBytesPerNanosecond));
-}
-
-void Convolution::Run(cudnnHandle_t handle) const {
-  constexpr const char* kKernels[] = {"standin_cudnn_fprop", "standin_cudnn_dgrad",
-                                      "standin_cudnn_wgrad"};
-  Execute(handle, kKernels[direction], Duration());
-}
-
-void RequireWorkspace(const void* workspace, size_t supplied, size_t needed) {
-  Require(needed == 0 || (workspace != nullptr && supplied >= needed), CUDNN_STATUS_BAD_PARAM);
-}
 
 namespace api {
 

@@ -25,13 +25,6 @@ constexpr uint32_t kWrapperMagic = 0x466243B1;
 constexpr uint32_t kFatBinaryMagic = 0xBA55ED50;
 using std::string_view;
 
-template <typename T>
-T Read(const char* at) {
-  T value;
-  std::memcpy(&value, at, sizeof value);
-  return value;
-}
-
 // Takes the next word of PTX off the text.
 string_view TakeWord(string_view& text) {
   constexpr char kSeparators[] = " \t\r\n(),;[]{}=";
@@ -114,13 +107,13 @@ std::vector<KernelCode::Parameter> ReadParameters(const char* at, const char* en
   constexpr char kParameterInfo = 0x17;
   constexpr char kLargeParameterInfo = 0x45;
   std::vector<KernelCode::Parameter> parameters;
-  for (; at + 4 <= end; at += 4 + (at[0] == kSizedFormat ? Read<uint16_t>(at + 2) : 0)) {
+  for (; at + 4 <= end; at += 4 + (at[0] == kSizedFormat ? ValueAt<uint16_t>(at + 2) : 0)) {
     if (at[0] != kSizedFormat || (at[1] != kParameterInfo && at[1] != kLargeParameterInfo))
       continue;
-    const size_t ordinal = Read<uint16_t>(at + 8);
-    const auto packed = Read<uint32_t>(at + 12);
+    const size_t ordinal = ValueAt<uint16_t>(at + 8);
+    const auto packed = ValueAt<uint32_t>(at + 12);
     parameters.resize(std::max(parameters.size(), ordinal + 1));
-    parameters[ordinal] = {Read<uint16_t>(at + 10),
+    parameters[ordinal] = {ValueAt<uint16_t>(at + 10),
                            at[1] == kParameterInfo ? packed >> 18 : packed & 0xffff};
   }
   return parameters;
@@ -128,10 +121,10 @@ std::vector<KernelCode::Parameter> ReadParameters(const char* at, const char* en
 
 void ReadCubin(const char* data, Image& image) {
   constexpr string_view kInfoPrefix = ".nv.info.";
-  const auto header = Read<Elf64_Ehdr>(data);
+  const auto header = ValueAt<Elf64_Ehdr>(data);
   Require(header.e_machine == kCudaMachine, CUDA_ERROR_INVALID_IMAGE);
   const auto section = [&](size_t index) {
-    return Read<Elf64_Shdr>(data + header.e_shoff + index * header.e_shentsize);
+    return ValueAt<Elf64_Shdr>(data + header.e_shoff + index * header.e_shentsize);
   };
   for (size_t i = 0; i < header.e_shnum; ++i) {
     const Elf64_Shdr current = section(i);
@@ -144,7 +137,7 @@ void ReadCubin(const char* data, Image& image) {
     }
     if (current.sh_type != SHT_SYMTAB) continue;
     for (size_t offset = 0; offset < current.sh_size; offset += sizeof(Elf64_Sym)) {
-      const auto symbol = Read<Elf64_Sym>(start + offset);
+      const auto symbol = ValueAt<Elf64_Sym>(start + offset);
       if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC || symbol.st_size == 0) continue;
       image.globals[data + section(current.sh_link).sh_offset + symbol.st_name] = symbol.st_size;
     }
@@ -158,19 +151,19 @@ void ReadFatBinary(const char* data, Image& image) {
   constexpr uint16_t kCubinMember = 2;
   constexpr uint64_t kLz4Flag = 0x2000;
   constexpr uint64_t kZstdFlag = 0x8000;
-  const char* member = data + Read<uint16_t>(data + 6);
-  const char* end = member + Read<uint64_t>(data + 8);
+  const char* member = data + ValueAt<uint16_t>(data + 6);
+  const char* end = member + ValueAt<uint64_t>(data + 8);
   while (member < end) {
-    const char* payload = member + Read<uint32_t>(member + 4);
+    const char* payload = member + ValueAt<uint32_t>(member + 4);
     Require(payload > member, CUDA_ERROR_INVALID_IMAGE);
-    const uint64_t packing = Read<uint64_t>(member + 40) & (kLz4Flag | kZstdFlag);
+    const uint64_t packing = ValueAt<uint64_t>(member + 40) & (kLz4Flag | kZstdFlag);
     if (packing == 0 && IsCubin(payload)) return ReadCubin(payload, image);
-    if (packing != 0 && Read<uint16_t>(member) == kCubinMember && image.packed == nullptr) {
+    if (packing != 0 && ValueAt<uint16_t>(member) == kCubinMember && image.packed == nullptr) {
       image.packed = std::make_shared<PackedCubin>(
-          packing == kZstdFlag, std::string(payload, Read<uint32_t>(member + 16)),
-          Read<uint64_t>(member + 56));
+          packing == kZstdFlag, std::string(payload, ValueAt<uint32_t>(member + 16)),
+          ValueAt<uint64_t>(member + 56));
     }
-    member = payload + Read<uint64_t>(member + 8);
+    member = payload + ValueAt<uint64_t>(member + 8);
   }
   image.listed = false;
 }
@@ -215,14 +208,15 @@ void FindParameters(KernelCode& code) {
 CodePtr NewKernelCode(const std::string& name) {
   auto code = std::make_shared<KernelCode>();
   code->name = The<std::set<std::string>>().insert(name).first->c_str();
+  code->pytorch = FindPyTorchKernel(name);
   return code;
 }
 
 Image ReadImage(const void* data) {
   RequireValid(data != nullptr);
   const char* bytes = static_cast<const char*>(data);
-  const uint32_t magic = strnlen(bytes, 4) == 4 ? Read<uint32_t>(bytes) : 0;
-  if (magic == kWrapperMagic) return ReadImage(Read<const void*>(bytes + 8));
+  const uint32_t magic = strnlen(bytes, 4) == 4 ? ValueAt<uint32_t>(bytes) : 0;
+  if (magic == kWrapperMagic) return ReadImage(ValueAt<const void*>(bytes + 8));
   Image image;
   if (magic == kFatBinaryMagic) {
     ReadFatBinary(bytes, image);

@@ -2,8 +2,10 @@
 
 // Code images, the kernels in them, and launches.
 
+#include <cstring>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "samples/standin/driver/objects.h"
 
@@ -12,7 +14,18 @@ namespace gpurewind::standin {
 inline constexpr int kDefaultSharedBytes = 48 << 10;
 inline constexpr int kMaxSharedBytes = 163 << 10;
 
+// Code images and kernels' arguments promise no alignment.
+template <typename T>
+T ValueAt(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
 struct PackedCubin;
+
+// Takes a launch's arguments and its grid's height. Gives what the launch computes, if anything.
+using PyTorchKernel = std::function<std::function<CUresult()>(void** arguments, unsigned height)>;
 
 struct KernelCode {
   struct Parameter {
@@ -32,6 +45,7 @@ struct KernelCode {
   std::optional<std::vector<Parameter>> parameters;  // unknown in a compressed image
   std::map<CUfunction_attribute, int> attributes;    // those that the job has set
   std::shared_ptr<PackedCubin> packed;
+  PyTorchKernel pytorch;
 };
 
 using CodePtr = std::shared_ptr<KernelCode>;
@@ -67,6 +81,10 @@ struct KernelLaunch {
 using HostBuild = std::function<CUresult(const KernelLaunch&)>;
 // Empty for a kernel that computes nothing.
 HostBuild FindHostBuild(const KernelCode& code);
+
+// pytorch_sizes.cc
+// Empty for all but a few.
+PyTorchKernel FindPyTorchKernel(std::string_view name);
 
 // tensor_maps.cc
 // 0 unless the driver made the map.

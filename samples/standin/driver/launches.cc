@@ -33,13 +33,6 @@ void CopyArguments(const KernelCode& code, KernelLaunch& launch) {
   launch.parameters.kernelParams = launch.arguments.data();
 }
 
-template <typename T>
-T ValueAt(const void* argument) {
-  T value;
-  std::memcpy(&value, argument, sizeof value);
-  return value;
-}
-
 // The kernel faults if an argument points at device addresses that are unmapped when it ends.
 std::function<CUresult()> PointerCheck(const KernelCode& code, const KernelLaunch& launch) {
   std::vector<CUdeviceptr> words;
@@ -55,6 +48,19 @@ std::function<CUresult()> PointerCheck(const KernelCode& code, const KernelLaunc
     }
     return CUDA_SUCCESS;
   };
+}
+
+// `given` are the caller's arguments, of which there is no copy if their sizes are unknown.
+std::function<CUresult()> EffectOf(const KernelCode& code,
+                                   const std::shared_ptr<KernelLaunch>& launch, void** given) {
+  if (HostBuild build = FindHostBuild(code)) {
+    return [build = std::move(build), launch] { return build(*launch); };
+  }
+  void** arguments = launch->arguments.empty() ? given : launch->arguments.data();
+  if (code.pytorch && arguments != nullptr) {
+    if (auto effect = code.pytorch(arguments, launch->parameters.gridDimY)) return effect;
+  }
+  return launch->arguments.empty() ? nullptr : PointerCheck(code, *launch);
 }
 
 // A timer's start and end, as one 16-byte store.
@@ -108,11 +114,7 @@ Command KernelCommand(const CUDA_KERNEL_NODE_PARAMS& parameters, Context* contex
         work.duration =
             TimeFor(ValueAt<uint64_t>(parameters.kernelParams[0]), kClockKilohertz / 1e6);
       }
-      if (HostBuild build = FindHostBuild(*code)) {
-        work.effect = [build = std::move(build), launch] { return build(*launch); };
-      } else if (!launch->arguments.empty()) {
-        work.effect = PointerCheck(*code, *launch);
-      }
+      work.effect = EffectOf(*code, launch, parameters.kernelParams);
       break;
     case KernelCode::kTimer:
       work.duration = std::min(ValueAt<uint64_t>(launch->arguments[0]), uint64_t{1} << 52);

@@ -79,6 +79,9 @@ T& Out(T* pointer) {
 // entry.cc
 bool CallIsPerThread();
 uint64_t ThreadSerial();
+
+// counts.cc
+void StartCounting();
 void Count(int device, Counter counter);
 
 // devices.cc
