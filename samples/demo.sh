@@ -22,14 +22,14 @@ for runtime in "$prefix"/lib/python*/site-packages/nvidia/cu13/lib; do
   [[ ! -d $runtime ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$runtime
 done
 
-# One step is enough to tell whether a real GPU can run the job.
-if "$job" --steps 1 >/dev/null 2>&1; then
-  on_device=(env)
-  heading "Running on this machine's GPU"
-else
+# One step is enough to tell whether a device can run the job, and what it is called.
+on_device=(env)
+if ! trial=$("$job" --steps 1 2>/dev/null); then
+  echo "No GPU with a CUDA 13 runtime was found, so the device is a stand-in, with modelled times."
   on_device=("$prefix/bin/gpurewind-standin" --memory 80GiB --)
-  heading "No GPU with a CUDA 13 runtime: running on the stand-in device, whose times are modelled"
+  trial=$("${on_device[@]}" "$job" --steps 1)
 fi
+heading "Running on $(sed -n '1s/.* MiB on //p' <<<"$trial")"
 
 heading "1. Record the job, and see why it dies: gpurewind record -o crash.rewind -- run_ahead"
 if "${on_device[@]}" "$gpurewind" record --force -o "$out/crash.rewind" -- "$job" 2>&1; then

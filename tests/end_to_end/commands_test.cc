@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
-#include "tests/support/run_command.h"
+#include "tests/end_to_end/product.h"
 
 namespace gpurewind {
 namespace {
@@ -18,11 +18,6 @@ using testing::HasSubstr;
 
 class Commands : public testing::Test {
  protected:
-  static CommandResult Gpurewind(std::vector<std::string> arguments) {
-    arguments.insert(arguments.begin(), BuildPath("bin/gpurewind"));
-    return test::RunCommand(arguments, {"DISPLAY", "WAYLAND_DISPLAY"});
-  }
-
   static json Json(std::vector<std::string> arguments) {
     arguments.emplace_back("--json");
     const CommandResult result = Gpurewind(arguments);
@@ -32,13 +27,11 @@ class Commands : public testing::Test {
 
   CommandResult RecordRunAhead(const std::vector<std::string>& flags,
                                const std::vector<std::string>& job_flags = {}) {
-    std::vector<std::string> command = {
-        BuildPath("bin/gpurewind-standin"), "--memory", "80GiB", "--",
-        BuildPath("bin/gpurewind"),         "record",   "-o",    trace_};
+    std::vector<std::string> command = {"record", "-o", trace_};
     command.insert(command.end(), flags.begin(), flags.end());
     command.insert(command.end(), {"--", BuildPath("samples/run_ahead")});
     command.insert(command.end(), job_flags.begin(), job_flags.end());
-    return test::RunCommand(command);
+    return GpurewindOnStandin(command);
   }
 
   test::ScratchFolder folder_;
@@ -46,10 +39,9 @@ class Commands : public testing::Test {
 };
 
 TEST_F(Commands, TheDemoTellsTheWholeStory) {
-  const CommandResult demo = test::RunCommand({BuildPath("bin/gpurewind"), "demo", folder_.path()},
-                                              {"DISPLAY", "WAYLAND_DISPLAY"});
+  const CommandResult demo = GpurewindOnStandin({"demo", folder_.path()});
   ASSERT_EQ(demo.exit_code, 0) << demo.out << demo.err;
-  EXPECT_THAT(demo.out, ContainsRegex("this machine's GPU|on the stand-in device"));
+  EXPECT_THAT(demo.out, testing::StartsWith("\n== Running on gpurewind stand-in (not a GPU)\n"));
   EXPECT_THAT(demo.out, ContainsRegex("\nnone +async +oom"));
   EXPECT_THAT(demo.out, ContainsRegex("\n8 +async +fits"));
   EXPECT_THAT(demo.out, HasSubstr("run_ahead: finished"));

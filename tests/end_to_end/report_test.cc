@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
-#include "tests/support/run_command.h"
+#include "tests/end_to_end/product.h"
 
 namespace gpurewind {
 namespace {
@@ -24,21 +24,15 @@ class Report : public testing::Test {
                        const std::vector<std::string>& flags = {}) {
     fs::copy_file(BuildPath("samples/" + sample), folder_ / "job",
                   fs::copy_options::overwrite_existing);
-    std::vector<std::string> command = {BuildPath("bin/gpurewind-standin"),
-                                        "--",
-                                        BuildPath("bin/gpurewind"),
-                                        "record",
-                                        "--force",
-                                        "-o",
-                                        trace_};
+    std::vector<std::string> command = {"record", "--force", "-o", trace_};
     command.insert(command.end(), flags.begin(), flags.end());
     command.insert(command.end(), {"--", folder_ / "job"});
     command.insert(command.end(), arguments.begin(), arguments.end());
-    return test::RunCommand(command);
+    return GpurewindOnStandin(command);
   }
   static CommandResult Run(std::vector<std::string> arguments) {
-    arguments.insert(arguments.begin(), {BuildPath("bin/gpurewind"), "report"});
-    return test::RunCommand(arguments);
+    arguments.insert(arguments.begin(), "report");
+    return Gpurewind(arguments);
   }
   json Verdict() const { return json::parse(Run({trace_, "--json"}).out)["verdict"]; }
 

@@ -5,7 +5,7 @@
 #include <regex>
 #include <sstream>
 
-#include "tests/support/run_command.h"
+#include "tests/end_to_end/product.h"
 
 namespace gpurewind {
 namespace {
@@ -15,11 +15,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsSupersetOf;
 using Words = std::vector<std::string>;
-
-CommandResult Gpurewind(Words words) {
-  words.insert(words.begin(), test::BuildPath("bin/gpurewind"));
-  return test::RunCommand(words);
-}
 
 Words Split(const std::string& text) {
   std::istringstream stream(text);
@@ -133,9 +128,8 @@ watched.wait()
 TEST(Usage, SizesAreReadAsPeopleTypeThem) {
   const test::ScratchFolder folder;
   const std::string trace = folder / "run.rewind";
-  test::RunCommand({test::BuildPath("bin/gpurewind-standin"), "--",
-                    test::BuildPath("bin/gpurewind"), "record", "-o", trace, "--",
-                    test::BuildPath("samples/run_ahead"), "--steps", "10"});
+  GpurewindOnStandin(
+      {"record", "-o", trace, "--", test::BuildPath("samples/run_ahead"), "--steps", "10"});
   const CommandResult in_bytes = Gpurewind({"replay", trace, "--capacity", "8589934592"});
   ASSERT_EQ(in_bytes.exit_code, 0) << in_bytes.err;
   EXPECT_THAT(in_bytes.out, HasSubstr("oom"));
