@@ -15,8 +15,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-Werror>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+# Off by default: another compiler has warnings of its own, which should stop nobody's install.
+option(GPUREWIND_WERROR "Treat warnings as errors" OFF)
+if(GPUREWIND_WERROR)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(CTest)
