@@ -1,6 +1,9 @@
 """Installs the wheel and the tarball outside the checkout, and uses them as a stranger would."""
 
+import base64
+import csv
 import filecmp
+import hashlib
 import json
 import os
 import re
@@ -9,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+CONDA = Path(os.environ.get("CONDA_PREFIX", "/"))
 CLEAN = {"PATH": "/usr/bin:/bin"}
 GLIBC = r"linux-vdso|ld-linux|lib(c|m|dl|rt|pthread|util)\.so"
 
@@ -86,7 +91,9 @@ class Installed(unittest.TestCase):
     def test_the_demo_runs_through_a_link_to_the_command(self):
         work = Path(tempfile.mkdtemp(dir=self.scratch))
         (work / "gpurewind").symlink_to(self.unpacked / "bin/gpurewind")
-        self.assertIn("run_ahead: finished", run("./gpurewind", "demo", cwd=work).stdout)
+        story = run("./gpurewind", "demo", cwd=work).stdout
+        self.assertRegex(story, r"Running on \S")
+        self.assertIn("run_ahead: finished", story)
         self.assertTrue((work / "gpurewind-demo/demo.png").is_file())
 
     def test_every_way_to_install_gives_the_same_files(self):
@@ -112,17 +119,60 @@ class Installed(unittest.TestCase):
         for name in re.findall(r"NEEDED +(\S+)", headers):
             self.assertRegex(name, GLIBC)
         self.assertLessEqual(max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))), 17)
-        self.assertIn("manylinux_2_17_x86_64", self.wheel)
 
-    def test_licences_come_along_and_nvidia_libraries_do_not(self):
-        licences = self.unpacked / "share/doc/gpurewind/licences"
-        for package in ("imgui", "zstd", "py-spy", "libstdcxx", "font-ttf-ibm-plex-sans"):
-            self.assertTrue(files_in(licences / package), package)
-        self.assertNotRegex((licences / "README.md").read_text(), "(?i)nvidia|cuda|nccl|cudnn")
+    def test_the_wheel_keeps_the_promise_of_its_tag(self):
+        self.assertTrue(self.wheel.endswith("-py3-none-manylinux_2_17_x86_64.whl"), self.wheel)
+        own = {file.name for file in self.elf_files()}
         for file in self.elf_files():
-            if re.match("lib(cu|nv|nccl)", file.name):
-                self.assertEqual(file.parent.name, "standin")
-                self.assertLess(file.stat().st_size, 4 << 20)
+            headers = toolchain("x86_64-conda-linux-gnu-objdump", "-p", file)
+            for name in set(re.findall(r"NEEDED +(\S+)", headers)) - own:
+                self.assertRegex(name, GLIBC, file)
+            for version in re.findall(r"GLIBC_(\S+)", headers):
+                self.assertRegex(version, r"^2\.(\d|1[0-7])(\.\d+)?$", file)
+
+    def test_the_wheel_records_every_file(self):
+        with zipfile.ZipFile(self.wheel) as wheel:
+            (record,) = (name for name in wheel.namelist() if name.endswith(".dist-info/RECORD"))
+            rows = list(csv.reader(wheel.read(record).decode().splitlines()))
+            self.assertCountEqual([row[0] for row in rows], wheel.namelist())
+            rows.remove([record, "", ""])
+            for name, digest, size in rows:
+                content = wheel.read(name)
+                right = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
+                self.assertEqual((f"{digest}=", int(size)), (f"sha256={right}", len(content)))
+
+    def test_no_file_names_a_folder_of_the_build(self):
+        folders = [CONDA, *(path for path in ROOT.iterdir() if path.is_dir())]
+        for name in files_in(self.unpacked):
+            content = (self.unpacked / name).read_bytes()
+            for folder in folders:
+                self.assertFalse(bytes(folder) in content, f"{name} names {folder}")
+
+    def test_the_fonts_and_the_readers_of_stacks_come_along(self):
+        viewer = (self.unpacked / "bin/gpurewind-view").read_bytes()
+        for font in ("IBMPlexSans-Text.ttf", "IBMPlexSans-SemiBold.ttf"):
+            self.assertTrue((CONDA / "fonts" / font).read_bytes() in viewer, font)
+        self.assertIn("py-spy", run(self.unpacked / "lib/gpurewind/py-spy", "--version").stdout)
+
+    def test_all_that_is_bundled_has_its_licence(self):
+        licences = self.unpacked / "share/doc/gpurewind/licences"
+        table = (licences / "README.md").read_text()
+        for file in self.elf_files():
+            if (CONDA / "lib" / file.name).exists() or (CONDA / "bin" / file.name).exists():
+                self.assertTrue(file.parent.name == "standin" or f"`{file.name}`" in table, file)
+        for package in re.findall(r"^\| \[(.*?)\]", table, re.M):
+            self.assertTrue(files_in(licences / package), package)
+        for package in ("cli11", "flatbuffers", "font-ttf-ibm-plex-sans", "nlohmann_json"):
+            self.assertIn(f"| [{package}]", table)
+        self.assertTrue((licences.parent / "LICENSE").is_file())
+
+    def test_whatever_bears_the_name_of_an_nvidia_library_is_a_double(self):
+        doubles = [file for file in self.elf_files() if re.match("lib(cu|nv|nccl)", file.name)]
+        self.assertIn("libcuda.so.1", [file.name for file in doubles])
+        for file in doubles:
+            self.assertEqual(file.parent.name, "standin")
+            # The link name, libcuda.so, is an empty library that leads to the double.
+            self.assertTrue(b"STANDIN" in file.read_bytes() or file.stat().st_size < 32 << 10, file)
 
     def test_pip_uninstall_leaves_nothing(self):
         venv = self.scratch / "second venv"
@@ -136,7 +186,7 @@ class Installed(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    if not Path(os.environ.get("CONDA_PREFIX", "/"), "bin/patchelf").exists():
+    if not (CONDA / "bin/patchelf").exists():
         print("packages are made from the pinned toolchain; run this through ./dev test")
         sys.exit(77)
     unittest.main()

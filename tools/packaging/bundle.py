@@ -78,7 +78,8 @@ def drop_unused_back_ends(toolchain: Toolchain, library: Path) -> None:
     for name in set(toolchain.needed(library)) & UNUSED_BY_IMGUI:
         unused |= toolchain.symbols(toolchain.prefix / "lib" / name, "--defined-only")
         toolchain.run("patchelf", "--remove-needed", name, library)
-    unused &= toolchain.symbols(library, "--undefined-only")
+    if unused:
+        unused &= toolchain.symbols(library, "--undefined-only")
     if unused and library.name != "libimgui.so":
         raise SystemExit(f"dev: {library.name} calls {min(unused)}, which is not bundled")
     if unused:
@@ -113,12 +114,24 @@ def copy_libraries(toolchain: Toolchain, root: Path) -> list[Path]:
     return originals
 
 
-def copy_licences(toolchain: Toolchain, packages: set[str], folder: Path) -> None:
-    rows = ["| Package | Version | Licence |", "|---|---|---|"]
-    for name in sorted(packages):
+def hide_toolchain_path(toolchain: Toolchain, file: Path) -> None:
+    """Assertions in headers name it, and so does a search path that has been removed."""
+    path = bytes(toolchain.prefix)
+    # Of the same length, so that nothing in the file moves.
+    neutral = b"/toolchain".rjust(len(path), b"/")[: len(path)]
+    file.write_bytes(file.read_bytes().replace(path, neutral))
+
+
+def copy_licences(toolchain: Toolchain, originals: list[Path], folder: Path) -> None:
+    files: dict[str, list[str]] = {name: [] for name in EMBEDDED_PACKAGES}
+    for original in originals:
+        files.setdefault(toolchain.owner(original), []).append(f"`{original.name}`")
+    rows = ["| Package | Version | Licence | Files |", "|---|---|---|---|"]
+    for name in sorted(files):
         record = toolchain.packages[name]
         link = f"[{name}]({name}/)" if toolchain.copy_licence(name, folder / name) else name
-        rows.append(f"| {link} | {record['version']} | {record['license']} |")
+        where = ", ".join(sorted(files[name])) or "compiled in"
+        rows.append(f"| {link} | {record['version']} | {record['license']} | {where} |")
     # GCC's and elfutils's terms are additions to this one, and come without it.
     binutils = toolchain.unpacked("binutils_impl_linux-64")
     shutil.copy(binutils / "info/licenses/COPYING3", folder / "GPL-3.0.txt")
@@ -130,7 +143,10 @@ def copy_licences(toolchain: Toolchain, packages: set[str], folder: Path) -> Non
     (folder / "README.md").write_text(heading + "\n".join(rows) + "\n")
 
 
-def bundle(toolchain: Toolchain, root: Path) -> None:
+def bundle(toolchain: Toolchain, build: Path, root: Path) -> None:
+    """Installs the build under `root`, with all that it needs."""
+    install: list[str | Path] = ["cmake", "--install", build, "--prefix", root]
+    subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
     # A wheel cannot hold a link, and a copy would be loaded as a second library.
     for link in [path for path in root.rglob("*") if path.is_symlink()]:
         target = link.resolve()
@@ -138,10 +154,9 @@ def bundle(toolchain: Toolchain, root: Path) -> None:
         if link.name not in HELPER_PROGRAMS:
             toolchain.compile_library("", link)
             toolchain.run("patchelf", "--add-needed", target.name, link)
-    packages = {toolchain.owner(file) for file in copy_libraries(toolchain, root)}
-    copy_licences(
-        toolchain, packages | set(EMBEDDED_PACKAGES), root / "share/doc/gpurewind/licences"
-    )
+    copy_licences(toolchain, copy_libraries(toolchain, root), root / "share/doc/gpurewind/licences")
+    for file in elf_files(root):
+        hide_toolchain_path(toolchain, file)
 
 
 def oldest_glibc(toolchain: Toolchain, root: Path) -> int:

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -20,7 +19,7 @@ LARGEST = 48 << 20
 def add_check(build: Path, folder: Path) -> None:
     check = folder / "check"
     litter = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(SOURCES / "jobs", check / "jobs/frameworks", ignore=litter)
+    shutil.copytree(SOURCES / "frameworks", check / "jobs/frameworks", ignore=litter)
     for family in {script.parent for script in ROOT.glob("samples/*/*.py")}:
         if family.name != "standin":
             shutil.copytree(family, check / "jobs" / family.name, ignore=litter)
@@ -58,9 +57,7 @@ def main() -> None:
 
     toolchain = Toolchain(Path(os.environ["CONDA_PREFIX"]))
     add_check(options.build, folder)
-    install = ["cmake", "--install", options.build, "--prefix", folder]
-    subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
-    bundle(toolchain, folder)
+    bundle(toolchain, options.build, folder)
     add_nvidia_libraries(toolchain, folder / "check/nvidia")
     size = sum(file.stat().st_size for file in folder.rglob("*"))
     if size >= LARGEST:

@@ -18,12 +18,6 @@ ROOT = Path(__file__).resolve().parents[2]
 SUMMARY = "Records GPU training jobs, says why they died, and replays them until they fit"
 
 
-def stage(toolchain: Toolchain, tree: Path) -> None:
-    command: list[str | Path] = ["cmake", "--install", ROOT / "build", "--prefix", tree]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    bundle(toolchain, tree)
-
-
 def files_of(tree: Path) -> list[Path]:
     return sorted(path.relative_to(tree) for path in tree.rglob("*") if path.is_file())
 
@@ -89,14 +83,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
-        stage(toolchain, tree)
+        bundle(toolchain, ROOT / "build", tree)
         if options.action == "install":
             install(tree, options.folder)
             print(options.folder / "bin/gpurewind")
             return
-        version = subprocess.check_output([tree / "bin/gpurewind", "--version"], text=True).split()[
-            1
-        ]
+        banner = subprocess.check_output([tree / "bin/gpurewind", "--version"], text=True)
+        version = banner.split()[1]
         print(write_tarball(tree, f"gpurewind-{version}", options.folder))
         print(write_wheel(tree, version, oldest_glibc(toolchain, tree), options.folder))
 
