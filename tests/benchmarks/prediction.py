@@ -39,6 +39,8 @@ def run(*words):
 
 def record(job, trace, *flags):
     standin = [ROOT / "build/bin/gpurewind-standin", "--gpus", 2, "--"]
+    if TORCHRUN[1] in job:
+        standin[:0] = [sys.executable, ROOT / "tests/support/loopback.py"]
     run(*standin, GPUREWIND, "record", "--force", "-o", trace, *flags, "--", sys.executable, *job)
 
 
