@@ -1,8 +1,8 @@
 # Loaded into other people's programs: it needs only glibc, and exports only its hooks.
 add_library(gpurewind_preload MODULE
-  preload/call_sites.cc preload/hook.cc preload/nccl.cc preload/nvtx.cc
-  preload/messages.cc
-  preload/opaque_allocators.cc preload/process_facts.cc preload/recording.cc
+  preload/admit_tracer.cc preload/call_sites.cc preload/hook.cc preload/messages.cc
+  preload/nccl.cc preload/notices.cc preload/nvtx.cc preload/opaque_allocators.cc
+  preload/process_facts.cc preload/recording.cc preload/symbols.cc
   preload/capture/copies.cc preload/capture/graphs.cc preload/capture/images.cc
   preload/capture/kernels.cc preload/capture/native_sites.cc preload/capture/store.cc
   preload/cudnn/rejections.cc

@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-#include "recorder/preload/hook.h"
+#include "recorder/preload/symbols.h"
 #include "recorder/supported.h"
 
 namespace gpurewind::preload {

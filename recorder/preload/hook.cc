@@ -1,7 +1,6 @@
 #include "recorder/preload/hook.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <cerrno>
 
@@ -13,8 +12,6 @@ namespace gpurewind::preload {
 extern "C" {
 extern Hook* __start_gpurewind_hooks[];
 extern Hook* __stop_gpurewind_hooks[];
-extern const char __ehdr_start[];
-extern const char __etext[];
 
 // Returned in two registers. With `forward_to` set, the stub jumps there instead of returning.
 struct LookupAnswer {
@@ -27,87 +24,12 @@ LookupAnswer AnswerLookup(void* library, const char* name, const void* caller);
 
 namespace {
 
-using Dlsym = void* (*)(void*, const char*);
-
-constinit std::atomic<Dlsym> libc_dlsym = nullptr;
 constinit std::atomic<Dlsym> next_dlsym = nullptr;
-
-Dlsym LibcDlsym() {
-  if (libc_dlsym == nullptr) {
-    libc_dlsym = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
-  }
-  return libc_dlsym;
-}
 
 // Another preloaded library may hook dlsym too, and must keep seeing the job's look-ups.
 Dlsym NextDlsym() {
   if (next_dlsym == nullptr) next_dlsym = reinterpret_cast<Dlsym>(LibcDlsym()(RTLD_NEXT, "dlsym"));
   return next_dlsym;
-}
-
-bool IsOurs(const void* address) {
-  return Word(address) >= Word(&__ehdr_start[0]) && Word(address) < Word(&__etext[0]);
-}
-
-Dl_info Locate(const void* address) {
-  Dl_info info{};
-  if (address == nullptr || dladdr(address, &info) == 0) return {.dli_fname = ""};
-  return info;
-}
-
-void* FindIn(void* library, const char* name) {
-  void* symbol = library != nullptr ? FindSymbol(library, name) : nullptr;
-  return IsOurs(symbol) ? nullptr : symbol;
-}
-
-// Python loads its extensions, and so their dependencies, where RTLD_NEXT does not look.
-void* FindInAnyLibrary(const char* name) {
-  struct Search {
-    size_t to_skip;
-    char path[PATH_MAX];
-  } search{};
-  // The loader's list is locked during the callback, so each library is opened outside it.
-  const auto copy_path = [](dl_phdr_info* library, size_t /*size*/, void* data) {
-    auto& wanted = *static_cast<Search*>(data);
-    if (wanted.to_skip-- > 0) return 0;
-    std::snprintf(wanted.path, sizeof wanted.path, "%s", library->dlpi_name);
-    return 1;
-  };
-  for (size_t index = 1;; ++index) {
-    search.to_skip = index;
-    if (dl_iterate_phdr(copy_path, &search) == 0) return nullptr;
-    void* library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-    void* symbol = FindIn(library, name);
-    if (library != nullptr) dlclose(library);
-    dlerror();
-    if (symbol != nullptr) return symbol;
-  }
-}
-
-const char* SonameOf(void* library) {
-  link_map* map = nullptr;
-  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) {
-    return nullptr;
-  }
-  uintptr_t strings = 0;
-  uintptr_t offset = 0;
-  for (const ElfW(Dyn)* entry = map->l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
-    if (entry->d_tag == DT_SONAME) offset = entry->d_un.d_val;
-  }
-  // The loader leaves a read-only dynamic section unrelocated.
-  if (strings < map->l_addr) strings += map->l_addr;
-  return offset != 0 ? reinterpret_cast<const char*>(strings + offset) : nullptr;
-}
-
-// NVIDIA versions a symbol with its library's soname, so the loader passes over another release.
-bool HasVersionThatOthersLack(const void* function, const char* symbol) {
-  void* library = LibraryAt(function);
-  const char* version = SonameOf(library);
-  const bool is_only_one = version != nullptr && dlvsym(library, symbol, version) == function &&
-                           dlvsym(RTLD_NEXT, symbol, version) == nullptr;
-  dlerror();
-  return is_only_one;
 }
 
 // Two packages in one process may each bring a release, whose handles the other cannot use.
@@ -129,23 +51,6 @@ Hook* HookFor(const char* name) {
 }  // namespace
 
 std::span<Hook* const> AllHooks() { return {__start_gpurewind_hooks, __stop_gpurewind_hooks}; }
-
-void* FindSymbol(void* library, const char* name) {
-  void* symbol = LibcDlsym()(library, name);
-  if (symbol == nullptr) dlerror();
-  return symbol;
-}
-
-void* LoadedLibrary(const char* name) {
-  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) dlerror();
-  return library;
-}
-
-void* LibraryAt(const void* address) {
-  const char* path = Locate(address).dli_fname;
-  return path[0] != '\0' ? LoadedLibrary(path) : nullptr;
-}
 
 void* FindLinkedFunction(Hook& hook, const void* caller) {
   PER_PROCESS static SharedIndex<void*> by_call_site;

@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "recorder/preload/symbols.h"
+
 #if !defined(__x86_64__)
 #error "The preload library's two assembly stubs are written for x86-64 only."
 #endif
@@ -29,19 +31,6 @@ struct Hook {
 };
 
 std::span<Hook* const> AllHooks();
-
-// dlsym without the hooks. It leaves no error for dlerror.
-void* FindSymbol(void* library, const char* name);
-
-template <typename Function>
-bool FindSymbol(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(FindSymbol(library, name));
-  return function != nullptr;
-}
-
-// A handle that keeps a loaded library in memory, or null. It loads nothing.
-void* LoadedLibrary(const char* name);
-void* LibraryAt(const void* address);
 
 // What `caller` would have been linked to without this library; null if nothing defines it.
 void* FindLinkedFunction(Hook& hook, const void* caller);

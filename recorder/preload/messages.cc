@@ -2,7 +2,6 @@
 // call is made unchanged. All of this may run in a signal handler, or in the child of a vfork.
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -26,7 +25,6 @@ constinit char ring_path[PATH_MAX + sizeof kMessageFile] = {};
 constinit std::atomic<MessageRing*> mapped_ring = nullptr;
 // A shell's `echo >&2` writes to a copy of standard error. A pid, since vfork shares memory.
 constinit std::atomic<pid_t> stdout_is_stderr_in = 0;
-constinit pid_t tracer = 0;
 
 // Raw calls are no cancellation points.
 MessageRing* Ring() {
@@ -159,13 +157,6 @@ int KillGroup(const auto& call, pid_t group, int signal) {
   return call.real(group, signal);
 }
 
-// Yama lets only ancestors trace a process, and the supervisor's helpers are the job's siblings.
-void AdmitTracer() {
-  const int jobs_errno = errno;
-  prctl(PR_SET_PTRACER, static_cast<unsigned long>(tracer));
-  errno = jobs_errno;
-}
-
 using DuplicateFunction = int (*)(int, int);
 using WriteFunction = ssize_t (*)(int, const void*, size_t);
 using WritePartsFunction = ssize_t (*)(int, const iovec*, int);
@@ -232,17 +223,7 @@ int PrintfChecked(int level, const char* format, ...) {
         &hook_vfprintf::hook, &hook___vfprintf_chk::hook, &hook_kill::hook, &hook_killpg::hook}) {
     FindLinkedFunction(*hook, nullptr);
   }
-  if (const char* folder = GetSettings().ring_folder; folder[0] != '\0') {
-    const int length = std::snprintf(ring_path, sizeof ring_path, "%s/%s", folder, kMessageFile);
-    if (length >= static_cast<int>(sizeof ring_path)) ring_path[0] = '\0';
-  }
-  if (const char* pid = std::getenv(kTracerVariable)) {
-    tracer = static_cast<pid_t>(std::strtol(pid, nullptr, 10));
-  }
-  if (tracer > 0) {
-    AdmitTracer();
-    pthread_atfork(nullptr, nullptr, AdmitTracer);
-  }
+  FindInRingFolder(kMessageFile, ring_path);
   errno = jobs_errno;
 }
 

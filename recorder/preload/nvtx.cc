@@ -6,7 +6,7 @@
 
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/pacing.h"
-#include "recorder/preload/hook.h"
+#include "recorder/preload/symbols.h"
 #include "schema/step_names.h"
 
 namespace gpurewind::preload {

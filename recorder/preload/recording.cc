@@ -12,8 +12,9 @@
 #include <xxhash.h>
 
 #include "pacing/limit_facts.h"
-#include "recorder/job_contract.h"
+#include "recorder/preload/notices.h"
 #include "recorder/preload/process_facts.h"
+#include "recorder/preload/read_start.h"
 
 extern "C" {
 [[gnu::visibility("hidden")]] extern char __start_gpurewind_per_process[];
@@ -103,13 +104,9 @@ bool DefineLocked(const T& record) {
 
 // The kernel keeps time by the counter only if that is invariant, and in step on all cores.
 bool KernelTrustsCounter() {
-  const int file = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
-                        O_RDONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  char name[8] = {};
-  const bool is_read = read(file, name, sizeof name - 1) > 0;
-  close(file);
-  return is_read && std::string_view(name) == "tsc\n";
+  char name[8];
+  return ReadStart("/sys/devices/system/clocksource/clocksource0/current_clocksource", name) ==
+         "tsc\n";
 }
 
 bool OpenProcess() {
@@ -161,6 +158,12 @@ void ReadSettingsOnce() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, ReadSettings);
   knows_settings.store(true, std::memory_order_release);
+}
+
+void FindInRingFolder(const char* name, std::span<char> path) {
+  const char* folder = GetSettings().ring_folder;
+  const int length = std::snprintf(path.data(), path.size(), "%s/%s", folder, name);
+  if (folder[0] == '\0' || length >= std::ssize(path)) path[0] = '\0';
 }
 
 bool CountLostRecord() { return process.writer.CountLost(); }

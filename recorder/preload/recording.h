@@ -1,6 +1,7 @@
 // A process's records, and the rules for all code in this library. It runs inside other people's
 // programs, so it:
-//  - needs only glibc: no exceptions, no operator new, no global constructors or destructors;
+//  - needs only glibc: no exceptions, no operator new, no global object with a constructor
+//    or destructor;
 //  - opens nothing until the first intercepted call, and on any failure lets calls pass through;
 //  - holds no lock across a call into the driver, the job or the dynamic loader;
 //  - takes no lock, makes no system call and allocates nothing for a launch that it has seen
@@ -55,6 +56,9 @@ inline const Settings& GetSettings() {
   if (!knows_settings.load(std::memory_order_acquire)) ReadSettingsOnce();
   return known_settings;
 }
+
+// Leaves `path` empty if there is no such folder.
+void FindInRingFolder(const char* name, std::span<char> path);
 
 bool CountLostRecord();
 

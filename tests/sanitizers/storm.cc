@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 
+#include "recorder/preload/notices.h"
 #include "recorder/preload/process_facts.h"
 #include "recorder/preload/recording.h"
 #include "recorder/supervisor/record.h"

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "recorder/preload/driver/api.h"
-#include "recorder/preload/hook.h"
+#include "recorder/preload/symbols.h"
 #include "recorder/supported.h"
 
 namespace gpurewind::preload {

@@ -1,7 +1,7 @@
 #include "recorder/preload/driver/api.h"
 
 #include "recorder/preload/containers.h"
-#include "recorder/preload/hook.h"
+#include "recorder/preload/symbols.h"
 
 namespace gpurewind::preload {
 namespace {

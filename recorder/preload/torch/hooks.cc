@@ -6,7 +6,7 @@
 
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/hook.h"
-#include "recorder/preload/process_facts.h"
+#include "recorder/preload/read_start.h"
 #include "recorder/preload/torch/device_allocator.h"
 #include "recorder/preload/torch/pinned_allocator.h"
 #include "schema/facts.h"

@@ -1,0 +1,34 @@
+// Lets the supervisor's helpers read a stalled job's stacks. Yama lets only ancestors trace a
+// process, and they are the job's siblings.
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "recorder/job_messages.h"
+
+namespace gpurewind::preload {
+namespace {
+
+constinit unsigned long tracer = 0;
+
+void AdmitTracer() {
+  const int jobs_errno = errno;
+  prctl(PR_SET_PTRACER, tracer);
+  errno = jobs_errno;
+}
+
+[[gnu::constructor]] void AdmitTracerHereAndInChildren() {
+  const int jobs_errno = errno;
+  const char* text = std::getenv(kTracerVariable);
+  if (const long pid = text != nullptr ? std::strtol(text, nullptr, 10) : 0; pid > 0) {
+    tracer = pid;
+    AdmitTracer();
+    pthread_atfork(nullptr, nullptr, AdmitTracer);
+  }
+  errno = jobs_errno;
+}
+
+}  // namespace
+}  // namespace gpurewind::preload

@@ -1,0 +1,11 @@
+// Tells the supervisor that a process is being recorded, and how its children ended.
+#pragma once
+
+#include "recorder/job_contract.h"
+
+namespace gpurewind::preload {
+
+// Never waits, and is safe in a signal handler.
+void SendNotice(const ProcessNotice& notice);
+
+}  // namespace gpurewind::preload

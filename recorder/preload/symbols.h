@@ -1,0 +1,34 @@
+// Asks the dynamic loader about libraries and their symbols, past this library's own hooks.
+#pragma once
+
+#include <dlfcn.h>
+
+namespace gpurewind::preload {
+
+using Dlsym = void* (*)(void*, const char*);
+Dlsym LibcDlsym();
+
+// dlsym without the hooks. It leaves no error for dlerror.
+void* FindSymbol(void* library, const char* name);
+
+template <typename Function>
+bool FindSymbol(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(FindSymbol(library, name));
+  return function != nullptr;
+}
+
+// A handle that keeps a loaded library in memory, or null. It loads nothing.
+void* LoadedLibrary(const char* name);
+void* LibraryAt(const void* address);
+
+// Its path is empty if no library holds the address.
+Dl_info Locate(const void* address);
+bool IsOurs(const void* address);
+
+// These never give one of our own exports. `library` may be null.
+void* FindIn(void* library, const char* name);
+void* FindInAnyLibrary(const char* name);
+
+bool HasVersionThatOthersLack(const void* function, const char* symbol);
+
+}  // namespace gpurewind::preload
