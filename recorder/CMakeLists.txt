@@ -8,7 +8,7 @@ add_library(gpurewind_preload MODULE
   preload/cudnn/rejections.cc
   preload/cudnn/descriptors.cc preload/cudnn/workspaces.cc
   preload/cupti/device_times.cc preload/cupti/library.cc
-  preload/driver/api.cc preload/driver/call.cc preload/driver/copies.cc preload/driver/launches.cc
+  preload/driver/api.cc preload/driver/copies.cc preload/driver/launches.cc
   preload/driver/memory.cc preload/driver/ordering.cc preload/driver/pools.cc
   preload/driver/proc_address.cc preload/driver/progress.cc preload/driver/streams.cc
   preload/driver/pacing.cc preload/driver/polling.cc preload/driver/table.cc

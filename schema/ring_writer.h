@@ -35,8 +35,9 @@ class RingWriter {
   uint64_t Write(const T& record) {
     constexpr size_t kWords = (sizeof(T) + 7) / 8;
     static_assert(kWords <= Slot::kWords);
-    uint64_t words[kWords] = {};
-    std::memcpy(words, &record, sizeof(T));
+    // A load that spans several fields which were just stored would stall; halves rarely do.
+    uint32_t halves[kWords * 2] = {};
+    std::memcpy(halves, &record, sizeof(T));
 
     const uint64_t sequence = header_->written.load(std::memory_order_relaxed);
     Slot& slot = slots_[sequence & mask_];
@@ -45,7 +46,10 @@ class RingWriter {
     slot.commit.store(0, std::memory_order_relaxed);
     // Release stores keep the invalidation ahead of the payload, and cost nothing on x86.
 #pragma GCC unroll 8
-    for (size_t i = 0; i < kWords; ++i) slot.payload[i].store(words[i], std::memory_order_release);
+    for (size_t i = 0; i < kWords; ++i) {
+      slot.payload[i].store(uint64_t{halves[2 * i + 1]} << 32 | halves[2 * i],
+                            std::memory_order_release);
+    }
     slot.commit.store(Slot::Commit(sequence, kKindOf<T>, kWords), std::memory_order_release);
     header_->written.store(sequence + 1, std::memory_order_release);
     return sequence;

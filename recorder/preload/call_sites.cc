@@ -8,6 +8,9 @@
 #include "recorder/supported.h"
 
 namespace gpurewind::preload {
+
+constinit std::atomic<bool> may_have_call_sites = true;
+
 namespace {
 
 constexpr size_t kFramesKept = 8;
@@ -96,6 +99,7 @@ const Layout* LayoutOf(std::string_view version) {
     if (python->layout == nullptr) WriteFact("call_sites", "not supported for this Python");
   }
   known_python = python;
+  may_have_call_sites = python->layout != nullptr;
   return python;
 }
 
@@ -216,7 +220,7 @@ Site PythonCallSite() {
 
 }  // namespace
 
-[[gnu::flatten]] uint32_t CallSite(const Thread& thread) {
+[[gnu::flatten]] uint32_t FindCallSite(const Thread& thread) {
   const Site site = PythonCallSite();
   return site.is_users == 0 && thread.runs_autograd ? backward_pass_site.load() : site.stack;
 }

@@ -57,9 +57,11 @@ class SharedIndex {
  public:
   Value Find(uint64_t key) const {
     Table* table = table_.load(std::memory_order_acquire);
-    if (table == nullptr) return {};
+    if (table == nullptr) [[unlikely]]
+      return {};
     const Entry& entry = table->Probe(key);
-    if (entry.key.load(std::memory_order_acquire) != key) return {};
+    if (entry.key.load(std::memory_order_acquire) != key) [[unlikely]]
+      return {};
     return entry.value.load(std::memory_order_acquire);
   }
 
@@ -101,7 +103,8 @@ class SharedIndex {
       for (size_t i = Mix(0, key);; ++i) {
         Entry& entry = entries()[i & (size - 1)];
         const uint64_t found = entry.key.load(std::memory_order_acquire);
-        if (found == key || found == 0) return entry;
+        if (found == key || found == 0) [[likely]]
+          return entry;
       }
     }
 

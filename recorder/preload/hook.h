@@ -33,7 +33,7 @@ struct Hook {
 std::span<Hook* const> AllHooks();
 
 // What `caller` would have been linked to without this library; null if nothing defines it.
-void* FindLinkedFunction(Hook& hook, const void* caller);
+[[gnu::cold]] void* FindLinkedFunction(Hook& hook, const void* caller);
 
 // What to give `caller`, who looked the hook's function up and was about to get `real`.
 void* Substitute(Hook& hook, void* real, const void* caller);
@@ -54,6 +54,8 @@ class BoundCall {
         invoke_([](const void* bound) { return (*static_cast<const Closure*>(bound))(); }) {}
 
   Result operator()() const { return invoke_(closure_); }
+
+  void Unbind() { closure_ = nullptr; }
 
   const Hook& hook() const { return hook_; }
   void* function() const { return function_; }
@@ -93,21 +95,35 @@ template <typename Result, typename... Arguments, typename Layer, typename Handl
 struct Wrapper<Result (*)(Arguments...), Layer, Handler, kHook> {
   using Function = Result (*)(Arguments...);
 
-  static Result Linked(Arguments... arguments) {
+  [[gnu::flatten]] static Result Linked(Arguments... arguments) {
     void* real = kHook.real[kLinked].load(std::memory_order_acquire);
     if (real == nullptr) real = FindLinkedFunction(kHook, __builtin_return_address(0));
     if (real == nullptr) return Result(Layer::kMissing);
-    return Run(real, __builtin_return_address(0), arguments...);
+    return Enter(real, __builtin_return_address(0), arguments...);
   }
 
-  static Result LookedUp(Arguments... arguments) {
-    return Run(kHook.real[kLookedUp].load(std::memory_order_acquire), __builtin_return_address(0),
-               arguments...);
+  [[gnu::flatten]] static Result LookedUp(Arguments... arguments) {
+    return Enter(kHook.real[kLookedUp].load(std::memory_order_acquire), __builtin_return_address(0),
+                 arguments...);
   }
 
   static void* Address() { return reinterpret_cast<void*>(&LookedUp); }
 
-  [[gnu::noinline]] static Result Run(void* real, const void* caller, Arguments... arguments) {
+  static Result Enter(void* real, const void* caller, Arguments... arguments) {
+    if constexpr (requires { requires Layer::template kIsHot<Function>; }) {
+      return Run(real, caller, arguments...);
+    } else {
+      return RunShared(real, caller, arguments...);
+    }
+  }
+
+  // One copy serves both routes.
+  [[gnu::noinline]] static Result RunShared(void* real, const void* caller,
+                                            Arguments... arguments) {
+    return Run(real, caller, arguments...);
+  }
+
+  static Result Run(void* real, const void* caller, Arguments... arguments) {
     return Layer::template Run<Handler>(kHook, reinterpret_cast<Function>(real), caller,
                                         arguments...);
   }

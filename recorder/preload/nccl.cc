@@ -177,7 +177,7 @@ ncclResult_t Destroy(NcclCall& call, ncclComm_t handle) {
 
 // The last moment at which the group's launches can be held back.
 ncclResult_t StartGroup(NcclCall& call) {
-  if (IsPaced()) WaitForRoom(call.thread(), DeviceOf(CurrentContext()), true);
+  if (call.thread().is_paced) WaitForRoom(call.thread(), DeviceOf(CurrentContext()), true);
   ++call.thread().nccl_groups;
   return call.Run();
 }
@@ -229,7 +229,7 @@ ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cu
   if (communicator == nullptr || IsCapturing(stream)) return call.Run();
   if (!communicator->is_defined) AskAndDefine(call, handle, *communicator);
 
-  if (IsPaced() && stream != nullptr) WaitForRoom(call.thread(), stream->context->device, true);
+  if (call.thread().is_paced && stream != nullptr) WaitForRoom(call.thread(), stream->device, true);
 
   int64_t sequence = 0;
   if (request.is_transfer) {

@@ -180,6 +180,8 @@ Thread* StartThread() {
     prctl(PR_GET_NAME, name);
     thread.has_started = true;
     thread.runs_autograd = std::string_view(name).starts_with("pt_autograd");
+    thread.is_paced = GetSettings().pacing.limits.any();
+    thread.may_capture = GetSettings().capture_limit > 0;
     thread.ring = TakeRing();
     if (thread.ring.has_ring()) thread.ring.StartThread(syscall(SYS_gettid), Text(name));
     pthread_setspecific(thread_exit_key, &thread);

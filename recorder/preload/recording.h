@@ -49,7 +49,7 @@ struct Settings {
 
 [[gnu::visibility("hidden")]] extern constinit Settings known_settings;
 [[gnu::visibility("hidden")]] extern constinit std::atomic<bool> knows_settings;
-void ReadSettingsOnce();
+[[gnu::cold]] void ReadSettingsOnce();
 
 // As the environment was when the program started.
 inline const Settings& GetSettings() {
@@ -60,17 +60,19 @@ inline const Settings& GetSettings() {
 // Leaves `path` empty if there is no such folder.
 void FindInRingFolder(const char* name, std::span<char> path);
 
-bool CountLostRecord();
+[[gnu::cold]] bool CountLostRecord();
 
 // For a limit on the bytes that await queued work; driver/pacing.cc keeps the count.
 void CountAwaitingBytes(const schema::MemoryChange& change);
+
+struct Context;
 
 struct Thread {
   // Returns the record's sequence number.
   template <typename T>
   uint64_t Write(const T& record) {
     if constexpr (std::is_same_v<T, schema::MemoryChange>) {
-      if (GetSettings().pacing.limits.bytes > 0) CountAwaitingBytes(record);
+      if (is_paced && GetSettings().pacing.limits.bytes > 0) CountAwaitingBytes(record);
     }
     return ring.has_ring() ? ring.Write(record) : CountLostRecord();
   }
@@ -78,6 +80,9 @@ struct Thread {
   schema::RingWriter ring;
   bool has_started = false;
   bool runs_autograd = false;
+  // From the settings, so that a launch need not fetch them.
+  bool is_paced = false;
+  bool may_capture = false;
   // Each layer records only its outermost call.
   bool in_driver = false;
   bool in_library = false;
@@ -87,6 +92,7 @@ struct Thread {
   // The latest driver call's name, with its text: most calls are the same as the one before.
   const char* call_name = nullptr;
   uint32_t call_text = 0;
+  Context* latest_context = nullptr;
   // CUPTI's number for the driver call in progress.
   uint32_t correlation = 0;
   // The latest request for device memory, which gives the size of a workspace passed on without
@@ -97,7 +103,7 @@ struct Thread {
 
 extern constinit thread_local Thread this_thread;
 
-Thread* StartThread();
+[[gnu::cold]] Thread* StartThread();
 
 // The calling thread, or null if this process is not recorded.
 inline Thread* RecordedThread() {

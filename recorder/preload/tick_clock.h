@@ -16,7 +16,7 @@ namespace gpurewind::preload {
 // `Source` has Ticks(), and Clock(), which gives nanoseconds. Valid when zeroed. It never waits, so
 // a signal handler may call it.
 template <typename Source>
-class TickClock {
+class alignas(64) TickClock {
  public:
   static constexpr Time kLineLength = 4'000'000;
   // How far a line may miss the clock for each kLineLength, and the next still be used.
@@ -29,10 +29,12 @@ class TickClock {
     while (true) {
       const uint64_t version = version_.load(std::memory_order_acquire);
       const uint64_t length = length_.load(std::memory_order_acquire);
-      const uint64_t elapsed = length > 0 ? Source::Ticks() - ticks_.load(kRelaxed) : 0;
+      const uint64_t elapsed =
+          __builtin_expect(length > 0, true) ? Source::Ticks() - ticks_.load(kRelaxed) : 0;
       const Time time = time_.load(kRelaxed) + Scale(elapsed, rate_.load(kRelaxed));
       std::atomic_thread_fence(std::memory_order_acquire);
-      if (version != version_.load(kRelaxed)) continue;
+      if (version != version_.load(kRelaxed)) [[unlikely]]
+        continue;
       if (elapsed < length && version % 2 == 0) return time;
       return ReadClock(version, /*has_just_ended=*/elapsed - length < length);
     }
@@ -47,7 +49,7 @@ class TickClock {
     return static_cast<Time>(static_cast<__uint128_t>(ticks) * rate >> 32);
   }
 
-  [[gnu::noinline]] Time ReadClock(uint64_t version, bool has_just_ended) {
+  [[gnu::noinline, gnu::cold]] Time ReadClock(uint64_t version, bool has_just_ended) {
     const Time now = Source::Clock();
     // The line that has just ended may have run a little ahead, and time must not go back.
     const Time floor = (has_just_ended ? end_of_line_ : floor_).load(kRelaxed);

@@ -5,6 +5,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
 
 #include "recorder/preload/driver/api.h"
 #include "recorder/preload/symbols.h"

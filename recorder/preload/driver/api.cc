@@ -4,12 +4,11 @@
 #include "recorder/preload/symbols.h"
 
 namespace gpurewind::preload {
-namespace {
 
-constinit std::atomic<const DriverApi*> loaded_api = nullptr;
-constexpr DriverApi kNoDriver;
+constinit std::atomic<const DriverApi*> loaded_driver = nullptr;
 
-[[gnu::noinline]] const DriverApi& Load() {
+const DriverApi& LoadDriver() {
+  static constexpr DriverApi kNoDriver;
   void* library = LoadedLibrary("libcuda.so.1");
   DriverApi* api = library != nullptr ? NewForever<DriverApi>() : nullptr;
   if (api == nullptr) return kNoDriver;
@@ -17,15 +16,8 @@ constexpr DriverApi kNoDriver;
   FindSymbol(library, "cu" #name suffix, api->name.function);
   GPUREWIND_OWN_DRIVER_CALLS(GPUREWIND_FIND)
 #undef GPUREWIND_FIND
-  loaded_api = api;
+  loaded_driver = api;
   return *api;
-}
-
-}  // namespace
-
-const DriverApi& Driver() {
-  const DriverApi* api = loaded_api.load(std::memory_order_acquire);
-  return api != nullptr ? *api : Load();
 }
 
 }  // namespace gpurewind::preload

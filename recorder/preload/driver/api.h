@@ -4,6 +4,8 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <atomic>
+
 namespace gpurewind::preload {
 
 // name, version of its type, suffix of its symbol
@@ -72,6 +74,12 @@ struct DriverApi {
 #undef GPUREWIND_DECLARE
 };
 
-const DriverApi& Driver();
+[[gnu::visibility("hidden")]] extern constinit std::atomic<const DriverApi*> loaded_driver;
+[[gnu::cold]] const DriverApi& LoadDriver();
+
+inline const DriverApi& Driver() {
+  const DriverApi* api = loaded_driver.load(std::memory_order_acquire);
+  return api != nullptr ? *api : LoadDriver();
+}
 
 }  // namespace gpurewind::preload

@@ -4,6 +4,9 @@
 
 #include <tuple>
 
+#include "recorder/preload/call_sites.h"
+#include "recorder/preload/driver/pacing.h"
+#include "recorder/preload/driver/progress.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
@@ -50,6 +53,13 @@ class DriverCall {
   // Run, for a call that puts an operation on its stream.
   CUresult Issue(CallKind kind);
 
+  // A copy that cannot Forward. A call whose own address is never given away can live in registers.
+  DriverCall Ended() const {
+    DriverCall copy = *this;
+    copy.real_.Unbind();
+    return copy;
+  }
+
   Thread& thread() const { return thread_; }
   Stream* stream() const { return stream_; }
   // The stream's context, or else the current one. Null if there is none.
@@ -62,11 +72,66 @@ class DriverCall {
 
  private:
   Thread& thread_;
-  const BoundCall<CUresult>& real_;
+  BoundCall<CUresult> real_;
   Stream* stream_ = nullptr;
   schema::CallEntry entry_{0, 0, kUnknownSize, 0, 0, 0, kNoIndex, kNoDevice, CallKind::Other, 0};
   uint64_t sequence_ = 0;
 };
+
+inline DriverCall& DriverCall::On(CUstream handle) {
+  stream_ = FindStream(handle, real_.hook().per_thread);
+  if (stream_ == nullptr) [[unlikely]]
+    return *this;
+  entry_.mutate_stream(stream_->index);
+  if (AnyCaptureIsOpen() && IsCapturing(stream_)) [[unlikely]]
+    Flag(CallFlag::Captured);
+  return OnDevice(stream_->device);
+}
+
+inline void DriverCall::Begin(CallKind kind) {
+  if (entry_.device() == kNoDevice) [[unlikely]]
+    OnDevice(DeviceOf(CurrentContext()));
+  const bool is_poll = kind == CallKind::EventQuery || kind == CallKind::StreamQuery;
+  if (!is_poll) entry_.mutate_stack(CallSite(thread_));
+  entry_.mutate_kind(kind);
+  if (thread_.call_name != name() || thread_.call_text == 0) [[unlikely]] {
+    thread_.call_name = name();
+    thread_.call_text = StaticText(name());
+  }
+  entry_.mutate_name(thread_.call_text);
+  entry_.mutate_time(QuickNow());
+  sequence_ = thread_.Write(entry_);
+  thread_.correlation = 0;
+}
+
+inline CUresult DriverCall::End(CUresult status) {
+  thread_.Write(schema::CallResult(QuickNow(), sequence_, status, thread_.correlation));
+  return status;
+}
+
+inline CUresult DriverCall::Issue(CallKind kind) {
+  if (stream_ == nullptr || is_captured()) [[unlikely]]
+    return Run(kind);
+  const bool is_paced = thread_.is_paced;
+  if (is_paced && !thread_.in_collective) [[unlikely]]
+    WaitForRoom(thread_, stream_->device, false);
+  Begin(kind);
+
+  // A collective may wait for its peers for ever, so the stream reports on both sides of it.
+  const bool is_collective = thread_.in_collective && kind == CallKind::Kernel;
+  // Threads that share a stream may miss a count, which only moves a marker.
+  const uint32_t unmarked = stream_->unmarked_operations.load(std::memory_order_relaxed);
+  stream_->unmarked_operations.store(unmarked + 1, std::memory_order_relaxed);
+  // Within the call, so that time lost to a full queue is not taken for the job's own.
+  if (unmarked >= kOperationsPerMarker || (is_collective && unmarked > 0)) [[unlikely]]
+    MarkProgress(*stream_);
+  const CUresult status = End(Forward());
+  if (is_paced && status == CUDA_SUCCESS) [[unlikely]]
+    NoteLaunched(*stream_, is_collective);
+  if (is_collective && status == CUDA_SUCCESS) [[unlikely]]
+    MarkProgress(*stream_);
+  return status;
+}
 
 template <typename... Values>
 auto LastOf(Values... values) {
@@ -75,6 +140,11 @@ auto LastOf(Values... values) {
 
 struct DriverLayer {
   static constexpr CUresult kMissing = CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND;
+
+  // A hot call gets a wrapper with all of its usual path inlined.
+  template <typename Function>
+  static constexpr bool kIsHot = std::is_same_v<Function, PFN_cuLaunchKernel_v4000> ||
+                                 std::is_same_v<Function, PFN_cuLaunchKernelEx_v11060>;
 
   static bool IsOwner(std::string_view file_name) {
     return file_name.starts_with("libcuda.so") || file_name.starts_with("libcupti.") ||
@@ -85,8 +155,9 @@ struct DriverLayer {
   [[gnu::always_inline]] static CUresult Run(const Hook& hook, Function real, const void* caller,
                                              Arguments... arguments) {
     Thread* thread = this_thread.in_driver ? nullptr : RecordedThread();
-    if (thread == nullptr) return real(arguments...);
-    const auto forward = [&] { return real(arguments...); };
+    if (thread == nullptr) [[unlikely]]
+      return real(arguments...);
+    const auto forward = [=] { return real(arguments...); };
     const BoundCall<CUresult> bound(hook, reinterpret_cast<void*>(real), caller, forward);
     DriverCall call(*thread, bound);
     thread->in_driver = true;

@@ -1,15 +1,17 @@
 #include "recorder/preload/driver/launches.h"
 
 namespace gpurewind::preload {
-namespace {
 
 PER_PROCESS SharedIndex<uint32_t> kernel_names;
 
+namespace {
+
 bool DriverKnowsNames() { return Driver().FuncGetName.function != nullptr; }
 
-uint32_t KernelName(CUfunction function) {
+}  // namespace
+
+uint32_t AskKernelName(CUfunction function) {
   if (function == nullptr) return 0;
-  if (const uint32_t known = kernel_names.Find(Word(function))) return known;
   // A launch also accepts a CUkernel in place of the function.
   const char* name = nullptr;
   if (Driver().FuncGetName(&name, function) != CUDA_SUCCESS &&
@@ -19,21 +21,6 @@ uint32_t KernelName(CUfunction function) {
   const uint32_t text = name != nullptr ? Text(name) : 0;
   kernel_names.Set(Word(function), text);
   return text;
-}
-
-}  // namespace
-
-CUresult Launch(DriverCall& call, CUfunction function, int64_t threads, CUstream stream) {
-  // The name comes first, so that its look-up overlaps with the rest.
-  return call.Work(KernelName(function), threads).On(stream).Issue(CallKind::Kernel);
-}
-
-CUresult LaunchKernelEx(DriverCall& call, const CUlaunchConfig* config, CUfunction function,
-                        void** /*parameters*/, void** /*extra*/) {
-  if (config == nullptr) return call.Run(CallKind::Kernel);
-  return LaunchKernel(call, function, config->gridDimX, config->gridDimY, config->gridDimZ,
-                      config->blockDimX, config->blockDimY, config->blockDimZ,
-                      config->sharedMemBytes, config->hStream);
 }
 
 CUresult LaunchGrid(DriverCall& call, CUfunction function, int /*width*/, int /*height*/,

@@ -5,7 +5,16 @@
 
 namespace gpurewind::preload {
 
-CUresult Launch(DriverCall& call, CUfunction function, int64_t threads, CUstream stream);
+[[gnu::visibility("hidden")]] extern constinit SharedIndex<uint32_t> kernel_names;
+[[gnu::cold]] uint32_t AskKernelName(CUfunction function);
+
+inline CUresult Launch(DriverCall& call, CUfunction function, int64_t threads, CUstream stream) {
+  // The name comes first, so that its look-up overlaps with the rest.
+  const uint32_t known = kernel_names.Find(Word(function));
+  return call.Work(known != 0 ? known : AskKernelName(function), threads)
+      .On(stream)
+      .Issue(CallKind::Kernel);
+}
 
 CUresult LaunchKernel(DriverCall& call, CUfunction function, int64_t grid_x, int64_t grid_y,
                       int64_t grid_z, int64_t block_x, int64_t block_y, int64_t block_z,
@@ -15,8 +24,14 @@ CUresult LaunchKernel(DriverCall& call, CUfunction function, int64_t grid_x, int
   return Launch(call, function, static_cast<int64_t>(threads), stream);
 }
 
-CUresult LaunchKernelEx(DriverCall& call, const CUlaunchConfig* config, CUfunction function,
-                        void** parameters, void** extra);
+inline CUresult LaunchKernelEx(DriverCall& call, const CUlaunchConfig* config, CUfunction function,
+                               void** /*parameters*/, void** /*extra*/) {
+  if (config == nullptr) return call.Run(CallKind::Kernel);
+  return LaunchKernel(call, function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                      config->blockDimX, config->blockDimY, config->blockDimZ,
+                      config->sharedMemBytes, config->hStream);
+}
+
 CUresult LaunchGrid(DriverCall& call, CUfunction function, int width = 1, int height = 1,
                     CUstream stream = nullptr);
 CUresult LaunchOnDevices(DriverCall& call, CUDA_LAUNCH_PARAMS* launches, unsigned count,

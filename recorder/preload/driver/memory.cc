@@ -160,7 +160,7 @@ CUresult AllocateFromPool(DriverCall& call, CUdeviceptr* address, size_t bytes, 
   // A captured allocation belongs to the graph, and takes no memory now.
   if (call.On(stream).is_captured() || call.stream() == nullptr)
     return call.Run(CallKind::Allocate);
-  const int16_t device = call.stream()->context->device;
+  const int16_t device = call.stream()->device;
   if (pool == nullptr) Driver().DeviceGetMemPool(&pool, CUdevice{device});
   const PoolPlace place = FindPool(pool, device);
   return AllocateAt(call, address,

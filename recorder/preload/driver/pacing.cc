@@ -126,7 +126,7 @@ void WaitForRoom(Thread& thread, int16_t device, bool is_collective) {
 }
 
 void NoteLaunched(const Stream& stream, bool is_collective) {
-  Window* window = WindowOf(stream.context->device);
+  Window* window = WindowOf(stream.device);
   if (window == nullptr) return;
   std::unique_lock lock(window->mutex);
   const int64_t operation = window->pacer.Launched(is_collective);

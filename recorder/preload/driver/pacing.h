@@ -7,8 +7,6 @@
 
 namespace gpurewind::preload {
 
-inline bool IsPaced() { return GetSettings().pacing.limits.any(); }
-
 // Returns when the limits allow one more operation on the device, or at the deadline.
 void WaitForRoom(Thread& thread, int16_t device, bool is_collective);
 

@@ -1,9 +1,11 @@
 #include "recorder/preload/driver/streams.h"
 
 #include "recorder/preload/driver/progress.h"
-#include "recorder/preload/recording.h"
 
 namespace gpurewind::preload {
+
+PER_PROCESS std::atomic<int> open_captures = 0;
+
 namespace {
 
 using schema::StreamFlag;
@@ -13,7 +15,6 @@ PER_PROCESS SharedIndex<Context*> newest_contexts;  // by device ordinal plus on
 PER_PROCESS SharedIndex<Stream*> streams;
 PER_PROCESS std::atomic<uint32_t> stream_count = 0;
 PER_PROCESS std::atomic<uint32_t> thread_count = 0;
-PER_PROCESS std::atomic<int> open_captures = 0;
 // Two threads may meet the same context or stream at once, and must agree on one description.
 PER_PROCESS Mutex first_sight;
 
@@ -102,6 +103,7 @@ schema::StreamInfo Describe(CUstream handle, const Context& context) {
     info.mutate_index(stream_count);
     stream->handle = handle;
     stream->context = context;
+    stream->device = context->device;
     stream->index = info.index();
     if (Define(info)) {
       ++stream_count;
@@ -117,35 +119,36 @@ schema::StreamInfo Describe(CUstream handle, const Context& context) {
 
 }  // namespace
 
-Context* CurrentContext() {
-  CUcontext handle = nullptr;
-  if (Driver().CtxGetCurrent(&handle) != CUDA_SUCCESS || handle == nullptr) return nullptr;
+Context* SwitchToContext(CUcontext handle) {
   Context* known = KnownContext(handle);
-  return known != nullptr ? known : AddContext(handle);
+  return this_thread.latest_context = known != nullptr ? known : AddContext(handle);
 }
 
 Context* KnownContext(CUcontext handle) { return contexts.Find(Word(handle)); }
 
-void ForgetContext(const Context& context) {
+void ForgetContext(Context& context) {
+  context.has_ended = true;
   streams.ForgetIf([&](const Stream* stream) { return stream->context == &context; });
   contexts.Set(Word(context.handle), nullptr);
   newest_contexts.ForgetIf([&](const Context* newest) { return newest == &context; });
 }
 
-[[gnu::flatten]] Stream* FindStream(CUstream handle, bool per_thread) {
-  if (handle == nullptr) handle = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
-  if (!IsDefault(handle)) {
+Stream* FindOtherStream(CUstream handle) {
+  if (handle != CU_STREAM_PER_THREAD) {
     Stream* known = streams.Find(Word(handle));
     return known != nullptr ? known : Add(Word(handle), handle, ContextOfStream(handle));
   }
+  if (thread_number == 0) thread_number = ++thread_count;
   Context* context = CurrentContext();
-  uint64_t key = Word(context);
-  if (handle == CU_STREAM_PER_THREAD) {
-    if (thread_number == 0) thread_number = ++thread_count;
-    key = HashOf(context, thread_number) | 1;
-  }
+  const uint64_t key = HashOf(context, thread_number) | 1;
   Stream* known = streams.Find(key);
   return known != nullptr ? known : Add(key, handle, context);
+}
+
+Stream* AddLegacyStream(Context* context) {
+  Stream* stream = Add(Word(context), CU_STREAM_LEGACY, context);
+  if (stream != nullptr) context->legacy_stream = stream;
+  return stream;
 }
 
 Stream* FindStreamOn(int16_t device, CUstream handle) {
@@ -161,10 +164,12 @@ Stream* FindStreamOn(int16_t device, CUstream handle) {
 
 const Stream* KnownStream(CUstream handle, int16_t device) {
   if (!IsDefault(handle)) return streams.Find(Word(handle));
-  if (DeviceOf(CurrentContext()) == device) return FindStream(handle);
   const Context* context =
       handle != CU_STREAM_PER_THREAD ? newest_contexts.Find(device + 1) : nullptr;
-  return context != nullptr ? streams.Find(Word(context)) : nullptr;
+  const Stream* newest = context != nullptr ? context->legacy_stream.load() : nullptr;
+  // An allocator asks at each request, so the driver is spared while there can be no doubt.
+  if (newest != nullptr && context == this_thread.latest_context) return newest;
+  return DeviceOf(CurrentContext()) == device ? FindStream(handle) : newest;
 }
 
 Stream* AddStream(CUstream handle) {
@@ -175,10 +180,6 @@ Stream* AddStream(CUstream handle) {
 void ForgetStream(CUstream handle) {
   if (streams.Find(Word(handle)) != nullptr) streams.Set(Word(handle), nullptr);
 }
-
-bool AnyCaptureIsOpen() { return open_captures.load(std::memory_order_relaxed) > 0; }
-
-void CountCaptures(int change) { open_captures += change; }
 
 bool IsCapturing(const Stream* stream) {
   if (!AnyCaptureIsOpen() || stream == nullptr || stream->handle == CU_STREAM_LEGACY) return false;
