@@ -15,6 +15,9 @@
 #include "samples/standin/cupti/tracing.h"
 
 namespace gpurewind::standin {
+
+constinit CallSwitches recorded_calls;
+
 namespace {
 
 using KernelRecord = CUpti_ActivityKernel11;
@@ -95,7 +98,10 @@ struct Buffer {
   std::vector<uint64_t*> times;
 };
 
-int ThreadId() { return static_cast<int>(syscall(SYS_gettid)); }
+int ThreadId() {
+  thread_local const auto kId = static_cast<int>(syscall(SYS_gettid));
+  return kId;
+}
 
 struct Recording {
   enum Release { kFullAndFinished, kFinished, kAll };
@@ -189,7 +195,6 @@ struct Recording {
   }
 
   std::atomic<bool> enabled[CUPTI_ACTIVITY_KIND_COUNT] = {};
-  CallSwitches calls;
   std::atomic<size_t> dropped = 0;
   std::atomic<uint32_t> flush_milliseconds = 0;
   // There is one pair of callbacks: a second client takes over the buffers of the first.
@@ -240,16 +245,15 @@ void SetEnabled(CUpti_ActivityKind kind, bool on) {
   }
   if (on) StartRecording();
   The<Recording>().enabled[kind] = on;
-  if (kind == CUPTI_ACTIVITY_KIND_DRIVER) The<Recording>().calls.SetAll(Layer::kDriver, on);
-  if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) The<Recording>().calls.SetAll(Layer::kRuntime, on);
+  if (kind == CUPTI_ACTIVITY_KIND_DRIVER) recorded_calls.SetAll(Layer::kDriver, on);
+  if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) recorded_calls.SetAll(Layer::kRuntime, on);
 }
 
 }  // namespace
 
 // These precede the records of the call and of its work.
-void RecordExternalIds(Layer layer, uint32_t id, uint32_t correlation) {
+void RecordExternalIds(uint32_t correlation) {
   Recording& recording = The<Recording>();
-  if (!recording.calls.On(layer, id)) return;
   const int thread = ThreadId();
   const std::lock_guard lock(recording.mutex);
   for (const auto& [key, ids] : recording.external_ids) {
@@ -262,7 +266,6 @@ void RecordExternalIds(Layer layer, uint32_t id, uint32_t correlation) {
 
 void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status) {
   Recording& recording = The<Recording>();
-  if (!recording.calls.On(layer, id)) return;
   CUpti_ActivityAPI record = {
       layer == Layer::kDriver ? CUPTI_ACTIVITY_KIND_DRIVER : CUPTI_ACTIVITY_KIND_RUNTIME, id};
   record.start = start;
@@ -320,7 +323,7 @@ void RecordTimes(uint64_t ticket, Nanoseconds start, Nanoseconds end) {
 void StopRecording() {
   Recording& recording = The<Recording>();
   for (auto& kind : recording.enabled) kind = false;
-  for (Layer layer : {Layer::kDriver, Layer::kRuntime}) recording.calls.SetAll(layer, false);
+  for (Layer layer : {Layer::kDriver, Layer::kRuntime}) recorded_calls.SetAll(layer, false);
   const std::scoped_lock lock(recording.delivery_mutex, recording.mutex);
   recording.request = nullptr;
   recording.unfinished.clear();
@@ -357,12 +360,12 @@ void ActivityDisable(CUpti_ActivityKind kind) { SetEnabled(kind, false); }
 
 void ActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
   AttachToDriver();
-  The<Recording>().calls.Set(Layer::kDriver, id, enable != 0);
+  recorded_calls.Set(Layer::kDriver, id, enable != 0);
 }
 
 void ActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
   AttachToDriver();
-  The<Recording>().calls.Set(Layer::kRuntime, id, enable != 0);
+  recorded_calls.Set(Layer::kRuntime, id, enable != 0);
 }
 
 void ActivityFlushAll(uint32_t flag) {

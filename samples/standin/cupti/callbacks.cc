@@ -20,11 +20,24 @@ struct Subscriber {
 // A subscriber is never freed, since another thread may still be inside its callback.
 std::atomic<Subscriber*> subscriber = nullptr;
 std::atomic<uint32_t> next_correlation = 1;
-thread_local uint32_t correlation = 0;
-thread_local bool in_callback = false;
-// What the running call did to a context, to be told once the driver is unlocked.
-thread_local CUcontext changed_context = nullptr;
-thread_local bool context_is_active = false;
+
+struct ThreadState {
+  // Of the outermost call, from when something first refers to it.
+  uint32_t Correlation() {
+    if (correlation == 0 && in_call) correlation = next_correlation++;
+    return correlation;
+  }
+
+  uint32_t correlation = 0;
+  bool in_call = false;
+  bool in_callback = false;
+  // What the running call did to a context, to be told once the driver is unlocked.
+  CUcontext changed_context = nullptr;
+  bool context_is_active = false;
+};
+
+// Every call of the job passes here, so the state is found without a call to the loader.
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState thread;
 thread_local CUptiResult last_error = CUPTI_SUCCESS;
 
 // A launch's function is its first parameter, or follows its configuration.
@@ -43,22 +56,22 @@ void Notify(const Subscriber& listener, Layer layer, const Call& call, CUpti_Cal
   data.symbolName = LaunchedKernel(call);
   data.context = context.handle;
   data.contextUid = context.id;
-  data.correlationId = correlation;
-  in_callback = true;
+  data.correlationId = thread.Correlation();
+  thread.in_callback = true;
   listener.callback(
       listener.data,
       layer == Layer::kDriver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API,
       call.callback_id, &data);
-  in_callback = false;
+  thread.in_callback = false;
 }
 
 void NotifyOfContext(const Subscriber* listener) {
-  const CUpti_ResourceData data = {std::exchange(changed_context, nullptr)};
+  const CUpti_ResourceData data = {std::exchange(thread.changed_context, nullptr)};
   if (listener != nullptr &&
-      (context_is_active ? listener->context_created : listener->context_destroyed)) {
+      (thread.context_is_active ? listener->context_created : listener->context_destroyed)) {
     listener->callback(listener->data, CUPTI_CB_DOMAIN_RESOURCE,
-                       context_is_active ? CUPTI_CBID_RESOURCE_CONTEXT_CREATED
-                                         : CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+                       thread.context_is_active ? CUPTI_CBID_RESOURCE_CONTEXT_CREATED
+                                                : CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
                        &data);
   }
 }
@@ -67,35 +80,41 @@ class Tracer final : public Observer {
  public:
   // Driver calls made inside a runtime call share its correlation id.
   int Around(Layer layer, const Call& call, int (*run)(const Call&)) override {
-    const bool outermost = correlation == 0;
-    if (outermost) correlation = next_correlation++;
+    const bool outermost = !std::exchange(thread.in_call, true);
+    const bool records = outermost && recorded_calls.On(layer, call.callback_id);
     const Subscriber* listener = subscriber;
-    const bool notify = listener && !in_callback && listener->enabled.On(layer, call.callback_id);
+    const bool notify =
+        listener && !thread.in_callback && listener->enabled.On(layer, call.callback_id);
     uint64_t shared = 0;
     if (notify) {
       Notify(*listener, layer, call, {.callbackSite = CUPTI_API_ENTER, .correlationData = &shared});
     }
-    if (outermost) RecordExternalIds(layer, call.callback_id, correlation);
-    const Nanoseconds start = Now();
+    if (records) RecordExternalIds(thread.Correlation());
+    const Nanoseconds start = records ? Now() : 0;
     int status = run(call);
-    if (changed_context != nullptr) NotifyOfContext(listener);
-    if (outermost) RecordCall(layer, call.callback_id, correlation, start, status);
+    if (thread.changed_context != nullptr) NotifyOfContext(listener);
+    if (records) RecordCall(layer, call.callback_id, thread.Correlation(), start, status);
     if (notify && listener == subscriber) {
       Notify(*listener, layer, call,
              {.callbackSite = CUPTI_API_EXIT,
               .functionReturnValue = &status,
               .correlationData = &shared});
     }
-    if (outermost) correlation = 0;
+    if (outermost) {
+      thread.in_call = false;
+      thread.correlation = 0;
+    }
     return status;
   }
 
   void ContextChanged(CUcontext context, bool active) override {
-    changed_context = context;
-    context_is_active = active;
+    thread.changed_context = context;
+    thread.context_is_active = active;
   }
 
-  uint64_t Issued(const Activity& activity) override { return RecordIssue(activity, correlation); }
+  uint64_t Issued(const Activity& activity) override {
+    return RecordIssue(activity, thread.Correlation());
+  }
 
   void Finished(uint64_t ticket, Nanoseconds start, Nanoseconds end) override {
     RecordTimes(ticket, start, end);

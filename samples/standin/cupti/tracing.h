@@ -33,7 +33,8 @@ class CallSwitches {
 void AttachToDriver();
 
 // activities.cc
-void RecordExternalIds(Layer layer, uint32_t id, uint32_t correlation);
+extern constinit CallSwitches recorded_calls;
+void RecordExternalIds(uint32_t correlation);
 void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status);
 uint64_t RecordIssue(const Activity& activity, uint32_t correlation);
 void RecordTimes(uint64_t ticket, Nanoseconds start, Nanoseconds end);
