@@ -7,6 +7,9 @@ namespace {
 
 constexpr size_t kLongestRequest = 1 << 14;  // in changes
 
+// Unlike a pointer to the member, this is inlined.
+constexpr auto kTimeOf = [](const MemoryChange& change) { return change.time(); };
+
 bool IsFrameworks(const MemoryChange& change) {
   return change.layer() == MemoryLayer::Framework || change.layer() == MemoryLayer::FrameworkPinned;
 }
@@ -32,12 +35,11 @@ size_t SettledCount(std::span<const MemoryChange> changes) {
 }  // namespace
 
 void MemoryHistory::FoldBefore(Time time) {
-  if (!std::ranges::is_sorted(recent_, {}, &MemoryChange::time)) {
-    std::ranges::stable_sort(recent_, {}, &MemoryChange::time);
+  if (!std::ranges::is_sorted(recent_, {}, kTimeOf)) {
+    std::ranges::stable_sort(recent_, {}, kTimeOf);
   }
   std::ranges::sort(step_ends_);
-  const std::span earlier(recent_.begin(),
-                          std::ranges::lower_bound(recent_, time, {}, &MemoryChange::time));
+  const std::span earlier(recent_.begin(), std::ranges::lower_bound(recent_, time, {}, kTimeOf));
   const std::span settled = earlier.first(SettledCount(earlier));
 
   auto step = step_ends_.begin();

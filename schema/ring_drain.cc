@@ -91,7 +91,8 @@ RingContents ReadRing(uint32_t number, const MappedFile& file) {
   for (uint64_t sequence = end - std::min(end - sealed, count); sequence < end; ++sequence) {
     const Slot& slot = slots[sequence % count];
     const uint64_t commit = slot.commit.load(std::memory_order_acquire);
-    uint64_t words[Slot::kWords];
+    uint64_t framed[1 + Slot::kWords];
+    uint64_t* const words = framed + 1;
     for (size_t i = 0; i < Slot::kWords; ++i) {
       words[i] = slot.payload[i].load(std::memory_order_acquire);
     }
@@ -104,13 +105,16 @@ RingContents ReadRing(uint32_t number, const MappedFile& file) {
         contents.slices.back().Append(ThreadStart(thread, 0));
       }
       contents.slices.push_back({number, sequence});
+      // Not after a loss: a ring that is being overwritten may break into many slices.
+      if (!expected) contents.slices.back().records.reserve((end - sequence) * sizeof framed);
       text.clear();
     }
     if (Slot::Kind(commit) == kKindOf<InlineText>) {
       AppendPiece(words, text, contents.slices.back());
     } else {
-      contents.slices.back().AppendRaw(
-          Slot::Kind(commit), {reinterpret_cast<const char*>(words), Slot::Words(commit) * 8});
+      const auto length = static_cast<uint32_t>(Slot::Words(commit) * sizeof *words);
+      framed[0] = std::bit_cast<uint64_t>(RecordFrame{Slot::Kind(commit), 0, length});
+      contents.slices.back().records.append(reinterpret_cast<char*>(framed), FramedSize(length));
     }
     expected = sequence + 1;
   }

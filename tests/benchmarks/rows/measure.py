@@ -60,8 +60,8 @@ def transformer(*arguments: object) -> list[object]:
     return [peer_folder("PYTORCH") / "bin/python", HERE / "jobs/transformer.py", *arguments]
 
 
-def record(trace: Path) -> list[object]:
-    return [GPUREWIND, "record", "--force", "-o", trace, "--"]
+def record(trace: Path, *flags: str) -> list[object]:
+    return [GPUREWIND, "record", "--force", *flags, "-o", trace, "--"]
 
 
 def run(*words: object, **options: Any) -> str:

@@ -148,6 +148,10 @@ def time_steps(job: subprocess.Popen[str], shape: str, errors: Path) -> float:
 def step(scratch: Path) -> Iterator[Line]:
     commands = {
         "recorded": [*STANDIN, *record(scratch / "steps.rewind"), *transformer("serve")],
+        "no CUPTI": [
+            *(*STANDIN, *record(scratch / "untimed.rewind", "--no-device-times")),
+            *transformer("serve"),
+        ],
         "bare": [*STANDIN, *transformer("serve")],
         "history": [*STANDIN, *transformer("serve", "--history")],
     }
@@ -166,12 +170,14 @@ def step(scratch: Path) -> Iterator[Line]:
                 for name, samples in zip(commands, in_turns(rounds, *turns), strict=True):
                     times.setdefault((shape, name), []).extend(samples)
 
-    def line(shape: str, peer: str, label: str, most: float) -> Line:
-        ours, theirs = (statistics.median(times[shape, name]) for name in ("recorded", peer))
-        return Line(f"Step, {shape}", ours, "ns", label, theirs, at_most=most, on_standin=True)
+    def line(shape: str, peer: str, label: str, most: float | None, ours: str = "recorded") -> Line:
+        value, beside = (statistics.median(times[shape, name]) for name in (ours, peer))
+        work = f"Step, {shape}" + ", with `--no-device-times`" * (ours != "recorded")
+        return Line(work, value, "ns", label, beside, at_most=most, on_standin=True)
 
     yield line("host-bound", "bare", "not recording", 1.05)
     yield line("host-bound", "history", "PyTorch's memory history", 1)
+    yield line("host-bound", "bare", "not recording", None, ours="no CUPTI")
     yield line("device-bound", "bare", "not recording", 1.01)
 
 
