@@ -294,6 +294,16 @@ TEST_F(RecordedDriver, MarkersStopAtTheirFirstError) {
   EXPECT_THAT(job().operations, SizeIs(1));
 }
 
+TEST_F(RecordedDriver, AContextThatWasResetHasANewDefaultStreamAndNewMarkers) {
+  RecordScenario({"ResetContext"});
+  std::map<uint32_t, int> memsets_by_stream;
+  for (const Call& call : job().calls) {
+    if (call.kind == CallKind::Memset) ++memsets_by_stream[call.stream];
+  }
+  EXPECT_THAT(memsets_by_stream, ElementsAre(testing::Pair(0, 200), testing::Pair(1, 200)));
+  EXPECT_THAT(job().facts, Not(Contains(Key("progress_markers"))));
+}
+
 TEST_F(RecordedDriver, MarkersSurviveAnotherContextsEndAndCanBeTurnedOff) {
   RecordScenario({"TwoContexts"});
   EXPECT_THAT(job().progress, Not(IsEmpty()));

@@ -380,6 +380,21 @@ SCENARIO(LaunchesAfterAFault) {
   }
 }
 
+// A primary context keeps its handle through a reset.
+SCENARIO(ResetContext) {
+  OK(cuInit(0));
+  for (int life = 0; life < 2; ++life) {
+    CUcontext context = nullptr;
+    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    OK(cuCtxSetCurrent(context));
+    CUdeviceptr memory = 0;
+    OK(cuMemAlloc(&memory, 1024));
+    for (int i = 0; i < 200; ++i) OK(cuMemsetD8Async(memory, 0, 1024, nullptr));
+    OK(cuCtxSynchronize());
+    OK(cuDevicePrimaryCtxReset(0));
+  }
+}
+
 // The first context's markers must not die with the second, nor the reverse.
 SCENARIO(TwoContexts) {
   const Device first;
