@@ -3,7 +3,8 @@
 #include <unistd.h>
 
 #include "cli/output.h"
-#include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/argument_vector.h"
+#include "recorder/supervisor/proc_files.h"
 #include "schema/file.h"
 
 namespace gpurewind {
@@ -11,11 +12,7 @@ namespace gpurewind {
 int BecomeOwnProgram(std::string_view path, std::vector<std::string> arguments) {
   const std::filesystem::path program = OwnExecutable().parent_path().parent_path() / path;
   arguments.insert(arguments.begin(), program);
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& word : arguments) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  execv(program.c_str(), argv.data());
+  execv(program.c_str(), ArgumentVector(arguments).data());
   return Fail(SystemError(program, "run it"));
 }
 

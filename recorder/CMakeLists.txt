@@ -30,20 +30,17 @@ file(GENERATE OUTPUT remove_rpath.cmake CONTENT
 add_custom_command(TARGET gpurewind_preload POST_BUILD
   COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_BINARY_DIR}/remove_rpath.cmake)
 
-add_library(supervisor STATIC supervisor/job.cc supervisor/job_environment.cc
-  supervisor/process_tree.cc supervisor/record.cc supervisor/recorder.cc
-  supervisor/launch.cc supervisor/roster.cc supervisor/terminal.cc
-  supervisor/signal_witness.cc)
-target_link_libraries(supervisor PUBLIC container Threads::Threads)
-
-target_sources(supervisor PRIVATE supervisor/proc_files.cc
+add_library(supervisor STATIC
+  supervisor/job.cc supervisor/job_environment.cc supervisor/launch.cc supervisor/proc_files.cc
+  supervisor/process_tree.cc supervisor/record.cc supervisor/recorder.cc supervisor/roster.cc
+  supervisor/signal_witness.cc supervisor/terminal.cc
   supervisor/watch/cgroup.cc supervisor/watch/evidence_log.cc supervisor/watch/gpu_watch.cc
   supervisor/watch/helper_commands.cc supervisor/watch/host_watch.cc supervisor/watch/job_view.cc
   supervisor/watch/message_reader.cc supervisor/watch/process_usage.cc supervisor/watch/stacks.cc
-  supervisor/watch/stall_detector.cc supervisor/watch/stall_watch.cc supervisor/watch/ticker.cc
-  supervisor/watch/watch.cc)
-target_link_libraries(supervisor PRIVATE nvidia_headers nlohmann_json::nlohmann_json
-  ${CMAKE_DL_LIBS})
+  supervisor/watch/stall_detector.cc supervisor/watch/stall_watch.cc
+  supervisor/watch/tcp_traffic.cc supervisor/watch/ticker.cc supervisor/watch/watch.cc)
+target_link_libraries(supervisor PUBLIC container Threads::Threads
+  PRIVATE nvidia_headers nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_subdirectory(stacks)
 
 add_library(doctor STATIC doctor/doctor.cc doctor/libraries.cc doctor/python.cc)

@@ -9,18 +9,17 @@
 #include <cerrno>
 #include <cstring>
 
+#include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/inherited_files.h"
 #include "recorder/supervisor/say.h"
+#include "recorder/supervisor/watch/process_usage.h"
 
 namespace gpurewind {
 namespace {
 
 // Gives errno.
 int Execute(const std::vector<std::string>& command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = ArgumentVector(command);
   execvp(arguments[0], arguments.data());
   return errno;
 }
@@ -39,11 +38,6 @@ void Suffer(int signal) {
   raise(signal);
   pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
   pthread_sigmask(SIG_BLOCK, &only, nullptr);
-}
-
-ProcessNotice EndOf(pid_t pid, int status) {
-  return {schema::Now(), ProcessNotice::Kind::kEnded, pid,
-          WIFEXITED(status) ? WEXITSTATUS(status) : -1, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
 }  // namespace

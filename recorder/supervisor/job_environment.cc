@@ -7,8 +7,9 @@
 
 #include "pacing/limit_facts.h"
 #include "recorder/job_contract.h"
+#include "recorder/job_messages.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
-#include "recorder/supervisor/watch/watch.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
@@ -38,11 +39,6 @@ fs::path Preloadable(const fs::path& library, const fs::path& ring_folder) {
 
 }  // namespace
 
-fs::path OwnExecutable() {
-  std::error_code ignored;
-  return fs::read_symlink("/proc/self/exe", ignored);
-}
-
 Result<fs::path> FindPreloadLibrary() {
   const fs::path folder = OwnExecutable().parent_path();
   const fs::path installed = folder.parent_path() / "lib" / kPreloadName;
@@ -64,7 +60,9 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   if (std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
     variables.emplace_back("NVTX_INJECTION64_PATH", library);
   }
-  AddWatchVariables(options.watch, variables);
+  if (options.watch.stall_after > 0 && ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
+    variables.emplace_back(kTracerVariable, std::to_string(getpid()));
+  }
   if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
   if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
   if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");

@@ -14,8 +14,6 @@ inline constexpr char kPreloadName[] = "libgpurewind_preload.so";
 
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
-std::filesystem::path OwnExecutable();
-
 // In ../lib from this executable, or beside it.
 Result<std::filesystem::path> FindPreloadLibrary();
 

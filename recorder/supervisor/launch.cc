@@ -68,6 +68,10 @@ int32_t WorldSizeFrom(const VariableLookup& variable) {
               variable));
 }
 
+int32_t LocalRankFrom(const VariableLookup& variable) {
+  return LeadingNumber(FirstOf({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, variable));
+}
+
 Launch DescribeLaunch(const std::vector<std::string>& command, const std::string& run_id,
                       const std::string& host, const VariableLookup& variable) {
   const auto first = [&](Names names) { return FirstOf(names, variable); };

@@ -39,5 +39,7 @@ Launch DescribeLaunch(const std::vector<std::string>& command, const std::string
 
 // The number of ranks that goes with RankFrom's answer, or -1.
 int32_t WorldSizeFrom(const VariableLookup& variable);
+// The rank among those of its node, or -1.
+int32_t LocalRankFrom(const VariableLookup& variable);
 
 }  // namespace gpurewind

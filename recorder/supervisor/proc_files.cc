@@ -21,6 +21,11 @@ std::string ReadProcFile(pid_t pid, std::string_view name) {
   return ReadKernelFile(fmt::format("/proc/{}/{}", pid, name));
 }
 
+std::filesystem::path OwnExecutable() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
+
 std::string CommandOf(pid_t pid) {
   constexpr size_t kLongestCommand = 2048;
   std::string command = ReadProcFile(pid, "cmdline").substr(0, kLongestCommand);
@@ -30,5 +35,7 @@ std::string CommandOf(pid_t pid) {
 }
 
 int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }
+
+int32_t LocalRankOf(pid_t pid) { return FromEnvironment(pid, LocalRankFrom); }
 
 }  // namespace gpurewind

@@ -13,6 +13,8 @@ namespace gpurewind {
 std::string ReadKernelFile(const std::filesystem::path& path);
 std::string ReadProcFile(pid_t pid, std::string_view name);
 
+std::filesystem::path OwnExecutable();
+
 // With spaces between its words.
 std::string CommandOf(pid_t pid);
 
@@ -29,5 +31,7 @@ int32_t FromEnvironment(pid_t pid, Read read) {
 
 // The rank in the environment that it started with, or -1.
 int32_t RankOf(pid_t pid);
+// The same among the ranks of its node.
+int32_t LocalRankOf(pid_t pid);
 
 }  // namespace gpurewind

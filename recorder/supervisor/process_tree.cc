@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
-#include <sstream>
 
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
+#include "recorder/supervisor/watch/process_usage.h"
 #include "schema/launch_facts.h"
 #include "schema/ring_layout.h"
 
@@ -34,11 +34,9 @@ Children ReadAllParents() {
   for (fs::directory_iterator entry("/proc", error), end; !error && entry != end;
        entry.increment(error)) {
     const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
-    const std::string stat = pid > 0 ? ReadProcFile(pid, "stat") : "";
-    // The name before the last bracket may hold anything.
-    std::istringstream fields(stat.substr(stat.rfind(')') + 1));
-    char state = 0;
-    if (pid_t parent = 0; fields >> state >> parent) children.emplace(parent, pid);
+    if (const auto status = pid > 0 ? StatusOf(pid) : std::nullopt) {
+      children.emplace(status->parent, pid);
+    }
   }
   return children;
 }

@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "recorder/supervisor/job.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/recorder.h"
 #include "recorder/supervisor/say.h"
 

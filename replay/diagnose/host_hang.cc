@@ -272,8 +272,7 @@ std::optional<Verdict> HostHang(const Job& job) {
   verdict.against = {
       Observed(used_cuda ? "a stuck device: all queued work had finished, and no CUDA call was open"
                          : "a stuck device: the job made no CUDA call"),
-      Observed("slow work: no process was computing, growing, or using files or pipes; traffic on "
-               "sockets is not seen")};
+      Observed("slow work: no process was seen computing, growing, or using files, pipes or TCP")};
   verdict.advice.push_back(Inferred(
       principal != nullptr && principal->state().starts_with('T')
           ? fmt::format("let it go on: kill -CONT {}", principal->pid())

@@ -93,7 +93,7 @@ while signal.sigwait(wanted) == signal.SIGRTMIN:
   EXPECT_EQ(running.Wait().out, "ready\ngot\n");
 }
 
-TEST_F(NoHarm, OpensNoSocketAndKeepsItsFilesPrivate) {
+TEST_F(NoHarm, HoldsNoSocketAndKeepsItsFilesPrivate) {
   Words command = ScenarioCommand({"UntilKilled"});
   command.insert(command.begin(), {"sh", "-c", R"(umask 0; exec "$@" < /dev/null)", "sh"});
   const RunningCommand running(command);

@@ -14,7 +14,8 @@
 #include <mutex>
 #include <thread>
 
-#include "recorder/supervisor/job_environment.h"
+#include "recorder/supervisor/argument_vector.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
@@ -68,9 +69,7 @@ class RunningHelper {
 
  private:
   int Spawn(const CommandLine& command, int out, int err) {
-    std::vector<char*> arguments;
-    for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-    arguments.push_back(nullptr);
+    const std::vector<char*> arguments = ArgumentVector(command);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);

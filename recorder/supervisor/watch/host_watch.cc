@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 
 #include <csignal>
 
@@ -195,9 +194,7 @@ void HostWatch::ReadProcess(pid_t pid, pid_t parent, Watched& watched, bool with
   watched.group = status->group;
   // A status of 0 may also mean that we are not allowed to see it.
   if (const int ending = status->wait_status.value_or(0); ending != 0) {
-    const ProcessNotice death{schema::Now(), ProcessNotice::Kind::kEnded, pid,
-                              WIFEXITED(ending) ? WEXITSTATUS(ending) : -1,
-                              WIFSIGNALED(ending) ? WTERMSIG(ending) : 0};
+    const ProcessNotice death = EndOf(pid, ending);
     Mourn(death);
     on_unreaped_(death);
     return;

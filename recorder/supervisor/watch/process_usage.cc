@@ -1,5 +1,6 @@
 #include "recorder/supervisor/watch/process_usage.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "recorder/supervisor/proc_files.h"
@@ -47,6 +48,12 @@ std::optional<ProcessStatus> ParseStatus(std::string_view stat) {
 }
 
 std::optional<ProcessStatus> StatusOf(pid_t pid) { return ParseStatus(ReadProcFile(pid, "stat")); }
+
+ProcessNotice EndOf(pid_t pid, int wait_status) {
+  return {schema::Now(), ProcessNotice::Kind::kEnded, pid,
+          WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1,
+          WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
+}
 
 std::optional<ProcessMemory> MemoryOf(pid_t pid) {
   static const bool kHasRollup = access("/proc/self/smaps_rollup", R_OK) == 0;  // Linux 4.14

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "schema/records.h"
+#include "recorder/job_contract.h"
 
 namespace gpurewind {
 
@@ -24,6 +24,9 @@ struct ProcessStatus {
 // From the text of a process's or a thread's `stat`.
 std::optional<ProcessStatus> ParseStatus(std::string_view stat);
 std::optional<ProcessStatus> StatusOf(pid_t pid);
+
+// A death that is noticed now, from what wait(2) gives.
+ProcessNotice EndOf(pid_t pid, int wait_status);
 
 struct ProcessMemory {
   int64_t proportional = 0;

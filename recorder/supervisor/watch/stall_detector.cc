@@ -62,6 +62,8 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
                                                 kIdleCpu, elapsed, cpu_depth);
     const bool transfers = history.traffic.Overflows(
         static_cast<double>(process.read - last.read + written), kIdleTraffic, elapsed, depth);
+    const bool streams = history.stream.Overflows(
+        static_cast<double>(process.streamed - last.streamed), kIdleTraffic, elapsed, depth);
     const bool grows = process.resident - history.settled_resident >= kSmallestGrowth;
     if (grows || process.resident < history.settled_resident) {
       history.settled_resident = process.resident;
@@ -70,7 +72,7 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
 
     // With no device to go by, a line of output may be all that a slow job shows.
     const bool speaks = last_device_progress_ == 0 && written > 0;
-    if (transfers || grows || speaks || (computes && process.last_device_progress == 0)) {
+    if (transfers || streams || grows || speaks || (computes && process.last_device_progress == 0)) {
       last_sure_movement_ = now;
     }
     if (computes) last_movement_ = now;

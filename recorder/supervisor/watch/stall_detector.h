@@ -18,6 +18,7 @@ struct ProcessPulse {
   int64_t read = 0;
   int64_t written = 0;
   int64_t resident = 0;
+  int64_t streamed = 0;  // over TCP
   Time last_device_progress = 0;  // 0 if it has given no device any work
   bool waits_for_device = false;
   bool is_launcher = false;   // it started ranks, and now only watches them
@@ -53,6 +54,7 @@ class StallDetector {
     int64_t settled_resident = 0;
     Bucket cpu;
     Bucket traffic;
+    Bucket stream;  // apart, since read and write on a connection count in both
   };
 
   Time stall_after_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
 #include "recorder/supervisor/watch/helper_commands.h"
@@ -22,6 +21,8 @@ constexpr Time kRoundPrice = 10 * kSecondLength;
 constexpr int kRoundsOnCredit = 30;
 constexpr int kRoundsOfASpin = 3;
 constexpr int kLooksAtRank = 8;
+// The kernel passes over all the machine's connections to find the job's.
+constexpr int kPausePerBusyTime = 200;
 // A job that idles again and again by design should not fill its log.
 constexpr int kMostReports = 3;
 constexpr Time kSuspension = 2 * kSecondLength;
@@ -83,17 +84,32 @@ Time StallWatch::Tick() {
   return detector_.period();
 }
 
+Time StallWatch::ShortWhile() const { return std::min(options_.stall_after / 4, kSecondLength); }
+
+// Only while the devices get no work, so that a job that is training pays nothing for it.
+void StallWatch::LookAtConnections(Time now) {
+  if (now - detector_.last_device_progress() < ShortWhile()) return connections_.LookAway();
+  if (now < next_look_at_connections_) return;
+  const Time cpu_before = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID);
+  connections_.Look(Everyone(), now);
+  const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
+  next_look_at_connections_ = now + std::min(kPausePerBusyTime * busy, ShortWhile());
+}
+
 std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
+  LookAtConnections(now);
   std::erase_if(ranks_, [&](const auto& entry) { return !parents_.contains(entry.first); });
   std::set<pid_t> launchers;
   for (const auto& [pid, parent] : parents_) {
     // A process has its parent's environment until it calls exec.
     KnownRank& known = ranks_[pid];
-    if (known.looks++ < kLooksAtRank) known.rank = RankOf(pid);
+    if (known.looks++ >= kLooksAtRank) continue;
+    known.rank = RankOf(pid);
+    known.is_first_on_node = known.rank == 0 || (known.rank > 0 && LocalRankOf(pid) == 0);
   }
   for (const auto& [pid, parent] : parents_) {
-    // Some frameworks' rank 0 starts the other ranks, and then works beside them.
-    if (HasOwnRank(pid) && ranks_.at(pid).rank == 0 && !device_use_.contains(parent)) {
+    // Some frameworks' first rank starts the others, and then works beside them.
+    if (HasOwnRank(pid) && ranks_.at(pid).is_first_on_node && !device_use_.contains(parent)) {
       launchers.insert(parent);
     }
   }
@@ -111,7 +127,7 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
     if (!status || status->wait_status) continue;
     const ProcessTraffic traffic = TrafficOf(pid).value_or(ProcessTraffic());
     ProcessPulse& pulse = pulses.emplace_back(
-        ProcessPulse{pid, status->cpu, traffic.read, traffic.written, status->resident});
+        ProcessPulse{pid, status->cpu, traffic.read, traffic.written, status->resident, connections_.BytesOf(pid)});
     if (const auto use = device_use_.find(pid); use != device_use_.end()) {
       pulse.last_device_progress = use->second.last_progress;
       pulse.waits_for_device = use->second.IsWaiting(now);
@@ -224,6 +240,9 @@ void StallWatch::LookAtStall(Time now) {
 
 void StallWatch::AnnounceStall(Time now, Time length) {
   log_.Observe(now, host::kStall, 0, length, is_spinning_ ? host::kBusyStall : "");
+  if (!connections_.status().ok()) {
+    log_.NoteMissing("traffic over TCP: " + connections_.status().message());
+  }
   // A busy job may be working after all.
   const bool kills = options_.kill_on_stall && !is_spinning_;
   const bool reports = ++reports_ <= kMostReports && !kills;
@@ -233,7 +252,7 @@ void StallWatch::AnnounceStall(Time now, Time length) {
   }
   const StackDepth depth = reports || kills ? StackDepth::kNative : StackDepth::kPython;
   TakeRound(host::kBecauseOfStall, Everyone(), depth);
-  if (!ticker_.Sleep(std::min(options_.stall_after / 4, kSecondLength))) return;
+  if (!ticker_.Sleep(ShortWhile())) return;
   TakeRound(host::kBecauseOfStall, Everyone(), depth);
 
   const std::function<bool()> is_stored = store_all_();

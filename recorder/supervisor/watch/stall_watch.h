@@ -7,6 +7,7 @@
 #include "recorder/supervisor/watch/job_view.h"
 #include "recorder/supervisor/watch/stacks.h"
 #include "recorder/supervisor/watch/stall_detector.h"
+#include "recorder/supervisor/watch/tcp_traffic.h"
 #include "recorder/supervisor/watch/ticker.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
@@ -39,10 +40,13 @@ class StallWatch {
 
   struct KnownRank {
     int32_t rank = -1;
+    bool is_first_on_node = false;
     int looks = 0;
   };
 
   Time Tick();
+  Time ShortWhile() const;
+  void LookAtConnections(Time now);
   std::vector<ProcessPulse> TakePulses(Time now);
   bool HasOwnRank(pid_t pid) const;
   std::vector<pid_t> Workers() const;
@@ -69,6 +73,8 @@ class StallWatch {
   std::map<pid_t, DeviceUse> device_use_;
   std::map<pid_t, KnownRank> ranks_;
   std::set<pid_t> faulted_;
+  TcpTraffic connections_;
+  Time next_look_at_connections_ = 0;
   Lull lull_;
   Time rounds_paid_until_ = 0;
 

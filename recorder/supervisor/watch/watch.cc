@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "schema/host_evidence.h"
@@ -63,12 +62,6 @@ void Watch::Finish() {
   stalls_.Finish();
   gpus_.Finish();
   host_.Finish();
-}
-
-void AddWatchVariables(const WatchOptions& options, Variables& variables) {
-  if (options.stall_after > 0 && ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
-    variables.emplace_back(kTracerVariable, std::to_string(getpid()));
-  }
 }
 
 }  // namespace gpurewind

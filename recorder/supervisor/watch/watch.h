@@ -3,7 +3,6 @@
 
 #include <csignal>
 
-#include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/watch/gpu_watch.h"
 #include "recorder/supervisor/watch/host_watch.h"
 #include "recorder/supervisor/watch/stall_watch.h"
@@ -45,8 +44,5 @@ class Watch {
   GpuWatch gpus_;
   StallWatch stalls_;
 };
-
-// What the job's environment needs so that its stacks can be read.
-void AddWatchVariables(const WatchOptions& options, Variables& variables);
 
 }  // namespace gpurewind

@@ -22,7 +22,7 @@ os.wait()
 sys.exit(1)
 )"),
                                          {"--cgroup", cgroup_}));
-    worker_ = AwaitPid(running);
+    worker_ = AwaitNumber(running);
     ASSERT_TRUE(AwaitTrace([&] { return Peak(host::kProportionalMemory, worker_) >= 64 * kMiB; }));
     just_before();
     kill(worker_, SIGKILL);
@@ -79,7 +79,7 @@ signal.signal(signal.SIGTERM, leave)
 print(os.getpid(), flush=True)
 signal.pause()
 )")));
-  AwaitPid(running);
+  AwaitNumber(running);
   kill(running.pid(), SIGTERM);
   EXPECT_EQ(running.Wait().exit_code, 1);
   ReadTrace();
@@ -93,7 +93,7 @@ TEST_F(Deaths, WhenTheSupervisorIsKilledTooOnlyAnEarlierSignalTellsWhy) {
     std::filesystem::remove_all(output_);
     RunningCommand running(RecordCommand({"sh", "-c", "trap '' TERM; echo $$; exec sleep 1000"},
                                          {"--cgroup", cgroup_}));
-    AwaitPid(running);
+    AwaitNumber(running);
     if (is_warned) kill(running.pid(), SIGTERM);
     ASSERT_TRUE(AwaitTrace([&] {
       return Peak(host::kCgroupUsage) > 0 && Seen(host::kSignalReceived).empty() != is_warned;

@@ -21,7 +21,7 @@ own = b"y" * (64 << 20)
 print(os.getpid(), flush=True)
 signal.pause()
 )")));
-  const pid_t parent = AwaitPid(running);
+  const pid_t parent = AwaitNumber(running);
   std::map<int32_t, int64_t> latest;
   int64_t sum = 0;
   // Summed resident sizes would give 352 MiB, and three interpreters.
@@ -76,7 +76,7 @@ while not os.path.exists(")" + go + R"("): time.sleep(0.01)
 for number in range(50_000): os.write(2, b"line %d\n" % number)
 print("written", flush=True)
 )")));
-  ASSERT_NE(AwaitPid(running), 0);
+  ASSERT_NE(AwaitNumber(running), 0);
   kill(running.pid(), SIGSTOP);
   WriteFile(go, "");
   EXPECT_TRUE(Eventually([&] { return running.OutputSoFar().ends_with("written\n"); }));
@@ -95,7 +95,7 @@ if os.fork() == 0:
     print(os.getpid(), flush=True)
 signal.pause()
 )")));
-  const pid_t child = AwaitPid(running);
+  const pid_t child = AwaitNumber(running);
   kill(child, SIGKILL);
   EXPECT_TRUE(AwaitTrace([&] {
     return std::ranges::any_of(trace_.processes, [&](const Process& process) {
@@ -111,7 +111,7 @@ TEST_F(Evidence, NvmlTellsTheJobsMemoryFromANeighbours) {
       {BuildPath("bin/gpurewind-standin"), "--memory", "256MiB", "--", "sh", "-c",
        R"("$0" HoldsMemory 100 & exec >/dev/null; "$@" & wait)", BuildPath("tests/cuda_job")});
   const RunningCommand running(command);
-  const pid_t neighbour = AwaitPid(running);
+  const pid_t neighbour = AwaitNumber(running);
   ASSERT_TRUE(AwaitTrace([&] { return Peak(host::kDeviceUsed) == 132 * kMiB; }));
   ASSERT_TRUE(AwaitTrace([&] { return Peak(host::kDeviceJobProcess, *job().pid) == 32 * kMiB; }));
   EXPECT_EQ(Peak(host::kDeviceOtherProcess, neighbour), 100 * kMiB);

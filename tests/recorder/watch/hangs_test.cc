@@ -28,7 +28,7 @@ TEST_F(Hangs, AreReportedWhileTheyLastAndNothingIsKilled) {
   Words command = RecordCommand(Python(kCrossedLocks), {"--stall-after", "0.5"});
   command.insert(command.begin(), {"sh", "-c", R"(exec "$@" 2>"$0")", log});
   RunningCommand running(command);
-  const pid_t pid = AwaitPid(running);
+  const pid_t pid = AwaitNumber(running);
   ASSERT_TRUE(Eventually([&] { return ReadFile(log).find("left running") != std::string::npos; }));
   EXPECT_THAT(ReadFile(log), AllOf(HasSubstr("Verdict: host-hang"), HasSubstr("job.py:6 in take")));
   EXPECT_THAT(ReadFile(fmt::format("/proc/{}/status", pid)),
@@ -105,7 +105,7 @@ if "RANK" not in os.environ:
 file = open(__file__)
 )" + ending + "\nprint(flush=True)\nthreading.Event().wait()"),
            {"--stall-after", "2", "--stall-kill"});
-    EXPECT_THAT(Said(), AllOf(StartsWith("host-hang"), HasSubstr("sockets is not seen")));
+    EXPECT_THAT(Said(), AllOf(StartsWith("host-hang"), HasSubstr("files, pipes or TCP")));
     return verdict().ranks;
   };
   EXPECT_THAT(accused("fcntl.flock(file, fcntl.LOCK_EX)"), ElementsAre(1));
@@ -124,6 +124,57 @@ with open(os.devnull, "wb", buffering=0) as file:
                                       {"--stall-after", "2", "--stall-kill"});
   EXPECT_EQ(result.exit_code, 0);
   EXPECT_THAT(Seen(host::kStall), IsEmpty());
+}
+
+// Runs a server on loopback, outside the job. It prints its port, and then runs `serve`.
+Words Server(const std::string& serve) {
+  return {"python3", "-ISc", R"(import socket, time
+server = socket.create_server(("127.0.0.1", 0), backlog=256)
+print(server.getsockname()[1], flush=True)
+)" + serve};
+}
+
+TEST_F(Hangs, NorIsADownloadOrAnUpload) {
+  const RunningCommand server(Server(R"(
+peer = server.accept()[0]
+for _ in range(80): peer.sendall(bytes(8192)); time.sleep(0.05)
+peer.shutdown(socket.SHUT_WR)
+while peer.recv(65536): pass
+)"));
+  Words job = Python(R"(import socket, sys, time
+peer = socket.create_connection(("127.0.0.1", sys.argv[1]))
+while peer.recv(65536): pass
+for _ in range(80): peer.sendall(bytes(8192)); time.sleep(0.05)
+)");
+  job.push_back(std::to_string(AwaitNumber(server)));
+  EXPECT_EQ(Record(job, {"--stall-after", "2", "--stall-kill"}).exit_code, 0);
+  EXPECT_THAT(Seen(host::kStall), IsEmpty());
+}
+
+TEST_F(Hangs, HeartbeatsOnManyConnectionsHideNone) {
+  // Together they come to 40 kB a second, ten times what counts as work.
+  const RunningCommand server(Server(R"(
+peers = [server.accept()[0] for _ in range(200)]
+while True:
+    for peer in peers: peer.sendall(bytes(40))
+    time.sleep(0.2)
+)"));
+  Words job = Python(R"(import socket, sys, time
+peers = [socket.create_connection(("127.0.0.1", sys.argv[1])) for _ in range(200)]
+time.sleep(45)
+)");
+  job.push_back(std::to_string(AwaitNumber(server)));
+  EXPECT_EQ(RecordUntilStall(job).signal, SIGTERM);
+  EXPECT_EQ(verdict().kind, "host-hang");
+}
+
+TEST_F(Hangs, NorDoesTheLauncherOfALaterNode) {
+  const CommandResult result = RecordUntilStall(Python(R"(import os, subprocess, time
+rank = subprocess.Popen(["sleep", "45"], env={**os.environ, "RANK": "8", "LOCAL_RANK": "0"})
+while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
+)"));
+  EXPECT_EQ(result.signal, SIGTERM);
+  EXPECT_EQ(verdict().kind, "host-hang");
 }
 
 TEST_F(Hangs, ABusyCpuBesideAnIdleDeviceIsReportedAndNeitherBlamedNorKilled) {
@@ -158,7 +209,7 @@ signal.sigwait([signal.SIGCONT])
 )",
                                                             ending)),
                                          {"--stall-after", "300ms"}));
-    const pid_t pid = AwaitPid(running);
+    const pid_t pid = AwaitNumber(running);
     ASSERT_TRUE(AwaitTrace([&] { return Seen(host::kStacksTaken).size() >= 2; }));
     kill(pid, SIGCONT);
     running.Wait();

@@ -48,9 +48,9 @@ CommandResult WatchedJob::RecordUntilStall(const Words& job, Words flags) {
   return Record(job, flags);
 }
 
-pid_t WatchedJob::AwaitPid(const RunningCommand& running) {
+pid_t WatchedJob::AwaitNumber(const RunningCommand& running) {
   if (!Eventually([&] { return running.OutputSoFar().ends_with('\n'); })) {
-    throw std::runtime_error("the job printed no pid");
+    throw std::runtime_error("the command printed no number");
   }
   const std::string line = running.OutputSoFar();
   return std::stoi(line.substr(line.find_first_of("0123456789")));

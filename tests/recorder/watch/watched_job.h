@@ -28,8 +28,8 @@ class WatchedJob : public RecordingTest {
   // With --stall-kill, for a job that hangs.
   CommandResult RecordUntilStall(const Words& job, Words flags = {});
 
-  // Waits for the job to print a line with a pid, and gives that.
-  static pid_t AwaitPid(const RunningCommand& running);
+  // Waits for the command to print a line with a number, such as its pid, and gives that.
+  static pid_t AwaitNumber(const RunningCommand& running);
   // Waits until the stored trace satisfies the condition.
   bool AwaitTrace(const std::function<bool()>& condition);
 
