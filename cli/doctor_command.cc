@@ -1,7 +1,5 @@
 #include "cli/doctor_command.h"
 
-#include <algorithm>
-
 #include "cli/figures_output.h"
 #include "cli/output.h"
 #include "replay/trace/text.h"
@@ -12,14 +10,6 @@ namespace {
 const char* WordFor(Check::State state) {
   constexpr const char* kWords[] = {"ok", "limited", "missing"};
   return kWords[static_cast<int>(state)];
-}
-
-// Without these, `record` runs the job and stores nothing of it.
-bool CanRecord(const std::vector<Check>& checks) {
-  return std::ranges::none_of(checks, [](const Check& check) {
-    return check.state == Check::State::kMissing &&
-           (check.name == "recorder" || check.name == "rings" || check.name == "output");
-  });
 }
 
 Json DoctorJson(const std::vector<Check>& checks) {

@@ -7,7 +7,8 @@
 #include "cli/nodes_output.h"
 #include "cli/output.h"
 #include "replay/diagnose/host/error_output.h"
-#include "replay/diagnose/host/stall.h"
+#include "replay/diagnose/host/host_figures.h"
+#include "replay/diagnose/host/stacks.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
@@ -24,18 +25,6 @@ constexpr size_t kPythonFramesInText = 16;
 constexpr size_t kNativeFramesInText = 8;
 
 using ProcessKey = std::pair<Index, int32_t>;  // session and pid
-
-std::map<ProcessKey, int64_t> PeakSizes(const Trace& trace) {
-  std::map<ProcessKey, int64_t> peaks;
-  for (Index index = 0; index < trace.sessions.size(); ++index) {
-    for (const Reading& reading : trace.sessions[index].readings) {
-      if (trace.names[reading.name] != host::kProportionalMemory) continue;
-      int64_t& peak = peaks[{index, reading.pid}];
-      peak = std::max(peak, reading.value);
-    }
-  }
-  return peaks;
-}
 
 // With the program's name in place of its path, which in a virtual environment fills the line.
 std::string ShortCommand(std::string_view command) {
@@ -87,7 +76,11 @@ std::string ProcessesText(const Trace& trace, std::span<const Digest> digests) {
   }
   if (shown.empty()) return "";
 
-  const std::map<ProcessKey, int64_t> peaks = PeakSizes(trace);
+  std::map<ProcessKey, int64_t> peaks;
+  for (Index index = 0; index < trace.sessions.size(); ++index) {
+    const HostFigures figures = HostFiguresOf(trace.names, trace.sessions[index]);
+    for (const auto& [pid, peak] : figures.peak_proportional) peaks[{index, pid}] = peak;
+  }
   const Time first_death = deaths.empty() ? 0 : std::ranges::min(deaths);
   std::vector<std::vector<std::string>> rows;
   for (const auto& [process, depth] : AsTree(shown)) {
@@ -109,18 +102,6 @@ std::string ProcessesText(const Trace& trace, std::span<const Digest> digests) {
          (helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", helpers) : "");
 }
 
-std::vector<const Observation*> LastLines(const Trace& trace, const Session& session,
-                                          std::optional<int32_t> pid, size_t most) {
-  std::vector<const Observation*> lines;
-  for (const Observation& seen : session.observations) {
-    if (trace.names[seen.name] == host::kStderrLine && seen.pid == pid.value_or(seen.pid)) {
-      lines.push_back(&seen);
-    }
-  }
-  lines.erase(lines.begin(), lines.end() - std::ptrdiff_t(std::min(lines.size(), most)));
-  return lines;
-}
-
 // That of the process that failed; if it said nothing, the whole job's.
 std::string StderrText(const Trace& trace, const Verdict& verdict) {
   const Process* failed =
@@ -128,25 +109,14 @@ std::string StderrText(const Trace& trace, const Verdict& verdict) {
   const Index index = failed != nullptr ? failed->session : 0;
   if (index >= trace.sessions.size()) return "";
   const Session& session = trace.sessions[index];
-  auto lines = LastLines(trace, session, failed ? failed->pid : std::nullopt, kLinesInText);
+  auto lines = LastLines(trace.names, session, failed ? failed->pid : std::nullopt, kLinesInText);
   const bool is_own = failed != nullptr && !lines.empty();
-  if (!is_own) lines = LastLines(trace, session, std::nullopt, kLinesInText);
+  if (!is_own) lines = LastLines(trace.names, session, std::nullopt, kLinesInText);
   if (lines.empty()) return "";
   std::string text =
       fmt::format("\nThe end of {}'s standard error\n", is_own ? ProcessLabel(*failed) : "the job");
   for (const Observation* line : lines) text += "  | " + Shortened(trace.names[line->text]) + '\n';
   return text;
-}
-
-// Those of the session's last stall.
-std::vector<ThreadHistory> StalledThreads(const Trace& trace, const Session& session) {
-  Time from = kNever;
-  Time to = kNever;
-  for (const Observation& seen : session.observations) {
-    if (trace.names[seen.name] == host::kStall) std::tie(from, to) = std::pair(seen.time, kNever);
-    if (trace.names[seen.name] == host::kStallEnded) to = seen.time;
-  }
-  return ThreadsBetween(session, from, to);
 }
 
 std::string FramesText(const Names& names, std::span<const Frame> frames, size_t most) {
@@ -175,7 +145,7 @@ std::string StacksText(const Trace& trace) {
   std::vector<Group> groups;
   std::map<std::string, size_t> places;
   for (Index index = 0; index < trace.sessions.size(); ++index) {
-    for (const ThreadHistory& thread : StalledThreads(trace, trace.sessions[index])) {
+    for (const ThreadHistory& thread : ThreadsAtLastStall(names, trace.sessions[index])) {
       const ThreadSample& last = *thread.last;
       const std::string python =
           FramesText(names, OwnFrames(names, last.python_stack), kPythonFramesInText);
@@ -213,7 +183,7 @@ std::string StacksText(const Trace& trace) {
 Json StacksJson(const Trace& trace, const Session& session) {
   const Names& names = trace.names;
   Json threads = Json::array();
-  for (const ThreadHistory& thread : StalledThreads(trace, session)) {
+  for (const ThreadHistory& thread : ThreadsAtLastStall(names, session)) {
     const ThreadSample& last = *thread.last;
     Json python;
     for (const Frame& frame : names.stack(last.python_stack)) {
@@ -234,22 +204,6 @@ Json StacksJson(const Trace& trace, const Session& session) {
   return threads;
 }
 
-// Over all subjects.
-struct Extent {
-  int64_t first, lowest, highest;
-};
-
-std::map<std::string_view, Extent> ExtentsOf(const Trace& trace, const Session& session) {
-  std::map<std::string_view, Extent> extents;
-  for (const auto& [time, value, name, subject, pid] : session.readings) {
-    if (value < 0) continue;
-    Extent& extent =
-        extents.try_emplace(trace.names[name], Extent{value, value, value}).first->second;
-    extent = {extent.first, std::min(extent.lowest, value), std::max(extent.highest, value)};
-  }
-  return extents;
-}
-
 }  // namespace
 
 std::string HostText(const Trace& trace, std::span<const Digest> digests, const Verdict& verdict) {
@@ -259,38 +213,29 @@ std::string HostText(const Trace& trace, std::span<const Digest> digests, const 
 }
 
 Json HostsJson(const Trace& trace) {
-  const std::map<ProcessKey, int64_t> peaks = PeakSizes(trace);
   Json hosts = Json::array();
-  for (Index index = 0; index < trace.sessions.size(); ++index) {
-    const Session& session = trace.sessions[index];
-    const std::map<std::string_view, Extent> extents = ExtentsOf(trace, session);
-    const auto figure = [&](const char* name, auto pick) {
-      const auto extent = extents.find(name);
-      return extent != extents.end() ? Json(std::invoke(pick, extent->second)) : Json();
-    };
+  for (const Session& session : trace.sessions) {
+    const HostFigures figures = HostFiguresOf(trace.names, session);
     Json memory = Json::array();
-    for (auto peak = peaks.lower_bound({index, 0}); peak != peaks.lower_bound({index + 1, 0});
-         ++peak) {
-      memory.push_back({{"pid", peak->first.second}, {"peak_proportional", peak->second}});
+    for (const auto& [pid, peak] : figures.peak_proportional) {
+      memory.push_back({{"pid", pid}, {"peak_proportional", peak}});
     }
     Json lines = Json::array();
-    for (const Observation* line : LastLines(trace, session, std::nullopt, kLinesInJson)) {
+    for (const Observation* line : LastLines(trace.names, session, std::nullopt, kLinesInJson)) {
       lines.push_back(
           {{"pid", line->pid}, {"time_ns", line->time}, {"text", trace.names[line->text]}});
     }
     const std::string_view cgroup = FactOf(session.facts, host::kCgroupFact);
-    hosts.push_back(
-        {{"host", trace.names[session.host]},
-         {"cgroup", cgroup.empty() ? Json() : Json(cgroup)},
-         {"memory_limit", figure(host::kCgroupLimit, &Extent::lowest)},
-         {"oom_kills", figure(host::kCgroupOomKills,
-                              [](const Extent& kills) { return kills.highest - kills.first; })},
-         {"least_available", figure(host::kHostAvailable, &Extent::lowest)},
-         {"shm_total", figure(host::kShmTotal, &Extent::highest)},
-         {"peak_shm_used", figure(host::kShmUsed, &Extent::highest)},
-         {"memory", memory},
-         {"stderr", lines},
-         {"stacks", StacksJson(trace, session)}});
+    hosts.push_back({{"host", trace.names[session.host]},
+                     {"cgroup", cgroup.empty() ? Json() : Json(cgroup)},
+                     {"memory_limit", OrNull(figures.memory_limit)},
+                     {"oom_kills", OrNull(figures.oom_kills)},
+                     {"least_available", OrNull(figures.least_available)},
+                     {"shm_total", OrNull(figures.shm_total)},
+                     {"peak_shm_used", OrNull(figures.peak_shm_used)},
+                     {"memory", memory},
+                     {"stderr", lines},
+                     {"stacks", StacksJson(trace, session)}});
   }
   return hosts;
 }

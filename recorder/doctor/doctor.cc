@@ -6,6 +6,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/recorder.h"
@@ -140,6 +142,13 @@ std::vector<Check> ExamineMachine(const DoctorSetting& setting) {
   add("clock", "Times", Clock());
   add("launcher", "Nodes and tasks", Launcher(launch));
   return checks;
+}
+
+bool CanRecord(const std::vector<Check>& checks) {
+  return std::ranges::none_of(checks, [](const Check& check) {
+    return check.state == Check::State::kMissing &&
+           (check.name == "recorder" || check.name == "rings" || check.name == "output");
+  });
 }
 
 }  // namespace gpurewind

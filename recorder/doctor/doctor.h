@@ -26,4 +26,7 @@ struct Check {
 
 std::vector<Check> ExamineMachine(const DoctorSetting& setting);
 
+// False if `record` would run a job and store nothing of it.
+bool CanRecord(const std::vector<Check>& checks);
+
 }  // namespace gpurewind

@@ -60,7 +60,8 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   if (std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
     variables.emplace_back("NVTX_INJECTION64_PATH", library);
   }
-  if (options.watch.stall_after > 0 && ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
+  if (options.watch.stall_after > 0 &&
+      ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
     variables.emplace_back(kTracerVariable, std::to_string(getpid()));
   }
   if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");

@@ -69,7 +69,8 @@ int32_t WorldSizeFrom(const VariableLookup& variable) {
 }
 
 int32_t LocalRankFrom(const VariableLookup& variable) {
-  return LeadingNumber(FirstOf({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, variable));
+  return LeadingNumber(
+      FirstOf({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, variable));
 }
 
 Launch DescribeLaunch(const std::vector<std::string>& command, const std::string& run_id,

@@ -43,5 +43,5 @@ target_link_libraries(diagnose PUBLIC figures sim)
 # Failures of the host, from the supervisor's evidence.
 target_sources(diagnose PRIVATE
   fork_after_init.cc host_error.cc host_hang.cc host_notes.cc host_oom.cc shm_full.cc
-  host/error_output.cc host/hang.cc host/memory_state.cc host/origin.cc host/outside.cc
-  host/stall.cc)
+  host/error_output.cc host/hang.cc host/host_figures.cc host/memory_state.cc host/origin.cc
+  host/outside.cc host/stacks.cc host/stall.cc)

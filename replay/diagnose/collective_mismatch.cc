@@ -223,19 +223,17 @@ std::optional<Verdict> Deadlock(const Job& job, const Standstill& standstill, co
   const Wait& last = *std::ranges::max(cycle, {}, &Wait::since);
   if (!standstill.IsDueTo(job, waiters, last.since, /*could_end=*/true)) return std::nullopt;
 
-  Verdict verdict{
-      .kind = kKind,
-      .summary = fmt::format("When {}, ranks were waiting for each other in a circle.",
-                             standstill.Ending()),
-      .place = {last.waiter->index, last.since, last.entry->stream, last.entry->device}};
+  Verdict verdict{.kind = kKind,
+                  .summary = fmt::format("When {}, ranks were waiting for each other in a circle.",
+                                         standstill.Ending()),
+                  .place = last.place()};
   verdict.cause = Inferred("the ranks made their calls in different orders, so none can end");
   for (size_t i = 0; i < std::min(cycle.size(), kMostLines); ++i) {
     const Wait& wait = *cycle[i];
-    verdict.evidence.push_back(
-        Observed(fmt::format("{} waited for {} in {}", wait.waiter->Label(),
-                             cycle[(i + 1) % cycle.size()]->waiter->Label(),
-                             waits.Describe(*wait.waiter, *wait.entry)),
-                 {wait.waiter->index, wait.since, wait.entry->stream, wait.entry->device}));
+    verdict.evidence.push_back(Observed(fmt::format("{} waited for {} in {}", wait.waiter->Label(),
+                                                    cycle[(i + 1) % cycle.size()]->waiter->Label(),
+                                                    waits.Describe(*wait.waiter, *wait.entry)),
+                                        wait.place()));
   }
   verdict.advice.push_back(
       Inferred("call the collectives of different groups in one order on all ranks, and pair sends "

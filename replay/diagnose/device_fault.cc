@@ -31,9 +31,9 @@ std::string_view HardwareFault(int64_t xid) {
 
 std::string_view WhatItDid(int32_t status) {
   switch (status) {
-    case 700:
+    case kIllegalAddress:
       return "used an address that it may not";
-    case 710:
+    case kDeviceAssertion:
       return "failed an assertion, most often on an index or a label out of range";
     case 715:
       return "met an illegal instruction";
@@ -131,7 +131,7 @@ std::optional<Verdict> DeviceFault(const Job& job) {
       Inferred("the call that noticed: such errors surface late, in whatever call comes next"));
   verdict.advice.push_back(
       Inferred("CUDA_LAUNCH_BLOCKING=1 makes the launch that faults return the error itself"));
-  if (call.status != 710) {
+  if (call.status != kDeviceAssertion) {
     verdict.advice.push_back(Inferred("compute-sanitizer finds the access within that kernel"));
   }
   return verdict;

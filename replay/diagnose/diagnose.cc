@@ -9,7 +9,7 @@
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/fallout.h"
 #include "replay/trace/clocks.h"
-#include "replay/trace/endings.h"
+#include "replay/trace/text.h"
 
 namespace gpurewind {
 namespace {
@@ -64,15 +64,17 @@ bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
 // It may still be why the process that took over failed.
 void NoteReplaced(const Job& job, Verdict& verdict) {
   const auto replaced = std::ranges::find_if(job.members, [&](const Member& member) {
-    return Failed(member.process) && member.Matters() && member.index != verdict.place.process &&
-           job.WasReplaced(member);
+    return member.Matters() && member.index != verdict.place.process &&
+           job.GotOverFailureOf(member);
   });
   if (replaced == job.members.end()) return;
-  verdict.evidence.push_back(Observed(
-      fmt::format("earlier, {} {}{}, and the job went on in another process", replaced->Label(),
-                  HowItEnded(replaced->process),
-                  replaced->digest.out_of_memory ? " after it ran out of device memory" : ""),
-      replaced->At(replaced->process.end)));
+  const Digest& digest = replaced->digest;
+  std::string after = digest.out_of_memory ? " after it ran out of device memory" : "";
+  if (digest.first_fault) after = " after " + StatusName(digest.first_fault->status);
+  verdict.evidence.push_back(
+      Observed(fmt::format("earlier, {} {}{}, and the job went on in another process",
+                           replaced->Label(), HowItEnded(replaced->process), after),
+               replaced->At(replaced->process.end)));
 }
 
 Verdict DiagnoseAttempt(const Job& job) {
@@ -88,11 +90,11 @@ Verdict DiagnoseAttempt(const Job& job) {
     first = Unknown(job);
     NoteHost(job, *first);
   }
+  NoteReplaced(job, *first);
   if (first->kind != "healthy") {
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
     NoteWaits(job, *first);
-    NoteReplaced(job, *first);
     AddFallout(job, *first);
   }
   return *std::move(first);

@@ -23,7 +23,7 @@ struct Suspect {
 const Member* FirstToFault(const Job& job) {
   const Member* first = nullptr;
   for (const Member& member : job.members) {
-    if (member.digest.first_fault &&
+    if (member.digest.first_fault && !job.GotOverFailureOf(member) &&
         (first == nullptr || member.digest.first_fault->end < first->digest.first_fault->end)) {
       first = &member;
     }

@@ -5,7 +5,7 @@
 
 namespace gpurewind {
 
-// The member that was first to be told of a fault, or null.
+// The member that was first to be told of a fault that the job did not get over, or null.
 const Member* FirstToFault(const Job& job);
 
 // The launches before the fault that are not known to have finished, the oldest of each stream

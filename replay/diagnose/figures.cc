@@ -96,14 +96,6 @@ bool HoldsOnlySegments(const Trace& trace) {
          !ContentsOf(trace).tensor_requests;
 }
 
-bool IsDeviceFault(int32_t status) {
-  return status == 700 || status == kLaunchTimeout || status == 710 ||
-         (status >= 714 && status <= 719) || IsHardwareFault(status);
-}
-
-// Uncorrectable errors of memory and of NVLink.
-bool IsHardwareFault(int32_t status) { return status == 214 || status == 220; }
-
 bool HasDeviceFault(const Trace& trace) {
   return std::ranges::any_of(trace.processes, [](const Process& process) {
     return std::ranges::any_of(process.calls, IsDeviceFault, &Call::status);

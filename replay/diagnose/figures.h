@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "replay/trace/trace.h"
+#include "schema/device_faults.h"
 
 namespace gpurewind {
 
@@ -42,10 +43,6 @@ bool LacksEvents(const Trace& trace);
 // Whether a framework's own allocator stood between the job and the recorded requests.
 bool HoldsOnlySegments(const Trace& trace);
 
-// Errors that a kernel causes, and that every later call on the context repeats.
-bool IsDeviceFault(int32_t status);
-bool IsHardwareFault(int32_t status);
-inline constexpr int32_t kLaunchTimeout = 702;
 bool HasDeviceFault(const Trace& trace);
 
 }  // namespace gpurewind

@@ -4,6 +4,7 @@
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/host/hang.h"
+#include "replay/diagnose/host/stacks.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 

@@ -5,6 +5,7 @@
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/host/memory_state.h"
+#include "replay/diagnose/host/stacks.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -43,7 +44,7 @@ void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
         "The recording stops short: its supervisor was killed, or its machine went down.";
     const HostMemory memory = HostMemoryAt(outside, job.LastSeen(outside.index()));
     if (!memory.WasTight()) continue;
-    Describe(outside, memory, verdict);
+    DescribeHostMemory(outside, memory, verdict);
     verdict.advice.push_back(
         Inferred("host memory was nearly used up, and nobody was left to read the count of OOM "
                  "kills: look for OOMKilled in the pod's status, or in dmesg"));

@@ -114,7 +114,7 @@ std::optional<Verdict> HostOom(const Job& job) {
         Observed(Quoted(error.text) + (error.site.empty() ? "" : ", at " + Printable(error.site)),
                  verdict.place);
   }
-  Describe(outside, memory, verdict);
+  DescribeHostMemory(outside, memory, verdict);
   if (!memory.holders.empty()) NoteGrowth(outside, memory, verdict);
   NoteCleanDevice(job, origin, verdict);
   if (was_killed) {

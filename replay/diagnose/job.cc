@@ -63,17 +63,8 @@ bool Job::WasReplaced(const Member& member) const {
   });
 }
 
-const Member* Job::Find(Index session, int32_t pid) const {
-  const Member* found = nullptr;
-  for (const Member& member : members) {
-    if (member.process.session != session || member.process.pid != pid) continue;
-    // A process that has called exec has several images, and the last one is given its end.
-    if (found == nullptr || (!found->process.end && member.process.end) ||
-        (!found->process.end && found->process.start < member.process.start)) {
-      found = &member;
-    }
-  }
-  return found;
+bool Job::GotOverFailureOf(const Member& member) const {
+  return Failed(member.process) && WasReplaced(member);
 }
 
 bool Job::Succeeded() const {

@@ -9,6 +9,10 @@
 
 namespace gpurewind {
 
+inline constexpr Time kOneSecond = 1'000'000'000;
+// torchrun and Slurm both give their children half a minute to end.
+inline constexpr Time kLongestGrace = 40 * kOneSecond;
+
 // The process's long tables may have been dropped: read its digest instead.
 struct Member {
   Index index;  // among the trace's processes
@@ -35,8 +39,7 @@ struct Job {
   const Member* FirstToFail() const;
   // Whether another process took up its work after it had ended, as a retry or a fallback does.
   bool WasReplaced(const Member& member) const;
-  // Null if there is none.
-  const Member* Find(Index session, int32_t pid) const;
+  bool GotOverFailureOf(const Member& member) const;
   // Whether every command that `record` was given exited with code 0.
   bool Succeeded() const;
   bool IsStillRunning() const;

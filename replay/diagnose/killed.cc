@@ -5,6 +5,7 @@
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/host/hang.h"
 #include "replay/diagnose/host/memory_state.h"
+#include "replay/diagnose/host/stacks.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
@@ -102,7 +103,7 @@ void NoteMemory(const Origin& origin, Verdict& verdict) {
     verdict.against.push_back(
         Observed("host-oom: the cgroup's count of OOM kills did not rise as it died"));
   }
-  if (is_unknown || was_tight) Describe(*origin.outside, memory, verdict);
+  if (is_unknown || was_tight) DescribeHostMemory(*origin.outside, memory, verdict);
   if (!is_unknown && was_tight) {
     verdict.advice.push_back(
         Inferred("memory was short, and systemd-oomd, earlyoom and some schedulers kill for that "

@@ -141,8 +141,7 @@ std::optional<Verdict> MissingRank(const Job& job) {
     return std::nullopt;
   }
   const std::string where = waits.Describe(*longest->waiter, *longest->entry);
-  Verdict verdict{.place = {longest->waiter->index, longest->since, longest->entry->stream,
-                            longest->entry->device}};
+  Verdict verdict{.place = longest->place()};
   verdict.tells_of_waits = true;
   if (culprits.empty()) {
     verdict.summary = fmt::format("When {}, {} had not finished {}. The trace does not show why.",

@@ -11,13 +11,10 @@
 namespace gpurewind {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
 // Nobody sets a shorter time limit on a collective.
-constexpr Time kShortestTimeout = kSecond * 9 / 10;
+constexpr Time kShortestTimeout = kOneSecond * 9 / 10;
 // A job that is cancelled is nearly always in some collective.
-constexpr Time kLongWait = 10 * kSecond;
-// torchrun and Slurm both give their children half a minute to end.
-constexpr Time kLongestGrace = 40 * kSecond;
+constexpr Time kLongWait = 10 * kOneSecond;
 
 // PyTorch's watchdog waits a minute before it ends the process, by when the late rank may have
 // come.
@@ -78,6 +75,7 @@ std::optional<Standstill> StandstillOf(const Job& job) {
   };
   for (const Member& member : job.members) {
     const Process& process = member.process;
+    if (job.GotOverFailureOf(member)) continue;
     if (uses_nccl(member) && process.exit_code != 0) {
       consider(Kind::kGaveUp, member.digest.collectives->gave_up, member);
       consider(Kind::kGaveUp, WatchdogTimeout(job, member), member);

@@ -261,7 +261,7 @@ std::vector<Claim> Waits::Lines(std::span<const Member* const> culprits, size_t 
     if (!wait.absent.empty()) text = fmt::format("for {} {}", Labels(wait.absent), text);
     Line& line = lines[{!is_direct, text}];
     if (wait.since < line.since) {
-      line.place = {wait.waiter->index, wait.since, wait.entry->stream, wait.entry->device};
+      line.place = wait.place();
       line.since = wait.since;
     }
     line.waiters.push_back(wait.waiter);

@@ -29,6 +29,7 @@ struct Wait {
   // Every member is there and none has finished, so the wait is on the network or the library.
   bool is_shared = false;
 
+  Place place() const { return {waiter->index, since, entry->stream, entry->device}; }
   bool waits_for_nobody() const { return absent.empty() && !lacks_evidence && !is_shared; }
 };
 

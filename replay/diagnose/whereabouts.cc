@@ -1,11 +1,11 @@
 #include "replay/diagnose/whereabouts.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "replay/diagnose/host/error_output.h"
+#include "replay/diagnose/host/stacks.h"
 #include "replay/diagnose/memory_autopsy.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
@@ -14,34 +14,9 @@ namespace gpurewind {
 namespace {
 
 constexpr size_t kMostRanks = 3;
-constexpr size_t kInnerFrames = 2;
-constexpr size_t kOwnFrames = 2;
 // Stacks are also taken when the first process dies, which is a little after it gave up.
 constexpr Time kStackDelay = 5'000'000'000;
 constexpr int64_t kMuchIo = 1 << 20;
-
-// The innermost frames, which say what is being done, and the innermost of the user's own.
-std::string StackText(const Names& names, StackId stack) {
-  std::vector<std::string> frames;
-  size_t own = 0;
-  bool skips = false;
-  for (const Frame& frame : names.stack(stack)) {
-    const std::string_view file = names[frame.file];
-    const size_t package = file.rfind("-packages/");
-    const bool is_own = IsUsersFile(file);
-    if (frames.size() >= kInnerFrames && !is_own) {
-      skips = true;
-      continue;
-    }
-    if (std::exchange(skips, false)) frames.emplace_back("...");
-    frames.push_back(Printable(fmt::format(
-        "{}:{} in {}",
-        package == std::string_view::npos ? file : file.substr(file.find('/', package) + 1),
-        frame.line, names[frame.function])));
-    if (is_own && ++own == kOwnFrames) break;
-  }
-  return fmt::to_string(fmt::join(frames, " < "));
-}
 
 // Of its main thread: the last before the moment, or else the first just after it.
 const ThreadSample* SampleOf(const Session& session, int32_t pid, Time since, Time moment) {
@@ -77,11 +52,10 @@ void AddHostEvidence(const Job& job, const Member& member, Time since, Time mome
   const Session& session = job.trace.sessions[process.session];
   const Names& names = job.trace.names;
   if (const ThreadSample* sample = SampleOf(session, *process.pid, since, moment)) {
-    const StackId stack = sample->python_stack != 0 ? sample->python_stack : sample->native_stack;
-    if (stack != 0) {
+    const std::string stack = StackText(names, sample->python_stack, sample->native_stack);
+    if (!stack.empty()) {
       claims.push_back(
-          Observed(fmt::format("{} was in {}", member.Label(), StackText(names, stack)),
-                   member.At(sample->time)));
+          Observed(fmt::format("{} was in {}", member.Label(), stack), member.At(sample->time)));
     }
   }
   const Time last_work = member.digest.last_work.value_or(since);

@@ -82,7 +82,11 @@ ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
     const bool is_allocator =
         ContainsAny(function.text().substr(0, kTellingLength),
                     {"torch::unwind", "CapturedTraceback", "gather_with_cpp", "CachingAllocator"});
-    known.kind = is_allocator || known.frame.line == 0 ? FrameKind::kUseless : FrameKind::kNative;
+    // PyTorch is C++. These start its threads, and are often the only frames that state a line.
+    const bool is_runtime =
+        path.ends_with(".c") || path.ends_with(".S") || ContainsAny(path, {"libstdc++"});
+    known.kind = is_allocator || is_runtime || known.frame.line == 0 ? FrameKind::kUseless
+                                                                     : FrameKind::kNative;
   }
   return known;
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "recorder/supervisor/watch/watch_options.h"
+#include "schema/device_faults.h"
 
 namespace gpurewind {
 namespace {
@@ -21,12 +22,6 @@ bool IsWork(CallKind kind) {
          kind == CallKind::Allocate;
 }
 
-bool IsFault(int32_t status) {
-  return status == CUDA_ERROR_ILLEGAL_ADDRESS || status == CUDA_ERROR_LAUNCH_TIMEOUT ||
-         (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED) ||
-         status == CUDA_ERROR_ASSERT;
-}
-
 void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call, DeviceUse& use) {
   const auto progress_at = [&](Time time) {
     use.last_progress = std::max(use.last_progress, std::min(time, now));
@@ -38,7 +33,7 @@ void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call, De
   } else if (const auto result = record.As<schema::CallResult>()) {
     is_in_call = false;
     if (result->status() == CUDA_ERROR_NOT_READY) use.last_unready_poll = now;
-    use.has_faulted |= IsFault(result->status());
+    use.has_faulted |= IsDeviceFault(result->status());
   } else if (const auto activity = record.As<schema::Activity>()) {
     progress_at(activity->end());
   } else if (const auto change = record.As<schema::MemoryChange>()) {

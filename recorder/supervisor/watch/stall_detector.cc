@@ -72,7 +72,8 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
 
     // With no device to go by, a line of output may be all that a slow job shows.
     const bool speaks = last_device_progress_ == 0 && written > 0;
-    if (transfers || streams || grows || speaks || (computes && process.last_device_progress == 0)) {
+    if (transfers || streams || grows || speaks ||
+        (computes && process.last_device_progress == 0)) {
       last_sure_movement_ = now;
     }
     if (computes) last_movement_ = now;

@@ -18,7 +18,7 @@ struct ProcessPulse {
   int64_t read = 0;
   int64_t written = 0;
   int64_t resident = 0;
-  int64_t streamed = 0;  // over TCP
+  int64_t streamed = 0;           // over TCP
   Time last_device_progress = 0;  // 0 if it has given no device any work
   bool waits_for_device = false;
   bool is_launcher = false;   // it started ranks, and now only watches them

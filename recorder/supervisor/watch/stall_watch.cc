@@ -126,8 +126,9 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
     const std::optional<ProcessStatus> status = StatusOf(pid);
     if (!status || status->wait_status) continue;
     const ProcessTraffic traffic = TrafficOf(pid).value_or(ProcessTraffic());
-    ProcessPulse& pulse = pulses.emplace_back(
-        ProcessPulse{pid, status->cpu, traffic.read, traffic.written, status->resident, connections_.BytesOf(pid)});
+    ProcessPulse& pulse =
+        pulses.emplace_back(ProcessPulse{pid, status->cpu, traffic.read, traffic.written,
+                                         status->resident, connections_.BytesOf(pid)});
     if (const auto use = device_use_.find(pid); use != device_use_.end()) {
       pulse.last_device_progress = use->second.last_progress;
       pulse.waits_for_device = use->second.IsWaiting(now);

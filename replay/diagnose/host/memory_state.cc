@@ -128,7 +128,7 @@ OomKill WasOomKilled(const Origin& origin) {
   return OomKill::kNo;
 }
 
-void Describe(const Outside& outside, const HostMemory& memory, Verdict& verdict) {
+void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdict& verdict) {
   const std::optional<HostMemory::Limit>& limit = memory.limit;
   if (limit && limit->usage) {
     verdict.evidence.push_back(Observed(fmt::format(

@@ -41,6 +41,6 @@ enum class OomKill {
 OomKill WasOomKilled(const Origin& origin);
 
 // Lines on the limit and on the largest holders, and the same as figures.
-void Describe(const Outside& outside, const HostMemory& memory, Verdict& verdict);
+void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdict& verdict);
 
 }  // namespace gpurewind

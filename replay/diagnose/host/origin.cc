@@ -20,8 +20,6 @@ constexpr Time kLongestExitAfterMessage = 5 * kOneSecond;
 constexpr Time kLongestRelay = 30 * kOneSecond;
 // From a worker's end to the last movement of a job that then waits for it.
 constexpr Time kLongestRunDown = 5 * kOneSecond;
-// torchrun and Slurm both give their children half a minute to end.
-constexpr Time kLongestGrace = 40 * kOneSecond;
 constexpr Time kLongestEscalation = 600 * kOneSecond;
 // Deaths are stamped when someone notices, and a signal reaches processes one by one.
 constexpr Time kStampDoubt = kOneSecond / 2;

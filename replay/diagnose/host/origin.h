@@ -16,7 +16,7 @@ struct Origin {
 
   std::optional<int32_t> signal() const { return member ? member->process.signal : std::nullopt; }
   std::string Label() const { return outside->Label(pid); }
-  // "exited with code 1", "was ended by SIGKILL" or "failed".
+  // "exited with code 1", "was ended by SIGKILL" or "ended in an error".
   std::string Ending() const;
   Place place() const;
   std::vector<int32_t> Ranks() const;

@@ -8,8 +8,6 @@
 
 namespace gpurewind {
 
-inline constexpr Time kOneSecond = 1'000'000'000;
-
 // One measured quantity over time.
 class Levels {
  public:

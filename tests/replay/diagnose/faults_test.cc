@@ -49,6 +49,31 @@ TEST_F(FailedCall, EveryUnfinishedLaunchOnEveryStreamIsASuspect) {
   EXPECT_THAT(verdict.cause->text, Not(HasSubstr("last")));
 }
 
+TEST_F(FailedCall, AFaultIsPassedOverIfAFallbackTookUpTheWork) {
+  Notice(700);
+  job_.process.is_job = false;
+  JobBuilder fallback(trace, 1);
+  fallback.process.start = JobBuilder::At(2000);
+  fallback.process.end = JobBuilder::At(3000);
+  fallback.process.pid = 11;
+  fallback.process.exit_code = 0;
+  Process shell{.pid = 10, .exit_code = 0, .end = JobBuilder::At(3001), .is_job = true};
+  const auto judge = [&] { return Judge({shell, job_.process, fallback.process}); };
+  EXPECT_THAT(judge(), Is("device-fault"));
+
+  fallback.Launch(0, 2100, 2101, 2102);
+  EXPECT_THAT(judge(), Is("healthy"));
+  EXPECT_THAT(AllText(judge()), HasSubstr("after CUDA_ERROR_ILLEGAL_ADDRESS"));
+
+  shell.exit_code = fallback.process.exit_code = 1;
+  Raise(2900, 11, "KeyError: 'label'");
+  EXPECT_THAT(judge(), Is("host-error"));
+
+  // A process that hid its fault asked for no fallback.
+  job_.process.exit_code = 0;
+  EXPECT_THAT(judge(), Is("device-fault"));
+}
+
 TEST_F(FailedCall, OnlyAHardwareXidOnItsOwnDeviceBlamesTheDevice) {
   Observe(900, host::kXid, 31, "GPU-0");
   Observe(900, host::kXid, 79, "GPU-1");

@@ -365,5 +365,19 @@ TEST(RealAllocator, NoFailureGetsAWrongCause) {
   EXPECT_GE(kinds["fragmentation"], 5);
 }
 
+// Its autograd threads have no Python frame, and only glibc's and CPython's own state a line.
+TEST(RealSnapshot, AThreadsStartIsNoCallSite) {
+  SKIP_WITHOUT_REAL_DATA();
+  const Result<Trace> trace = OpenTrace(RealDataPath("snapshots/fsdp2-3streams.pickle"));
+  ASSERT_TRUE(trace.ok());
+  std::set<std::string> extensions;
+  for (const MemoryEvent& event : trace->processes.at(0).memory) {
+    if (event.stack == 0) continue;
+    const Frame& site = trace->names.stack(event.stack).front();
+    extensions.insert(std::filesystem::path(trace->names[site.file]).extension());
+  }
+  EXPECT_THAT(extensions, testing::ElementsAre(".py"));
+}
+
 }  // namespace
 }  // namespace gpurewind::test

@@ -121,6 +121,20 @@ TEST_F(Ranks, ARankThatComesAfterTheTimeoutWasStillTheLateOne) {
   EXPECT_THAT(Result(), Is("missing-rank", {3}));
 }
 
+TEST_F(Ranks, ALateRankWithNoPythonIsShownByItsNativeStack) {
+  Enter(0), Enter(1), Enter(2);
+  TimeOut(0);
+  const auto frame = [&](const char* module, const char* function) {
+    return Frame{trace.names.Intern(module), trace.names.Intern(function)};
+  };
+  ThreadSample& sample = trace.sessions[0].thread_samples.emplace_back();
+  sample.time = JobBuilder::At(kSeconds);
+  sample.thread_id = sample.pid = 13;
+  sample.native_stack = trace.names.InternStack(
+      {frame("/lib/libc.so.6", "fsync"), frame("/bin/train", "Save(char const*)")});
+  EXPECT_THAT(AllText(Result()), HasSubstr("rank 3 was in fsync < Save\n"));
+}
+
 TEST_F(Ranks, AnAbortEndsKernelsThatHadNotFinished) {
   for (int rank = 0; rank < 3; ++rank) {
     Enter(rank);
