@@ -7,6 +7,7 @@
 #include "cli/doctor_command.h"
 #include "cli/export_command.h"
 #include "cli/output.h"
+#include "cli/output_file.h"
 #include "cli/own_programs.h"
 #include "cli/pack_command.h"
 #include "cli/record_command.h"
@@ -15,6 +16,7 @@
 #include "cli/tune_command.h"
 #include "cli/usage/usage.h"
 #include "cli/view_command.h"
+#include "replay/trace/text.h"
 
 namespace gpurewind {
 namespace {
@@ -45,6 +47,23 @@ template <typename Value>
 Value OrWrongUsage(Result<Value> parsed) {
   if (!parsed.ok()) throw CLI::ValidationError(parsed.status().message());
   return *parsed;
+}
+
+// Reads a length of time, with the units of --last, as seconds.
+void TakeSeconds(CLI::Option* flag, double least, double most) {
+  const std::map<std::string, double> units = {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                               {"min", 60},  {"h", 3600},  {"d", 86400}};
+  flag->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("SECONDS");
+}
+
+// An unset shell variable must not pass for the default.
+std::string IsGiven(const std::string& value) { return value.empty() ? "needs a value" : ""; }
+
+// Where other commands take a dash for standard output, these must not make a file of that name.
+std::string IsNotDash(const std::string& path) {
+  return path == kStandardOutput ? "a trace cannot go to standard output" : "";
 }
 
 void AddSelectionFlags(CLI::App& command, Selection& selection) {
@@ -80,17 +99,16 @@ void AddLimitFlags(CLI::App& command, LimitOptions& options) {
 }
 
 void AddWatchFlags(CLI::App& command, WatchOptions& options) {
-  command
-      .add_option_function<double>(
-          "--stall-after",
-          [&options](double seconds) { options.stall_after = static_cast<Time>(seconds * 1e9); },
-          "Take stacks and print a report when nothing has moved for this long; 0 never does")
-      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{
-                                            {"ms", 0.001}, {"s", 1}, {"m", 60}, {"h", 3600}})
-                      .description(""))
-      ->check(CLI::Range(0.0, 1e8).description(""))
-      ->type_name("SECONDS")
-      ->default_str(std::to_string(options.stall_after / kSecondLength));
+  TakeSeconds(
+      command
+          .add_option_function<double>(
+              "--stall-after",
+              [&options](double seconds) {
+                options.stall_after = static_cast<Time>(seconds * 1e9);
+              },
+              "Take stacks and print a report when nothing has moved for this long; 0 never does")
+          ->default_str(std::to_string(options.stall_after / kSecondLength)),
+      0, 1e8);
   command.add_flag("--stall-kill", options.kill_on_stall, "End a job that has stalled");
   command.add_flag_callback(
       "--no-stderr", [&options] { options.stderr_tail = false; },
@@ -105,8 +123,9 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
   CLI::App& command = *app.add_subcommand("record", "Run a job and record it; exit as it did");
   RecordArguments& options = Bind(command, RunRecord, chosen);
   options.command = std::move(job);
-  command.add_option("-o,--output", options.output,
-                     "The trace folder to make; default: a new name");
+  command
+      .add_option("-o,--output", options.output, "The trace folder to make; default: a new name")
+      ->check(IsNotDash);
   command.add_flag("--force", options.replace, "Replace a trace that is already there");
   command
       .add_option("--run-id", options.run_id,
@@ -140,12 +159,11 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       ->capture_default_str();
   AddWatchFlags(command, options.watch);
   AddLimitFlags(command, options.limits);
-  command
-      .add_option("--pace-deadline", options.pace_deadline_seconds,
-                  "Seconds after which a wait for a limit lets go")
-      ->check(CLI::Range(0.001, 1e6).description(""))
-      ->type_name("SECONDS")
-      ->capture_default_str();
+  TakeSeconds(command
+                  .add_option("--pace-deadline", options.pace_deadline_seconds,
+                              "A wait for a limit lets go after this long")
+                  ->capture_default_str(),
+              0.001, 1e6);
   command.usage("gpurewind record [OPTIONS] -- COMMAND [ARGUMENT...]");
   command.parse_complete_callback([&options] {
     if (options.command.empty()) throw CLI::RequiredError("-- COMMAND");
@@ -172,14 +190,17 @@ void AddMachineFlags(CLI::App& command, MachineOptions& options) {
   command
       .add_option("--capacity", options.capacity,
                   "Memory that each device may reserve: 8GiB, or 80%")
+      ->check(IsGiven)
       ->type_name("SIZE");
   command
       .add_option("--host-capacity", options.host_capacity,
                   "Pinned memory that each process may hold")
+      ->check(IsGiven)
       ->type_name("SIZE");
   command
       .add_option("--driver-queue", options.driver_queue,
                   "Depth at which a launch blocks in the driver")
+      ->check(IsGiven)
       ->type_name("N|none");
   command
       .add_option(
@@ -189,28 +210,41 @@ void AddMachineFlags(CLI::App& command, MachineOptions& options) {
 }
 
 void AddGpuFlags(CLI::App& command, GpuOptions& options) {
-  CLI::App& group = *command.add_option_group("With --engine gpu");
-  group.add_option("--kernels", options.kernels, "Timed kernels (default), or the job's own")
+  // A heading only: the flags of an option group would be missing from Describe.
+  const std::string usual_heading = command.option_defaults()->get_group();
+  command.option_defaults()->group("WITH --engine gpu");
+  command.add_option("--kernels", options.kernels, "Timed kernels (default), or the job's own")
       ->check(CLI::IsMember({"timed", "recorded"}));
-  group.add_flag("--sync-each", options.sync_each,
-                 "Wait for each operation, to find the one that faults");
-  group.add_option("--deadline", options.deadline, "Give up after this long at a standstill; 10")
-      ->check(CLI::Range(0.01, 1e6))
-      ->type_name("SECONDS");
-  group.add_option("--rendezvous", options.rendezvous, "Where ranks meet; default: this folder")
+  command.add_flag("--sync-each", options.sync_each,
+                   "Wait for each operation, to find the one that faults");
+  TakeSeconds(
+      command.add_option("--deadline", options.deadline, "Give up after this long at a standstill")
+          ->default_str("10"),
+      0.01, 1e6);
+  command.add_option("--rendezvous", options.rendezvous, "Where ranks meet; default: this folder")
       ->type_name("FOLDER");
-  group.add_option("--nccl-library", options.nccl_library, "Default: libnccl.so.2")
+  command.add_option("--nccl-library", options.nccl_library, "Default: libnccl.so.2")
       ->type_name("FILE");
-  CLI::Option* reissue = group.add_flag("--reissue-cudnn", options.cudnn.reissue,
-                                        "Make only the rejected cuDNN calls again");
-  group.add_option("--free-memory", options.cudnn.free_memory, "With this much memory free")
+  CLI::Option* reissue = command.add_flag("--reissue-cudnn", options.cudnn.reissue,
+                                          "Make only the rejected cuDNN calls again");
+  const auto set_free_memory = [&options](const std::vector<std::string>& sizes) {
+    for (const std::string& size : sizes) {
+      const std::optional<int64_t> bytes = ParseBytes(size);
+      if (!bytes) throw CLI::ValidationError("--free-memory takes sizes, such as 1GiB,8GiB");
+      options.cudnn.free_memory.push_back(*bytes);
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--free-memory", set_free_memory,
+                                                     "With this much memory free")
       ->needs(reissue)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("SIZES");
-  group.add_option("--cudnn-library", options.cudnn.library, "Default: libcudnn.so.9")
+  command.add_option("--cudnn-library", options.cudnn.library, "Default: libcudnn.so.9")
       ->needs(reissue)
       ->type_name("FILE");
+  command.option_defaults()->group(usual_heading);
 }
 
 void AddReplay(CLI::App& app, std::function<int()>& chosen) {
@@ -229,7 +263,7 @@ void AddReplay(CLI::App& app, std::function<int()>& chosen) {
   command.add_option("--engine", options.engine, "A simulation (default), or this machine's GPUs")
       ->check(CLI::IsMember({"sim", "gpu"}));
   AddGpuFlags(command, options.gpu);
-  command.add_option("-o,--output", options.output, "Store the run as a trace");
+  command.add_option("-o,--output", options.output, "Store the run as a trace")->check(IsNotDash);
   command.add_flag("--force", options.force, "Replace a trace that is already there");
   command.add_flag("--json", options.json, "Print one JSON object");
   command.footer(
@@ -269,7 +303,8 @@ void AddPack(CLI::App& app, std::function<int()>& chosen) {
   PackOptions& options = Bind(command, RunPack, chosen);
   command.add_option("trace", options.trace, kTraceHelp)->required();
   AddSelectionFlags(command, options.selection);
-  command.add_option("-o,--output", options.output, "The file to write; default: NAME.pack");
+  command.add_option("-o,--output", options.output, "The file to write; default: NAME.pack")
+      ->check(IsNotDash);
   command.add_flag("--redact", options.redact,
                    "Drop paths, host names, arguments, standard error and captured data");
   command.add_flag("--force", options.force, "Replace a file that is already there");
@@ -301,7 +336,8 @@ void AddView(CLI::App& app, std::function<int()>& chosen) {
   command.add_option("--size", options.size, "In pixels; the default is 1280x720")
       ->type_name("WxH");
   command.add_option("--scale", options.scale, "The size of text and lines")->type_name("FACTOR");
-  command.add_option("--theme", options.theme, "The default is light")->type_name("light|dark");
+  command.add_option("--theme", options.theme, "The default is light")
+      ->check(CLI::IsMember({"light", "dark"}));
   command.add_option("--search", options.search, "Open with this search")->type_name("TEXT");
   command
       .add_option("--max-inflight", options.max_inflight, "Draw a replay under this queue limit")

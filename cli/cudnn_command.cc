@@ -88,13 +88,7 @@ Json ToJson(const Trace& trace, const Reissued& call) {
 }  // namespace
 
 int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) {
-  std::vector<int64_t> asked;
-  for (const std::string& text : options.free_memory) {
-    const std::optional<int64_t> bytes = ParseBytes(text);
-    if (!bytes)
-      return Fail(Status::Error("--free-memory takes sizes, such as 1GiB,8GiB"), kWrongUsage);
-    asked.push_back(*bytes);
-  }
+  const std::vector<int64_t>& asked = options.free_memory;
   std::vector<CudnnRejection> rejections = gpu::FindCudnnRejections(trace);
   if (rejections.empty()) return Fail(NothingToReissue(trace));
   if (rejections.size() > kMostCalls) {

@@ -8,10 +8,9 @@
 
 namespace gpurewind {
 
-// As typed.
 struct CudnnOptions {
   bool reissue = false;
-  std::vector<std::string> free_memory;
+  std::vector<int64_t> free_memory;
   std::string library = "libcudnn.so.9";
 
   bool operator==(const CudnnOptions&) const = default;

@@ -37,29 +37,32 @@ std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
   return fmt::format("{} has no flag {}{}", command.name, typed, SuggestOneOf(typed, names));
 }
 
-std::string UnknownChoice(const FlagUsage& flag, std::string_view typed) {
+std::string UnknownChoice(std::string_view taker, const FlagUsage& flag, std::string_view typed) {
   if (flag.choices.empty() || std::ranges::find(flag.choices, typed) != flag.choices.end()) {
     return "";
   }
   const std::vector<std::string_view> choices(flag.choices.begin(), flag.choices.end());
-  return fmt::format("{} does not take '{}'{}", flag.names.back(), typed,
-                     SuggestOneOf(typed, choices));
+  return fmt::format("{} does not take '{}'{}", taker, typed, SuggestOneOf(typed, choices));
 }
 
 }  // namespace
 
 void JoinSizes(const Usage& usage, std::vector<std::string>& words) {
   const CommandUsage* command = words.empty() ? nullptr : FindCommand(usage, words.front());
-  for (size_t i = 1; command != nullptr && i + 2 < words.size(); ++i) {
-    const FlagUsage* flag = FindFlag(*command, words[i]);
-    const std::string& unit = words[i + 2];
+  for (size_t i = 2; command != nullptr && i < words.size(); ++i) {
+    // The number may be attached to its flag, and may be the last of a list.
+    const std::string& value = words[i - 1];
+    const size_t equals = value.find('=');
+    const FlagUsage* flag =
+        FindFlag(*command, equals != std::string::npos ? value.substr(0, equals) : words[i - 2]);
+    const std::string& unit = words[i];
     if (flag == nullptr || !flag->value.starts_with("SIZE") || unit.empty() ||
         std::isalpha(static_cast<unsigned char>(unit.front())) == 0 ||
-        !ParseBytes(words[i + 1] + ' ' + unit)) {
+        !ParseBytes(value.substr(value.find_last_of("=,") + 1) + ' ' + unit)) {
       continue;
     }
-    words[i + 1] += ' ' + unit;
-    words.erase(words.begin() + static_cast<ptrdiff_t>(i) + 2);
+    words[i - 1] += ' ' + unit;
+    words.erase(words.begin() + static_cast<ptrdiff_t>(i));
   }
 }
 
@@ -71,8 +74,14 @@ std::string FindMistake(const Usage& usage, const std::vector<std::string>& word
   for (size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
     const std::string_view word = words[i];
     if (word.size() < 2 || word.front() != '-') {
-      if (command->name != "record") continue;
-      return fmt::format("put -- before the job's command: gpurewind record -- {} ...", word);
+      if (command->name == "record") {
+        return fmt::format("put -- before the job's command: gpurewind record -- {} ...", word);
+      }
+      for (const FlagUsage& flag : command->flags) {
+        if (flag.names.empty() && !flag.choices.empty())
+          return UnknownChoice(command->name, flag, word);
+      }
+      continue;
     }
     const std::string_view name = word.substr(0, word.find('='));
     const FlagUsage* flag = FindFlag(*command, name);
@@ -83,7 +92,7 @@ std::string FindMistake(const Usage& usage, const std::vector<std::string>& word
     const bool is_attached = name.size() < word.size();
     if (flag->value.empty() || (!is_attached && ++i == words.size())) continue;
     std::string mistake = UnknownChoice(
-        *flag, is_attached ? word.substr(name.size() + 1) : std::string_view(words[i]));
+        name, *flag, is_attached ? word.substr(name.size() + 1) : std::string_view(words[i]));
     if (!mistake.empty()) return mistake;
   }
   return "";

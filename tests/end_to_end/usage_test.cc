@@ -64,6 +64,64 @@ TEST(Usage, EveryCommandHasExamplesWhoseFlagsExist) {
   }
 }
 
+TEST(Usage, NoFlagOfTheFirstReleaseHasGone) {
+  const std::string selection = " --rank --last";
+  const std::string limits =
+      " --max-inflight --max-inflight-bytes --max-inflight-collectives --max-inflight-steps"
+      " --sync-every";
+  const std::string machine = " --capacity --host-capacity --driver-queue --reuse";
+  const std::pair<std::string, std::string> released[] = {
+      {"record",
+       "-o --output --force --run-id --expose-allocations --no-device-times --no-progress-markers "
+       "--no-call-sites --capture --max-capture --max-disk --rings --stall-after --stall-kill "
+       "--no-stderr --cgroup --pace-deadline" +
+           limits},
+      {"report", "--json --html -o --output" + selection},
+      {"view",
+       "--screenshot --size --scale --theme --search --max-inflight --allocator --capacity" +
+           selection},
+      {"replay",
+       "--allocator --engine --kernels --sync-each --deadline --rendezvous --nccl-library "
+       "--reissue-cudnn --free-memory --cudnn-library -o --output --force --json" +
+           selection + limits + machine},
+      {"tune", "--json" + selection + machine},
+      {"export", "-o --output --csv" + selection},
+      {"pack", "-o --output --redact --force" + selection},
+      {"doctor", "-o --output --rings --python --json"},
+      {"demo", "--help"},
+      {"completion", "--help"}};
+  for (const auto& [command, flags] : released) {
+    EXPECT_THAT(Complete(command + " -"), IsSupersetOf(Split(flags))) << command;
+  }
+}
+
+TEST(Usage, AValueThatMeansNothingIsWrongUsage) {
+  for (const Words& words : std::vector<Words>{
+           {"record", "--pace-deadline", "nan", "--", "true"},
+           {"record", "-o", "-", "--", "true"},
+           {"replay", "t", "-o", "-"},
+           {"pack", "t", "-o", "-"},
+           {"tune", "t", "--capacity", ""},
+           {"replay", "t", "--engine", "gpu", "--deadline", "nan"},
+           {"replay", "t", "--engine", "gpu", "--reissue-cudnn", "--free-memory", "lots"}}) {
+    EXPECT_EQ(Gpurewind(words).exit_code, 2) << testing::PrintToString(words);
+  }
+}
+
+TEST(Usage, EveryLengthOfTimeTakesTheSameUnits) {
+  const test::ScratchFolder folder;
+  for (const char* time : {"90", "500ms", "30s", "2m", "2min", "1.5h", "1d"}) {
+    const CommandResult recorded =
+        Gpurewind({"record", "--force", "-o", folder / "run", "--stall-after", time,
+                   "--pace-deadline", time, "--", "true"});
+    EXPECT_EQ(recorded.exit_code, 0) << recorded.err;
+    // The usage is right; what it lacks is a trace, and perhaps a GPU.
+    const CommandResult replayed = Gpurewind(
+        {"replay", folder / "absent", "--engine", "gpu", "--last", time, "--deadline", time});
+    EXPECT_EQ(replayed.exit_code, 1) << replayed.err;
+  }
+}
+
 TEST(Usage, BashCompletesCommandsFlagsAndChoices) {
   EXPECT_THAT(Complete("rep"), ElementsAre("report", "replay"));
   EXPECT_THAT(Complete("tune t --cap"), ElementsAre("--capacity"));
@@ -87,6 +145,10 @@ TEST(Usage, AMistakeGetsTheNearestValidWordInOneLine) {
       {"replay t --allocator torch:expandible_segments:True", "did you mean expandable_segments?"},
       {"record --froce -- true", "did you mean --force?"},
       {"record -o t python train.py", "put -- before the job's command"},
+      {"replay t --engine gpu --kernel recorded", "did you mean --kernels?"},
+      {"replay t --engine gpu --kernels recoded", "did you mean recorded?"},
+      {"view t --theme drak", "did you mean dark?"},
+      {"completion fihs", "did you mean fish?"},
       {"completion tcsh", "bash"}};
   for (const auto& [typed, answer] : cases) {
     const CommandResult result = Gpurewind(Split(typed));
@@ -138,6 +200,8 @@ TEST(Usage, SizesAreReadAsPeopleTypeThem) {
     size.push_back(trace);
     EXPECT_EQ(Gpurewind(size).out, in_bytes.out) << size[2];
   }
+  EXPECT_EQ(Gpurewind({"replay", trace, "--capacity=8", "gb"}).out, in_bytes.out);
+  EXPECT_EQ(Gpurewind({"replay", trace, "--max-inflight-bytes", "1G,2", "GiB"}).exit_code, 0);
 }
 
 }  // namespace
