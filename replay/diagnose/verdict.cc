@@ -47,19 +47,6 @@ std::string HowItEnded(const Process& process) {
   return process.end ? "ended, with no recorded status" : "has no recorded end";
 }
 
-std::string RankList(const std::set<int32_t>& ranks) {
-  std::string text = ranks.size() == 1 ? "rank" : "ranks";
-  for (auto first = ranks.begin(); first != ranks.end();) {
-    auto last = first;
-    while (std::next(last) != ranks.end() && *std::next(last) - 1 == *last) ++last;
-    if (*first + int64_t{1} == *last) last = first;
-    text += fmt::format("{} {}", first == ranks.begin() ? "" : ",", *first);
-    if (last != first) text += fmt::format("-{}", *last);
-    first = std::next(last);
-  }
-  return text;
-}
-
 std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix) {
   return fmt::format("{} {}{}", FormatCount(count), noun, count == 1 ? "" : plural_suffix);
 }

@@ -83,9 +83,6 @@ std::vector<std::string> TextsOf(const std::vector<Claim>& claims);
 // "exited with code 1", "was ended by SIGKILL" or "has no recorded end".
 std::string HowItEnded(const Process& process);
 
-// "rank 3" or "ranks 0-2, 5".
-std::string RankList(const std::set<int32_t>& ranks);
-
 // "1 block" or "1,024 blocks".
 std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix = "s");
 

@@ -1,10 +1,11 @@
 #include "replay/formats/file_numbers.h"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <string>
 #include <vector>
+
+#include "replay/trace/text.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -21,9 +22,7 @@ std::string TakeNumbers(std::string_view name, std::vector<int32_t>& numbers) {
   std::string pattern;
   while (!name.empty()) {
     const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
-    if (digits > 0) {
-      std::from_chars(name.data(), name.data() + name.size(), numbers.emplace_back(-1));
-    }
+    if (digits > 0) numbers.push_back(LeadingNumber<int32_t>(name).value_or(-1));
     pattern += digits > 0 ? '/' : name.front();
     name.remove_prefix(std::max<size_t>(digits, 1));
   }

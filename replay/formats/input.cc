@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "replay/trace/text.h"
 
@@ -11,12 +10,6 @@ namespace gpurewind::formats {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
-
-std::optional<int32_t> LeadingNumber(std::string_view text) {
-  int32_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && number >= 0 ? std::optional(number) : std::nullopt;
-}
 
 Time LastTime(const Process& process) {
   Time last = 0;
@@ -66,11 +59,11 @@ std::optional<int32_t> RankInFileName(std::string_view path, bool any_number) {
        at = at == 0 ? std::string::npos : name.rfind(kRank, at - 1)) {
     std::string_view rest = std::string_view(name).substr(at + kRank.size());
     if (rest.find_first_of("-_ =.") == 0) rest.remove_prefix(1);
-    if (const auto rank = LeadingNumber(rest)) return rank;
+    if (const auto rank = LeadingNumber<int32_t>(rest); rank >= 0) return rank;
   }
   const size_t last_digit = name.find_last_of(kDigits);
   if (!any_number || last_digit == std::string::npos) return std::nullopt;
-  return LeadingNumber(
+  return LeadingNumber<int32_t>(
       std::string_view(name).substr(name.find_last_not_of(kDigits, last_digit) + 1));
 }
 

@@ -176,15 +176,6 @@ Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
                                  formats::Quoted(text.substr(0, 16))));
 }
 
-std::string ShellWord(std::string_view text) {
-  if (text.find_first_of(" '\"$&;|<>()*?\\`#~!{[") == std::string_view::npos) {
-    return std::string(text);
-  }
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return word + "'";
-}
-
 Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   const std::string_view bytes = input.bytes;
   if (formats::IsPickle(bytes)) return ReadPickle(input, number, trace);

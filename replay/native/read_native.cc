@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <deque>
 
 #include "replay/native/finish_recording.h"
@@ -13,6 +12,7 @@
 #include "replay/trace/clocks.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/steps.h"
+#include "replay/trace/text.h"
 #include "schema/session.h"
 
 namespace gpurewind {
@@ -40,10 +40,8 @@ void Apply(const LifeEvent& event, Process& process) {
 // Removes a fact that only carried one of a finished process's fields.
 template <typename Number>
 Number TakeNumber(Facts& facts, const char* key, Number otherwise) {
-  if (const auto fact = facts.extract(key)) {
-    std::from_chars(fact.mapped().data(), fact.mapped().data() + fact.mapped().size(), otherwise);
-  }
-  return otherwise;
+  const auto fact = facts.extract(key);
+  return fact ? LeadingNumber<Number>(fact.mapped()).value_or(otherwise) : otherwise;
 }
 
 // Gathers chunks of any sources, in any order of files, into a Trace.

@@ -1,7 +1,6 @@
 #include "replay/native/selection.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -15,18 +14,6 @@ namespace gpurewind {
 namespace {
 
 constexpr int32_t kLargestRank = 1 << 20;
-
-// "0-3, 7".
-std::string RankList(const std::set<int32_t>& ranks) {
-  std::vector<std::string> runs;
-  for (auto rank = ranks.begin(); rank != ranks.end();) {
-    const int32_t first = *rank;
-    int32_t last = first;
-    for (++rank; rank != ranks.end() && *rank - 1 == last; ++rank) ++last;
-    runs.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
-  }
-  return fmt::to_string(fmt::join(runs, ", "));
-}
 
 // Each rank begins where the last of its peers does, unless that leaves it too little.
 void AlignRanks(Trace& trace) {
@@ -119,8 +106,7 @@ Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks) {
   std::set<int32_t> absent;
   std::ranges::set_difference(wanted, present, std::inserter(absent, absent.end()));
   if (!absent.empty()) {
-    return Status::Error(
-        fmt::format("has no rank {}; it has {}", RankList(absent), RankList(present)));
+    return Status::Error(fmt::format("has no {}; it has {}", RankList(absent), RankList(present)));
   }
 
   std::erase_if(trace.processes, [&](const Process& process) {

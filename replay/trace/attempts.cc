@@ -1,13 +1,12 @@
 #include "replay/trace/attempts.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "replay/trace/endings.h"
+#include "replay/trace/text.h"
 #include "schema/launch_facts.h"
 
 namespace gpurewind {
@@ -18,10 +17,8 @@ constexpr Time kOverlapAllowed = 1'000'000'000;
 constexpr int32_t kNoRank = -1;
 
 std::optional<int32_t> NumberFact(const Facts& facts, std::string_view key) {
-  const std::string_view text = FactOf(facts, key);
-  int32_t number = -1;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number >= 0 ? std::optional(number) : std::nullopt;
+  const std::optional<int32_t> number = LeadingNumber<int32_t>(FactOf(facts, key));
+  return number >= 0 ? number : std::nullopt;
 }
 
 // All the programs that one pid of one session ran.
@@ -223,12 +220,11 @@ int32_t AttemptOf(const Life& life, const std::vector<Life*>& leaders) {
 
 void NoteMissingRanks(const Round& attempt, std::string_view which, Trace& trace) {
   const int64_t size = attempt.world_size.value_or(0);
-  std::vector<std::string> runs;
+  std::vector<RankRun> runs;
   int64_t missing = 0;
   int64_t next = 0;
   const auto skip_to = [&](int64_t rank) {
-    if (rank == next + 1) runs.push_back(std::to_string(next));
-    if (rank > next + 1) runs.push_back(fmt::format("{}-{}", next, rank - 1));
+    if (rank > next) runs.push_back({next, rank - 1});
     missing += std::max<int64_t>(rank - next, 0);
     next = std::max(next, rank + 1);
   };
@@ -236,8 +232,7 @@ void NoteMissingRanks(const Round& attempt, std::string_view which, Trace& trace
   skip_to(size);
   if (missing == 0) return;
   const std::string reason =
-      fmt::format("nothing was recorded of {} {} of {}{}", missing == 1 ? "rank" : "ranks",
-                  fmt::join(runs, ", "), size, which);
+      fmt::format("nothing was recorded of {} of {}{}", RankRunList(runs), size, which);
   Time end = 0;
   for (const Life* member : attempt.members) end = std::max(end, member->end.value_or(kNever));
   const Time start = std::min(attempt.members[0]->start, kLargestValue);

@@ -1,8 +1,8 @@
 #include "replay/trace/clocks.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "replay/trace/text.h"
 #include "schema/launch_facts.h"
 
 namespace gpurewind {
@@ -109,10 +109,7 @@ bool ShareClock(const Session& one, const Session& other) {
 
 ClockAlignment AlignmentOf(const Session& session) {
   const auto number = [&](std::string_view key, Time least) {
-    const std::string_view text = FactOf(session.facts, key);
-    Time value = 0;
-    std::from_chars(text.data(), text.data() + text.size(), value);
-    return Bounded(value, 0, least);
+    return Bounded(LeadingNumber<Time>(FactOf(session.facts, key)).value_or(0), 0, least);
   };
   ClockAlignment alignment{.shift = number(kClockShiftFact, -kLargestValue),
                            .collectives = number(kClockCollectivesFact, 0)};

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
@@ -70,6 +69,17 @@ std::string ValidUtf8(std::string_view bytes) { return Clean(bytes, false); }
 
 std::string Printable(std::string_view bytes) { return Clean(bytes, true); }
 
+std::string ShellWord(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
 std::string FormatBytes(int64_t bytes) {
   auto value = static_cast<double>(bytes);
   if (std::abs(value) < 1024) return fmt::format("{} B", bytes);
@@ -110,6 +120,25 @@ std::optional<int64_t> ParseBytes(std::string_view text) {
   const bool in_range = number >= 0 && number <= kLargestValue;
   if (error != std::errc() || !in_range || !(unit.empty() || unit == "b")) return std::nullopt;
   return static_cast<int64_t>(number);
+}
+
+std::string RankList(const std::set<int32_t>& ranks) {
+  std::vector<RankRun> runs;
+  for (const int32_t rank : ranks) {
+    if (runs.empty() || runs.back().last + 1 != rank) runs.push_back({rank, rank});
+    runs.back().last = rank;
+  }
+  return RankRunList(runs);
+}
+
+std::string RankRunList(std::span<const RankRun> runs) {
+  std::string text = runs.size() == 1 && runs[0].first == runs[0].last ? "rank" : "ranks";
+  std::string_view comma;
+  for (const auto& [first, last] : runs) {
+    text += fmt::format("{} {}", std::exchange(comma, ","), first);
+    if (last > first) text += fmt::format("{}{}", last == first + 1 ? ", " : "-", last);
+  }
+  return text;
 }
 
 std::string ProcessLabel(const Process& process) {

@@ -214,7 +214,7 @@ TEST_F(Nodes, ATaskThatCannotStartLeavesItsPeersRecordsAlone) {
 TEST_F(Nodes, AMissingNodeIsAGapAndNoCulprit) {
   for (const int task : {0, 1, 4}) Shell("exit 1", SlurmTask(task, 6));
   ReadTrace();
-  EXPECT_THAT(Gaps(), Contains("MissingNode: nothing was recorded of ranks 2-3, 5 of 6"));
+  EXPECT_THAT(Gaps(), Contains("MissingNode: nothing was recorded of ranks 2, 3, 5 of 6"));
   for (const int rank : {2, 3, 5}) {
     EXPECT_THAT(Report()["verdict"]["ranks"].get<std::set<int>>(), Not(Contains(rank)));
   }

@@ -273,7 +273,7 @@ TEST_F(Storage, OneRankAtATimeGivesTheSameFigures) {
     EXPECT_EQ(one.processes[0].collectives.size(), 30);
   }
   EXPECT_THAT(ReadNativeFolder(bounded_, {.selection = {.ranks = {7}}}).status().message(),
-              HasSubstr("has no rank 7; it has 0-2"));
+              HasSubstr("has no rank 7; it has ranks 0-2"));
 }
 
 TEST_F(Storage, OfARecordingTooLongToHoldTheEndIsRead) {

@@ -160,6 +160,18 @@ TEST(Text, FromATraceCannotActOnATerminal) {
   EXPECT_EQ(Printable("ядро \xFF\xED\xA0\x80"), "ядро ����");
 }
 
+TEST(Text, RanksAreListedInRuns) {
+  EXPECT_EQ(RankList({3}), "rank 3");
+  EXPECT_EQ(RankList({3, 4}), "ranks 3, 4");
+  EXPECT_EQ(RankList({0, 1, 2, 5, 7, 8, INT32_MAX}), "ranks 0-2, 5, 7, 8, 2147483647");
+}
+
+TEST(Text, AWordIsQuotedOnlyIfAShellWouldChangeIt) {
+  EXPECT_EQ(ShellWord("runs/a-1.rewind"), "runs/a-1.rewind");
+  EXPECT_EQ(ShellWord("it's $HOME"), R"('it'\''s $HOME')");
+  EXPECT_EQ(ShellWord(""), "''");
+}
+
 TEST(Text, SizesAreReadAsPeopleTypeThem) {
   for (const char* text : {"8G", "8GiB", "8 gb", "8192M", "8589934592", "0.0078125T"}) {
     EXPECT_EQ(ParseBytes(text), int64_t{8} << 30) << text;

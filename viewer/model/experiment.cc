@@ -13,17 +13,6 @@ namespace {
 
 constexpr std::string_view kTorchPrefix = "torch:";
 
-std::string ShellWord(std::string_view text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
   Settings settings = plan.recorded;
   if (!question.max_inflight.empty()) {
