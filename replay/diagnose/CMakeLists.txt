@@ -1,5 +1,5 @@
 # Replays need the figures, and diagnoses need replays.
-add_library(figures STATIC completion.cc figures.cc memory_owners.cc)
+add_library(figures STATIC figures.cc memory_owners.cc)
 target_link_libraries(figures PUBLIC trace)
 
 add_library(diagnose STATIC

@@ -75,21 +75,6 @@ Result<Time> ParseLast(std::string_view text) {
       "--last takes a length of time such as 500ms, 30s or 2h, not '{}'", Printable(text)));
 }
 
-Time EndOfActivity(const Process& process) {
-  Time end = 0;
-  const auto note = [&](Time start, Time finish) {
-    end = std::max(end, finish == kNever ? start : finish);
-  };
-  for (const Call& call : process.calls) note(call.start, call.end);
-  for (const Range& range : process.ranges) note(range.start, range.end);
-  for (const Operation& operation : process.operations) {
-    if (operation.timing != Timing::Estimated) note(operation.start, operation.end);
-  }
-  if (!process.memory.empty()) end = std::max(end, process.memory.back().time);
-  if (!process.collectives.empty()) end = std::max(end, process.collectives.back().time);
-  return end;
-}
-
 Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks) {
   if (ranks.empty()) return {};
   const std::set<int32_t> wanted(ranks.begin(), ranks.end());

@@ -24,10 +24,6 @@ Result<std::vector<int32_t>> ParseRanks(std::string_view text);
 // Reads 500ms, 30s, 1.5m, 2h or 1d. A bare number is seconds.
 Result<Time> ParseLast(std::string_view text);
 
-// The last call, operation, memory event, range or collective; 0 if there is none. A hang's silence
-// does not count, so the time before this holds its cause.
-Time EndOfActivity(const Process& process);
-
 // Keeps those ranks, their children and their launchers.
 Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks);
 

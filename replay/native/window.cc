@@ -4,9 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "replay/diagnose/completion.h"
-#include "replay/native/selection.h"
 #include "replay/native/window_memory.h"
+#include "replay/trace/completion.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/stream_order.h"
 
@@ -172,6 +171,21 @@ const Gap* FindCut(const Process& process) {
     }
   }
   return cut;
+}
+
+Time EndOfActivity(const Process& process) {
+  Time end = 0;
+  const auto note = [&](Time start, Time finish) {
+    end = std::max(end, finish == kNever ? start : finish);
+  };
+  for (const Call& call : process.calls) note(call.start, call.end);
+  for (const Range& range : process.ranges) note(range.start, range.end);
+  for (const Operation& operation : process.operations) {
+    if (operation.timing != Timing::Estimated) note(operation.start, operation.end);
+  }
+  if (!process.memory.empty()) end = std::max(end, process.memory.back().time);
+  if (!process.collectives.empty()) end = std::max(end, process.collectives.back().time);
+  return end;
 }
 
 Time EndOfRun(const Trace& trace) {

@@ -10,6 +10,10 @@ namespace gpurewind {
 // The Trimmed gap that ends last, or null.
 const Gap* FindCut(const Process& process);
 
+// The last call, operation, memory event, range or collective; 0 if there is none. A hang's silence
+// does not count, so the time before this holds its cause.
+Time EndOfActivity(const Process& process);
+
 // What --last counts back from: the end of all activity, or if a process failed, the last launch.
 // A hang and the clearing up after it would otherwise push the cause out of the window.
 Time EndOfRun(const Trace& trace);

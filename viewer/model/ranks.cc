@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "replay/diagnose/completion.h"
+#include "replay/trace/completion.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 #include "viewer/model/timeline.h"

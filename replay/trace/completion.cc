@@ -1,4 +1,4 @@
-#include "replay/diagnose/completion.h"
+#include "replay/trace/completion.h"
 
 #include <algorithm>
 #include <map>
