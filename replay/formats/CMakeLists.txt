@@ -1,5 +1,6 @@
 add_library(formats STATIC
-  open_trace.cc input.cc file_numbers.cc gzip.cc text_encodings.cc text_source.cc
+  open_trace.cc read_by_content.cc input.cc file_numbers.cc gzip.cc text_encodings.cc
+  text_source.cc
   # Syntax
   value.cc value_reader.cc broken_name.cc json_outline.cc json_parser.cc json_stream.cc
   pickle.cc database.cc

@@ -8,6 +8,10 @@
 
 namespace gpurewind::formats {
 
+// PyTorch's labels for a step and for a collective begin with these, whichever tool recorded them.
+inline constexpr std::string_view kStepPrefix = "ProfilerStep#";
+inline constexpr std::string_view kCollectivePrefix = "nccl:";
+
 struct ApiMeaning {
   // Other for a launch: that shows in its operation, whatever the call is named.
   CallKind kind = CallKind::Other;

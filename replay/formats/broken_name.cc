@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "replay/formats/input.h"
 #include "replay/formats/input_limits.h"
 
 namespace gpurewind::formats {
 namespace {
 
-constexpr std::string_view kSpace = " \n\r\t";
 constexpr std::string_view kFirstKey = R"("ph":)";
 constexpr std::string_view kNameOpening = R"("name": ")";
 constexpr size_t kLongestHead = 128;  // what precedes the name

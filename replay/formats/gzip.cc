@@ -31,7 +31,7 @@ Inflater::Inflater(const Input& input)
     : input_(input),
       stream_(std::make_unique<z_stream>()),
       rest_(input.bytes),
-      zeros_(rest_.size() - (rest_.find_last_not_of('\0') + 1)) {
+      zeros_(rest_.size() - WithoutTrailingZeros(rest_).size()) {
   if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
 }
 

@@ -9,6 +9,8 @@
 
 namespace gpurewind::formats {
 
+inline constexpr std::string_view kSpace = " \n\r\t";
+
 // One file's content, with any compression undone.
 struct Input {
   std::string_view bytes;
@@ -27,6 +29,11 @@ struct Input {
   }
   void NoteCutOffAt(size_t offset, Trace& trace, Process& process) const;
 };
+
+// A crash can leave a file longer than what was written to it, with zeros for the rest.
+inline std::string_view WithoutTrailingZeros(std::string_view bytes) {
+  return bytes.substr(0, bytes.find_last_not_of('\0') + 1);
+}
 
 // Where a format does not state the rank: 3 from "rank-3.json". With `any_number`, also 12 from
 // "_dump_12".

@@ -23,9 +23,8 @@ constexpr std::array<bool, 256> kOpensOrCloses = [] {
 
 }  // namespace
 
-// A crash can leave a file longer than what was written to it, with zeros for the rest.
 JsonOutline::JsonOutline(const Input& input)
-    : input_(input), text_(input.bytes.substr(0, input.bytes.find_last_not_of('\0') + 1)) {}
+    : input_(input), text_(WithoutTrailingZeros(input.bytes)) {}
 
 Result<std::string_view> JsonOutline::FirstKeyAmong(std::span<const std::string_view> keys) {
   if (!More() || text_[at_++] != '{') return std::string_view();
@@ -182,7 +181,7 @@ Status JsonOutline::SkipContainer(bool is_inside_object) {
       // In an object every value follows a colon. Without this, one lost brace would make all
       // later events members of the first, which would pass for a cut.
       if (depth > 0 && closers[depth - 1] == '}' &&
-          text_[text_.find_last_not_of(" \n\r\t", at_ - 1)] != ':') {
+          text_[text_.find_last_not_of(kSpace, at_ - 1)] != ':') {
         return Unexpected("a key in quotes");
       }
       closers[depth++] = c == '{' ? '}' : ']';

@@ -15,8 +15,6 @@ namespace {
 namespace ondemand = simdjson::ondemand;
 using simdjson::error_code;
 
-constexpr std::string_view kSpace = " \n\r\t";
-
 // `rest` follows a backslash.
 bool IsEscape(std::string_view rest) {
   if (!rest.starts_with('u')) return rest.find_first_of("\"\\/bfnrt") == 0;

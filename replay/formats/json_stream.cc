@@ -5,7 +5,6 @@
 namespace gpurewind::formats {
 namespace {
 
-constexpr std::string_view kSpace = " \n\r\t";
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kLongestHead = 4 << 20;
 

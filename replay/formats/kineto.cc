@@ -260,16 +260,15 @@ class KinetoReader {
       return;
     }
     const StringId name = names_.Intern(event.name);
-    if (event.name.starts_with(kineto::kCollectivePrefix)) {
+    if (event.name.starts_with(kCollectivePrefix)) {
       collectives_.DescribeRange(thread, event.start, event.end, {.name = name});
     }
-    process_.ranges.push_back({.start = event.start,
-                               .end = event.end,
-                               .name = name,
-                               .thread = thread,
-                               .kind = event.name.starts_with(kineto::kStepPrefix)
-                                           ? RangeKind::Step
-                                           : RangeKind::Annotation});
+    process_.ranges.push_back(
+        {.start = event.start,
+         .end = event.end,
+         .name = name,
+         .thread = thread,
+         .kind = event.name.starts_with(kStepPrefix) ? RangeKind::Step : RangeKind::Annotation});
   }
 
   std::optional<CollectiveFacts> CollectiveFactsOf(Value args) {

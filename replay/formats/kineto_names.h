@@ -34,8 +34,6 @@ inline constexpr std::pair<std::string_view, Category> kCategories[] = {
     {"gpu_user_annotation", Category::kIgnored},
 };
 
-inline constexpr std::string_view kStepPrefix = "ProfilerStep#";
-inline constexpr std::string_view kCollectivePrefix = "nccl:";
 inline constexpr std::string_view kCollectiveOperator = "record_param_comms";
 inline constexpr int kMicrosecondPlaces = 3;
 

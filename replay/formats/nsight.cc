@@ -207,9 +207,9 @@ class NsightReader {
               .name = row.Text(4).empty() ? StringOf(row.Integer(5)) : names_.Intern(row.Text(4)),
               .thread = parts->timeline.ThreadOf(row.Integer(2).value_or(0) & kIdMask)};
           const std::string_view name = names_[range.name];
-          if (name.starts_with("ProfilerStep#")) range.kind = RangeKind::Step;
+          if (name.starts_with(kStepPrefix)) range.kind = RangeKind::Step;
           if (name.starts_with("nccl")) {
-            if (!name.starts_with("nccl:")) range.kind = RangeKind::Library;
+            if (!name.starts_with(kCollectivePrefix)) range.kind = RangeKind::Library;
             if (!CollectiveName(name).empty()) {
               parts->collectives.DescribeRange(range.thread, range.start, range.end,
                                                {.name = range.name});

@@ -3,19 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <new>
 #include <set>
 
-#include "replay/formats/database.h"
 #include "replay/formats/file_numbers.h"
-#include "replay/formats/flight_recorder.h"
 #include "replay/formats/gzip.h"
-#include "replay/formats/json_outline.h"
-#include "replay/formats/kineto.h"
 #include "replay/formats/nsight.h"
-#include "replay/formats/pickle.h"
-#include "replay/formats/snapshot.h"
-#include "replay/formats/text_encodings.h"
+#include "replay/formats/read_by_content.h"
 #include "replay/trace/text.h"
 #include "schema/trace_folder.h"
 
@@ -23,210 +16,13 @@ namespace gpurewind {
 namespace {
 
 namespace fs = std::filesystem;
-using formats::Input;
-
-constexpr std::string_view kKineto = "PyTorch profiler trace";
-constexpr std::string_view kSnapshot = "PyTorch memory snapshot";
-constexpr std::string_view kFlightRecorder = "NCCL flight-recorder dump";
-constexpr std::string_view kNsight = "Nsight Systems export";
-constexpr std::string_view kNative = "gpurewind recording";
-
-constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
-    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"},  {"\xFD\x37zXZ", "xz"},
-    {"BZh", "bzip2"},      {formats::kGzipMagic, "gzip"},
-};
-
-// The number that tells a file from the others in its folder.
-using FileNumber = std::optional<int32_t>;
-
-// What became of a file, unless it is a damaged trace. A folder may hold files that are no traces.
-struct FileContents {
-  std::string_view format;  // empty if nothing was read
-  std::string why_not;
-};
-
-FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
-  return {.why_not = input.ErrorAtByte(offset, cause).message()};
-}
-
-FileContents NothingWhole(const Input& input) {
-  return NothingRead(input, input.bytes.size(),
-                     "the file is cut off before its first whole record");
-}
-
-bool Mentions(const Input& input, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return input.bytes.find(word) != std::string::npos; });
-}
-
-// A file that fails to read is a damaged trace only if it has one of its format's telling words.
-Result<FileContents> DamagedOnlyWith(std::initializer_list<std::string_view> words,
-                                     const Input& input, Result<FileContents> reading) {
-  if (reading.ok() || Mentions(input, words)) return reading;
-  return FileContents{.why_not = reading.status().message()};
-}
-
-// Runs a reader, which adds no process if the file is cut off too early.
-template <typename Reader>
-Result<FileContents> ReadAs(std::string_view format, const Input& input, Trace& trace,
-                            Reader read) {
-  const size_t before = trace.processes.size();
-  RETURN_IF_ERROR(read(input, trace));
-  return trace.processes.size() > before ? FileContents{format} : NothingWhole(input);
-}
-
-Result<FileContents> ReadUnpickled(Input input, const formats::Pickle& pickle, FileNumber number,
-                                   Trace& trace) {
-  input.cut_off |= pickle.cut_off;
-  if (formats::IsSnapshot(pickle.root)) {
-    return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
-      return formats::ReadSnapshot(whole, pickle.root, into);
-    });
-  }
-  if (formats::IsFlightRecorderDump(pickle.root)) {
-    RETURN_IF_ERROR(formats::ReadFlightRecorder(input, pickle.root, number, trace));
-    return FileContents{kFlightRecorder};
-  }
-  if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
-  return NothingRead(input, 0,
-                     "this pickle is neither a memory snapshot nor a flight-recorder dump");
-}
-
-Result<FileContents> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
-  // PyTorch's pickles take up to five times their size. What is not used is never touched.
-  formats::Arena arena(std::min(5 * input.bytes.size(), size_t{256} << 20));
-  const Result<formats::Pickle> pickle = formats::ParsePickle(input, arena);
-  Result<FileContents> reading =
-      DamagedOnlyWith({"total_size", "device_traces", "pg_config", "time_created_ns"}, input,
-                      pickle.ok() ? ReadUnpickled(input, *pickle, number, trace) : pickle.status());
-  if (reading.ok() && !reading->format.empty() && pickle->cut_off) {
-    input.Warn(trace, fmt::format("reading stopped at byte {}", pickle->stopped_at));
-  }
-  return reading;
-}
-
-Result<FileContents> ReadPage(const Input& page, Trace& trace) {
-  ASSIGN_OR_RETURN(const std::string pickle, formats::PickleInPage(page));
-  if (!formats::IsPickle(pickle))
-    return NothingRead(page, 0, "this page embeds no memory snapshot");
-  return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
-}
-
-constexpr std::string_view kEvents = "traceEvents";
-
-// The first of these at the top level tells what a JSON file is.
-std::vector<std::string_view> TellingKeys() {
-  std::vector<std::string_view> keys = {kEvents};
-  keys.insert(keys.end(), std::begin(formats::kFlightRecorderKeys),
-              std::end(formats::kFlightRecorderKeys));
-  return keys;
-}
-
-Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
-  formats::JsonOutline outline(input);
-  const Result<std::string_view> key = outline.FirstKeyAmong(TellingKeys());
-  if (!key.ok()) return DamagedOnlyWith({"\"traceEvents\"", "\"pg_config\""}, input, key.status());
-  if (is_array || *key == kEvents) {
-    return DamagedOnlyWith({"\"ph\""}, input, ReadAs(kKineto, input, trace, formats::ReadKineto));
-  }
-  if (!key->empty() && Mentions(input, {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"",
-                                        "\"collective_seq_id\""})) {
-    RETURN_IF_ERROR(formats::ReadFlightRecorderJson(input, number, trace));
-    return FileContents{kFlightRecorder};
-  }
-  if (outline.cut_off()) return NothingWhole(input);
-  if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
-    return NothingRead(input, 0,
-                       "this is a memory snapshot saved as JSON; save it as a pickle, as "
-                       "torch.cuda.memory._dump_snapshot does");
-  }
-  return NothingRead(
-      input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
-}
-
-Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
-  const std::optional<std::string> converted = formats::FromUtf16(input.bytes);
-  if (converted) input.bytes = *converted;
-  while (input.bytes.starts_with(formats::kUtf8ByteOrderMark)) {
-    input.bytes.remove_prefix(formats::kUtf8ByteOrderMark.size());
-  }
-  const size_t first = input.bytes.find_first_not_of(std::string_view(" \t\r\n\0", 5));
-  if (first == std::string_view::npos) {
-    return input.cut_off ? NothingWhole(input) : NothingRead(input, 0, "the file is empty");
-  }
-  const std::string_view text = input.bytes.substr(first);
-  if (text.starts_with('<')) return DamagedOnlyWith({"local_files"}, input, ReadPage(input, trace));
-  if (text.starts_with('{')) return ReadJson(input, /*is_array=*/false, number, trace);
-  // Log files begin with a bracket too.
-  if (const size_t second = text.find_first_not_of(" \t\r\n", 1);
-      text.starts_with('[') && (second == std::string_view::npos || text[second] == '{')) {
-    return ReadJson(input, /*is_array=*/true, number, trace);
-  }
-  for (const std::string_view opening : {"(dp", "(lp", "}q", "]q"}) {
-    if (!text.starts_with(opening)) continue;
-    return NothingRead(input, 0,
-                       "this is a pickle of protocol 0 or 1; save it with protocol 2 or later");
-  }
-  if (text.starts_with("version https://git-lfs")) {
-    return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
-  }
-  return NothingRead(input, first,
-                     fmt::format("it begins with {}, and is no recording, PyTorch profiler trace, "
-                                 "memory snapshot, flight-recorder dump or Nsight Systems export",
-                                 formats::Quoted(text.substr(0, 16))));
-}
-
-Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
-  const std::string_view bytes = input.bytes;
-  if (formats::IsPickle(bytes)) return ReadPickle(input, number, trace);
-  if (bytes.starts_with(formats::kSqliteMagic)) {
-    return DamagedOnlyWith({"CUPTI_ACTIVITY_KIND"}, input,
-                           ReadAs(kNsight, input, trace, formats::ReadNsight));
-  }
-  if (bytes.starts_with(schema::kChunkMagic)) {
-    if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
-    ASSIGN_OR_RETURN(trace, ReadNativeBytes(bytes, input.name));
-    return FileContents{kNative};
-  }
-  if (bytes.starts_with(formats::kNsightReportMagic)) {
-    return NothingRead(input, 0,
-                       "only Nsight Systems reads its reports; convert it with: nsys export "
-                       "--type sqlite " +
-                           ShellWord(input.name));
-  }
-  for (const auto& [magic, archive] : kArchives) {
-    if (bytes.starts_with(magic)) {
-      return NothingRead(input, 0, fmt::format("this is a {} file; unpack it first", archive));
-    }
-  }
-  constexpr size_t kTarMagicOffset = 257;
-  if (bytes.size() > kTarMagicOffset && bytes.substr(kTarMagicOffset).starts_with("ustar") &&
-      bytes[kTarMagicOffset - 1] == '\0') {
-    return NothingRead(input, 0, "this is a tar file; unpack it, and give the folder");
-  }
-  return ReadText(input, number, trace);
-}
-
-enum class Bytes { kInMemory, kMapped };
-
-Result<FileContents> ReadBytes(std::string_view bytes, Bytes where, std::string_view name,
-                               FileNumber number, Trace& trace) {
-  const Input input{bytes, Printable(name)};
-  try {
-    if (formats::TextSource source(bytes, where == Bytes::kMapped);
-        formats::StreamKineto(source, TellingKeys(), input.name, trace)) {
-      return FileContents{kKineto};
-    }
-    if (!bytes.starts_with(formats::kGzipMagic)) return ReadPlain(input, number, trace);
-    ASSIGN_OR_RETURN(const formats::Decompressed plain, formats::Gunzip(input));
-    return ReadPlain({plain.bytes, input.name, plain.cut_off}, number, trace);
-  } catch (const std::bad_alloc&) {
-    return Status::Error(input.name + ": not enough memory to read it");
-  }
-}
+using formats::Bytes;
+using formats::FileContents;
+using formats::FileNumber;
+using formats::ReadByContent;
 
 Trace Finished(Trace trace, std::string_view format) {
-  if (format != kNative) trace.facts[kOriginFact] = format;
+  if (format != formats::kNativeFormat) trace.facts[kOriginFact] = format;
   // A file with several processes warns for each.
   trace.warnings.erase(std::ranges::unique(trace.warnings).begin(), trace.warnings.end());
   Normalize(trace);
@@ -263,7 +59,7 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   if (IsGzippedCopy(path, file->bytes())) {
     return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
   }
-  return ReadBytes(file->bytes(), Bytes::kMapped, path.string(), number, trace);
+  return ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
 }
 
 Result<Trace> ReadFolder(const fs::path& folder) {
@@ -298,7 +94,8 @@ Result<Trace> ReadFolder(const fs::path& folder) {
 
 Result<Trace> ReadFile(std::string_view bytes, Bytes where, std::string_view name) {
   Trace trace;
-  ASSIGN_OR_RETURN(const FileContents reading, ReadBytes(bytes, where, name, std::nullopt, trace));
+  ASSIGN_OR_RETURN(const FileContents reading,
+                   ReadByContent(bytes, where, name, std::nullopt, trace));
   if (reading.format.empty()) return Status::Error(reading.why_not);
   return Finished(std::move(trace), reading.format);
 }
@@ -316,7 +113,7 @@ bool HoldsTrace(const fs::path& path) {
   if (file->bytes().starts_with(formats::kNsightReportMagic)) return true;
   Trace trace;
   const Result<FileContents> reading =
-      ReadBytes(file->bytes(), Bytes::kMapped, path.string(), std::nullopt, trace);
+      ReadByContent(file->bytes(), Bytes::kMapped, path.string(), std::nullopt, trace);
   return !reading.ok() || !reading->format.empty();
 }
 

@@ -84,7 +84,7 @@ class Unpickler {
   Unpickler(const Input& input, Arena& arena)
       : input_(input),
         arena_(arena),
-        rest_(input.bytes.substr(0, input.bytes.find_last_not_of('\0') + 1)),
+        rest_(WithoutTrailingZeros(input.bytes)),
         size_(rest_.size()) {
     constexpr size_t kBytesForEachMemo = 16;  // or more, in PyTorch's files
     ReserveRows(memo_, size_ / kBytesForEachMemo);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "replay/formats/allocator_settings.h"
+#include "replay/formats/api_names.h"
 #include "replay/formats/fields.h"
 #include "replay/formats/starting_state.h"
 #include "replay/formats/value_reader.h"
@@ -187,7 +188,7 @@ class SnapshotReader {
       const StringId name = values_.Intern(annotation["name"]);
       std::vector<size_t>& begun = open[name];
       if (annotation["stage"].text() == "START") {
-        const bool is_step = trace_.names[name].starts_with("ProfilerStep#");
+        const bool is_step = trace_.names[name].starts_with(kStepPrefix);
         begun.push_back(process_.ranges.size());
         process_.ranges.push_back({.start = *time,
                                    .name = name,

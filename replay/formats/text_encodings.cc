@@ -61,7 +61,7 @@ std::optional<std::string> FromUtf16(std::string_view bytes) {
 }
 
 Result<std::string> PickleInPage(const Input& page) {
-  const std::string_view text = page.bytes.substr(0, page.bytes.find_last_not_of('\0') + 1);
+  const std::string_view text = WithoutTrailingZeros(page.bytes);
   std::string pickle;
   uint32_t bits = 0;
   int bit_count = 0;
