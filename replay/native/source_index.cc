@@ -67,6 +67,7 @@ Status SourceIndex::Scan() {
   const size_t number = files_.size() - 1;
   const Input& file = files_.back();
   size_t released = 0;
+  size_t sound_until = 0;
   const auto damage =
       schema::ScanChunks(file.bytes, [&](const schema::ChunkOutline& chunk, size_t at) {
         const auto [place, is_new] = places_.try_emplace(chunk.source, sources_.size());
@@ -74,6 +75,7 @@ Status SourceIndex::Scan() {
         std::vector<StoredSource::Run>& runs = source.runs;
         const bool is_first = Has(chunk.flags, ChunkFlag::kFirstOfCheckpoint);
         const bool is_checkpoint = Has(chunk.flags, ChunkFlag::kCheckpoint);
+        const bool follows_damage = at != std::exchange(sound_until, at + chunk.size);
         if (is_new || is_first || runs.back().file != number ||
             runs.back().offset + runs.back().size != at) {
           runs.push_back(
@@ -81,7 +83,7 @@ Status SourceIndex::Scan() {
                .offset = at,
                .checkpoint_size = is_first ? schema::CheckpointSize(file.bytes.substr(at)) : 0,
                .checkpoint_time = std::max<Time>(chunk.last_time, 0),
-               .is_after_checkpoint = is_checkpoint || (is_new && at > 0)});
+               .is_after_checkpoint = is_checkpoint || (is_new && follows_damage)});
         }
         runs.back().size += chunk.size;
         if (!is_checkpoint) {

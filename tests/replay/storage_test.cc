@@ -7,6 +7,7 @@
 #include "replay/allocators/registry.h"
 #include "replay/diagnose/survey.h"
 #include "replay/native/native.h"
+#include "replay/native/pack.h"
 #include "replay/native/window.h"
 #include "replay/sim/what_if.h"
 #include "schema/rolling_store.h"
@@ -224,6 +225,22 @@ TEST_F(Storage, TheNextCheckpointStandsInForADamagedOne) {
     const Trace trace = Read(bounded_);
     EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("damaged bytes at byte 0")));
     EXPECT_EQ(LiveAtEnd(trace.processes.at(0)), rank.live());
+  }
+}
+
+TEST_F(Storage, APackIsReadFromItsStartAndNotFromItsFirstCheckpoint) {
+  constexpr int kSteps = 200;
+  Recording recording(*this, "a");
+  for (const int32_t number : {0, 1}) {
+    FakeRank rank = recording.Rank(number);
+    Run(recording, rank, kSteps);
+  }
+  ASSERT_TRUE(PackFolder(bounded_, scratch_ / "pack").ok());
+  const Result<Trace> packed = ReadNativeBytes(test::ReadFile(scratch_ / "pack"), "pack");
+  ASSERT_EQ(packed->processes.size(), 2);
+  for (const Process& process : packed->processes) {
+    EXPECT_EQ(process.collectives.size(), kSteps);
+    EXPECT_THAT(process.gaps, testing::IsEmpty());
   }
 }
 
