@@ -124,9 +124,11 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
                                      .signal = death->signal()});
   } else if (const auto gap = record.As<schema::Gap>()) {
     const Time from = Absolute(gap->start());
+    // What a later version counts in a new kind of gap need not be records.
+    const int64_t count = IsKnown(gap->kind()) ? Size(gap->count()) : kUnknownSize;
     process_.gaps.push_back(
-        {from, gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())),
-         Size(gap->count()), Text(gap->reason()), KnownOr(gap->kind(), GapKind::LostRecords)});
+        {from, gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())), count,
+         Text(gap->reason()), KnownOr(gap->kind(), GapKind::LostRecords)});
   } else if (const auto loss = record.As<schema::UnplacedLoss>()) {
     contents_.unplaced_loss = std::max(contents_.unplaced_loss, Size(loss->records()));
   } else {

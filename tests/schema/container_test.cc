@@ -254,6 +254,20 @@ TEST_F(Rings, TheNextCommandTakesInWhatAKilledSupervisorLeft) {
   EXPECT_TRUE(ListFiles(trace_, kSessionSuffix)->empty());
 }
 
+TEST_F(Rings, ThoseOfALaterVersionAreLeftForIt) {
+  InKilledChild([](ProcessWriter& process) { WriteNumbers(process, 100); });
+  const fs::path rings = session_->ring_folder();
+  session_.reset();
+  std::string budget = test::ReadFile(rings / kBudgetFile);
+  budget[0] = 2;
+  test::WriteFile(rings / kBudgetFile, budget);
+
+  SweepOrphanedRings(scratch_.path());
+  EXPECT_EQ(TakeInAbandonedRings(trace_).hosts_with_missing_rings.size(), 1);
+  EXPECT_TRUE(fs::exists(rings));
+  EXPECT_TRUE(StoredNumbers().empty());
+}
+
 TEST_F(Rings, RecordsWaitInTheirRingWhileTheyCannotBeStored) {
   InKilledChild([](ProcessWriter& process) { WriteNumbers(process, 100); });
   RingDrain drain(session_->ring_folder(), "session", "host");
