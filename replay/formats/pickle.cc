@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <unordered_map>
 
 #include "replay/formats/input_limits.h"
+#include "replay/trace/flat_map.h"
 #include "replay/trace/tables.h"
 
 namespace gpurewind::formats {
@@ -78,12 +80,17 @@ Value LongInteger(std::string_view bytes) {
   return Value::Integer(number);
 }
 
+// PyTorch gives each event a list of references to frames, and a job has few distinct stacks. Lists
+// that are written alike can be built once, unless the pickle later changes one.
+enum class EqualLists { kShared, kApart };
+
 class Unpickler {
  public:
   // Zeros follow the end in a memory_viz page, and where a crash left a file unfilled.
-  Unpickler(const Input& input, Arena& arena)
+  Unpickler(const Input& input, Arena& arena, EqualLists equal_lists)
       : input_(input),
         arena_(arena),
+        equal_lists_(equal_lists),
         rest_(WithoutTrailingZeros(input.bytes)),
         size_(rest_.size()) {
     constexpr size_t kBytesForEachMemo = 16;  // or more, in PyTorch's files
@@ -104,6 +111,8 @@ class Unpickler {
     }
     return Pickle{stack_.back(), false, offset};
   }
+
+  bool changed_a_shared_list() const { return changed_a_shared_list_; }
 
  private:
   enum class State { kRunning, kStopped, kCutOff, kFailed };
@@ -143,11 +152,54 @@ class Unpickler {
       } else if (opcode == kBinInt) {
         stack_.push_back(Value::Integer(Load<int32_t>(at + 1)));
         at += 5;
+      } else if (const size_t length = opcode == kEmptyList ? PushSharedList({at, end}) : 0) {
+        at += length;
       } else {
         break;
       }
     }
     Take(at - rest_.data());
+  }
+
+  // Takes a whole list of references from the front of `bytes`, and returns its length, or 0.
+  size_t PushSharedList(std::string_view bytes) {
+    constexpr char kOpening[] = {kEmptyList, static_cast<char>(kMemoize), kMark, '\0'};
+    constexpr size_t kBatch = 1000;  // Python adds more to a list only after this many
+    if (equal_lists_ != EqualLists::kShared || !bytes.starts_with(kOpening) ||
+        marks_.size() == kDeepestNesting) {
+      return 0;
+    }
+    bytes.remove_prefix(std::strlen(kOpening));
+    size_t length = 0;
+    size_t count = 0;
+    for (; length < bytes.size(); ++count) {
+      if (bytes[length] != kLongBinGet && bytes[length] != kBinGet) break;
+      length += bytes[length] == kBinGet ? 2 : 5;
+    }
+    if (length >= bytes.size() || bytes[length] != kAppends || count >= kBatch) return 0;
+
+    Value& list = list_by_references_[bytes.substr(0, length)];
+    if (list.is_null()) list = ListOf(bytes.substr(0, length), count);
+    if (list.is_null()) return 0;
+    stack_.push_back(list);
+    memo_.push_back(list);
+    return std::strlen(kOpening) + length + 1;
+  }
+
+  // Null if one of them is not yet defined.
+  Value ListOf(std::string_view references, size_t count) {
+    Value::Items* items = arena_.NewItems();
+    items->resize(count);
+    const char* at = references.data();
+    for (Value& item : *items) {
+      const uint32_t slot = *at == kBinGet ? Load<uint8_t>(at + 1) : Load<uint32_t>(at + 1);
+      if (slot >= memo_.size()) return {};
+      item = memo_[slot];
+      at += *at == kBinGet ? 2 : 5;
+    }
+    const Value list = Value::List(items);
+    shared_lists_[IdentityOf(list)] = true;
+    return list;
   }
 
   void Step(uint8_t opcode) {
@@ -324,6 +376,7 @@ class Unpickler {
     if (slot > size_ + UINT8_MAX) return Fail("a memo slot is out of range");
     if (slot >= memo_.size()) memo_.resize(slot + size_t{1});
     memo_[slot] = stack_.back();
+    equal_lists_ = EqualLists::kApart;  // the same references may now mean something else
   }
 
   template <typename Slot>
@@ -365,6 +418,7 @@ class Unpickler {
     const auto first = stack_.end() - static_cast<ptrdiff_t>(count);
     if (first[-1].type() != type) return Fail("items are added to what cannot hold them");
     if (type == Value::Type::kDict && count % 2 != 0) return Fail("a key has no value");
+    changed_a_shared_list_ |= first[-1].is_list() && shared_lists_.Find(IdentityOf(first[-1]));
     Value::Items& items = *first[-1].items();
     items.insert(items.end(), first, stack_.end());
     stack_.erase(first, stack_.end());
@@ -430,12 +484,16 @@ class Unpickler {
 
   const Input& input_;
   Arena& arena_;
+  EqualLists equal_lists_;
   std::string_view rest_;
   size_t size_;
   uint64_t left_in_frame_ = 0;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;
   std::vector<Value> memo_;
+  std::unordered_map<std::string_view, Value> list_by_references_;
+  FlatMap<bool> shared_lists_;
+  bool changed_a_shared_list_ = false;
   State state_ = State::kRunning;
   std::string cause_;
 };
@@ -448,7 +506,10 @@ bool IsPickle(std::string_view bytes) {
 }
 
 Result<Pickle> ParsePickle(const Input& input, Arena& arena) {
-  return Unpickler(input, arena).Run();
+  Unpickler quick(input, arena, EqualLists::kShared);
+  Result<Pickle> pickle = quick.Run();
+  if (!quick.changed_a_shared_list()) return pickle;
+  return Unpickler(input, arena, EqualLists::kApart).Run();
 }
 
 }  // namespace gpurewind::formats

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "replay/trace/flat_map.h"
+
 namespace gpurewind::formats {
 
 // A handle: text and items live in the file's bytes or in an Arena. Asking a value for what it is
@@ -83,6 +85,8 @@ class Value {
     Items* items_;
   };
 };
+
+inline FlatKey IdentityOf(Value value) { return {reinterpret_cast<uintptr_t>(value.items())}; }
 
 // Owns what Values point to. Nothing is freed singly, so cycles and depth cost nothing.
 class Arena {

@@ -15,8 +15,6 @@ bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> 
       parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
-FlatKey IdentityOf(Value value) { return {reinterpret_cast<uintptr_t>(value.items())}; }
-
 }  // namespace
 
 ValueReader::ValueReader(const Input& input, Names& names)
@@ -69,8 +67,7 @@ ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
   frame = Visit(frame);
   const Value file = frame["filename"];
   const Value function = frame["name"];
-  known.frame = {Intern(file), Intern(function),
-                 static_cast<uint32_t>(AsSmallNumber(frame["line"].integer()).value_or(0))};
+  const auto line = static_cast<uint32_t>(AsSmallNumber(frame["line"].integer()).value_or(0));
 
   constexpr size_t kTellingLength = 512;
   const std::string_view path = file.text().substr(0, kTellingLength);
@@ -78,24 +75,21 @@ ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
     const bool is_library = ContainsAny(path, {"site-packages", "dist-packages", "/torch/",
                                                "\\torch\\", "/lib/python", "<frozen "});
     known.kind = is_library ? FrameKind::kLibrary : FrameKind::kUser;
-  } else {
+  } else if (line != 0) {
     const bool is_allocator =
         ContainsAny(function.text().substr(0, kTellingLength),
                     {"torch::unwind", "CapturedTraceback", "gather_with_cpp", "CachingAllocator"});
     // PyTorch is C++. These start its threads, and are often the only frames that state a line.
     const bool is_runtime =
         path.ends_with(".c") || path.ends_with(".S") || ContainsAny(path, {"libstdc++"});
-    known.kind = is_allocator || is_runtime || known.frame.line == 0 ? FrameKind::kUseless
-                                                                     : FrameKind::kNative;
+    known.kind = is_allocator || is_runtime ? FrameKind::kUseless : FrameKind::kNative;
   }
+  if (known.kind != FrameKind::kUseless) known.frame = {Intern(file), Intern(function), line};
   return known;
 }
 
 StackId ValueReader::Stack(Value frames) {
   if (frames.size() == 0) return 0;
-  // A short list is compared sooner than it is looked up.
-  constexpr size_t kShort = 64;
-  if (frames.size() <= kShort) return StackLike(frames);
   const auto [stack, is_new] = stacks_.Insert(IdentityOf(frames));
   if (is_new) stack = StackLike(Visit(frames));
   return stack;

@@ -35,7 +35,7 @@ class ValueReader {
   enum class FrameKind : uint8_t { kUseless, kNative, kLibrary, kUser };
   struct KnownFrame {
     Frame frame;
-    FrameKind kind;
+    FrameKind kind = FrameKind::kUseless;
   };
 
   bool Spend(size_t steps);

@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "replay/formats/pickle.h"
 #include "replay/trace/series.h"
 #include "tests/replay/formats/samples.h"
 #include "tests/support/files.h"
@@ -219,6 +220,34 @@ RC_GTEST_PROP(Snapshot, RoundTripsAWarmHistory, (uint32_t seed)) {
                                    *rc::gen::inRange(2, 6)));
   RC_ASSERT(Changes(trace, true) == at_start);
   RC_ASSERT(Changes(trace, false) == history);
+}
+
+TEST(Pickle, ListsThatAreWrittenAlikeStillChangeApart) {
+  using namespace std::string_literals;
+  // 7 is remembered in slot 0, and each list refers to it twice.
+  const std::string list = "]\x94(h\0h\0e"s;
+  const auto lists_in = [](const std::string& opcodes) {
+    const std::string file = "\x80\x04(K\x07\x94" + opcodes + "NNNNNNNNNNNNl.";
+    formats::Arena arena;
+    const Result<formats::Pickle> pickle = formats::ParsePickle({file}, arena);
+    std::string text;
+    for (const formats::Value value : pickle->root) {
+      for (const formats::Value item : value) text += std::to_string(*item.integer());
+      if (value.is_list()) text += ' ';
+    }
+    return text;
+  };
+  EXPECT_EQ(lists_in(list + list), "77 77 ");
+  EXPECT_EQ(lists_in(list +
+                     "K\x08"
+                     "a" +
+                     list),
+            "778 77 ");
+  EXPECT_EQ(lists_in(list + list +
+                     "h\x01K\x08"
+                     "a0"),
+            "778 77 ");
+  EXPECT_EQ(lists_in(list + "K\x09q\0"s + list), "77 99 ");
 }
 
 TEST(Pickle, NeverRunsAnything) {
