@@ -29,6 +29,6 @@ add_executable(gpurewind
 target_link_libraries(gpurewind PRIVATE diagnose doctor formats gpu_exact native sim supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(gpurewind gpurewind_preload)
-# Optimising CLI11 takes most of a minute, and gains nothing.
+# Fully optimising CLI11 takes most of a minute. With none, every command starts 2 ms later.
 set_source_files_properties(arguments.cc PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")
+  COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")
