@@ -11,8 +11,6 @@
 namespace gpurewind::formats {
 namespace {
 
-bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
-
 bool EndsValue(char c) { return c == ',' || c == ':' || c == '}' || c == ']' || IsSpace(c); }
 
 constexpr std::array<bool, 256> kOpensOrCloses = [] {

@@ -11,6 +11,8 @@
 
 namespace gpurewind::formats {
 
+inline bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
+
 struct JsonPiece {
   std::string_view key;  // of the top-level member; empty in a bare array
   std::string_view text;

@@ -62,7 +62,7 @@ std::string Repaired(std::string_view bytes) {
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 // Digits, with or without a fraction, as nearly all numbers are. Null for anything else.
-Value PlainNumber(std::string_view token) {
+[[gnu::always_inline]] inline Value PlainNumber(std::string_view token) {
   constexpr size_t kSafeDigits = 18;
   uint64_t number = 0;
   size_t at = 0;
@@ -77,10 +77,7 @@ Value PlainNumber(std::string_view token) {
 
 // A decimal points into the token.
 std::optional<Value> ParseAtom(std::string_view token) {
-  while (!token.empty() && static_cast<uint8_t>(token.back()) <= ' ' &&
-         kSpace.find(token.back()) != kSpace.npos) {
-    token.remove_suffix(1);
-  }
+  while (!token.empty() && IsSpace(token.back())) token.remove_suffix(1);
   if (const Value number = PlainNumber(token); !number.is_null()) return number;
   const auto spells = [&](auto& number) {
     const auto [stop, error] = std::from_chars(token.data(), token.data() + token.size(), number);
@@ -141,19 +138,32 @@ class JsonParser::Builder {
 
   std::string_view Keep(std::string_view text) { return is_lasting_ ? arena_->Copy(text) : text; }
 
-  error_code Build(ondemand::value& value, const Filter& filter, size_t depth, Value& out) {
+  // Plain strings and numbers, which nearly all values are, stay in registers.
+  [[gnu::always_inline]] error_code Build(ondemand::value& value, const Filter& filter,
+                                          size_t depth, Value& out) {
     if (depth > kDeepestNesting) return simdjson::DEPTH_ERROR;
     const std::string_view token = value.raw_json_token();
+    if (!is_lasting_) {
+      if (!has_escapes_ && token.starts_with('"')) {
+        out = Value::String(token.substr(1, token.rfind('"') - 1));
+        return value.get_raw_json_string().error();
+      }
+      out = PlainNumber(token);
+      if (!out.is_null()) return simdjson::SUCCESS;
+    }
+    Value other;
+    const error_code error = BuildAny(value, token, filter, depth, other);
+    out = other;
+    return error;
+  }
+
+  [[gnu::noinline]] error_code BuildAny(ondemand::value& value, std::string_view token,
+                                        const Filter& filter, size_t depth, Value& out) {
     if (token.starts_with('{')) return BuildDict(value, filter, depth, out);
     if (token.starts_with('[')) return BuildList(value, depth, out);
     if (token.starts_with('"')) {
       std::string_view text;
-      if (has_escapes_) {
-        SIMDJSON_TRY(value.get_string(/*allow_replacement=*/true).get(text));
-      } else {
-        text = token.substr(1, token.rfind('"') - 1);
-        SIMDJSON_TRY(value.get_raw_json_string().error());
-      }
+      SIMDJSON_TRY(value.get_string(/*allow_replacement=*/true).get(text));
       out = Value::String(Keep(text));
       return simdjson::SUCCESS;
     }
@@ -176,7 +186,7 @@ class JsonParser::Builder {
       std::string_view key = field.escaped_key();
       if (has_escapes_) SIMDJSON_TRY(field.unescaped_key(/*allow_replacement=*/true).get(key));
       Value member;
-      SIMDJSON_TRY(Build(field.value(), {}, depth + 1, member));
+      SIMDJSON_TRY(Build(field.value(), no_filter_, depth + 1, member));
       is_wanted = !filter || filter(key, member, pending_.size() == first);
       if (!is_wanted && is_lasting_) return simdjson::SUCCESS;
       pending_.push_back(Value::String(Keep(key)));
@@ -195,7 +205,7 @@ class JsonParser::Builder {
       ondemand::value item;
       SIMDJSON_TRY(next.get(item));
       Value element;
-      SIMDJSON_TRY(Build(item, {}, depth + 1, element));
+      SIMDJSON_TRY(Build(item, no_filter_, depth + 1, element));
       pending_.push_back(element);
     }
     out = Value::List(TakeItems(first));
@@ -208,6 +218,7 @@ class JsonParser::Builder {
     return items;
   }
 
+  const Filter no_filter_;
   ondemand::parser parser_;
   std::string padded_;
   std::vector<Value> pending_;  // the items of every open container

@@ -23,13 +23,13 @@ bool Take(std::string_view& text, char expected) {
   return true;
 }
 
-// For digits with exactly that many places, as a profiler writes its times. Empty for anything
+// For digits with exactly that many places, as a profiler writes its times. Negative for anything
 // else.
-std::optional<int64_t> WithPointLeftOut(std::string_view text, size_t places) {
+int64_t WithPointLeftOut(std::string_view text, size_t places) {
   constexpr size_t kLongestInWord = 20;  // with the point
-  if (text.size() > kLongestInWord || text.size() < places + 2) return std::nullopt;
+  if (text.size() > kLongestInWord || text.size() < places + 2) return -1;
   const size_t point = text.size() - places - 1;
-  if (text[point] != '.') return std::nullopt;
+  if (text[point] != '.') return -1;
   uint64_t number = 0;
   bool is_digits = true;
   for (const std::string_view part : {text.substr(0, point), text.substr(point + 1)}) {
@@ -39,12 +39,12 @@ std::optional<int64_t> WithPointLeftOut(std::string_view text, size_t places) {
       number = number * 10 + digit;
     }
   }
-  return is_digits && number <= INT64_MAX ? std::optional<int64_t>(number) : std::nullopt;
+  return is_digits ? static_cast<int64_t>(number) : -1;
 }
 
-std::optional<int64_t> ScaleDigits(std::string_view text, int places, bool exactly) {
+[[gnu::noinline]] std::optional<int64_t> ScaleDigits(std::string_view text, int places,
+                                                     bool exactly) {
   constexpr size_t kLongestNumber = 64;
-  if (const std::optional<int64_t> number = WithPointLeftOut(text, places)) return number;
   if (text.size() > kLongestNumber) return std::nullopt;
   const bool negative = Take(text, '-');
   const std::string_view whole = TakeDigits(text);
@@ -91,7 +91,10 @@ void* NewBlock(size_t bytes) {
 }  // namespace
 
 std::optional<int64_t> Value::Scaled(int places, bool exactly) const {
-  if (type_ == Type::kDecimal || is_string()) return ScaleDigits(Characters(), places, exactly);
+  if (type_ == Type::kDecimal || is_string()) {
+    if (const int64_t number = WithPointLeftOut(Characters(), places); number >= 0) return number;
+    return ScaleDigits(Characters(), places, exactly);
+  }
   if (type_ != Type::kInteger) return std::nullopt;
   int64_t number = number_;
   for (int i = 0; i < places; ++i) {
