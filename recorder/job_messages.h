@@ -3,6 +3,10 @@
 // own standard error, and does not notice a supervisor that is slow or gone.
 #pragma once
 
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -14,8 +18,16 @@ namespace gpurewind {
 
 inline constexpr char kMessageFile[] = "messages";
 
+// By a raw call, so that it is safe in a signal handler.
+inline bool StderrIsNull() {
+  constexpr dev_t kNullDevice = 0x103;
+  struct stat file{};
+  return syscall(SYS_fstat, STDERR_FILENO, &file) == 0 && S_ISCHR(file.st_mode) &&
+         file.st_rdev == kNullDevice;
+}
+
 struct JobMessage {
-  enum class Kind : uint8_t { kStderr, kSignalSent };
+  enum class Kind : uint8_t { kStderr, kSignalSent, kStderrToNull };
   struct SignalSent {
     int32_t target;  // as kill(2) takes it
     int32_t signal;

@@ -58,7 +58,7 @@ inline constexpr char kNeighbour[] = "device.neighbour";
 inline constexpr char kXid[] = "device.xid";
 // The text is one of the last lines of the job's standard error, timed when it was written.
 // The pid is the writer's. Lines are stored when a process dies, at a stall and at the end, each
-// once.
+// once. The value is 1 if the job had sent that line to /dev/null.
 inline constexpr char kStderrLine[] = "stderr";
 // The supervisor got the signal in `value`, from outside the job. The pid is the sender's and the
 // text its name; a terminal or the kernel has pid 0.

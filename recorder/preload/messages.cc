@@ -44,8 +44,11 @@ MessageRing* Ring() {
 void Send(JobMessage::Kind kind, const void* data, size_t size) {
   const int jobs_errno = errno;
   MessageRing* ring = size > 0 ? Ring() : nullptr;
+  const bool is_text = kind == JobMessage::Kind::kStderr;
+  const bool is_wanted = ring != nullptr && (!is_text || ring->wants_stderr);
+  if (is_wanted && is_text && StderrIsNull()) kind = JobMessage::Kind::kStderrToNull;
   errno = jobs_errno;
-  if (ring == nullptr || (kind == JobMessage::Kind::kStderr && !ring->wants_stderr)) return;
+  if (!is_wanted) return;
 
   std::string_view rest(static_cast<const char*>(data), size);
   rest.remove_prefix(size - std::min(size, kLongestCopy));

@@ -83,6 +83,8 @@ void MessageReader::Take(const JobMessage& message) {
   }
   Tail& tail = tails_[message.pid];
   tail.open.time = message.time;
+  tail.open.is_silenced =
+      message.kind == JobMessage::Kind::kStderrToNull && !whole_job_is_silenced_;
   for (const char letter : std::string_view(message.bytes, message.size)) {
     if (letter == '\n') {
       EndLine(tail);
@@ -100,7 +102,7 @@ void MessageReader::EndLine(Tail& tail) {
   std::string text = WithoutEscapes(std::exchange(tail.open.text, {}));
   tail.has_returned = false;
   if (text.find_first_not_of(" \t") == std::string::npos) return;
-  tail.lines.push_back({tail.open.time, std::move(text)});
+  tail.lines.push_back({tail.open.time, std::move(text), tail.open.is_silenced});
   if (tail.lines.size() > kLinesPerProcess) tail.lines.pop_front();
 }
 
@@ -109,7 +111,7 @@ void MessageReader::StoreLines(pid_t pid, EvidenceLog& log) {
   if (!tail) return;
   EndLine(tail.mapped());
   for (Line& line : tail.mapped().lines) {
-    log.Observe(line.time, host::kStderrLine, pid, 0, std::move(line.text));
+    log.Observe(line.time, host::kStderrLine, pid, line.is_silenced ? 1 : 0, std::move(line.text));
   }
 }
 

@@ -33,6 +33,7 @@ class MessageReader {
   struct Line {
     Time time = 0;
     std::string text;
+    bool is_silenced = false;
   };
   struct Tail {
     std::deque<Line> lines;
@@ -51,6 +52,8 @@ class MessageReader {
   static void EndLine(Tail& tail);
 
   MappedFile file_;
+  // Then no process is taken to have silenced its own.
+  bool whole_job_is_silenced_ = StderrIsNull();
   uint64_t next_ = 0;
   Time waiting_since_ = kNever;  // for a message that is reserved and not written
   std::map<pid_t, Tail> tails_;

@@ -62,8 +62,9 @@ bool IsBoxed(std::string_view line) {
   return line.starts_with("\xE2\x94") || line.starts_with("\xE2\x95");
 }
 
-bool ReadsLikeAnError(std::string_view line) {
-  return !HasAnyOf(line, {"warn"}) &&
+// Scripts silence the complaints that they expect, as pyenv does before every Python.
+bool ReadsLikeAnError(const Observation& seen, std::string_view line) {
+  return !WasSilenced(seen) && !HasAnyOf(line, {"warn"}) &&
          HasAnyOf(line, {"error:", "error ", "exception:", "fatal", "failed", "cannot ", "can't ",
                          "could not", "unable to", "not found", "no such", "denied", "invalid",
                          "no space left", "panicked"});
@@ -151,7 +152,7 @@ class ErrorParser {
   void ReadAfterPause(const Observation& seen, std::string_view line) {
     error_->was_followed = true;
     // Whatever else a victim says, it stays one.
-    if (!ReadsLikeAnError(line) || error_->IsAboutPeer()) return;
+    if (!ReadsLikeAnError(seen, line) || error_->IsAboutPeer()) return;
     if (error_->kind == PrintedError::Kind::kPython) error_->others.push_back(error_->text);
     error_ = {.pid = seen.pid,
               .time = seen.time,
@@ -219,17 +220,11 @@ bool PrintedError::IsAboutDevice() const {
                    "distbackenderror", "collective operation timeout", "unable to find an engine"});
 }
 
-std::vector<const Observation*> StderrOf(const Outside& outside, int32_t pid) {
-  std::vector<const Observation*> lines;
-  std::ranges::copy_if(outside.Seen(host::kStderrLine), std::back_inserter(lines),
-                       [&](const Observation* line) { return line->pid == pid; });
-  return lines;
-}
-
 std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Time from, Time to) {
-  std::vector<const Observation*> lines = StderrOf(outside, pid);
-  std::erase_if(lines,
-                [&](const Observation* line) { return line->time < from || line->time > to; });
+  std::vector<const Observation*> lines;
+  for (const Observation* line : outside.Seen(host::kStderrLine)) {
+    if (line->pid == pid && line->time >= from && line->time <= to) lines.push_back(line);
+  }
   ErrorParser parser;
   for (const Observation* line : lines) parser.Read(*line, outside.names()[line->text]);
   if (std::optional<PrintedError> error = std::move(parser).Finish()) return error;
@@ -238,7 +233,7 @@ std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Tim
     const Observation& line = *lines[lines.size() - back];
     if (lines.back()->time - line.time > kPause) break;
     const std::string_view text = Trimmed(WithoutPrefix(outside.names()[line.text]));
-    if (ReadsLikeAnError(text)) {
+    if (ReadsLikeAnError(line, text)) {
       return PrintedError{PrintedError::Kind::kMessage, pid, line.time, std::string(text)};
     }
   }

@@ -40,7 +40,8 @@ bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> low
 // False for packages, the standard library and generated code.
 bool IsUsersFile(std::string_view file);
 
-std::vector<const Observation*> StderrOf(const Outside& outside, int32_t pid);
+// Whether the job had sent that line of standard error to /dev/null.
+inline bool WasSilenced(const Observation& line) { return line.value == 1; }
 
 // The last error that the process printed in that time.
 std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Time from, Time to);

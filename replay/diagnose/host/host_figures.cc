@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "replay/diagnose/host/error_output.h"
 #include "schema/host_evidence.h"
 
 namespace gpurewind {
@@ -38,7 +39,8 @@ std::vector<const Observation*> LastLines(const Names& names, const Session& ses
                                           std::optional<int32_t> pid, size_t most) {
   std::vector<const Observation*> lines;
   for (const Observation& seen : session.observations) {
-    if (names[seen.name] == host::kStderrLine && seen.pid == pid.value_or(seen.pid)) {
+    if (names[seen.name] == host::kStderrLine && !WasSilenced(seen) &&
+        seen.pid == pid.value_or(seen.pid)) {
       lines.push_back(&seen);
     }
   }

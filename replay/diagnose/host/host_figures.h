@@ -20,7 +20,7 @@ struct HostFigures {
 
 HostFigures HostFiguresOf(const Names& names, const Session& session);
 
-// Of one process's standard error, or of all.
+// Of one process's standard error, or of all. What the job silenced is left out.
 std::vector<const Observation*> LastLines(const Names& names, const Session& session,
                                           std::optional<int32_t> pid, size_t most);
 

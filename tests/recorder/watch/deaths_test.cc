@@ -243,6 +243,20 @@ sys.exit("accuracy is below the threshold")
   EXPECT_EQ(verdict().kind, "unknown");
 }
 
+TEST_F(Deaths, NorIsAComplaintThatTheJobSilenced) {
+  const CommandResult result = Record({"bash", "-c", "cd /no/such/folder 2>/dev/null; exit 3"});
+  EXPECT_EQ(verdict().kind, "unknown");
+  EXPECT_THAT(result.err, Not(HasSubstr("No such file")));
+
+  Record({"bash", "-c", "cd /no/such/folder; exit 3"});
+  EXPECT_EQ(verdict().kind, "host-error");
+
+  // An uncaught exception ends a process whether or not anyone reads it.
+  const Words python = Python("int('x')");
+  Record({"sh", "-c", R"(exec "$@" 2>/dev/null)", "sh", python[0], python[1], python[2]});
+  EXPECT_THAT(Said(), HasSubstr("cause: ValueError"));
+}
+
 TEST_F(Deaths, WhatTheJobGetsOverIsNoFailure) {
   Record(Python(R"(import subprocess, time, traceback
 try: 1 / 0
