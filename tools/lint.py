@@ -24,6 +24,23 @@ MAY_INCLUDE = {
     "cli": {"schema", "pacing", "replay", "recorder"},
     "samples": {"pacing"},
 }
+# A subfolder may include those in lower layers. "." is the folder's own files.
+LAYERS = {
+    "recorder": {".": 0, "preload": 1, "supervisor": 1, "stacks": 1, "doctor": 2},
+    "replay": {
+        "trace": 0,
+        "native": 1,
+        "formats": 2,
+        "allocators": 2,
+        "engine": 3,
+        "sim": 4,
+        "gpu": 5,
+        "diagnose": 5,
+    },
+    "viewer": {"model": 0, "draw": 1, ".": 2},
+}
+# The figures are a library of their own, which replays need too, and are held to trace's layer.
+LOWER_THAN_THEIR_FOLDER = {"replay/diagnose/figures": "trace"}
 
 
 def project_files() -> list[str]:
@@ -37,13 +54,28 @@ def run(command: list[str], files: list[str]) -> bool:
     return not files or subprocess.run(command + files, cwd=ROOT, check=False).returncode == 0
 
 
+def place_of(name: str) -> tuple[str, str]:
+    folder, *below = name.split("/")
+    part = below[0] if len(below) > 1 else "."
+    return folder, LOWER_THAN_THEIR_FOLDER.get(name.rpartition(".")[0], part)
+
+
+def may_include(name: str, header: str) -> bool:
+    (folder, part), (other_folder, other_part) = place_of(name), place_of(header)
+    if folder != other_folder:
+        return folder not in MAY_INCLUDE or other_folder in MAY_INCLUDE[folder]
+    if folder not in LAYERS or part == other_part:
+        return True
+    layers = LAYERS[folder]
+    return part in layers and other_part in layers and layers[other_part] < layers[part]
+
+
 def includes_run_one_way(files: list[str]) -> bool:
     wrong = [
-        f"{name}: may not include from {target}/"
+        f"{name}: may not include {header}; see docs/architecture.md"
         for name in files
-        if (folder := name.split("/")[0]) in MAY_INCLUDE
-        for target in re.findall(r'^#include "(\w+)/', (ROOT / name).read_text(), re.MULTILINE)
-        if target != folder and target not in MAY_INCLUDE[folder]
+        for header in re.findall(r'^#include "(\w+/.*)"', (ROOT / name).read_text(), re.MULTILINE)
+        if not may_include(name, header)
     ]
     sys.stdout.writelines(line + "\n" for line in wrong)
     return not wrong
