@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 
 namespace gpurewind {
 

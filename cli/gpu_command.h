@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "cli/replay_command.h"
-#include "replay/diagnose/figures.h"
 #include "replay/sim/what_if.h"
+#include "replay/trace/figures.h"
 
 namespace gpurewind {
 

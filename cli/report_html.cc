@@ -6,7 +6,7 @@
 
 #include "cli/timeline_svg.h"
 #include "cli/verdict_output.h"
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {

@@ -39,8 +39,6 @@ LAYERS = {
     },
     "viewer": {"model": 0, "draw": 1, ".": 2},
 }
-# The figures are a library of their own, which replays need too, and are held to trace's layer.
-LOWER_THAN_THEIR_FOLDER = {"replay/diagnose/figures": "trace"}
 
 
 def project_files() -> list[str]:
@@ -56,8 +54,7 @@ def run(command: list[str], files: list[str]) -> bool:
 
 def place_of(name: str) -> tuple[str, str]:
     folder, *below = name.split("/")
-    part = below[0] if len(below) > 1 else "."
-    return folder, LOWER_THAN_THEIR_FOLDER.get(name.rpartition(".")[0], part)
+    return folder, below[0] if len(below) > 1 else "."
 
 
 def may_include(name: str, header: str) -> bool:

@@ -1,7 +1,3 @@
-# Replays need the figures, and diagnoses need replays.
-add_library(figures STATIC figures.cc memory_owners.cc)
-target_link_libraries(figures PUBLIC trace)
-
 add_library(diagnose STATIC
   attempt_view.cc
   capacity.cc
@@ -38,7 +34,7 @@ add_library(diagnose STATIC
   verdict.cc
   waits.cc
   whereabouts.cc)
-target_link_libraries(diagnose PUBLIC figures sim)
+target_link_libraries(diagnose PUBLIC sim)
 
 # Failures of the host, from the supervisor's evidence.
 target_sources(diagnose PRIVATE

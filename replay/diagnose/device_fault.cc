@@ -5,7 +5,7 @@
 #include "replay/diagnose/device_tenants.h"
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/faults.h"
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "replay/diagnose/memory_owners.h"
+#include "replay/trace/memory_owners.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 

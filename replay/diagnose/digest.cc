@@ -4,10 +4,10 @@
 #include <map>
 
 #include "replay/diagnose/collective_tail.h"
-#include "replay/diagnose/figures.h"
 #include "replay/diagnose/memory_autopsy.h"
 #include "replay/diagnose/rejected_call.h"
 #include "replay/trace/completion.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/stream_order.h"
 
 namespace gpurewind {

@@ -4,8 +4,8 @@
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/faults.h"
-#include "replay/diagnose/figures.h"
 #include "replay/diagnose/whereabouts.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {

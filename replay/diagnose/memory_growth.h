@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "replay/diagnose/memory_owners.h"
+#include "replay/trace/memory_owners.h"
 
 namespace gpurewind {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "replay/diagnose/diagnoses.h"
-#include "replay/diagnose/figures.h"
 #include "replay/diagnose/host/outside.h"
 #include "replay/diagnose/standstill.h"
 #include "replay/diagnose/whereabouts.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 

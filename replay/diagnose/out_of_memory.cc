@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "replay/diagnose/diagnoses.h"
-#include "replay/diagnose/figures.h"
 #include "replay/diagnose/last_words.h"
 #include "replay/diagnose/memory_case.h"
 #include "replay/diagnose/replay_advice.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "replay/diagnose/memory_owners.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/memory_owners.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {

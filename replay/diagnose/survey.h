@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "replay/diagnose/digest.h"
-#include "replay/diagnose/figures.h"
-#include "replay/diagnose/memory_owners.h"
+#include "replay/trace/figures.h"
+#include "replay/trace/memory_owners.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {

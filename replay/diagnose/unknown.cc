@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "replay/diagnose/diagnoses.h"
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {

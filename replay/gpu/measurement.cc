@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "replay/diagnose/figures.h"
 #include "replay/engine/trace_sink.h"
 #include "replay/gpu/player.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind::gpu {

@@ -7,10 +7,10 @@
 #include <charconv>
 #include <thread>
 
-#include "replay/diagnose/figures.h"
 #include "replay/engine/cursor.h"
 #include "replay/gpu/dispatcher.h"
 #include "replay/gpu/real_memory.h"
+#include "replay/trace/figures.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -6,10 +6,10 @@
 #include <queue>
 #include <unordered_map>
 
-#include "replay/diagnose/figures.h"
 #include "replay/engine/cursor.h"
 #include "replay/engine/trace_sink.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/series.h"
 #include "replay/trace/tables.h"
 

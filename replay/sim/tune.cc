@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "replay/allocators/options.h"
-#include "replay/diagnose/figures.h"
 #include "replay/sim/all_cores.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "replay/diagnose/figures.h"
 #include "replay/sim/all_cores.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/series.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/text.h"

@@ -10,4 +10,4 @@ add_unit_test(replay_test
   LIBRARIES diagnose formats native sim nlohmann_json::nlohmann_json)
 add_unit_test(structures_test SOURCES structures_test.cc LIBRARIES trace)
 add_unit_test(later_releases_test SOURCES later_releases_test.cc
-  LIBRARIES figures formats xxHash::xxhash zstd::libzstd_shared)
+  LIBRARIES formats xxHash::xxhash zstd::libzstd_shared)

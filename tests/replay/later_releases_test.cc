@@ -6,8 +6,8 @@
 #include <xxhash.h>
 #include <zstd.h>
 
-#include "replay/diagnose/figures.h"
 #include "replay/formats/open_trace.h"
+#include "replay/trace/figures.h"
 #include "tests/support/files.h"
 
 namespace gpurewind {

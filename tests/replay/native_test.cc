@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/series.h"
 #include "schema/ring_layout.h"
 #include "schema/trace_folder.h"

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "replay/diagnose/diagnose.h"
-#include "replay/diagnose/memory_owners.h"
+#include "replay/trace/memory_owners.h"
 #include "replay/trace/series.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/text.h"

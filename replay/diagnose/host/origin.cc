@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "replay/diagnose/figures.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 

@@ -1,4 +1,4 @@
-#include "replay/diagnose/figures.h"
+#include "replay/trace/figures.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "replay/diagnose/memory_owners.h"
+#include "replay/trace/memory_owners.h"
 
 #include <algorithm>
 #include <map>
