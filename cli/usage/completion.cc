@@ -24,8 +24,8 @@ std::string BashCase(const CommandUsage& command) {
                            flag.names.empty() ? command.name : flag.names.back(),
                            fmt::join(flag.choices, " "));
   }
-  return fmt::format("    {})\n      [[ $current == -* ]] && words='{}'\n{}      ;;\n",
-                     command.name, fmt::join(names, " "), choices);
+  return fmt::format("    {})\n{}      [[ $current == -* ]] && words='{}'\n      ;;\n",
+                     command.name, choices, fmt::join(names, " "));
 }
 
 std::string Bash(const Usage& usage) {
