@@ -47,6 +47,7 @@ LAUNCH_LINES = [
 ]
 STEPS_A_TURN = {"host-bound": 10, "device-bound": 2}
 ROUNDS = {"host-bound": 20, "device-bound": 3}
+LEAST_REQUESTS_A_STEP = 100
 # Two processes that run the same code can differ by a few percent, so several are started.
 GENERATIONS = 5
 
@@ -115,13 +116,13 @@ def launch(scratch: Path) -> Iterator[Line]:
                 tracepoint,
                 env=environment,
             )
-        if bytes_in(peers / "trace") < 48 * min(calls, 100_000):
+        if bytes_in(peers / "trace") < 48 * min(costs["launches"], 100_000):
             raise BenchmarkError("LTTng did not record its tracepoints")
         shutil.rmtree(peers)
         # Unthrottled, the ring is overwritten faster than it is drained.
         if rate > 0:
             kernels = run_json(GPUREWIND, "report", "--json", trace)["devices"][0]["kernels"]
-            if kernels < calls:
+            if kernels != costs["launches"]:
                 raise BenchmarkError(f"{kernels} of {costs['launches']} launches were recorded")
         for key, peer, most in LAUNCH_LINES:
             work = f"Launch, {label}: {key}{'th percentile' * (key != 'mean')}"
@@ -143,6 +144,15 @@ def time_steps(job: subprocess.Popen[str], shape: str, errors: Path) -> float:
     if not answer:
         raise BenchmarkError(f"{job.args!r} ended early:\n{errors.read_text()[-2000:]}")
     return float(answer)
+
+
+def require_recorded(trace: Path, steps: int) -> None:
+    report = run_json(GPUREWIND, "report", "--json", trace)
+    least = steps * LEAST_REQUESTS_A_STEP
+    for key in ("kernels", "allocations"):
+        count = sum(device[key] or 0 for device in report["devices"])
+        if count < least or report["lost_events"]:
+            raise BenchmarkError(f"{count} {key} in {steps} steps, {report['lost_events']} lost")
 
 
 def step(scratch: Path) -> Iterator[Line]:
@@ -169,6 +179,11 @@ def step(scratch: Path) -> Iterator[Line]:
                 in_turns(1, *turns)
                 for name, samples in zip(commands, in_turns(rounds, *turns), strict=True):
                     times.setdefault((shape, name), []).extend(samples)
+        if any(job.returncode != 0 for job in jobs):
+            raise BenchmarkError(f"a job failed:\n{(scratch / 'errors').read_text()[-2000:]}")
+        steps = sum((1 + scaled(ROUNDS[shape])) * STEPS_A_TURN[shape] for shape in ROUNDS)
+        for name in ("steps.rewind", "untimed.rewind"):
+            require_recorded(scratch / name, steps)
 
     def line(shape: str, peer: str, label: str, most: float | None, ours: str = "recorded") -> Line:
         value, beside = (statistics.median(times[shape, name]) for name in (ours, peer))
