@@ -23,7 +23,9 @@ struct Suspect {
 const Member* FirstToFault(const Job& job) {
   const Member* first = nullptr;
   for (const Member& member : job.members) {
-    if (member.digest.first_fault && !job.GotOverFailureOf(member) &&
+    // If the job failed after all, what followed may only have missed the faulted work's result.
+    const bool was_survived = job.Succeeded() && job.GotOverFailureOf(member);
+    if (member.digest.first_fault && !was_survived &&
         (first == nullptr || member.digest.first_fault->end < first->digest.first_fault->end)) {
       first = &member;
     }

@@ -65,12 +65,16 @@ TEST_F(FailedCall, AFaultIsPassedOverIfAFallbackTookUpTheWork) {
   EXPECT_THAT(judge(), Is("healthy"));
   EXPECT_THAT(AllText(judge()), HasSubstr("after CUDA_ERROR_ILLEGAL_ADDRESS"));
 
-  shell.exit_code = fallback.process.exit_code = 1;
-  Raise(2900, 11, "KeyError: 'label'");
-  EXPECT_THAT(judge(), Is("host-error"));
-
   // A process that hid its fault asked for no fallback.
-  job_.process.exit_code = 0;
+  const std::optional<int32_t> exit_code = std::exchange(job_.process.exit_code, 0);
+  EXPECT_THAT(judge(), Is("device-fault"));
+  job_.process.exit_code = exit_code;
+
+  // As in `train; evaluate`, whether the script passes on the first failure or the second.
+  shell.exit_code = 1;
+  EXPECT_THAT(judge(), Is("device-fault"));
+  fallback.process.exit_code = 1;
+  Raise(2900, 11, "FileNotFoundError: 'checkpoint.pt'");
   EXPECT_THAT(judge(), Is("device-fault"));
 }
 
