@@ -37,9 +37,10 @@ bool SaysNoRoom(std::string_view line) {
 
 const Observation* ComplaintBetween(const Outside& outside, Time from, Time to) {
   for (const Observation* line : outside.Seen(host::kStderrLine)) {
-    if (line->time >= from && line->time <= to && SaysNoRoom(outside.names()[line->text])) {
-      return line;
-    }
+    const std::string_view text = outside.names()[line->text];
+    // A script silences a copy that it can do without; PyTorch cannot do without its batch.
+    const bool matters = !WasSilenced(*line) || HasAnyOf(text, {"</torch_", "memory(shm)"});
+    if (line->time >= from && line->time <= to && matters && SaysNoRoom(text)) return line;
   }
   return nullptr;
 }

@@ -105,11 +105,12 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
     KnownRank& known = ranks_[pid];
     if (known.looks++ >= kLooksAtRank) continue;
     known.rank = RankOf(pid);
-    known.is_first_on_node = known.rank == 0 || (known.rank > 0 && LocalRankOf(pid) == 0);
+    known.local_rank = LocalRankOf(pid);
   }
   for (const auto& [pid, parent] : parents_) {
     // Some frameworks' first rank starts the others, and then works beside them.
-    if (HasOwnRank(pid) && ranks_.at(pid).is_first_on_node && !device_use_.contains(parent)) {
+    const bool is_first_on_node = ranks_.at(pid).rank == 0 || ranks_.at(pid).local_rank == 0;
+    if (HasOwnRank(pid) && is_first_on_node && !device_use_.contains(parent)) {
       launchers.insert(parent);
     }
   }
@@ -141,9 +142,11 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
 }
 
 bool StallWatch::HasOwnRank(pid_t pid) const {
-  const int32_t rank = ranks_.at(pid).rank;
+  const KnownRank& own = ranks_.at(pid);
   const auto parent = ranks_.find(parents_.at(pid));
-  return rank >= 0 && parent != ranks_.end() && parent->second.rank != rank;
+  if (own.rank < 0 || parent == ranks_.end()) return false;
+  // Under srun, torchrun has its node's number for a rank, which a worker's may equal.
+  return parent->second.rank != own.rank || (own.local_rank >= 0 && parent->second.local_rank < 0);
 }
 
 std::vector<pid_t> StallWatch::Workers() const {

@@ -40,7 +40,7 @@ class StallWatch {
 
   struct KnownRank {
     int32_t rank = -1;
-    bool is_first_on_node = false;
+    int32_t local_rank = -1;
     int looks = 0;
   };
 

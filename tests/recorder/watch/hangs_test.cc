@@ -177,6 +177,31 @@ while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
   EXPECT_EQ(verdict().kind, "host-hang");
 }
 
+TEST_F(Hangs, NorDoesALauncherWhoseTaskHasTheNumberOfItsRank) {
+  Words job = Python(R"(import os, subprocess, time
+rank = subprocess.Popen(["sleep", "45"], env={**os.environ, "RANK": "0", "LOCAL_RANK": "0"})
+while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
+)");
+  job.insert(job.begin(), {"env", "SLURM_PROCID=0"});
+  EXPECT_EQ(RecordUntilStall(job).signal, SIGTERM);
+  EXPECT_EQ(verdict().kind, "host-hang");
+}
+
+TEST_F(Hangs, OfSilencedComplaintsAboutSharedMemoryOnlyPyTorchsCount) {
+  const auto kind_after = [&](const std::string& complaint) {
+    Words job = Python(R"(import os, sys, time
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+print(sys.argv[1], file=sys.stderr, flush=True)
+time.sleep(45)
+)");
+    job.push_back(complaint + ": No space left on device");
+    RecordUntilStall(job);
+    return verdict().kind;
+  };
+  EXPECT_EQ(kind_after("cp: error writing '/dev/shm/data'"), "host-hang");
+  EXPECT_EQ(kind_after("RuntimeError: unable to write to file </torch_1_2_0>"), "shm-full");
+}
+
 TEST_F(Hangs, ABusyCpuBesideAnIdleDeviceIsReportedAndNeitherBlamedNorKilled) {
   Words command = RecordCommand(Python(R"(import ctypes, itertools
 cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
