@@ -1,5 +1,6 @@
 // Copies and memsets, with the blocking that NVIDIA documents for each kind of memory.
 
+#include <bit>
 #include <cstring>
 
 #include "samples/standin/driver/graph.h"
@@ -254,6 +255,15 @@ void Memcpy2DAsync_v2(const CUDA_MEMCPY2D* copy, CUstream stream) {
 void Memcpy3D_v2(const CUDA_MEMCPY3D* copy) { Copy(Out(copy), nullptr, false); }
 
 void Memcpy3DAsync_v2(const CUDA_MEMCPY3D* copy, CUstream stream) { Copy(Out(copy), stream, true); }
+
+void Memcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* peers, CUstream stream) {
+  // The two are laid out alike, with the contexts in the other's reserved members.
+  const auto copy = std::bit_cast<CUDA_MEMCPY3D>(Out(peers));
+  for (CUcontext context : {peers->dstContext, peers->srcContext}) {
+    Usable(Contexts::Get(context).get());
+  }
+  Copy(copy, stream, true);
+}
 
 // Each member of the batch is a copy of its own. None is queued unless all are valid.
 void MemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, size_t* bytes, size_t count,

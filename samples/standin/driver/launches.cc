@@ -81,7 +81,12 @@ bool IsPyTorchSleep(std::string_view name) {
 void LaunchKernelOn(CUstream handle, const CUDA_KERNEL_NODE_PARAMS& parameters) {
   CurrentContext();
   const StreamPtr stream = GetStream(handle);
-  Submit(*stream, KernelCommand(parameters, stream->context));
+  static const bool blocks = [] {
+    const char* value = std::getenv("CUDA_LAUNCH_BLOCKING");
+    return value != nullptr && std::string_view(value) == "1";
+  }();
+  const OperationPtr operation = Submit(*stream, KernelCommand(parameters, stream->context));
+  if (blocks) Await(operation);
 }
 
 }  // namespace
