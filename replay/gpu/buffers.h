@@ -3,6 +3,7 @@
 // own would make a job that filled the card fail sooner.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <set>
@@ -11,6 +12,18 @@
 #include "replay/gpu/gpus.h"
 
 namespace gpurewind::gpu {
+
+// The largest buffer that a place must lend, and the largest second one at the same time.
+struct BufferSizes {
+  int64_t first = 0;
+  int64_t second = 0;
+
+  void Include(int64_t bytes, bool needs_two) {
+    first = std::max(first, bytes);
+    if (needs_two) second = std::max(second, bytes);
+  }
+};
+using BufferNeeds = std::map<int16_t, BufferSizes>;  // by place
 
 // A `place` is a recorded device, or kNoDevice for pinned host memory. For any thread.
 class Buffers {

@@ -1,5 +1,6 @@
 #include "replay/gpu/child_process.h"
 
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -7,10 +8,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <system_error>
 #include <thread>
 
+#include "replay/trace/text.h"
 #include "schema/records.h"
 
 namespace gpurewind::gpu {
@@ -89,6 +92,30 @@ bool WaitUntil(const std::function<bool()>& done, int64_t patience) {
         std::chrono::nanoseconds(std::clamp(waited / 8, kShortestPause, kLongestPause)));
   }
   return true;
+}
+
+Status AskChildForBytes(std::string_view who, int64_t patience, std::span<char> answer,
+                        const std::function<Status()>& ask) {
+  struct Reply {
+    std::atomic<bool> is_given;
+    char failure[512];
+  };
+  const SharedMemory memory(sizeof(Reply) + answer.size());
+  Reply& reply = *new (memory.bytes().data()) Reply();
+  const std::span<char> shared_answer = memory.bytes().subspan(sizeof(Reply));
+  ChildProcess child([&] {
+    ask().message().copy(reply.failure, sizeof reply.failure - 1);
+    std::ranges::copy(answer, shared_answer.begin());
+    reply.is_given = true;
+  });
+  if (!WaitUntil([&] { return reply.is_given || child.Poll(); }, patience)) {
+    child.Kill();
+    return Status::Error(fmt::format("{} did not answer in {}", who, FormatDuration(patience)));
+  }
+  if (!reply.is_given) return Status::Error(fmt::format("{} crashed", who));
+  if (reply.failure[0] != '\0') return Status::Error(reply.failure);
+  std::ranges::copy(shared_answer, answer.begin());
+  return {};
 }
 
 }  // namespace gpurewind::gpu

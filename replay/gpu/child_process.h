@@ -5,6 +5,9 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
+
+#include "schema/status.h"
 
 namespace gpurewind::gpu {
 
@@ -43,5 +46,22 @@ class ChildProcess {
 
 // Calls `done` every few milliseconds until it says yes, or for `patience` nanoseconds.
 bool WaitUntil(const std::function<bool()>& done, int64_t patience);
+
+// Runs `ask` in a child, and brings back the bytes that it wrote into `answer`. If the child
+// crashes or takes longer than `patience`, the error says so of `who`.
+Status AskChildForBytes(std::string_view who, int64_t patience, std::span<char> answer,
+                        const std::function<Status()>& ask);
+
+template <typename T>
+  requires std::is_trivially_copyable_v<T>
+Result<T> AskChild(std::string_view who, int64_t patience, const std::function<Result<T>()>& ask) {
+  T answer{};
+  const std::span bytes(reinterpret_cast<char*>(&answer), sizeof answer);
+  RETURN_IF_ERROR(AskChildForBytes(who, patience, bytes, [&]() -> Status {
+    ASSIGN_OR_RETURN(answer, ask());
+    return {};
+  }));
+  return answer;
+}
 
 }  // namespace gpurewind::gpu

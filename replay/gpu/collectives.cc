@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <cstdlib>
 
 #include "replay/trace/text.h"
 
@@ -31,6 +31,9 @@ Collectives::Collectives(const Process& process, const RankCollectives& plan, co
       buffers_(buffers),
       communicators_(process.communicators.size()) {
   if (plan.communicators.empty()) return;
+  // Otherwise NCCL connects within the first collectives, which would be timed, and could outlast
+  // the deadline.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   library_ = dlopen(library.c_str(), RTLD_NOW);
   if (library_ == nullptr) {
     throw std::runtime_error(
@@ -54,12 +57,11 @@ Collectives::Collectives(const Process& process, const RankCollectives& plan, co
   }
 }
 
-void Collectives::AddNeeds(std::map<int16_t, std::pair<int64_t, int64_t>>& needs) const {
+void Collectives::AddNeeds(BufferNeeds& needs) const {
   for (const auto& [work, calls] : plan_.by_work) {
     for (const NcclCall& call : calls) {
-      auto& [first, second] = needs[process_.communicators[call.communicator].device];
-      first = std::max(first, call.buffer_bytes);
-      if (call.NeedsTwoBuffers()) second = std::max(second, call.buffer_bytes);
+      const int16_t device = process_.communicators[call.communicator].device;
+      needs[device].Include(call.buffer_bytes, call.NeedsTwoBuffers());
     }
   }
 }

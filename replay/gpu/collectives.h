@@ -17,8 +17,7 @@ class Collectives {
   Collectives(const Process& process, const RankCollectives& plan, const Gpus& gpus,
               Buffers& buffers, const Rendezvous& peers, const std::string& library, Time patience);
 
-  // Adds to the largest buffer that each device must lend, and the second one at the same time.
-  void AddNeeds(std::map<int16_t, std::pair<int64_t, int64_t>>& needs) const;
+  void AddNeeds(BufferNeeds& needs) const;
 
   // Empty if the work is not made through NCCL.
   std::span<const NcclCall> CallsOf(Index work) const;

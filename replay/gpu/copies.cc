@@ -45,9 +45,7 @@ Copies::Copies(const Plan& plan, const ProcessPlan& process, Buffers& buffers) :
     for (const Side side : {transfer->from, transfer->to}) {
       if (side == Side::kPageable) pageable = std::max(pageable, transfer->bytes);
       if (side != Side::kDevice && side != Side::kPinned) continue;
-      auto& [first, second] = needs_[PlaceOf(*transfer, side)];
-      first = std::max(first, transfer->bytes);
-      if (transfer->from == transfer->to) second = std::max(second, transfer->bytes);
+      needs_[PlaceOf(*transfer, side)].Include(transfer->bytes, transfer->from == transfer->to);
     }
   }
   // Filling it now keeps page faults out of the copies' times.

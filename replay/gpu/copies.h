@@ -26,8 +26,7 @@ class Copies {
  public:
   Copies(const Plan& plan, const ProcessPlan& process, Buffers& buffers);
 
-  // The largest buffer that a place must lend, and the second one at the same time.
-  const std::map<int16_t, std::pair<int64_t, int64_t>>& needs() const { return needs_; }
+  const BufferNeeds& needs() const { return needs_; }
 
   // What puts it on a stream; empty if no buffer can be borrowed. The caller holds Buffers::Lend.
   std::function<void(CUstream)> Prepare(const Transfer& transfer) const;
@@ -36,7 +35,7 @@ class Copies {
   uint64_t Borrow(const Transfer& transfer, Transfer::Side side, uint64_t other) const;
 
   Buffers& buffers_;
-  std::map<int16_t, std::pair<int64_t, int64_t>> needs_;
+  BufferNeeds needs_;
   std::vector<char> pageable_;
 };
 

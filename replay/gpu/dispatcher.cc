@@ -28,7 +28,7 @@ Dispatcher::Dispatcher(const Assignment& assignment, const Gpus& gpus, Streams& 
 
 // Only where they cannot take room that the replay's own allocations might want.
 void Dispatcher::AddSpareBuffers() {
-  std::map<int16_t, std::pair<int64_t, int64_t>> needs = copies_->needs();
+  BufferNeeds needs = copies_->needs();
   if (collectives_) collectives_->AddNeeds(needs);
   for (const auto& [place, sizes] : needs) {
     int64_t wanted = 0;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <set>
 
 #include "replay/gpu/supervision.h"
@@ -48,10 +47,9 @@ std::map<int32_t, Index> ProcessesOfRanks(const Plan& plan) {
 }
 
 // One run of one set of settings.
-class Performance {
+class GpuRun {
  public:
-  Performance(const Plan& plan, const Settings& settings, int gpu_count,
-              const ReplayOptions& options)
+  GpuRun(const Plan& plan, const Settings& settings, int gpu_count, const ReplayOptions& options)
       : plan_(plan),
         settings_(settings),
         gpu_count_(gpu_count),
@@ -164,23 +162,12 @@ class Performance {
 }  // namespace
 
 Result<int> CountGpus() {
-  struct Answer {
-    std::atomic<bool> is_given;
-    int count;
-    char failure[256];
-  };
-  const SharedMemory memory(sizeof(Answer));
-  Answer& answer = *new (memory.bytes().data()) Answer();
-  ChildProcess child([&] {
-    const Status loaded = LoadDriver();
-    loaded.message().copy(answer.failure, sizeof answer.failure - 1);
-    if (loaded.ok()) Cuda().DeviceGetCount.Try(&answer.count);
-    answer.is_given = true;
+  return AskChild<int>("the driver", kTimeToPrepare, []() -> Result<int> {
+    RETURN_IF_ERROR(LoadDriver());
+    int count = 0;
+    Cuda().DeviceGetCount(&count);
+    return count;
   });
-  WaitUntil([&] { return answer.is_given || child.Poll(); }, kTimeToPrepare);
-  if (!answer.is_given) return Status::Error("the driver crashed or hung as it started");
-  if (answer.count == 0) return Status::Error(answer.failure);
-  return answer.count;
 }
 
 Status CheckRanks(const Plan& plan, const Launcher& launcher) {
@@ -194,13 +181,13 @@ Status CheckRanks(const Plan& plan, const Launcher& launcher) {
 
 Result<std::optional<Measurement>> Replay(const Plan& plan, const WhatIf& predicted, int gpu_count,
                                           const ReplayOptions& options, Rendezvous* peers) try {
-  Performance performance(plan, predicted.settings, gpu_count, options);
+  GpuRun run(plan, predicted.settings, gpu_count, options);
   if (peers != nullptr) {
-    RETURN_IF_ERROR(performance.PlayWithPeers(*peers));
+    RETURN_IF_ERROR(run.PlayWithPeers(*peers));
     if (peers->launcher().rank != 0) return std::optional<Measurement>();
   }
-  RETURN_IF_ERROR(performance.PlayTheRest());
-  ASSIGN_OR_RETURN(Measurement measurement, performance.Finish(predicted));
+  RETURN_IF_ERROR(run.PlayTheRest());
+  ASSIGN_OR_RETURN(Measurement measurement, run.Finish(predicted));
   return std::optional(std::move(measurement));
 } catch (const std::system_error& error) {
   return Status::Error(fmt::format("cannot start the replay's process: {}", error.what()));

@@ -1,6 +1,8 @@
 #include "replay/gpu/gpus.h"
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace gpurewind::gpu {
 
@@ -20,9 +22,13 @@ Gpus::Gpus(const DeviceMap& devices) {
   }
 }
 
-const Gpu& Gpus::Use(int16_t device) const {
-  const auto found = gpus_.find(device);
-  const Gpu& gpu = (found != gpus_.end() ? found : gpus_.begin())->second;
+const Gpu& Gpus::Of(int16_t device, int16_t otherwise) const {
+  const auto found = gpus_.find(gpus_.contains(device) ? device : otherwise);
+  return (found != gpus_.end() ? found : gpus_.begin())->second;
+}
+
+const Gpu& Gpus::Use(int16_t device, int16_t otherwise) const {
+  const Gpu& gpu = Of(device, otherwise);
   thread_local CUcontext current = nullptr;
   if (current != gpu.context) Cuda().CtxSetCurrent(gpu.context);
   current = gpu.context;
@@ -53,6 +59,13 @@ uint64_t AllocateIn(int16_t place, int64_t bytes) {
   }
   CUdeviceptr address = 0;
   return Cuda().MemAlloc.Unless(CUDA_ERROR_OUT_OF_MEMORY, &address, bytes) ? address : 0;
+}
+
+char* AllocatePinned(size_t bytes) {
+  void* memory = nullptr;
+  Cuda().MemHostAlloc(&memory, std::max<size_t>(bytes, 1),
+                      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+  return static_cast<char*>(std::memset(memory, 0, bytes));
 }
 
 }  // namespace gpurewind::gpu

@@ -24,8 +24,10 @@ class Gpus {
  public:
   explicit Gpus(const DeviceMap& devices);
 
-  // Makes the device's context the calling thread's. kNoDevice stands for the first.
-  const Gpu& Use(int16_t device) const;
+  // `otherwise` stands for a device that the process did not use, and the first for kNoDevice.
+  const Gpu& Of(int16_t device, int16_t otherwise = kNoDevice) const;
+  // The same, and makes its context the calling thread's.
+  const Gpu& Use(int16_t device, int16_t otherwise = kNoDevice) const;
   // Waits for all work on the device, or for kNoDevice, on every one.
   void Synchronize(int16_t device = kNoDevice) const;
   // Of the current context's device.
@@ -39,5 +41,8 @@ class Gpus {
 
 // On the current context's device, or for kNoDevice, in pinned host memory. 0 if there is no room.
 uint64_t AllocateIn(int16_t place, int64_t bytes);
+
+// Zeroed, and open to every device at the same address. Throws if there is no room.
+char* AllocatePinned(size_t bytes);
 
 }  // namespace gpurewind::gpu

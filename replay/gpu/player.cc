@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <cstdlib>
 #include <thread>
 
 #include "replay/engine/cursor.h"
@@ -151,10 +152,9 @@ class Player : public Engine {
     }
     dispatcher_.emplace(task, gpus_, streams_, buffers_, issuer_.get(), journal_);
     for (const MemorySpace& space : plan_.memory.spaces) {
-      const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, task.settings);
       memory_.emplace_back(
           MemoryContext{plan_, gpus_, pages_, streams_, buffers_, journal_, issuer_.get()}, space,
-          task.options.keeps_addresses && chosen && chosen->is_recorded);
+          task.options.keeps_addresses && CanKeepAddresses(space, task.settings));
     }
     DescribeDevices();
     replay_.emplace(task.plan, task.process, task.settings, *this, journal_);
@@ -285,6 +285,8 @@ class Player : public Engine {
 }  // namespace
 
 void Play(const Assignment& assignment, Journal& journal) {
+  // Left over from hunting a fault, it would keep every queue empty.
+  unsetenv("CUDA_LAUNCH_BLOCKING");
   try {
     if (const Status loaded = LoadDriver(); !loaded.ok())
       throw std::runtime_error(loaded.message());

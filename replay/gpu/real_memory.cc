@@ -21,6 +21,11 @@ int64_t RecordedRangeSize(const MemorySpace& space) {
 
 }  // namespace
 
+bool CanKeepAddresses(const MemorySpace& space, const Settings& settings) {
+  const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
+  return !space.is_host && chosen && chosen->is_recorded;
+}
+
 std::map<uint64_t, uint64_t> RecordedAddresses(const ProcessPlan& plan, const Settings& settings) {
   std::map<uint64_t, uint64_t> ends;
   const auto add = [&](uint64_t start, int64_t bytes) {
@@ -30,8 +35,7 @@ std::map<uint64_t, uint64_t> RecordedAddresses(const ProcessPlan& plan, const Se
   };
   std::vector<bool> is_kept;
   for (const MemorySpace& space : plan.memory.spaces) {
-    const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
-    is_kept.push_back(!space.is_host && chosen && chosen->is_recorded);
+    is_kept.push_back(CanKeepAddresses(space, settings));
     if (!is_kept.back()) continue;
     for (const uint64_t start : space.recorded_ranges) add(start, RecordedRangeSize(space));
     for (const StartingSegment& segment : space.starting_segments) {
@@ -55,7 +59,7 @@ RealMemory::RealMemory(const MemoryContext& context, const MemorySpace& space, b
       space_(space),
       events_(context.plan.process->memory),
       place_(space.is_host ? kNoDevice : space.device),
-      keeps_addresses_(keeps_addresses && !space.is_host) {}
+      keeps_addresses_(keeps_addresses) {}
 
 // Always false, for returning.
 bool RealMemory::Refused(int64_t bytes) {
@@ -246,6 +250,7 @@ void RealMemory::FreeToPool(const Block& block, Index row, Index free_row) {
     Cuda().StreamWaitEvent(handle, block.allocated.get(), 0U);
   }
   Cuda().MemFreeAsync(block.address, handle);
+  unobserved_frees_.insert(handle);
 }
 
 // The recorded pool reused the address when that was safe, which under other limits may be later.
@@ -281,7 +286,15 @@ void RealMemory::ReleaseVacated() {
 }
 
 void RealMemory::TrimPool(int64_t keep) {
-  if (pool_ != nullptr) Cuda().MemPoolTrimTo(pool_, keep);
+  if (pool_ == nullptr) return;
+  // The driver may keep a freed block until the host has synchronised with its stream, and the
+  // engine's own waits are for works, which come before the free.
+  std::erase_if(unobserved_frees_, [](CUstream stream) {
+    const bool is_idle = Cuda().StreamQuery.Unless(CUDA_ERROR_NOT_READY, stream);
+    if (is_idle) Cuda().StreamSynchronize(stream);
+    return is_idle;
+  });
+  Cuda().MemPoolTrimTo(pool_, keep);
 }
 
 void RealMemory::Release(Index row, Index free_row) {

@@ -1,6 +1,7 @@
 // The driver's memory beneath the allocator models of one memory space.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "replay/engine/backing.h"
@@ -22,7 +23,10 @@ struct MemoryContext {
   Issuer* issuer;  // told of each block; null for timed kernels
 };
 
-// The addresses that the spaces with their recorded allocator had, for Pages::Claim.
+// Only device memory under its recorded allocator can lie where it did.
+bool CanKeepAddresses(const MemorySpace& space, const Settings& settings);
+
+// The addresses that such spaces had, for Pages::Claim.
 std::map<uint64_t, uint64_t> RecordedAddresses(const ProcessPlan& plan, const Settings& settings);
 
 class RealMemory : public Backing {
@@ -83,6 +87,7 @@ class RealMemory : public Backing {
   std::unordered_map<Index, Block> blocks_;  // by row
   CUmemoryPool pool_ = nullptr;
   std::optional<uint8_t> pool_reuse_;
+  std::set<CUstream> unobserved_frees_;  // streams with frees that the host has not seen finish
   std::multimap<uint64_t, Vacated> vacated_;  // their pages are still acquired
 };
 

@@ -13,12 +13,7 @@ bool Stamps::AreWritten() {
 }
 
 std::span<Stamps> AllocateStamps(size_t count) {
-  void* memory = nullptr;
-  Cuda().MemHostAlloc(&memory, count * sizeof(Stamps),
-                      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-  const std::span stamps(static_cast<Stamps*>(memory), count);
-  std::ranges::fill(stamps, Stamps());
-  return stamps;
+  return {reinterpret_cast<Stamps*>(AllocatePinned(count * sizeof(Stamps))), count};
 }
 
 // With unified addressing, which every 64-bit Linux process has, the two are the same.

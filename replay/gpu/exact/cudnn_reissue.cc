@@ -7,12 +7,9 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <atomic>
-
 #include "replay/allocators/allocator.h"
 #include "replay/gpu/child_process.h"
 #include "replay/gpu/gpus.h"
-#include "replay/trace/text.h"
 
 namespace gpurewind::gpu {
 namespace {
@@ -313,31 +310,12 @@ Result<CudnnAnswer> ReissueHere(const CudnnRejection& rejection, int64_t free_me
   }
 }
 
-struct Outcome {
-  std::atomic<bool> is_ready;
-  CudnnAnswer answer;
-  char failure[512];
-};
-
 }  // namespace
 
 Result<CudnnAnswer> ReissueCudnnCall(const CudnnRejection& rejection, int64_t free_memory,
                                      const std::string& library) {
-  const SharedMemory shared(sizeof(Outcome));
-  Outcome& outcome = *new (shared.bytes().data()) Outcome();
-  ChildProcess child([&] {
-    const Result<CudnnAnswer> answer = ReissueHere(rejection, free_memory, library);
-    if (answer.ok()) outcome.answer = *answer;
-    answer.status().message().copy(outcome.failure, sizeof outcome.failure - 1);
-    outcome.is_ready = true;
-  });
-  if (!WaitUntil([&] { return outcome.is_ready || child.Poll(); }, kPatience)) {
-    child.Kill();
-    return Status::Error("cuDNN did not answer in " + FormatDuration(kPatience));
-  }
-  if (!outcome.is_ready) return Status::Error("the process that made the call crashed");
-  if (outcome.failure[0] != '\0') return Status::Error(outcome.failure);
-  return outcome.answer;
+  return AskChild<CudnnAnswer>("cuDNN", kPatience,
+                               [&] { return ReissueHere(rejection, free_memory, library); });
 }
 
 }  // namespace gpurewind::gpu

@@ -7,53 +7,12 @@
 #include <set>
 
 #include "replay/gpu/exact/relocator.h"
+#include "replay/gpu/exact/transfers.h"
+#include "replay/gpu/real_memory.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind::gpu {
 namespace {
-
-char* AllocatePinned(uint64_t bytes) {
-  void* memory = nullptr;
-  Cuda().MemHostAlloc(&memory, std::max<uint64_t>(bytes, 1), CU_MEMHOSTALLOC_PORTABLE);
-  return static_cast<char*>(memory);
-}
-
-CUresult CopyShaped(const stored::Copy& copy, CUdeviceptr to, CUdeviceptr from, CUstream stream) {
-  static const auto copy_3d = GPUREWIND_FIND_CALL(Memcpy3DAsync, 3020);
-  // The host's rows are stored packed.
-  const auto pitch = [&](const stored::Side& side) {
-    return side.on_host() ? copy.width() : std::max(side.pitch(), copy.width());
-  };
-  const auto rows = [&](const stored::Side& side) {
-    return side.on_host() ? copy.height() : std::max(side.rows_per_layer(), copy.height());
-  };
-  const CUDA_MEMCPY3D shape = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-                               .srcDevice = from,
-                               .srcPitch = pitch(copy.from()),
-                               .srcHeight = rows(copy.from()),
-                               .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-                               .dstDevice = to,
-                               .dstPitch = pitch(copy.to()),
-                               .dstHeight = rows(copy.to()),
-                               .WidthInBytes = copy.width(),
-                               .Height = copy.height(),
-                               .Depth = copy.depth()};
-  return copy_3d.Try(&shape, stream);
-}
-
-CUresult Fill(const stored::Fill& fill, CUdeviceptr to, CUstream stream) {
-  const auto run = [&](const auto& row, const auto& rows) {
-    if (fill.height() == 1) return row.Try(to, fill.value(), fill.width(), stream);
-    return rows.Try(to, fill.pitch(), fill.value(), fill.width(), fill.height(), stream);
-  };
-  static const auto rows_8 = GPUREWIND_FIND_CALL(MemsetD2D8Async, 3020);
-  static const auto row_16 = GPUREWIND_FIND_CALL(MemsetD16Async, 3020);
-  static const auto rows_16 = GPUREWIND_FIND_CALL(MemsetD2D16Async, 3020);
-  static const auto row_32 = GPUREWIND_FIND_CALL(MemsetD32Async, 3020);
-  static const auto rows_32 = GPUREWIND_FIND_CALL(MemsetD2D32Async, 3020);
-  if (fill.element_size() == 4) return run(row_32, rows_32);
-  return fill.element_size() == 2 ? run(row_16, rows_16) : run(Cuda().MemsetD8Async, rows_8);
-}
 
 class RecordedKernels : public Issuer {
  public:
@@ -66,8 +25,7 @@ class RecordedKernels : public Issuer {
         kernels_(program.capture),
         relocator_(program, context.gpus, kernels_) {
     for (const MemorySpace& space : context.process.memory.spaces) {
-      const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, context.settings);
-      should_keep_addresses_.push_back(!space.is_host && chosen && chosen->is_recorded);
+      should_keep_addresses_.push_back(CanKeepAddresses(space, context.settings));
     }
     LoadKernels(announce);
     StageTransfers();
@@ -207,22 +165,21 @@ class RecordedKernels : public Issuer {
       return kernels_.Launch(device, *kernel, arguments, launch.stream);
     }
     if (const auto* fill = std::get_if<stored::Fill>(action.command)) {
-      return Fill(*fill, relocator_.Relocate(action.to, device), launch.stream);
+      return EnqueueFill(*fill, relocator_.Relocate(action.to, device), launch.stream);
     }
     const auto& copy = std::get<stored::Copy>(*action.command);
     char* host = IsUpload(copy)     ? uploads_.at(UploadKey(action))
                  : IsDownload(copy) ? downloads_.at(WorkAt(launch.work).stream)
                                     : nullptr;
     relocator_.Relocate(action.relocations, host, device);
-    const auto address = [&](const stored::Side& side, const Pointer& pointer) -> CUdeviceptr {
-      return side.on_host() ? reinterpret_cast<CUdeviceptr>(host)
-                            : relocator_.Relocate(pointer, device);
+    const auto place = [&](const stored::Side& side, const Pointer& pointer) -> CopySide {
+      if (side.on_host()) return {reinterpret_cast<uint64_t>(host), nullptr};
+      const int16_t owner = program_.blocks[pointer.block].device;
+      return {relocator_.Relocate(pointer, device), context_.gpus.Of(owner, device).context};
     };
-    const CUdeviceptr to = address(copy.to(), action.to);
-    const CUdeviceptr from = address(copy.from(), action.from);
-    const CUresult status = SizeOf(copy) == copy.width()
-                                ? Cuda().MemcpyAsync.Try(to, from, copy.width(), launch.stream)
-                                : CopyShaped(copy, to, from, launch.stream);
+    const CUresult status =
+        EnqueueCopy(copy, place(copy.to(), action.to), place(copy.from(), action.from),
+                    context_.gpus.Of(device).context, launch.stream);
     if (status != CUDA_SUCCESS || !IsDownload(copy)) return status;
     return CheckOnStream({this, launch.work, action.checksum, {host, SizeOf(copy)}}, launch.stream);
   }

@@ -36,26 +36,19 @@ void Relocator::Release(Index free) {
   const uint64_t twin = addresses_[found->second];
   if (block.kind == Kind::kModelled || twin == 0) return;
   // The driver does not promise that a free waits for the work that uses the memory.
-  for (const auto& [device, gpu] : gpus_.all()) {
-    gpus_.Use(device);
-    Cuda().CtxSynchronize();
-  }
+  gpus_.Synchronize();
   if (block.kind == Kind::kPinned) return Cuda().MemFreeHost(reinterpret_cast<void*>(twin));
   Cuda().MemFree(twin);
 }
 
 uint64_t Relocator::MakeTwin(const Block& block, int16_t device) {
   const size_t bytes = std::max<size_t>(block.bytes, 1);
-  if (block.kind == Kind::kPinned) {
-    void* memory = nullptr;
-    Cuda().MemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    return reinterpret_cast<uint64_t>(std::memset(memory, 0, bytes));
-  }
+  if (block.kind == Kind::kPinned) return reinterpret_cast<uint64_t>(AllocatePinned(bytes));
   CUdeviceptr address = 0;
   if (block.kind == Kind::kManaged) {
     Cuda().MemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL);
   } else {
-    gpus_.Use(gpus_.all().contains(block.device) ? block.device : device);
+    gpus_.Use(block.device, device);
     Cuda().MemAlloc(&address, bytes);
     gpus_.Use(device);
   }

@@ -61,9 +61,9 @@ std::string Text(const json& run, std::string_view kind) {
 
 class Exact : public testing::Test {
  protected:
-  static CommandResult Gpurewind(const Words& arguments) {
-    return test::RunCommand(Words{BuildPath("bin/gpurewind-standin"), "--memory", "256MiB", "--",
-                                  BuildPath("bin/gpurewind")} +
+  CommandResult Gpurewind(const Words& arguments) const {
+    return test::RunCommand(Words{BuildPath("bin/gpurewind-standin"), "--memory", "256MiB",
+                                  "--gpus", gpus_, "--", BuildPath("bin/gpurewind")} +
                             arguments);
   }
 
@@ -103,6 +103,7 @@ class Exact : public testing::Test {
 
   test::ScratchFolder folder_;
   std::string trace_ = folder_ / "run.rewind";
+  std::string gpus_ = "1";
   CommandResult last_;
 };
 
@@ -189,6 +190,33 @@ TEST_F(Exact, SyncEachFindsTheNodeOfAGraph) {
 TEST_F(Exact, CopiesAndMemsetsOfEveryShape) {
   RecordScenario({"Transfers"});
   ExpectExactUnderThreeAllocators(5);
+}
+
+// The stand-in lets any copy reach another device, so the replay is recorded to see its calls.
+TEST_F(Exact, CopiesBetweenDevicesNameBothContexts) {
+  gpus_ = "2";
+  RecordScenario({"TwoDevices"});
+  ExpectExactUnderThreeAllocators(1);
+
+  const std::string watched = folder_ / "replay.rewind";
+  Gpurewind({"record", "-o", watched, "--", BuildPath("bin/gpurewind"), "replay", trace_,
+             "--engine", "gpu", "--kernels", "recorded"});
+  const Result<Trace> trace = ReadNativeFolder(watched);
+  ASSERT_TRUE(trace.ok()) << trace.status().message();
+  Words copies;
+  for (const Process& process : trace->processes) {
+    for (const Call& call : process.calls) {
+      if (call.kind == CallKind::Copy) copies.emplace_back(trace->names[call.name]);
+    }
+  }
+  EXPECT_THAT(copies, ElementsAre(HasSubstr("HtoD"), HasSubstr("cuMemcpyPeer"),
+                                  HasSubstr("cuMemcpy3DPeer"), HasSubstr("DtoH")));
+}
+
+TEST_F(Exact, ACopyFromFreedMemoryIsNamedAndRefused) {
+  RecordScenario({"StaleCopy"});
+  const json run = Runs({"--allocator", "direct"})[0];
+  EXPECT_THAT(Kinds(run), ElementsAre("use-after-free", "call-refused", "checksums"));
 }
 
 TEST_F(Exact, PointersInTablesTensorMapsAndVariablesAreRelocated) {

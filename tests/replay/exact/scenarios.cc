@@ -161,6 +161,37 @@ SCENARIO(Transfers) {
   REQUIRE(job.Download(memory)[0] == 7);
 }
 
+// 1 download, of what went to a second device in one piece and came back in rows.
+SCENARIO(TwoDevices) {
+  const Job job;
+  CUcontext peer = nullptr;
+  CUdeviceptr far = 0;
+  OK(cuDevicePrimaryCtxRetain(&peer, 1));
+  OK(cuCtxSetCurrent(peer));
+  OK(cuMemAlloc(&far, kBytes));
+  OK(cuCtxSetCurrent(job.context));
+  const CUdeviceptr near = job.Upload(Rising(0));
+  OK(cuMemcpyPeerAsync(far, peer, near, job.context, kBytes, job.stream));
+  const CUDA_MEMCPY2D back = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                              .srcDevice = far,
+                              .srcPitch = 40,
+                              .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                              .dstDevice = near,
+                              .dstPitch = 8,
+                              .WidthInBytes = 8,
+                              .Height = 3};
+  OK(cuMemcpy2DAsync(&back, job.stream));
+  REQUIRE(job.Download(near)[5] == 21);
+}
+
+// It downloads a block that it has freed, whose memory the pool still holds.
+SCENARIO(StaleCopy) {
+  const Job job;
+  const CUdeviceptr block = job.Upload(Rising(1));
+  OK(cuMemFreeAsync(block, job.stream));
+  REQUIRE(job.Download(block)[0] == 1);
+}
+
 // 2 downloads.
 SCENARIO(HiddenPointers) {
   const Job job;

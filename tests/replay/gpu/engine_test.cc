@@ -169,6 +169,15 @@ TEST_F(GpuEngine, CopiesAndMemsetsAreRealEvenWhenTheJobFilledTheCard) {
   EXPECT_EQ(Counted("memsets"), 1);
 }
 
+TEST_F(GpuEngine, LaunchesQueueEvenWhereTheShellAsksForBlockingOnes) {
+  JobBuilder job(trace_, 1);
+  job.Launch(0, 0, 5, 500 * kMillisecond);
+  job.Launch(0, 10, 500 * kMillisecond + 5, 501 * kMillisecond);
+  Store(job);
+  const json run = RunsOf(RunCommand(ReplayCommand({"--json"}), {"CUDA_LAUNCH_BLOCKING=1"}))[0];
+  EXPECT_EQ(run["devices"][0]["peak_in_flight"], 2);
+}
+
 TEST_F(GpuEngine, AFaultIsAResultAndSyncEachNamesItsKernel) {
   JobBuilder job(trace_, 2);
   job.Launch(0, 0, 5, 50, "quick");
