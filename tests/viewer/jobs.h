@@ -7,6 +7,8 @@ namespace gpurewind::viewer {
 
 inline constexpr Time kMillisecond = 1'000'000;
 inline constexpr int64_t kMebibyte = 1 << 20;
+// Beyond what a double holds exactly, as nanoseconds since 1970 are.
+inline constexpr Time kEpoch = 1'700'000'000'123'456'789;
 
 // A process with one 64 MiB device, and one stream, whose id is 7.
 Process& AddProcess(Trace& trace, int32_t rank);

@@ -19,9 +19,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::IsSupersetOf;
 
-// Beyond what a double holds exactly, as nanoseconds since 1970 are.
-constexpr Time kEpoch = 1'700'000'000'123'456'789;
-
 Timeline FirstDevice(const Trace& trace) {
   return BuildTimeline(trace, ClockOf(trace), {&trace.processes[0], 0});
 }

@@ -15,9 +15,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-// Beyond what a double holds exactly, as nanoseconds since 1970 are.
-constexpr Time kEpoch = 1'700'000'000'123'456'789;
-
 TEST(Workspace, StartsEachTraceAtZeroOnSharedScales) {
   Workspace workspace;
   workspace.Add("paced", PacedJob(5));
@@ -205,6 +202,19 @@ TEST_F(WhatIfInPlace, ChangesTheAllocatorAndTheCapacity) {
   const MemoryTrack& squeezed = Ask({.capacity = "64MiB"}).timeline->memory.value();
   EXPECT_EQ(squeezed.capacity, 64 * kMebibyte);
   EXPECT_EQ(squeezed.own().peak(), 60 * kMebibyte);
+}
+
+TEST_F(WhatIfInPlace, OffersNoSettingThatWouldGiveTheJobOnlyPartOfIt) {
+  EXPECT_EQ(Ask({.max_inflight = "1", .allocator = "bfc"}).answer->apply, "");
+  EXPECT_EQ(Ask({.max_inflight = "1", .allocator = "torch"}).answer->apply,
+            "gpurewind record --max-inflight 1");
+
+  // PyTorch's variable does nothing for a job that asks the driver itself.
+  Trace trace = RunAheadJob();
+  for (MemoryEvent& event : trace.processes[0].memory) event.layer = MemoryLayer::Pool;
+  workspace_.Close(0);
+  workspace_.Add("", std::move(trace));
+  EXPECT_EQ(Ask({.allocator = "torch:expandable_segments:True"}).answer->apply, "");
 }
 
 TEST_F(WhatIfInPlace, SaysWhatIsWrongWithASetting) {

@@ -1,5 +1,6 @@
 // Hues follow Okabe and Ito's and Paul Tol's colour-blind-safe sets. Layers that touch also differ
-// in lightness, and no verdict is told by colour alone.
+// in lightness, and no verdict is told by colour alone. Colours that look alike differ in
+// their last digit, so that a picture's pixels can be traced to what drew them.
 #pragma once
 
 #include <array>

@@ -8,9 +8,7 @@ namespace gpurewind::viewer {
 namespace {
 
 const Pyramid* TellingLevel(const Timeline& timeline) {
-  if (const auto& memory = timeline.memory) {
-    return memory->held ? &*memory->held : memory->live ? &*memory->live : &memory->own();
-  }
+  if (timeline.memory) return &timeline.memory->used();
   if (timeline.queue) return &timeline.queue->in_flight;
   return timeline.host ? &timeline.host->levels.front().level : nullptr;
 }

@@ -79,8 +79,7 @@ std::optional<Time> Column::failure() const {
 std::optional<Time> Column::peak() const {
   const std::optional<MemoryTrack>& memory = timeline_->memory;
   if (!memory) return std::nullopt;
-  const Pyramid& used = memory->held ? *memory->held : memory->live ? *memory->live : memory->own();
-  return std::max(used.peak_time(), timeline_->extent.start);
+  return std::max(memory->used().peak_time(), timeline_->extent.start);
 }
 
 void Column::MoveCursor(Time time) {

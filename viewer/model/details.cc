@@ -41,7 +41,8 @@ void AddOperation(const Timeline& timeline, Index row, std::vector<Field>& field
     const auto collective = std::ranges::find(process.collectives, row, &Collective::operation);
     AddCollective(timeline, collective - process.collectives.begin(), fields);
   }
-  if (operation.call == kNoIndex) return fields.push_back({"launched", "before the trace began"});
+  if (operation.call == kNoIndex)
+    return fields.push_back({"launched by", "a call that is not in the trace"});
   const Call& call = process.calls[operation.call];
   fields.push_back({"launched by", Printable(timeline.trace->names[call.name])});
   fields.push_back(

@@ -11,8 +11,6 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr std::string_view kTorchPrefix = "torch:";
-
 Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
   Settings settings = plan.recorded;
   if (!question.max_inflight.empty()) {
@@ -31,6 +29,28 @@ Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
   return settings;
 }
 
+void Append(std::string& line, const std::string& words) {
+  if (!words.empty()) line += (line.empty() ? "" : " ") + words;
+}
+
+// Empty unless the job can be given all of it: only PyTorch's allocator is set from outside.
+std::string HowToApply(const Plan& plan, const Question& question, const Settings& settings) {
+  const std::string& allocator = question.allocator;
+  const size_t name_end = std::min(allocator.find(':'), allocator.size());
+  std::string line;
+  for (const ProcessPlan& process : plan.processes) {
+    for (const MemorySpace& space : process.memory.spaces) {
+      if (space.is_host || allocator.empty() || allocator == space.recorded_allocator) continue;
+      if (space.layer != MemoryLayer::Framework || allocator.substr(0, name_end) != "torch")
+        return "";
+      line = "PYTORCH_CUDA_ALLOC_CONF=" +
+             ShellWord(allocator.substr(std::min(name_end + 1, allocator.size())));
+    }
+  }
+  if (settings.limits.any()) Append(line, "gpurewind record " + LimitFlags(settings.limits));
+  return line;
+}
+
 Answer Replay(const Document& document, const Plan& plan, const Baseline& baseline,
               const Question& question, const Settings& settings) {
   WhatIf what_if = AskWhatIf(plan, settings, Keep::kTrace);
@@ -41,22 +61,14 @@ Answer Replay(const Document& document, const Plan& plan, const Baseline& baseli
     answer.time_after = what_if.run.drained;
   }
 
-  const auto append = [](std::string& line, const std::string& words) {
-    if (!words.empty()) line += (line.empty() ? "" : " ") + words;
-  };
-  const std::string limits = LimitFlags(settings.limits);
-  if (question.allocator.starts_with(kTorchPrefix)) {
-    answer.apply =
-        "PYTORCH_CUDA_ALLOC_CONF=" + ShellWord(question.allocator.substr(kTorchPrefix.size()));
-  }
-  if (!limits.empty()) append(answer.apply, "gpurewind record " + limits);
+  answer.apply = HowToApply(plan, question, settings);
   answer.command = "gpurewind replay " + ShellWord(document.path);
-  if (question.max_inflight == "none") append(answer.command, "--max-inflight none");
-  append(answer.command, limits);
+  if (question.max_inflight == "none") Append(answer.command, "--max-inflight none");
+  Append(answer.command, LimitFlags(settings.limits));
   if (!question.allocator.empty())
-    append(answer.command, "--allocator " + ShellWord(question.allocator));
+    Append(answer.command, "--allocator " + ShellWord(question.allocator));
   if (!question.capacity.empty())
-    append(answer.command, "--capacity " + ShellWord(question.capacity));
+    Append(answer.command, "--capacity " + ShellWord(question.capacity));
 
   if (what_if.spread.outcomes.size() > 1) {
     answer.warnings.emplace_back("The outcome changes with addresses or the device's speed.");

@@ -117,7 +117,7 @@ void AddOutside(const Timeline& timeline, MemoryTrack& track) {
     track.in_use.emplace(std::move(sum));
     track.outside_is_sampled = true;
   } else if (HasFrameworkMemory(*process, device)) {
-    std::optional<Series> driver = DriverMemory(*process, device).reserved;
+    std::optional<Series> driver = DriverReserved(*process, device);
     if (driver && driver->Peak() > track.reserved->peak()) {
       track.in_use.emplace(Shifted(std::move(*driver), timeline.origin));
     }
@@ -199,7 +199,7 @@ std::optional<HostTrack> BuildHostMemory(const Timeline& timeline) {
     pinned.memory.push_back(event);
   }
   MemorySeries cache = PinnedMemory(process);
-  std::optional<Series> from_driver = DriverMemory(pinned, 0).reserved;
+  std::optional<Series> from_driver = DriverReserved(pinned, 0);
   if (std::optional<Series>& all =
           PeakOf(from_driver) > PeakOf(cache.reserved) ? from_driver : cache.reserved) {
     add("pinned", Shifted(std::move(*all), timeline.origin));

@@ -33,8 +33,10 @@ struct MemoryTrack {
   std::optional<int64_t> capacity;
   int64_t peak_awaiting = 0;
 
+  // What the program has or has only just given up, as far as the trace can tell.
+  const Pyramid& used() const { return held ? *held : live ? *live : *reserved; }
   // All that the allocator has.
-  const Pyramid& own() const { return reserved ? *reserved : held ? *held : *live; }
+  const Pyramid& own() const { return reserved ? *reserved : used(); }
   const Pyramid& top() const { return in_use ? *in_use : own(); }
 };
 

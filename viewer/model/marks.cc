@@ -66,6 +66,19 @@ bool Encloses(const Call& call, const std::vector<const MemoryEvent*>& requests)
   return next != requests.end() && (*next)->time <= call.end;
 }
 
+// The requests that the program saw fail. A framework recovers from the driver's refusals.
+std::vector<const MemoryEvent*> FailedRequests(const Process& process, int16_t device) {
+  const bool has_framework = HasFrameworkMemory(process, device);
+  std::vector<const MemoryEvent*> requests;
+  for (const MemoryEvent& event : process.memory) {
+    if (event.action == MemoryAction::OutOfMemory && event.device == device &&
+        CountsOnDevice(event, has_framework)) {
+      requests.push_back(&event);
+    }
+  }
+  return requests;
+}
+
 // The driver's refusals to a framework. Where the driver was not recorded, a retry still shows as
 // segments given back and a new one taken, with no request in between.
 std::vector<const MemoryEvent*> Retries(const Process& process, int16_t device) {
@@ -123,18 +136,6 @@ std::optional<Mark> MarkOfObservation(const Names& names, const Observation& see
 std::string Ending(const Process& process) {
   if (process.signal.value_or(0) != 0) return "killed by " + SignalName(*process.signal);
   return process.exit_code ? fmt::format("exited with code {}", *process.exit_code) : "";
-}
-
-std::vector<const MemoryEvent*> FailedRequests(const Process& process, int16_t device) {
-  const bool has_framework = HasFrameworkMemory(process, device);
-  std::vector<const MemoryEvent*> requests;
-  for (const MemoryEvent& event : process.memory) {
-    if (event.action == MemoryAction::OutOfMemory && event.device == device &&
-        CountsOnDevice(event, has_framework)) {
-      requests.push_back(&event);
-    }
-  }
-  return requests;
 }
 
 Marks::Marks(const Trace& trace, const Process& process, int16_t device, Time origin,

@@ -56,7 +56,4 @@ class Marks {
 // "killed by SIGKILL" or "exited with code 1"; empty if unknown.
 std::string Ending(const Process& process);
 
-// The requests that the program saw fail. A framework recovers from the driver's refusals.
-std::vector<const MemoryEvent*> FailedRequests(const Process& process, int16_t device);
-
 }  // namespace gpurewind::viewer

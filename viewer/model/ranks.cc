@@ -92,9 +92,7 @@ void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arriv
     const Index launched = collective.operation;
     const Operation* operation = launched != kNoIndex ? &process.operations[launched] : nullptr;
     const Time start = (operation ? operation->start : collective.time) - origin;
-    if (collective.state == CollectiveState::Scheduled ||
-        collective.state == CollectiveState::Started ||
-        (operation && Failed(process) && lacks_culprit(collective)) ||
+    if (IsUnfinished(collective) || (operation && Failed(process) && lacks_culprit(collective)) ||
         (may_hang && operation && operation->timing == Timing::Estimated &&
          known_ends[launched] == kNever)) {
       // Later ones are only queued behind it.
@@ -122,10 +120,7 @@ void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arriv
 }
 
 Lane OperationsOf(const Process& process, Time origin, Time end) {
-  std::vector<bool> is_collective(process.operations.size());
-  for (const Collective& collective : process.collectives) {
-    if (collective.operation != kNoIndex) is_collective[collective.operation] = true;
-  }
+  const std::vector<bool> is_collective = WhichAreCollectives(process);
   std::vector<LaneItem> items;
   for (Index row = 0; row < process.operations.size(); ++row) {
     const Operation& operation = process.operations[row];

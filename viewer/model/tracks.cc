@@ -55,11 +55,6 @@ bool Blocks(const Timeline& timeline, const Call& call) {
          timeline.queue->in_flight.At(call.start - timeline.origin) >= kFullQueue;
 }
 
-bool IsUnfinished(const Collective& collective) {
-  return collective.state == CollectiveState::Scheduled ||
-         collective.state == CollectiveState::Started;
-}
-
 std::string LabelOfName(std::string_view name, Table table) {
   std::string label = table == Table::kOperations ? KernelName(name) : Printable(name);
   if (label.starts_with("void ")) label.erase(0, 5);
@@ -230,6 +225,19 @@ ItemFacts FactsOf(const Timeline& timeline, Item item) {
                is_open ? Activity::kUnfinishedCollective : Activity::kIssuedCollective);
 }
 
+std::vector<bool> WhichAreCollectives(const Process& process) {
+  std::vector<bool> is_collective(process.operations.size());
+  for (const Collective& collective : process.collectives) {
+    if (collective.operation != kNoIndex) is_collective[collective.operation] = true;
+  }
+  return is_collective;
+}
+
+bool IsUnfinished(const Collective& collective) {
+  return collective.state == CollectiveState::Scheduled ||
+         collective.state == CollectiveState::Started;
+}
+
 std::string_view LabelOf(const Timeline& timeline, const ItemFacts& facts) {
   const std::string& label = timeline.labels[facts.name];
   return label.empty() ? std::string_view(ActivityName(facts.activity)) : label;
@@ -249,11 +257,7 @@ bool IsShown(const Timeline& timeline, Item item) {
 }
 
 void BuildTracks(Timeline& timeline) {
-  const Process& process = *timeline.subject.process;
-  timeline.is_collective.resize(process.operations.size());
-  for (const Collective& collective : process.collectives) {
-    if (collective.operation != kNoIndex) timeline.is_collective[collective.operation] = true;
-  }
+  timeline.is_collective = WhichAreCollectives(*timeline.subject.process);
   timeline.labels.resize(timeline.trace->names.string_count());
   BuildStreams(timeline);
   BuildThreads(timeline);

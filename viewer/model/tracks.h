@@ -68,6 +68,12 @@ struct ItemFacts {
 
 ItemFacts FactsOf(const Timeline& timeline, Item item);
 
+// For each of the process's operations.
+std::vector<bool> WhichAreCollectives(const Process& process);
+
+// Another tool saw it issued, and never saw it complete.
+bool IsUnfinished(const Collective& collective);
+
 // Printable, and never empty.
 std::string_view LabelOf(const Timeline& timeline, const ItemFacts& facts);
 
