@@ -11,7 +11,7 @@
 #include "replay/engine/cursor.h"
 #include "replay/gpu/dispatcher.h"
 #include "replay/gpu/real_memory.h"
-#include "replay/trace/figures.h"
+#include "schema/device_faults.h"
 
 namespace gpurewind::gpu {
 namespace {
