@@ -35,7 +35,7 @@ std::string DescribeTask(const ReplayOptions& options, const Plan& plan,
   std::string task = fmt::format("{} {}\n", options.gpu.kernels, options.gpu.sync_each);
   for (const ProcessPlan& process : plan.processes) {
     task +=
-        fmt::format("{} {}\n", process.host.steps.size(), process.host.last - process.host.start);
+        fmt::format("{} {}\n", process.host.step_count, process.host.last - process.host.start);
   }
   for (const WhatIf& prediction : predictions) {
     Facts facts;

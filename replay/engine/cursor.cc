@@ -25,7 +25,7 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
       engine_(engine),
       sink_(sink),
       issued_on_(process_.streams.size()),
-      driver_queue_(settings.driver_queue.value_or(plan_.host.driver_queue)),
+      driver_queue_(settings.driver_queue.value_or(plan_.timing.driver_queue())),
       keeps_every_wait_(IsAsRecorded(plan, settings) || engine.KeepsEveryWait()) {
   // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
   const bool trusts_recorded_frees =
@@ -41,7 +41,8 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
     if (chosen) has_died_ |= !memory_.back()->Start(plan_.host.start);
   }
   for (Index row = 0; row < process_.memory.size(); ++row) {
-    if (Has(process_.memory[row].flags, MemoryFlag::HeldAtStart)) CopyEvent(row);
+    if (!Has(process_.memory[row].flags, MemoryFlag::HeldAtStart)) break;
+    CopyEvent(row);
   }
 }
 
@@ -82,8 +83,7 @@ void ProcessReplay::NoteIssued(Index work) {
 }
 
 Cursor ProcessReplay::Play(Index thread) {
-  for (const Index index : plan_.host.threads[thread]) {
-    const Step& step = plan_.host.steps[index];
+  for (const Step& step : plan_.host.threads[thread]) {
     if (step.leader != kNoIndex) co_yield {Need::Kind::kStepDone, step.leader};
     if (step.think > 0) co_yield Think(step.think);
     if (step.follows != kNoIndex) co_yield {Need::Kind::kStepIssued, step.follows};
@@ -118,7 +118,7 @@ Cursor ProcessReplay::Play(Index thread) {
       const bool launches = step.work != kNoIndex;
       if (launches && settings_.limits.any()) {
         DeviceQueue& queue = QueueOf(step.work);
-        const bool is_collective = plan_.host.works[step.work].is_collective;
+        const bool is_collective = plan_.is_collective[step.work];
         const auto wait_for = step.may_pace ? queue.pacer.BeforeLaunch(is_collective) : Pacer::kGo;
         const Time since = engine_.Now();
         while (queue.known_finished < wait_for) {
@@ -148,7 +148,7 @@ Cursor ProcessReplay::Play(Index thread) {
         }
         NoteIssued(step.work);
         co_yield {Need::Kind::kIssue, step.work};
-        engine_.StepReached(index, Need::Kind::kStepIssued);
+        engine_.StepReached(step, Need::Kind::kStepIssued);
         if (Has(call.flags, CallFlag::WaitsForItself)) co_yield WorkDone(step.work);
       }
       if (step.cost > 0) co_yield Think(step.cost);
@@ -160,7 +160,7 @@ Cursor ProcessReplay::Play(Index thread) {
         }
       }
     }
-    engine_.StepReached(index, Need::Kind::kStepDone);
+    engine_.StepReached(step, Need::Kind::kStepDone);
   }
 }
 

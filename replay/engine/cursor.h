@@ -32,7 +32,7 @@ class Engine : public DeviceProgress {
  public:
   // Only to stamp what goes to the sink.
   virtual Time Now() const = 0;
-  virtual void StepReached(Index step, Need::Kind milestone) = 0;
+  virtual void StepReached(const Step& step, Need::Kind milestone) = 0;
 
   // What lies beneath a memory space's models; null for nothing.
   virtual Backing* BackingOf(Index /*space*/) { return nullptr; }

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <set>
 
+#include "replay/engine/call_matcher.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/flat_map.h"
 #include "replay/trace/series.h"
@@ -17,10 +18,6 @@ using Kind = MemoryStep::Kind;
 // No card holds this much, and sums of it cannot overflow.
 constexpr int64_t kLargestRequest = int64_t{1} << 50;
 
-bool IsSegmentRelease(const MemoryEvent& event) {
-  return event.action == MemoryAction::SegmentFree || event.action == MemoryAction::SegmentUnmap;
-}
-
 bool IsSegmentGrowth(const MemoryEvent& event) {
   return event.action == MemoryAction::SegmentAllocate || event.action == MemoryAction::SegmentMap;
 }
@@ -31,10 +28,9 @@ class SpaceBuilder {
       : process_(process), program_(program), rows_(std::move(rows)) {}
 
   void Build(MemorySpace space, bool records_cache_flushes) {
-    index_ = static_cast<Index>(program_.spaces.size());
     space_ = std::move(space);
     for (size_t i = 0; i < rows_.size(); ++i) Classify(i);
-    ChooseLayer();
+    NameRecordedAllocator();
     FindFlushes(records_cache_flushes);
     space_.is_host ? FindHostCapacity() : FindCapacity();
     std::ranges::sort(space_.starting_segments, {}, &StartingSegment::address);
@@ -45,16 +41,14 @@ class SpaceBuilder {
 
  private:
   const MemoryEvent& EventAt(size_t i) const { return process_.memory[rows_[i]]; }
-  MemoryStep& StepAt(size_t i) { return program_.steps[rows_[i]]; }
+  MemorySteps::Action& StepAt(size_t i) { return program_.steps.actions[rows_[i]]; }
 
   bool Saw(MemoryAction action) const { return actions_[static_cast<uint8_t>(action)]; }
 
-  void ChooseLayer() {
+  void NameRecordedAllocator() {
     if (space_.is_host) {
-      space_.layer = MemoryLayer::FrameworkPinned;
       space_.recorded_allocator = "pinned";
-    } else if (HasFrameworkMemory(process_, space_.device)) {
-      space_.layer = MemoryLayer::Framework;
+    } else if (space_.layer == MemoryLayer::Framework) {
       // A profiler trace has block sizes, but no requests, streams or segments.
       if (!is_vague_) space_.recorded_allocator = RecordedTorch();
     } else {
@@ -76,36 +70,37 @@ class SpaceBuilder {
     const MemoryEvent& event = EventAt(i);
     const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
     const FlatKey place{event.address, static_cast<uint32_t>(event.layer)};
-    MemoryStep& step = StepAt(i);
-    step = {.kind = Kind::kNone, .space = index_};
+    MemorySteps::Action& step = StepAt(i);
+    Index& block = program_.steps.blocks[rows_[i]];
+    step.kind = Kind::kNone;
     actions_[static_cast<uint8_t>(event.action)] = true;
     switch (event.action) {
       case MemoryAction::Allocate:
         step.kind = Kind::kAllocate;
-        step.block = space_.block_count++;
-        live_[place] = step.block;
+        block = space_.block_count++;
+        live_[place] = block;
         is_vague_ |= event.bytes == kUnknownSize;
         uses_pool_ |= event.layer == MemoryLayer::Pool;
         if (held) space_.starting_events.push_back(rows_[i]);
         break;
       case MemoryAction::OutOfMemory:
         step.kind = Kind::kCaughtFailure;
-        step.block = space_.block_count++;
+        block = space_.block_count++;
         uses_pool_ |= event.layer == MemoryLayer::Pool;
         break;
       case MemoryAction::Free:
       case MemoryAction::FreeRequested:
-        if (const auto block = live_.Take(place)) {
+        if (const auto live = live_.Take(place)) {
           step.kind = CompletesAtOnce(i) ? Kind::kFree : Kind::kDeferredFree;
-          step.block = *block;
-          if (step.kind == Kind::kDeferredFree) awaiting_[place] = step.block;
+          block = *live;
+          if (step.kind == Kind::kDeferredFree) awaiting_[place] = block;
           space_.defers_frees |= step.kind == Kind::kDeferredFree;
         }
         break;
       case MemoryAction::FreeCompleted:
-        if (const auto block = awaiting_.Take(place)) {
+        if (const auto awaiting = awaiting_.Take(place)) {
           step.kind = Kind::kComplete;
-          step.block = *block;
+          block = *awaiting;
         }
         break;
       case MemoryAction::SegmentAllocate:
@@ -260,7 +255,6 @@ class SpaceBuilder {
   const Process& process_;
   MemoryProgram& program_;
   std::vector<Index> rows_;
-  Index index_ = 0;
   MemorySpace space_;
   std::bitset<256> actions_;  // that occur
   bool is_vague_ = false;
@@ -270,65 +264,20 @@ class SpaceBuilder {
   std::set<std::tuple<uint32_t, Index, bool>> ranges_;
 };
 
-// Ties requests to the driver calls that carried them, and finds the calls whose waiting belongs to
-// the recorded allocator: another allocator would wait elsewhere, or not at all.
-void MatchCalls(const Process& process, MemoryProgram& program) {
-  struct ThreadState {
-    std::vector<Index> calls;
-    size_t begun = 0;  // by the latest event
-    Time last_event = 0;
-    Time flushing_since = kNever;
-  };
-  std::vector<ThreadState> threads(process.threads.size());
-  for (Index call = 0; call < process.calls.size(); ++call) {
-    threads[process.calls[call].thread].calls.push_back(call);
+Index SpaceOf(const std::vector<MemorySpace>& spaces, const MemoryEvent& event) {
+  for (Index index = 0; index < spaces.size(); ++index) {
+    if (spaces[index].Holds(event)) return index;
   }
-  const auto start_of = [&](Index call) { return process.calls[call].start; };
-  for (Index row = 0; row < process.memory.size(); ++row) {
-    const MemoryEvent& event = process.memory[row];
-    if (event.thread == kNoIndex || Has(event.flags, MemoryFlag::Inferred)) continue;
-    auto& [calls, begun, last_event, flushing_since] = threads[event.thread];
-    // Time runs back only where the events held at the start end.
-    while (begun > 0 && start_of(calls[begun - 1]) > event.time) --begun;
-    while (begun < calls.size() && start_of(calls[begun]) <= event.time) ++begun;
-    const auto after = calls.begin() + static_cast<ptrdiff_t>(begun);
-    MemoryStep& step = program.steps[row];
-
-    if (event.layer == MemoryLayer::Framework) {
-      const bool is_flushing = flushing_since != kNever;
-      Time from = flushing_since;
-      if (IsSegmentRelease(event) && after != calls.begin()) from = std::min(from, last_event);
-      for (auto call = after; call != calls.begin() && start_of(call[-1]) > from; --call) {
-        if (is_flushing || Has(process.calls[call[-1]].flags, CallFlag::DrainsDevice)) {
-          program.serves_allocator[call[-1]] = true;
-        }
-      }
-      last_event = event.time;
-      if (event.action == MemoryAction::Allocate || event.action == MemoryAction::OutOfMemory) {
-        flushing_since = kNever;
-      } else if (is_flushing) {
-        flushing_since = event.time;
-      }
-    } else if (step.space == kNoIndex) {
-      const bool is_segment =
-          event.layer == MemoryLayer::Direct || event.layer == MemoryLayer::Virtual;
-      if (is_segment && event.action == MemoryAction::OutOfMemory) {
-        flushing_since = event.time;
-      }
-    } else if (after != calls.begin() && event.layer != MemoryLayer::FrameworkPinned) {
-      const Index index = *std::prev(after);
-      const Call& call = process.calls[index];
-      if (call.end < event.time ||
-          (call.kind != CallKind::Allocate && call.kind != CallKind::Free)) {
-        continue;
-      }
-      step.call = index;
-      if (event.action == MemoryAction::Free) program.serves_allocator[index] = true;
-    }
-  }
+  return kNoIndex;
 }
 
 }  // namespace
+
+bool MemorySpace::Holds(const MemoryEvent& event) const {
+  if (is_host) return event.layer == MemoryLayer::FrameworkPinned;
+  return event.device == device && CountsOnDevice(event, layer == MemoryLayer::Framework) &&
+         event.action != MemoryAction::DeviceFreeLevel;
+}
 
 int64_t RequestedBytes(const MemoryEvent& event) {
   return std::clamp<int64_t>(event.bytes != kUnknownSize ? event.bytes : event.block, 0,
@@ -336,13 +285,14 @@ int64_t RequestedBytes(const MemoryEvent& event) {
 }
 
 MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {
-  MemoryProgram program{.steps = MakeRows<MemoryStep>(process.memory.size()),
+  MemoryProgram program{.steps = {MakeRows(process.memory.size(), MemorySteps::Action{Kind::kCopy, false}),
+                                  MakeRows(process.memory.size(), kNoIndex)},
                         .serves_allocator = std::vector<bool>(process.calls.size())};
-  const auto build = [&](MemorySpace space, auto belongs) {
+  const auto build = [&](MemorySpace space) {
     std::vector<Index> rows;
     ReserveRows(rows, process.memory.size());
     for (Index row = 0; row < process.memory.size(); ++row) {
-      if (belongs(process.memory[row])) rows.push_back(row);
+      if (space.Holds(process.memory[row])) rows.push_back(row);
     }
     if (rows.empty()) return;
     SpaceBuilder(process, program, std::move(rows)).Build(std::move(space), records_cache_flushes);
@@ -351,18 +301,19 @@ MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flus
     MemorySpace space{.device = device.ordinal};
     if (device.total_memory > 0)
       space.device_memory = std::min(device.total_memory, kLargestRequest);
-    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
-    build(space, [&](const MemoryEvent& event) {
-      return event.device == device.ordinal && CountsOnDevice(event, has_framework) &&
-             event.action != MemoryAction::DeviceFreeLevel;
-    });
+    if (HasFrameworkMemory(process, device.ordinal)) space.layer = MemoryLayer::Framework;
+    build(space);
   }
-  build({.is_host = true},
-        [](const MemoryEvent& event) { return event.layer == MemoryLayer::FrameworkPinned; });
+  build({.is_host = true, .layer = MemoryLayer::FrameworkPinned});
   for (const MemoryEvent* failure : FatalFailures(process)) {
-    program.steps[failure - process.memory.data()].kind = Kind::kFatalFailure;
+    program.steps.actions[failure - process.memory.data()].kind = Kind::kFatalFailure;
   }
-  MatchCalls(process, program);
+  CallMatcher matcher(process, program.serves_allocator);
+  program.steps.origins.Reserve(process.memory.size());
+  for (const MemoryEvent& event : process.memory) {
+    const Index space = SpaceOf(program.spaces, event);
+    program.steps.origins.Append({space, matcher.Match(event, space != kNoIndex)});
+  }
   return program;
 }
 

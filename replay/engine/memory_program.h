@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "replay/allocators/allocator.h"
+#include "replay/trace/run_column.h"
 #include "replay/trace/series.h"
 #include "replay/trace/stream_order.h"
 
@@ -32,6 +33,8 @@ struct MemorySpace {
   // Addresses that the driver gave the recorded allocator, with their sizes, in order.
   std::vector<std::pair<uint64_t, int64_t>> recorded_segments;
   std::vector<uint64_t> recorded_ranges;  // where each expandable segment began
+
+  bool Holds(const MemoryEvent& event) const;
 };
 
 struct MemoryStep {
@@ -60,9 +63,33 @@ struct MemoryStep {
   Index call = kNoIndex;  // that made the request
 };
 
+// A MemoryStep for each memory event, kept by field so that one takes about five bytes.
+struct MemorySteps {
+  struct Action {
+    MemoryStep::Kind kind : 7;
+    bool forces_growth : 1;
+  };
+  struct Origin {
+    Index space;
+    Index call;
+
+    bool operator==(const Origin&) const = default;
+  };
+
+  MemoryStep operator[](size_t row) const {
+    const Origin& origin = origins[row];
+    return {actions[row].kind, actions[row].forces_growth, origin.space, blocks[row], origin.call};
+  }
+  size_t size() const { return actions.size(); }
+
+  std::vector<Action> actions;
+  std::vector<Index> blocks;
+  RunColumn<Origin> origins;
+};
+
 struct MemoryProgram {
   std::vector<MemorySpace> spaces;
-  std::vector<MemoryStep> steps;  // by memory event
+  MemorySteps steps;
   // By call: whether a recorded allocator made it for itself, to flush or to free a segment.
   std::vector<bool> serves_allocator;
 };

@@ -31,6 +31,16 @@ Settings RecordedSettings(const Trace& trace) {
   return settings;
 }
 
+std::vector<bool> MarkCollectives(const Process& process, const StreamOrder& order) {
+  std::vector<bool> is_collective(order.works.size());
+  if (process.collectives.empty()) return is_collective;
+  const std::vector<Index> work_of = WorkOfEachOperation(order);
+  for (const Collective& collective : process.collectives) {
+    if (collective.operation != kNoIndex) is_collective[work_of[collective.operation]] = true;
+  }
+  return is_collective;
+}
+
 }  // namespace
 
 void StoreSettings(const Settings& settings, Facts& facts) {
@@ -49,7 +59,7 @@ void StoreSettings(const Settings& settings, Facts& facts) {
 
 std::optional<Time> ProcessPlan::EndOfReplay(Time last_step, bool played_every_step) const {
   if (!played_every_step) return last_step;
-  if (!process->end || host.steps.empty()) return process->end;
+  if (!process->end || host.step_count == 0) return process->end;
   return last_step + std::clamp<Time>(*process->end - host.last, 0, kLargestValue - last_step);
 }
 
@@ -90,13 +100,15 @@ Plan MakePlan(const Trace& trace) {
   std::vector<const StreamOrder*> orders;
   for (const Process& process : trace.processes) {
     ProcessPlan& part = plan.processes.emplace_back(&process, FindStreamOrder(process));
+    part.timing = RecordedTiming(process, part.order);
+    part.is_collective = MarkCollectives(process, part.order);
     part.memory = BuildMemoryProgram(process, origin == kRecordedOrigin || origin == kReplayOrigin);
     const std::string_view replayed_with = FactOf(trace.facts, kAllocatorFact);
     for (MemorySpace& space : part.memory.spaces) {
       if (!space.is_host && ParseAllocator(replayed_with).ok())
         space.recorded_allocator = replayed_with;
     }
-    part.host = BuildHostProgram(process, trace.names, part.order, part.memory.serves_allocator);
+    part.host = BuildHostProgram(process, trace.names, part.order, part.timing, part.memory.serves_allocator);
     orders.push_back(&part.order);
   }
   plan.meetings = FindMeetings(trace, orders);

@@ -39,8 +39,12 @@ void StoreSettings(const Settings& settings, Facts& facts);
 struct ProcessPlan {
   const Process* process;
   StreamOrder order;
+  RecordedTiming timing;
   MemoryProgram memory;
   HostProgram host;
+  std::vector<bool> is_collective;  // by work
+
+  WorkTiming TimingOf(Index work) const { return timing.OfWork(*process, order, work); }
 
   // When a replay's process ends, given when its last step did. Empty if the trace cannot tell.
   std::optional<Time> EndOfReplay(Time last_step, bool played_every_step) const;

@@ -59,13 +59,14 @@ Time StepLinker::PacedTime(const ThreadState& thread, Time from, Time to) {
 }
 
 void StepLinker::Add(const TimedStep& timed) {
-  const auto index = static_cast<Index>(program_.steps.size());
+  const auto index = static_cast<Index>(program_.step_count++);
   if (index == 0) {
     program_.start = program_.last = timed.start;
     for (ThreadState& thread : threads_) thread.free_from = timed.start;
   }
   ThreadState& thread = threads_[timed.thread];
   Step step = timed.step;
+  step.index = index;
 
   // A live job can be held back before an NCCL call or group, but not between the launches in it.
   EnterRanges(timed.start);
@@ -103,8 +104,7 @@ void StepLinker::Add(const TimedStep& timed) {
   }
   thread.free_from = std::max(thread.free_from, timed.end);
   program_.last = std::max(program_.last, timed.end);
-  program_.threads[timed.thread].push_back(index);
-  program_.steps.push_back(step);
+  program_.threads[timed.thread].Append(step);
 }
 
 }  // namespace gpurewind

@@ -59,7 +59,7 @@ void Dispatcher::Issue(Index work) {
 }
 
 void Dispatcher::Choose(Index work) {
-  const Time recorded = plan_.host.works[work].duration;
+  const Time recorded = plan_.TimingOf(work).duration;
   if (issuer_ != nullptr && issuer_->Issues(work)) {
     return streams_.Run(work, std::nullopt,
                         [&](CUstream stream) { issuer_->Issue({work, stream}); });
@@ -84,7 +84,7 @@ bool Dispatcher::TryTransfer(Index work) {
   const auto lending = buffers_.Lend();
   const std::function<void(CUstream)> enqueue = copies_->Prepare(*transfer);
   if (enqueue) {
-    streams_.Run(work, plan_.host.works[work].duration, enqueue);
+    streams_.Run(work, plan_.TimingOf(work).duration, enqueue);
     return true;
   }
   std::call_once(lacked_buffer_, [&] {

@@ -34,7 +34,7 @@ std::set<int16_t> UsedDevices(const ProcessPlan& plan) {
 std::map<int32_t, Index> ProcessesOfRanks(const Plan& plan) {
   const auto weight = [&](Index index) {
     const ProcessPlan& part = plan.processes[index];
-    return std::pair(part.process->attempt, part.host.steps.size());
+    return std::pair(part.process->attempt, part.host.step_count);
   };
   std::map<int32_t, Index> ranks;
   for (Index index = 0; index < plan.processes.size(); ++index) {
@@ -107,8 +107,7 @@ class GpuRun {
         taken = 0;
       }
       shifts.back().push_back(Assign(process, std::exchange(taken, taken + wanted)));
-      has_collectives |= std::ranges::any_of(
-          part.host.works, [](const WorkTiming& work) -> bool { return work.is_collective; });
+      has_collectives |= std::ranges::count(part.is_collective, true) > 0;
     }
     if (has_collectives) {
       notes_.emplace_back(

@@ -75,8 +75,8 @@ class Player : public Engine {
         skips_time_(plan_.order.works.empty() && plan_.process->calls.empty()),
         now_(plan_.host.start),
         last_step_(now_),
-        issued_at_(plan_.host.steps.size(), kNever),
-        done_at_(plan_.host.steps.size(), kNever) {}
+        issued_at_(plan_.host.step_count, kNever),
+        done_at_(plan_.host.step_count, kNever) {}
 
   void Run() {
     Guard([&] {
@@ -109,11 +109,10 @@ class Player : public Engine {
     issuer_->StepBegins(step);
   }
 
-  void StepReached(Index index, Need::Kind milestone) override {
-    const Step& step = plan_.host.steps[index];
+  void StepReached(const Step& step, Need::Kind milestone) override {
     if (step.kind == Step::Kind::kMemory) PublishTotals(plan_.memory.steps[step.row].space);
-    issued_at_[index] = std::min(issued_at_[index], due);
-    if (milestone == Need::Kind::kStepDone) done_at_[index] = due;
+    issued_at_[step.index] = std::min(issued_at_[step.index], due);
+    if (milestone == Need::Kind::kStepDone) done_at_[step.index] = due;
     last_step_ = now_;
     journal_.SetProgress(last_step_, replay_->driver_stall());
     step_reached_.notify_all();

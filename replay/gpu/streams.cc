@@ -130,7 +130,7 @@ void Streams::NoMoreWillBeIssued() {
 
 // Orders the work, and returns by how much the recording started it later than this device would.
 Time Streams::Prepare(Index work, Time duration) {
-  const WorkTiming& timing = plan_.host.works[work];
+  const WorkTiming timing = plan_.TimingOf(work);
   const TimerKernel& timer = StateOf(StreamOf(work).device).timer;
   std::unique_lock lock(mutex_);
   Time ready = -kLargestValue;

@@ -19,9 +19,11 @@ Time LongestSilence(const Assignment& assignment) {
     if (index != assignment.process && assignment.peers == nullptr) continue;
     const ProcessPlan& process = assignment.plan.processes[index];
     if (process.order.works.empty() && process.process->calls.empty()) continue;
-    for (const Step& step : process.host.steps)
-      longest = std::max<Time>({longest, step.think, step.cost});
-    for (const WorkTiming& work : process.host.works) {
+    for (const StepList& thread : process.host.threads) {
+      for (const Step& step : thread) longest = std::max({longest, step.think, step.cost});
+    }
+    for (Index row = 0; row < process.order.works.size(); ++row) {
+      const WorkTiming work = process.TimingOf(row);
       longest = std::max<Time>({longest, work.latency, work.gap, work.duration});
     }
     for (const Interval& times : assignment.predicted.work_times[index]) {

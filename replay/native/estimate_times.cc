@@ -130,7 +130,7 @@ class Estimator {
               Time deadline) {
     Time last = 0;
     for (size_t i = 0; i < works.size(); ++i) {
-      Work& work = order_.works[works[i]];
+      Work& work = order_.works.Edit(works[i]);
       work.start = process_.operations[work.first_operation].start;
       const bool was_seen_running = work.start != 0;
       if (!was_seen_running) {

@@ -54,7 +54,7 @@ class SimulatedProcess final : public Engine {
     if (is_as_recorded || (ends[work] == kNever && StateOf(work).issued == kNever)) return;
     waits_of_next_work[stream].push_back(work);
   }
-  void StepReached(Index step, Need::Kind milestone) override;
+  void StepReached(const Step& step, Need::Kind milestone) override;
 
   WorkState& StateOf(Index work) {
     while (work >= first_untimed + untimed.size()) untimed.emplace_back();
@@ -189,7 +189,7 @@ class Simulation {
 
   void TryToStart(SimulatedProcess& process, Index index) {
     SimulatedProcess::WorkState& work = process.StateOf(index);
-    const WorkTiming& timing = process.plan.host.works[index];
+    const WorkTiming timing = process.plan.TimingOf(index);
     Time start = Plus(work.issued, timing.latency);
     const auto follows = [&](Index earlier) {
       const Time end = process.ends[earlier];
@@ -289,7 +289,7 @@ class Simulation {
       if (const auto calls = process.replay->calls()) Widen(span, calls->start, calls->end);
       WidenByWorks(process, end.value_or(kNever), span);
       WidenByWorks(process, kNever, drained);
-      if (!process.plan.host.steps.empty()) {
+      if (process.plan.host.step_count > 0) {
         Widen(span_of_steps, process.plan.host.start, process.last_step);
       }
       if (run.trace) {
@@ -329,7 +329,7 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
       clock_offset(whole.meetings.clock_offsets[number]),
       ends(MakeRows(plan.order.works.size(), kNever)),
       starts(keep == Keep::kWorkTimes ? ends.size() : 0, kNever),
-      milestones(MakeRows<uint8_t>(plan.host.steps.size())),
+      milestones(MakeRows<uint8_t>(plan.host.step_count)),
       sink(keep == Keep::kTrace ? std::make_unique<TraceSink>(plan) : std::make_unique<Sink>()),
       last_step(plan.host.start) {
   replay.emplace(whole, number, settings, *this, *sink);
@@ -339,8 +339,8 @@ Time SimulatedProcess::Now() const { return simulation.now() - clock_offset; }
 
 bool SimulatedProcess::HasFinished(Index work) const { return ends[work] <= simulation.now(); }
 
-void SimulatedProcess::StepReached(Index step, Need::Kind milestone) {
-  milestones[step] = milestone == Need::Kind::kStepDone ? 2 : 1;
+void SimulatedProcess::StepReached(const Step& step, Need::Kind milestone) {
+  milestones[step.index] = milestone == Need::Kind::kStepDone ? 2 : 1;
   last_step = Now();
   simulation.WakeThreads(*this);
 }

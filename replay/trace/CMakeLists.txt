@@ -7,6 +7,6 @@ file(CONFIGURE OUTPUT status_names.inc CONTENT "${rows}\n")
 
 add_library(trace STATIC attempts.cc clocks.cc completion.cc public_words.cc redact.cc
   endings.cc figures.cc memory_owners.cc
-  names.cc series.cc steps.cc stream_order.cc text.cc trace.cc)
+  names.cc series.cc steps.cc stream_order.cc text.cc trace.cc works.cc)
 target_link_libraries(trace PUBLIC records fmt::fmt)
 target_compile_options(trace PRIVATE ${HOT_CODE_OPTIONS})

@@ -21,52 +21,13 @@ constexpr int kMostCandidates = 256;
 // The works that a point in a stream follows: at most one for each stream.
 using Frontier = std::vector<Index>;
 
-std::vector<Work> GroupWorks(const Process& process) {
-  std::vector<Work> works;
-  ReserveRows(works, process.operations.size());
-  for (Index i = 0; i < process.operations.size(); ++i) {
-    const Operation& operation = process.operations[i];
-    const bool estimated = operation.timing == Timing::Estimated;
-    if (operation.call != kNoIndex && !works.empty() && works.back().call == operation.call) {
-      ++works.back().operation_count;
-      works.back().end = std::max(works.back().end, operation.end);
-      works.back().estimated |= estimated;
-      continue;
-    }
-    const Index named =
-        operation.call != kNoIndex ? process.calls[operation.call].stream : kNoIndex;
-    works.push_back({process.IssueTime(operation), operation.start, operation.end, i, 1,
-                     operation.call, named != kNoIndex ? named : operation.stream, estimated});
-  }
-  return works;
-}
-
-// Work with no launch was issued before whatever ran after it on its stream.
-void PlaceUnlaunched(std::vector<Work>& works, size_t stream_count) {
-  if (std::ranges::find(works, kNoIndex, &Work::call) == works.end()) return;
-  std::vector<Work*> latest_first;
-  for (Work& work : works) {
-    if (!work.estimated) latest_first.push_back(&work);
-  }
-  SortNearlySorted(latest_first, &Work::start);
-  std::ranges::reverse(latest_first);
-  std::vector<Time> next_issue(stream_count, kNever);
-  for (Work* work : latest_first) {
-    if (work->call == kNoIndex) work->issued = std::min(work->issued, next_issue[work->stream]);
-    next_issue[work->stream] = std::min(next_issue[work->stream], work->issued);
-  }
-  SortNearlySorted(works,
-                   [](const Work& work) { return std::pair(work.issued, work.call != kNoIndex); });
-}
-
 class Walk {
  public:
   explicit Walk(const Process& process)
       : process_(process),
+ order_{Works(process)},
         streams_(process.streams.size()),
         last_stream_(process.threads.size(), kNoIndex) {
-    order_.works = GroupWorks(process);
-    PlaceUnlaunched(order_.works, process.streams.size());
     order_.before.Reserve(order_.works.size());
     order_.awaited.Reserve(process.calls.size());
     order_.queued.Reserve(process.memory.size());
@@ -99,18 +60,19 @@ class Walk {
 
   // Takes in the memory events, and the works with no launch, up to `time`.
   void AdvanceTo(Time time) {
-    while (true) {
-      const Work* work = Issued() < order_.works.size() ? &order_.works[Issued()] : nullptr;
-      const bool work_due = work != nullptr && work->call == kNoIndex && work->issued <= time;
-      const size_t event = order_.queued.size();
-      if (event < process_.memory.size() &&
-          process_.memory[event].time <= (work_due ? work->issued : time)) {
-        VisitMemory(process_.memory[event]);
-      } else if (work_due) {
-        Issue();
-      } else {
-        return;
-      }
+    while (Issued() < order_.works.size()) {
+      const Work work = order_.works[Issued()];
+      if (work.call != kNoIndex || work.issued > time) break;
+      VisitMemoryUntil(work.issued);
+      Issue();
+    }
+    VisitMemoryUntil(time);
+  }
+
+  void VisitMemoryUntil(Time time) {
+    for (size_t row = order_.queued.size();
+         row < process_.memory.size() && process_.memory[row].time <= time; ++row) {
+      VisitMemory(process_.memory[row]);
     }
   }
 
@@ -276,9 +238,8 @@ class Walk {
 
 }  // namespace
 
-void WorkLists::Reserve(size_t lists) { ReserveRows(heads_, lists); }
-
 Index WorkLists::Spill(std::span<const Index> works) {
+  if (size() > 0 && std::ranges::equal(works, (*this)[size() - 1])) return heads_.back();
   const size_t position = spilled_.size();
   if (position >= kNoIndex - kSpilled) throw std::bad_alloc();
   spilled_.push_back(static_cast<Index>(works.size()));

@@ -3,29 +3,18 @@
 #include <span>
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "replay/trace/run_column.h"
+#include "replay/trace/works.h"
 
 namespace gpurewind {
 
-// What takes one place in a queue: an operation, or all the nodes of one graph launch.
-struct Work {
-  // For work with no recorded launch, the latest moment at which it can have been issued.
-  Time issued = 0;
-  Time start = 0;
-  Time end = 0;
-  Index first_operation = 0;
-  Index operation_count = 1;
-  Index call = kNoIndex;
-  Index stream = 0;
-  bool estimated = false;
-};
-
-// A short list of works for each of many things. Most have one work or none, and take four bytes.
+// A short list of works for each of many things. Most have one work or none, or the same as the
+// thing before.
 class WorkLists {
  public:
-  void Reserve(size_t lists);
+  void Reserve(size_t lists) { heads_.Reserve(lists); }
   void Append(std::span<const Index> works) {
-    heads_.push_back(works.empty() ? kNoIndex : works.size() == 1 ? works[0] : Spill(works));
+    heads_.Append(works.empty() ? kNoIndex : works.size() == 1 ? works[0] : Spill(works));
   }
   std::span<const Index> operator[](size_t list) const {
     const Index& head = heads_[list];
@@ -40,14 +29,14 @@ class WorkLists {
 
   Index Spill(std::span<const Index> works);
 
-  std::vector<Index> heads_;    // the only work, or kSpilled plus a position in spilled_
+  RunColumn<Index> heads_;  // the only work, or kSpilled plus a position in spilled_
   std::vector<Index> spilled_;  // each longer list, after its length
 };
 
 // Who waits for whom in one process, by CUDA's rules for streams and events. Where a trace does not
 // name the stream or event of a wait, it is inferred from the measured times.
 struct StreamOrder {
-  std::vector<Work> works;  // in issue order
+  Works works;
   // By work: the earlier works that must finish before it starts.
   WorkLists before;
   // By call: what must finish before it returns, its own work aside.

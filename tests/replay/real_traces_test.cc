@@ -128,7 +128,7 @@ TEST(RealTraces, ErasedLaunchStallsArePredictedAgain) {
   constexpr double kStalled = 234.1e6;
   const Trace trace = *OpenTrace(RealDataPath("kineto/v100-queue-saturated.json.gz"));
   const Plan plan = MakePlan(trace);
-  EXPECT_EQ(plan.processes[0].host.driver_queue, 1022);
+  EXPECT_EQ(plan.processes[0].timing.driver_queue(), 1022);
   EXPECT_NEAR(Simulate(plan, {}, Keep::kTotals).driver_stall, kStalled, 0.02 * kStalled);
   // With the stalls erased and no queue, the host is never held up.
   EXPECT_GT(QueueDepth(Simulate(plan, {.driver_queue = 0}, Keep::kTrace).trace->processes[0], 0)

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "replay/allocators/free_set.h"
+#include "replay/engine/step_list.h"
 #include "replay/trace/flat_map.h"
+#include "replay/trace/run_column.h"
 #include "replay/trace/stream_order.h"
 #include "replay/trace/tables.h"
 
@@ -69,8 +71,49 @@ TEST(SortNearlySorted, IsAStableSortHoweverFarRowsAreFromTheirPlaces) {
   }
 }
 
+TEST(RunColumn, AgreesWithAVectorForRunsOfEveryLength) {
+  std::mt19937 random(1);
+  for (const uint32_t usual_run : {1, 3, 64, 500}) {
+    RunColumn<int> column;
+    std::vector<int> expected;
+    for (int value = 0; expected.size() < 5000; value += random() % usual_run == 0 ? 1 : 0) {
+      column.Append(value);
+      expected.push_back(value);
+    }
+    ASSERT_EQ(column.size(), expected.size());
+    for (size_t row = 0; row < expected.size(); ++row) ASSERT_EQ(column[row], expected[row]) << row;
+  }
+}
+
+TEST(StepList, GivesBackStepsWithNumbersOfEverySize) {
+  std::mt19937_64 random(1);
+  const auto up_to = [&](int bits) { return random() >> (63 - random() % bits); };
+  const auto or_none = [&](uint64_t value) {
+    return random() % 2 == 0 ? static_cast<Index>(value) : kNoIndex;
+  };
+  StepList list;
+  EXPECT_TRUE(list.begin() == list.end());
+  std::vector<Step> expected;
+  for (Index index = 1; expected.size() < 5000; index += random() % 2 == 0 ? 1 : up_to(18)) {
+    expected.push_back({.index = index,
+                        .row = static_cast<Index>(up_to(32)),
+                        .work = or_none(up_to(32)),
+                        .leader = or_none(random() % index),
+                        .follows = or_none(random() % index),
+                        .think = static_cast<Time>(up_to(61)),
+                        .cost = static_cast<Time>(up_to(61)),
+                        .kind = static_cast<Step::Kind>(random() % 4),
+                        .waits = random() % 2 == 0,
+                        .may_pace = random() % 2 == 0});
+    list.Append(expected.back());
+  }
+  std::vector<Step> read;
+  for (const Step& step : list) read.push_back(step);
+  EXPECT_TRUE(read == expected);
+}
+
 TEST(WorkLists, KeepListsOfEveryLength) {
-  const std::vector<std::vector<Index>> lists = {{}, {0}, {3, 1}, {7}, {}, {4, 5, 6}};
+  const std::vector<std::vector<Index>> lists = {{}, {}, {0}, {3, 1}, {3, 1}, {3, 2}, {7}, {7}, {}, {4, 5, 6}};
   WorkLists kept;
   for (const std::vector<Index>& list : lists) kept.Append(list);
   ASSERT_EQ(kept.size(), lists.size());

@@ -17,12 +17,23 @@ Finding Placed(const Plan& plan, Index process, Finding finding) {
 }  // namespace
 
 void KeepRecordedOrder(Plan& plan) {
+  const auto is_ordered = [](const Step& step) {
+    return step.kind == Step::Kind::kMemory || step.work != kNoIndex;
+  };
   for (ProcessPlan& process : plan.processes) {
-    Index previous = kNoIndex;
-    for (Index index = 0; index < process.host.steps.size(); ++index) {
-      Step& step = process.host.steps[index];
-      if (step.kind == Step::Kind::kMemory || step.work != kNoIndex) {
-        step.follows = std::exchange(previous, index);
+    std::vector<Index> ordered;
+    for (const StepList& thread : process.host.threads) {
+      for (const Step& step : thread) {
+        if (is_ordered(step)) ordered.push_back(step.index);
+      }
+    }
+    std::ranges::sort(ordered);
+    for (StepList& thread : process.host.threads) {
+      for (Step step : std::exchange(thread, {})) {
+        if (is_ordered(step) && step.index != ordered.front()) {
+          step.follows = *std::prev(std::ranges::lower_bound(ordered, step.index));
+        }
+        thread.Append(step);
       }
     }
   }

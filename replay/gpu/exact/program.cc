@@ -78,15 +78,15 @@ class ProgramBuilder {
     std::set<GapKind> seen;
     std::ranges::stable_sort(gaps_, {}, &Gap::start);
     for (const Gap& gap : gaps_) {
-      const auto next = std::ranges::lower_bound(works_, gap.start, {}, &Work::issued);
-      if (!LosesRecords(gap.kind) || next == works_.end() || !seen.insert(gap.kind).second)
+      const Index next = works_.CountIssuedBefore(gap.start);
+      if (!LosesRecords(gap.kind) || next == works_.size() || !seen.insert(gap.kind).second)
         continue;
       program_.obstacles.push_back({"not-replayed",
                                     fmt::format("work may be missing from the trace ({}) before {}",
                                                 gap.reason != 0 ? Printable(names_[gap.reason])
                                                                 : schema::EnumNameGapKind(gap.kind),
                                                 kWorkMark),
-                                    static_cast<Index>(next - works_.begin())});
+                                    next});
     }
   }
 
@@ -271,7 +271,7 @@ class ProgramBuilder {
   const Names& names_;
   std::vector<Gap> gaps_;  // the whole trace's, and the process's
   const Process& process_;
-  const std::vector<Work>& works_;
+  const Works& works_;
   ExactProgram& program_;
   LifetimeCheck lifetimes_;
   AddressHistory history_;

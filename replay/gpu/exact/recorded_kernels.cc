@@ -93,7 +93,7 @@ class RecordedKernels : public Issuer {
     std::string_view bytes;
   };
 
-  const Work& WorkAt(Index work) const { return context_.process.order.works[work]; }
+  Work WorkAt(Index work) const { return context_.process.order.works[work]; }
   int16_t DeviceOf(Index work) const {
     return context_.process.process->streams[WorkAt(work).stream].device;
   }

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "replay/trace/trace.h"
+
+namespace gpurewind {
+
+inline bool IsSegmentRelease(const MemoryEvent& event) {
+  return event.action == MemoryAction::SegmentFree || event.action == MemoryAction::SegmentUnmap;
+}
+
+// Ties requests to the driver calls that carried them, and finds the calls whose waiting belongs to
+// the recorded allocator: another allocator would wait elsewhere, or not at all.
+class CallMatcher {
+ public:
+  // Marks those calls in `serves_allocator`.
+  CallMatcher(const Process& process, std::vector<bool>& serves_allocator);
+
+  // Takes the memory events in order. Returns the call that carried the event, or kNoIndex.
+  // `is_modelled` is false for an event that belongs to no memory space.
+  Index Match(const MemoryEvent& event, bool is_modelled);
+
+ private:
+  struct ThreadState {
+    std::vector<Index> calls;
+    size_t begun = 0;  // by the latest event
+    Time last_event = 0;
+    Time flushing_since = kNever;
+  };
+
+  Time StartOf(const ThreadState& thread, size_t position) const {
+    return calls_[thread.calls[position]].start;
+  }
+  void NoteFrameworkEvent(const MemoryEvent& event, ThreadState& thread);
+
+  const std::vector<Call>& calls_;
+  std::vector<bool>& serves_allocator_;
+  std::vector<ThreadState> threads_;
+};
+
+}  // namespace gpurewind
