@@ -27,16 +27,15 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
       issued_on_(process_.streams.size()),
       driver_queue_(settings.driver_queue.value_or(plan_.timing.driver_queue())),
       keeps_every_wait_(IsAsRecorded(plan, settings) || engine.KeepsEveryWait()) {
-  // What the recorder saw beats what stream order predicts, for as long as timing is unchanged.
-  const bool trusts_recorded_frees =
-      settings.HasTimingOf(plan.recorded) || plan_.order.works.empty();
-
+  using Unchanged = MemoryReplay::Unchanged;
+  const Unchanged unchanged = IsAsRecorded(plan, settings)          ? Unchanged::kEverything
+                              : settings.HasTimingOf(plan.recorded) ? Unchanged::kTiming
+                                                                    : Unchanged::kNothing;
   for (Index index = 0; index < plan_.memory.spaces.size(); ++index) {
     const MemorySpace& space = plan_.memory.spaces[index];
     const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
     memory_.push_back(chosen ? std::make_unique<MemoryReplay>(
-                                   plan_, index, settings, chosen->model.make, chosen->is_recorded,
-                                   trusts_recorded_frees, engine, sink, engine.BackingOf(index))
+                                   plan_, index, settings, *chosen, unchanged, engine, sink, engine.BackingOf(index))
                              : nullptr);
     if (chosen) has_died_ |= !memory_.back()->Start(plan_.host.start);
   }

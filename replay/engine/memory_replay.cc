@@ -117,19 +117,21 @@ class MemoryReplay::Ledger : public Driver {
 };
 
 MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
-                           const AllocatorFactory& allocator, bool is_recorded_allocator,
-                           bool trusts_recorded_frees, DeviceProgress& device, Sink& sink,
+                           const ChosenAllocator& allocator, Unchanged unchanged, DeviceProgress& device, Sink& sink,
                            Backing* backing)
     : plan_(plan),
       events_(plan.process->memory),
       space_(plan.memory.spaces[space]),
-      is_recorded_allocator_(is_recorded_allocator),
-      trusts_recorded_frees_(trusts_recorded_frees),
+      is_recorded_allocator_(allocator.is_recorded),
+      // What the recorder saw beats what stream order predicts, as long as timing is unchanged.
+      trusts_recorded_frees_(unchanged != Unchanged::kNothing || plan.order.works.empty()),
+      trusts_recorded_times_(unchanged == Unchanged::kEverything && backing == nullptr),
       reuse_at_completion_(settings.reuse_at_completion && !space_.is_host),
+      device_(device),
       sink_(sink),
       backing_(backing),
       shown_layer_(space_.layer),
-      pending_(plan.order, device, [this](Index block) { Completed(block); }) {
+      pending_(plan.order, *this, [this](Index block) { Completed(block); }) {
   const std::optional<int64_t> asked = space_.is_host ? settings.host_capacity : settings.capacity;
   totals_.capacity = asked.value_or(space_.capacity.value_or(kLargestValue));
   device_memory_ =
@@ -139,9 +141,9 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
   has_recorded_capacity_ = !asked;
 
   const bool falling = settings.falling_addresses;
-  ledger_ = std::make_unique<Ledger>(*this, true, is_recorded_allocator, falling, kFirstAddress);
+  ledger_ = std::make_unique<Ledger>(*this, true, allocator.is_recorded, falling, kFirstAddress);
   direct_ledger_ = std::make_unique<Ledger>(*this, false, false, false, 3 * kFirstAddress);
-  allocator_ = allocator(*ledger_, pending_);
+  allocator_ = allocator.model.make(*ledger_, pending_);
   direct_ = DirectModel("")->make(*direct_ledger_, pending_);
   if (space_.layer == MemoryLayer::Direct || space_.layer == MemoryLayer::Pool) {
     const bool caches = allocator_->free_rule() != FreeRule::kWaitsForDevice;
@@ -287,6 +289,13 @@ void MemoryReplay::Finish() {
   NoteHeadroom();
 }
 
+// A replay makes a request when its call has ended, and on a clock that may have drifted. Whether a
+// pool had a block back by then can turn on microseconds, so the recorded order decides if it can.
+bool MemoryReplay::HasFinished(Index work) const {
+  return recorded_request_time_ ? plan_.order.works[work].end <= *recorded_request_time_
+                                : device_.HasFinished(work);
+}
+
 void MemoryReplay::NoteHeadroom() {
   if (totals_.capacity < kLargestValue) totals_.headroom = std::min(totals_.headroom, FreeBytes());
   if (const std::optional<int64_t> limit = allocator_->limit()) {
@@ -330,7 +339,11 @@ bool MemoryReplay::TryAllocate(Index row) {
     pending_.CompleteFinished();
   }
   request_ = row;
+  if (trusts_recorded_times_ && events_[row].layer == MemoryLayer::Pool) {
+    recorded_request_time_ = events_[row].time;
+  }
   const std::optional<Grant> grant = allocator.Allocate(request);
+  recorded_request_time_.reset();
   if (!grant) return false;
   if (!Place(row, *grant)) {
     allocator.Free(*grant);

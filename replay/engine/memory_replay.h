@@ -28,7 +28,7 @@ struct MemoryTotals {
 };
 
 // Serves one memory space's requests from an allocator model, above a driver of fixed capacity.
-class MemoryReplay {
+class MemoryReplay : private DeviceProgress {
  public:
   enum class Next {
     kDone,
@@ -37,11 +37,13 @@ class MemoryReplay {
     kFailed,
   };
 
+  // How much of the recording still holds under a replay's settings.
+  enum class Unchanged { kNothing, kTiming, kEverything };
+
   MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
-               const AllocatorFactory& allocator, bool is_recorded_allocator,
-               bool trusts_recorded_frees, DeviceProgress& device, Sink& sink,
-               Backing* backing = nullptr);
-  ~MemoryReplay();
+               const ChosenAllocator& allocator, Unchanged unchanged, DeviceProgress& device,
+               Sink& sink, Backing* backing);
+  ~MemoryReplay() override;
 
   // Takes on what was held at the start. False if even that does not fit.
   bool Start(Time now);
@@ -62,6 +64,9 @@ class MemoryReplay {
     Grant grant;
     Index row = 0;  // of its allocation
   };
+
+  bool HasFinished(Index work) const override;
+  void MakeStreamWait(Index stream, Index work) override { device_.MakeStreamWait(stream, work); }
 
   int64_t FreeBytes() const { return totals_.capacity - held_outside_ - reserved_; }
   void NoteHeadroom();
@@ -85,13 +90,16 @@ class MemoryReplay {
   const MemorySpace& space_;
   bool is_recorded_allocator_;
   bool trusts_recorded_frees_;
+  bool trusts_recorded_times_;
   bool reuse_at_completion_;
+  DeviceProgress& device_;
   Sink& sink_;
   Backing* backing_;  // null in a simulation
 
   Time now_ = 0;
   Index thread_ = kNoIndex;
   Index request_ = kNoIndex;  // the row being served
+  std::optional<Time> recorded_request_time_;  // while a pool's request is served as recorded
   uint8_t flags_ = 0;
   MemoryLayer shown_layer_;
   int64_t requested_ = 0;

@@ -227,6 +227,40 @@ TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproducedAndGivesNoAdvice) {
   EXPECT_FALSE(tuning.has_best);
 }
 
+// A pool of 64 MiB has one block, which is free again at 100. A second request is made between 90
+// and 110.
+class CloseCall : public Replay {
+ protected:
+  CloseCall() {
+    job_.layer = MemoryLayer::Pool;
+    job_.process.devices[0].total_memory = kBlock;
+    job_.Memory(MemoryAction::SetReuse, 0, 0, Bit(PoolReuse::Opportunistic));
+    job_.Memory(MemoryAction::Allocate, 0, 1, kBlock, 0);
+    job_.Launch(1, 1, 6, 100);
+    job_.Memory(MemoryAction::FreeRequested, 3, 1, kBlock, 1);
+    job_.AddCall(CallKind::Allocate, 90, 110, 0);
+  }
+
+  static constexpr int64_t kBlock = 64 * kMebibyte;
+};
+
+TEST_F(CloseCall, AFreeThatCompletedAfterThePoolsRefusalDoesNotUndoIt) {
+  job_.process.calls.back().status = 2;
+  job_.Memory(MemoryAction::OutOfMemory, 91, 0, kBlock, 0);
+  const Baseline baseline = CheckBaseline(PlanOf({job_.process}));
+  EXPECT_EQ(baseline.reproduced, true);
+  ASSERT_EQ(baseline.run.outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 1);
+  // Under other timing, the recorded order says nothing.
+  EXPECT_EQ(Play({.device_time_scale = 0.5}).outcome, Outcome::kFits);
+}
+
+TEST_F(CloseCall, AFreeThatCompletedBeforeThePoolsGrantServesIt) {
+  job_.Memory(MemoryAction::Allocate, 109, 1, kBlock, 0);
+  EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).run.outcome, Outcome::kFits);
+  EXPECT_EQ(Play({.device_time_scale = 2}).outcome, Outcome::kOutOfMemory);
+}
+
 TEST_F(Replay, AFailureThatIsNotModelledGetsNoAdvice) {
   // It caught its out-of-memory error, worked on, and was killed.
   job_.Memory(MemoryAction::Allocate, 0, 1, kMebibyte);
