@@ -7,7 +7,9 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/run_output.h"
+#include "replay/diagnose/diagnose.h"
 #include "replay/sim/tune.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -16,6 +18,21 @@ namespace {
 constexpr size_t kRowsShown = 8;
 
 bool Fits(const Candidate& candidate) { return candidate.what_if.run.outcome == Outcome::kFits; }
+
+// The report's finding, if the job ran out of memory through a leak.
+std::optional<std::string> FindLeak(const Trace& trace) {
+  if (std::ranges::none_of(trace.processes, FatalOutOfMemory)) return std::nullopt;
+  const Verdict verdict = Diagnose(trace, CheckAdvice::kNo);
+  return verdict.kind == "leak" ? std::optional(verdict.cause->text) : std::nullopt;
+}
+
+std::string LeakText(const std::optional<std::string>& leak) {
+  if (!leak) return "";
+  return fmt::format(
+      "The job leaks: {}.\nA setting or more memory only postpones the failure; gpurewind report "
+      "says where to look.\n\n",
+      *leak);
+}
 
 Json CandidateJson(const Trace& trace, const Candidate& candidate,
                    const std::vector<DeviceFigures>& figures) {
@@ -27,7 +44,7 @@ Json CandidateJson(const Trace& trace, const Candidate& candidate,
   return json;
 }
 
-Json TuningJson(const Plan& plan, const Tuning& tuning) {
+Json TuningJson(const Plan& plan, const Tuning& tuning, const std::optional<std::string>& leak) {
   // The search keeps only totals, so queue figures are known for the best run alone.
   std::vector<DeviceFigures> devices;
   for (const DeviceFigures& recorded : FiguresOf(*plan.trace)) {
@@ -47,6 +64,7 @@ Json TuningJson(const Plan& plan, const Tuning& tuning) {
           {"baseline_differences", tuning.baseline.differences},
           {"best", tuning.has_best ? runs[0] : Json()},
           {"shortfall_bytes", tuning.shortfall ? Json(tuning.shortfall->bytes) : Json()},
+          {"leak", OrNull(leak)},
           {"runs", runs}};
 }
 
@@ -132,13 +150,14 @@ int RunTune(const TuneOptions& options) {
   }
   const Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
+  const std::optional<std::string> leak = FindLeak(*trace);
   const Plan plan = MakePlan(*trace);
   const Result<Settings> base = ParseMachine(options.machine, &plan);
   const Status answerable = base.ok() ? CheckAnswerable(plan, *base) : base.status();
   if (!answerable.ok()) return Fail(About(options.trace, answerable));
 
   const Tuning tuning = Tune(plan, *base, ShowProgress);
-  return Answer(options.json ? FormatJson(TuningJson(plan, tuning)) : TuningText(tuning));
+  return Answer(options.json ? FormatJson(TuningJson(plan, tuning, leak)) : LeakText(leak) + TuningText(tuning));
 }
 
 }  // namespace gpurewind
