@@ -36,7 +36,7 @@ Result<std::optional<int64_t>> ParseCapacity(std::string_view flag, std::string_
     if (plan == nullptr) return std::optional<int64_t>();
     for (const ProcessPlan& process : plan->processes) {
       for (const MemorySpace& space : process.memory.spaces) {
-        if (!space.capacity) continue;
+        if (space.is_host || !space.capacity) continue;
         return std::optional(
             static_cast<int64_t>(static_cast<double>(*space.capacity) * percent / 100));
       }

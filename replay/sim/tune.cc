@@ -204,10 +204,12 @@ Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan&
   if (!allocator.side_effect.empty()) candidate.side_effects.push_back(allocator.side_effect);
   if (const QueueLimits& limits = candidate.what_if.settings.limits;
       limits != plan.recorded.limits) {
-    candidate.apply += fmt::format("{}gpurewind record {}", candidate.apply.empty() ? "" : " ",
-                                   LimitFlags(limits));
-    candidate.side_effects.emplace_back(
-        "the host waits for the device, so less queued work covers its slow moments");
+    candidate.apply += candidate.apply.empty() ? "gpurewind record" : " gpurewind record";
+    if (limits.any()) {
+      candidate.apply += ' ' + LimitFlags(limits);
+      candidate.side_effects.emplace_back(
+          "the host waits for the device, so less queued work covers its slow moments");
+    }
   }
   if (run.drained && baseline.drained > 0 && ContentsOf(*plan.trace).calls) {
     candidate.slowdown = static_cast<double>(*run.drained) / static_cast<double>(*baseline.drained);

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "replay/sim/setting_text.h"
 #include "replay/sim/tune.h"
 #include "replay/trace/series.h"
 #include "tests/support/job_builder.h"
@@ -313,6 +314,30 @@ TEST_F(Replay, AStoredReplayKeepsItsSettings) {
   const Baseline baseline = CheckBaseline(plan);
   EXPECT_EQ(baseline.reproduced, true);
   EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 10);
+}
+
+TEST_F(Replay, AShareOfTheCapacityIsNeverOneOfPinnedMemory) {
+  job_.Memory(MemoryAction::Allocate, 0, 1, kMebibyte);
+  job_.layer = MemoryLayer::FrameworkPinned;
+  job_.Memory(MemoryAction::SegmentAllocate, 1, 1, kMebibyte);
+  job_.Memory(MemoryAction::OutOfMemory, 2, 0, kMebibyte);
+  EXPECT_THAT(ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false).status().message(),
+              HasSubstr("needs a size"));
+  job_.process.devices[0].total_memory = 8 * kMebibyte;
+  EXPECT_EQ(*ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMebibyte);
+}
+
+TEST_F(Replay, LiftingARecordedLimitHasNoFlagAndNoSideEffect) {
+  LaunchBurst(4);
+  trace_.facts[kMaxInflightFact] = "8";
+  const Plan& plan = PlanOf({job_.process});
+  const Tuning tuning = Tune(plan, plan.recorded, [](size_t, size_t) {});
+  const auto lifted = std::ranges::find_if(tuning.candidates, [](const Candidate& candidate) {
+    return !candidate.what_if.settings.limits.any();
+  });
+  ASSERT_NE(lifted, tuning.candidates.end());
+  EXPECT_EQ(lifted->apply, "gpurewind record");
+  EXPECT_THAT(lifted->side_effects, testing::IsEmpty());
 }
 
 TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
