@@ -34,8 +34,7 @@ std::string DescribeTask(const ReplayOptions& options, const Plan& plan,
                          const std::vector<WhatIf>& predictions) {
   std::string task = fmt::format("{} {}\n", options.gpu.kernels, options.gpu.sync_each);
   for (const ProcessPlan& process : plan.processes) {
-    task +=
-        fmt::format("{} {}\n", process.host.step_count, process.host.last - process.host.start);
+    task += fmt::format("{} {}\n", process.host.step_count, process.host.last - process.host.start);
   }
   for (const WhatIf& prediction : predictions) {
     Facts facts;

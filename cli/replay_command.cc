@@ -87,7 +87,8 @@ int RunReplay(const ReplayOptions& options) {
     answer.run.trace.reset();
     if (!on_gpu) ShowProgress(++done, all->size());
   };
-  const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, Keep::kTrace);
+  const Keep keep = options.output.empty() ? Keep::kTraceWithoutBlocks : Keep::kTrace;
+  const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, keep);
   if (!stored.ok()) return Fail(stored);
   if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);
 

@@ -56,8 +56,8 @@ Json TuningJson(const Plan& plan, const Tuning& tuning, const std::optional<std:
   }
   if (tuning.has_best) {
     const Candidate& best = tuning.candidates.front();
-    runs[0] = CandidateJson(*plan.trace, best,
-                            FiguresOf(*Simulate(plan, best.what_if.settings, Keep::kTrace).trace));
+    const Run run = Simulate(plan, best.what_if.settings, Keep::kTraceWithoutBlocks);
+    runs[0] = CandidateJson(*plan.trace, best, FiguresOf(*run.trace));
   }
   return {{"version", kJsonVersion},
           {"baseline_reproduced", OrNull(tuning.baseline.reproduced)},
@@ -157,7 +157,8 @@ int RunTune(const TuneOptions& options) {
   if (!answerable.ok()) return Fail(About(options.trace, answerable));
 
   const Tuning tuning = Tune(plan, *base, ShowProgress);
-  return Answer(options.json ? FormatJson(TuningJson(plan, tuning, leak)) : LeakText(leak) + TuningText(tuning));
+  return Answer(options.json ? FormatJson(TuningJson(plan, tuning, leak))
+                             : LeakText(leak) + TuningText(tuning));
 }
 
 }  // namespace gpurewind

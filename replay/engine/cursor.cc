@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "replay/trace/tables.h"
+
 namespace gpurewind {
 namespace {
 
@@ -34,8 +36,9 @@ ProcessReplay::ProcessReplay(const Plan& plan, Index process, const Settings& se
   for (Index index = 0; index < plan_.memory.spaces.size(); ++index) {
     const MemorySpace& space = plan_.memory.spaces[index];
     const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
-    memory_.push_back(chosen ? std::make_unique<MemoryReplay>(
-                                   plan_, index, settings, *chosen, unchanged, engine, sink, engine.BackingOf(index))
+    memory_.push_back(chosen ? std::make_unique<MemoryReplay>(plan_, index, settings, *chosen,
+                                                              unchanged, engine, sink,
+                                                              engine.BackingOf(index))
                              : nullptr);
     if (chosen) has_died_ |= !memory_.back()->Start(plan_.host.start);
   }
@@ -90,8 +93,8 @@ Cursor ProcessReplay::Play(Index thread) {
     engine_.StepBegins(step);
 
     if (step.kind == Step::Kind::kMemory) {
+      FetchAhead(process_.memory, step.row);
       const Index space = plan_.memory.steps[step.row].space;
-      CopyEvent(step.row);
       if (MemoryReplay* memory = space != kNoIndex ? memory_[space].get() : nullptr) {
         const MemorySpace& info = plan_.memory.spaces[space];
         Next next = memory->Run(step.row, engine_.Now());
@@ -106,6 +109,8 @@ Cursor ProcessReplay::Play(Index thread) {
         }
         if (next == Next::kDrainDeviceAndRetry) next = memory->Retry(step.row, engine_.Now());
         has_died_ |= next == Next::kFailed;
+      } else {
+        CopyEvent(step.row);
       }
     } else if (step.kind == Step::Kind::kEndOfTrainingStep) {
       for (auto& [device, queue] : devices_) queue.pacer.StepEnded();
@@ -115,6 +120,8 @@ Cursor ProcessReplay::Play(Index thread) {
     } else {
       const Call& call = process_.calls[step.row];
       const bool launches = step.work != kNoIndex;
+      FetchAhead(process_.calls, step.row);
+      if (launches) FetchAhead(process_.operations, plan_.order.works[step.work].first_operation);
       if (launches && settings_.limits.any()) {
         DeviceQueue& queue = QueueOf(step.work);
         const bool is_collective = plan_.is_collective[step.work];

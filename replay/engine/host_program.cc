@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "replay/engine/step_linker.h"
+#include "replay/trace/tables.h"
 
 namespace gpurewind {
 namespace {
@@ -55,6 +56,7 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
   Index next_event = 0;
   const auto add_events_until = [&](Time time) {
     for (; next_event < process.memory.size(); ++next_event) {
+      FetchAhead(process.memory, next_event);
       const MemoryEvent& event = process.memory[next_event];
       if (!IsStep(event)) continue;
       if (event.time > time) return;
@@ -73,10 +75,12 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
   Index next_work = 0;
   for (Index row = 0; row < process.calls.size(); ++row) {
     const Call& call = process.calls[row];
+    FetchAhead(process.calls, row);
     add_until(call.start);
     while (next_work < works.size() && works[next_work].call == kNoIndex) ++next_work;
     const bool issues = next_work < works.size() && works[next_work].call == row;
     const Index work = issues ? next_work++ : kNoIndex;
+    if (issues) FetchAhead(process.operations, works[work].first_operation);
     linker.Add({call.start, EndOrStart(call), call.thread,
                 Step{.row = row,
                      .work = work,

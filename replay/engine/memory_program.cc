@@ -67,6 +67,7 @@ class SpaceBuilder {
   }
 
   void Classify(size_t i) {
+    FetchAhead(process_.memory, rows_[i]);
     const MemoryEvent& event = EventAt(i);
     const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
     const FlatKey place{event.address, static_cast<uint32_t>(event.layer)};
@@ -271,6 +272,31 @@ Index SpaceOf(const std::vector<MemorySpace>& spaces, const MemoryEvent& event) 
   return kNoIndex;
 }
 
+std::vector<MemorySpace> PossibleSpaces(const Process& process) {
+  std::vector<MemorySpace> spaces;
+  for (const Device& device : process.devices) {
+    MemorySpace& space = spaces.emplace_back();
+    space.device = device.ordinal;
+    if (device.total_memory > 0) {
+      space.device_memory = std::min(device.total_memory, kLargestRequest);
+    }
+    if (HasFrameworkMemory(process, device.ordinal)) space.layer = MemoryLayer::Framework;
+  }
+  spaces.push_back({.is_host = true, .layer = MemoryLayer::FrameworkPinned});
+  return spaces;
+}
+
+std::vector<std::vector<Index>> RowsOfEach(const std::vector<MemorySpace>& spaces,
+                                           const std::vector<MemoryEvent>& events) {
+  std::vector<std::vector<Index>> rows(spaces.size());
+  for (Index row = 0; row < events.size(); ++row) {
+    FetchAhead(events, row);
+    const Index space = SpaceOf(spaces, events[row]);
+    if (space != kNoIndex) rows[space].push_back(row);
+  }
+  return rows;
+}
+
 }  // namespace
 
 bool MemorySpace::Holds(const MemoryEvent& event) const {
@@ -285,32 +311,25 @@ int64_t RequestedBytes(const MemoryEvent& event) {
 }
 
 MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {
-  MemoryProgram program{.steps = {MakeRows(process.memory.size(), MemorySteps::Action{Kind::kCopy, false}),
-                                  MakeRows(process.memory.size(), kNoIndex)},
-                        .serves_allocator = std::vector<bool>(process.calls.size())};
-  const auto build = [&](MemorySpace space) {
-    std::vector<Index> rows;
-    ReserveRows(rows, process.memory.size());
-    for (Index row = 0; row < process.memory.size(); ++row) {
-      if (space.Holds(process.memory[row])) rows.push_back(row);
-    }
-    if (rows.empty()) return;
-    SpaceBuilder(process, program, std::move(rows)).Build(std::move(space), records_cache_flushes);
-  };
-  for (const Device& device : process.devices) {
-    MemorySpace space{.device = device.ordinal};
-    if (device.total_memory > 0)
-      space.device_memory = std::min(device.total_memory, kLargestRequest);
-    if (HasFrameworkMemory(process, device.ordinal)) space.layer = MemoryLayer::Framework;
-    build(space);
+  MemoryProgram program{
+      .steps = {MakeRows(process.memory.size(), MemorySteps::Action{Kind::kCopy, false}),
+                MakeRows(process.memory.size(), kNoIndex)},
+      .serves_allocator = std::vector<bool>(process.calls.size())};
+  std::vector<MemorySpace> spaces = PossibleSpaces(process);
+  std::vector<std::vector<Index>> rows = RowsOfEach(spaces, process.memory);
+  for (size_t i = 0; i < spaces.size(); ++i) {
+    if (rows[i].empty()) continue;
+    SpaceBuilder(process, program, std::move(rows[i]))
+        .Build(std::move(spaces[i]), records_cache_flushes);
   }
-  build({.is_host = true, .layer = MemoryLayer::FrameworkPinned});
   for (const MemoryEvent* failure : FatalFailures(process)) {
     program.steps.actions[failure - process.memory.data()].kind = Kind::kFatalFailure;
   }
   CallMatcher matcher(process, program.serves_allocator);
   program.steps.origins.Reserve(process.memory.size());
-  for (const MemoryEvent& event : process.memory) {
+  for (Index row = 0; row < process.memory.size(); ++row) {
+    FetchAhead(process.memory, row);
+    const MemoryEvent& event = process.memory[row];
     const Index space = SpaceOf(program.spaces, event);
     program.steps.origins.Append({space, matcher.Match(event, space != kNoIndex)});
   }

@@ -117,8 +117,8 @@ class MemoryReplay::Ledger : public Driver {
 };
 
 MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings& settings,
-                           const ChosenAllocator& allocator, Unchanged unchanged, DeviceProgress& device, Sink& sink,
-                           Backing* backing)
+                           const ChosenAllocator& allocator, Unchanged unchanged,
+                           DeviceProgress& device, Sink& sink, Backing* backing)
     : plan_(plan),
       events_(plan.process->memory),
       space_(plan.memory.spaces[space]),
@@ -149,6 +149,8 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
     const bool caches = allocator_->free_rule() != FreeRule::kWaitsForDevice;
     shown_layer_ = caches ? MemoryLayer::Pool : MemoryLayer::Direct;
   }
+  // Without a framework, a block may be all that shows what was reserved for it.
+  shows_blocks_ = sink.WantsBlocks() || (space_.layer != MemoryLayer::Framework && !space_.is_host);
 }
 
 MemoryReplay::~MemoryReplay() = default;
@@ -377,12 +379,14 @@ bool MemoryReplay::Place(Index row, const Grant& grant) {
 
 void MemoryReplay::Granted(Index row, const Grant& grant) {
   Block& block = blocks_[{plan_.memory.steps[row].block}];
-  block = {grant, row};
+  block.grant = grant;
+  block.row = row;
   requested_ += RequestedBytes(events_[row]);
   allocated_ += grant.block;
   totals_.allocations += flags_ == 0 ? 1 : 0;
   totals_.peak_requested = std::max(totals_.peak_requested, requested_);
   totals_.peak_allocated = std::max(totals_.peak_allocated, allocated_);
+  if (!shows_blocks_) return;
   if (space_.records_streams) live_[{events_[row].address}] = grant.address;
   Emit(Describe(block, MemoryAction::Allocate));
 }
@@ -413,16 +417,17 @@ void MemoryReplay::Free(Index row) {
   const FreeRule rule = allocator.free_rule();
   requested_ -= RequestedBytes(allocation);
   allocated_ -= block.grant.block;
-  if (space_.records_streams) live_.Take({allocation.address});
+  if (shows_blocks_ && space_.records_streams) live_.Take({allocation.address});
   if (backing_ != nullptr) backing_->Release(block.row, row);
 
-  const std::span<const Index> elsewhere = plan_.order.queued_elsewhere[row];
   const bool as_recorded = trusts_recorded_frees_ && event.layer != MemoryLayer::Pool;
   const bool waits_for_record = as_recorded && step.kind == Kind::kDeferredFree;
   const bool on_other_stream =
       event.layer == MemoryLayer::Pool && event.stream != allocation.stream;
   works_.clear();
-  if (!as_recorded) works_.assign(elsewhere.begin(), elsewhere.end());
+  if (!as_recorded) {
+    for (const Index work : plan_.order.queued_elsewhere[row]) works_.push_back(work);
+  }
   const bool reusable_on_stream = works_.empty() && !waits_for_record && !reuse_at_completion_;
   if (!waits_for_record &&
       (rule == FreeRule::kStreamOrdered || reuse_at_completion_ || on_other_stream)) {
@@ -432,24 +437,30 @@ void MemoryReplay::Free(Index row) {
 
   const bool is_pending =
       rule != FreeRule::kWaitsForDevice && (waits_for_record || !works_.empty());
-  MemoryEvent free = Describe(block, is_pending ? MemoryAction::FreeRequested : MemoryAction::Free);
-  if (event.stream != kNoIndex) free.stream = event.stream;
-  Emit(free);
+  const Index stream = event.stream != kNoIndex ? event.stream : allocation.stream;
+  if (shows_blocks_) {
+    MemoryEvent free =
+        Describe(block, is_pending ? MemoryAction::FreeRequested : MemoryAction::Free);
+    free.stream = stream;
+    Emit(free);
+  }
   if (!is_pending) return allocator.Free(block.grant);
 
   blocks_[{step.block}] = block;
   awaiting_ += block.grant.block;
   if (!reusable_on_stream || on_other_stream) newly_deferred_ = block.grant.block;
-  pending_.Add(step.block, reusable_on_stream ? free.stream : kNoIndex, works_);
+  pending_.Add(step.block, reusable_on_stream ? stream : kNoIndex, works_);
   totals_.peak_awaiting = std::max(totals_.peak_awaiting, awaiting_);
 }
 
 void MemoryReplay::Completed(Index index) {
   const Block block = *blocks_.Take({index});
   awaiting_ -= block.grant.block;
-  MemoryEvent completion = Describe(block, MemoryAction::FreeCompleted);
-  if (completion.layer == MemoryLayer::Pool) completion.flags = Bit(MemoryFlag::Inferred);
-  Emit(completion);
+  if (shows_blocks_) {
+    MemoryEvent completion = Describe(block, MemoryAction::FreeCompleted);
+    if (completion.layer == MemoryLayer::Pool) completion.flags = Bit(MemoryFlag::Inferred);
+    Emit(completion);
+  }
   AllocatorFor(events_[block.row]).Free(block.grant);
 }
 

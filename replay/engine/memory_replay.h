@@ -98,10 +98,11 @@ class MemoryReplay : private DeviceProgress {
 
   Time now_ = 0;
   Index thread_ = kNoIndex;
-  Index request_ = kNoIndex;  // the row being served
+  Index request_ = kNoIndex;                   // the row being served
   std::optional<Time> recorded_request_time_;  // while a pool's request is served as recorded
   uint8_t flags_ = 0;
   MemoryLayer shown_layer_;
+  bool shows_blocks_;
   int64_t requested_ = 0;
   int64_t allocated_ = 0;
   int64_t awaiting_ = 0;

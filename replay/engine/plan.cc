@@ -108,7 +108,8 @@ Plan MakePlan(const Trace& trace) {
       if (!space.is_host && ParseAllocator(replayed_with).ok())
         space.recorded_allocator = replayed_with;
     }
-    part.host = BuildHostProgram(process, trace.names, part.order, part.timing, part.memory.serves_allocator);
+    part.host = BuildHostProgram(process, trace.names, part.order, part.timing,
+                                 part.memory.serves_allocator);
     orders.push_back(&part.order);
   }
   plan.meetings = FindMeetings(trace, orders);

@@ -35,10 +35,16 @@ Time TimeSinceReady(const Process& process, const StreamOrder& order, Index call
   return EndOrStart(process.calls[call]) - ReadyTime(process, order, call);
 }
 
+void FetchAfter(const Process& process, const Work& work) {
+  FetchAhead(process.operations, work.first_operation);
+  FetchAhead(process.calls, work.call);
+}
+
 Time UsualLaunchCost(const Process& process, const StreamOrder& order) {
   std::vector<int64_t> costs;
   ReserveRows(costs, order.works.size());
   for (const Work& work : order.works) {
+    FetchAfter(process, work);
     if (work.call != kNoIndex) costs.push_back(TimeSinceReady(process, order, work.call));
   }
   return Median(std::move(costs));
@@ -80,6 +86,7 @@ void RecordedTiming::FindStalls(const Process& process, const StreamOrder& order
   int64_t deepest = 0;
   for (Index index = 0; index < order.works.size(); ++index) {
     const Work work = order.works[index];
+    FetchAfter(process, work);
     unfinished[work.stream].Add(work.end);
     if (work.call == kNoIndex) continue;
     const Call& call = process.calls[work.call];
@@ -107,6 +114,7 @@ void RecordedTiming::FindUsualStarts(const Process& process, const StreamOrder& 
   ReserveRows(latencies, order.works.size());
   ReserveRows(gaps, order.works.size());
   for (Index work = 0; work < order.works.size(); ++work) {
+    FetchAfter(process, order.works[work]);
     const Observed seen = Observe(process, order, work);
     const Time latency = seen.since_issue - seen.launch_cost;
     if (seen.since_before < latency) {
@@ -158,11 +166,11 @@ WorkTiming RecordedTiming::OfWork(const Process& process, const StreamOrder& ord
   const Time delay = late > kUnexplained ? late : 0;
   const bool launch_decided = after_launch <= after_before;
   const Time duration = order.works[work].end - order.works[work].start;
-  return {.latency = std::max<Time>(
-              launch_decided ? seen.since_issue : std::min(seen.since_issue, latency + delay), 0),
-          .gap = launch_decided ? std::min(seen.since_before, usual_gap_ + delay)
-                                : seen.since_before,
-          .duration = std::min(duration, kLargestValue - 1)};
+  return {
+      .latency = std::max<Time>(
+          launch_decided ? seen.since_issue : std::min(seen.since_issue, latency + delay), 0),
+      .gap = launch_decided ? std::min(seen.since_before, usual_gap_ + delay) : seen.since_before,
+      .duration = std::min(duration, kLargestValue - 1)};
 }
 
 }  // namespace gpurewind

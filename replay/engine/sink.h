@@ -4,11 +4,13 @@
 
 namespace gpurewind {
 
-// Where an engine reports what happened in one process, on that process's own clock. This one keeps
-// nothing, for a replay that needs only totals.
+// Where an engine reports what happened in one process, on that process's own clock.
 class Sink {
  public:
   virtual ~Sink() = default;
+
+  // False if it has no use for the blocks that a model places within what it has reserved.
+  virtual bool WantsBlocks() const { return true; }
 
   virtual void CallBegan(Index /*call*/, Time) {}
   virtual void CallEnded(Index /*call*/, Time) {}
@@ -17,6 +19,12 @@ class Sink {
   virtual void WorkRan(Index /*work*/, Time /*start*/, Time /*end*/) {}
   virtual void Memory(const MemoryEvent&) {}
   virtual void Paced(Index /*thread*/, Time /*start*/, Time /*end*/) {}
+};
+
+// For a replay that needs only totals.
+class NoSink final : public Sink {
+ public:
+  bool WantsBlocks() const override { return false; }
 };
 
 }  // namespace gpurewind

@@ -58,14 +58,14 @@ Time StepLinker::PacedTime(const ThreadState& thread, Time from, Time to) {
   return std::min(total, to - from);
 }
 
-void StepLinker::Add(const TimedStep& timed) {
+void StepLinker::Add(TimedStep timed) {
   const auto index = static_cast<Index>(program_.step_count++);
   if (index == 0) {
     program_.start = program_.last = timed.start;
     for (ThreadState& thread : threads_) thread.free_from = timed.start;
   }
   ThreadState& thread = threads_[timed.thread];
-  Step step = timed.step;
+  Step& step = timed.step;
   step.index = index;
 
   // A live job can be held back before an NCCL call or group, but not between the launches in it.

@@ -22,7 +22,7 @@ class StepLinker {
   StepLinker(const Process& process, const Names& names, const StreamOrder& order,
              HostProgram& program);
 
-  void Add(const TimedStep& timed);
+  void Add(TimedStep timed);
 
  private:
   struct Mark {

@@ -19,10 +19,12 @@ enum Flag : uint8_t {
 
 // More than steps take on average, so that a list seldom has to move.
 constexpr size_t kBytesReservedPerStep = 10;
+// Flags, five indexes and two times.
+constexpr size_t kMostBytesOfStep = 1 + 5 * 5 + 2 * 10;
 
-void PutVarint(std::vector<uint8_t>& bytes, uint64_t number) {
-  for (; number >= 0x80; number >>= 7) bytes.push_back(static_cast<uint8_t>(number | 0x80));
-  bytes.push_back(static_cast<uint8_t>(number));
+void PutVarint(uint8_t*& next, uint64_t number) {
+  for (; number >= 0x80; number >>= 7) *next++ = static_cast<uint8_t>(number | 0x80);
+  *next++ = static_cast<uint8_t>(number);
 }
 
 template <typename Number>
@@ -46,18 +48,21 @@ void StepList::Append(const Step& step) {
   const Index skipped = step.index - std::exchange(latest_.index, step.index) - 1;
   const bool has_work = step.work != kNoIndex;
   const bool has_links = step.leader != kNoIndex || step.follows != kNoIndex;
-  bytes_.push_back(kind | (step.waits ? kWaits : 0) | (step.may_pace ? kMayPace : 0) |
-                   (skipped != 0 ? kSkipsIndexes : 0) | (has_work ? kHasWork : 0) |
-                   (has_links ? kHasLinks : 0) | (step.cost != 0 ? kHasCost : 0));
-  if (skipped != 0) PutVarint(bytes_, skipped);
-  PutVarint(bytes_, step.row - std::exchange(latest_.row_by_kind[kind], step.row));
-  if (has_work) PutVarint(bytes_, step.work - std::exchange(latest_.work, step.work));
+  if (bytes_.size() < used_ + kMostBytesOfStep) bytes_.resize(used_ + 8 * kMostBytesOfStep);
+  uint8_t* next = bytes_.data() + used_;
+  *next++ = static_cast<uint8_t>(kind | (step.waits ? kWaits : 0) | (step.may_pace ? kMayPace : 0) |
+                                 (skipped != 0 ? kSkipsIndexes : 0) | (has_work ? kHasWork : 0) |
+                                 (has_links ? kHasLinks : 0) | (step.cost != 0 ? kHasCost : 0));
+  if (skipped != 0) PutVarint(next, skipped);
+  PutVarint(next, step.row - std::exchange(latest_.row_by_kind[kind], step.row));
+  if (has_work) PutVarint(next, step.work - std::exchange(latest_.work, step.work));
   if (has_links) {
-    PutVarint(bytes_, DistanceOf(step.leader, step.index));
-    PutVarint(bytes_, DistanceOf(step.follows, step.index));
+    PutVarint(next, DistanceOf(step.leader, step.index));
+    PutVarint(next, DistanceOf(step.follows, step.index));
   }
-  PutVarint(bytes_, step.think);
-  if (step.cost != 0) PutVarint(bytes_, step.cost);
+  PutVarint(next, step.think);
+  if (step.cost != 0) PutVarint(next, step.cost);
+  used_ = next - bytes_.data();
   ++size_;
 }
 

@@ -71,6 +71,7 @@ class StepList {
 
  private:
   std::vector<uint8_t> bytes_;
+  size_t used_ = 0;  // of those bytes
   size_t size_ = 0;
   Latest latest_;
 };

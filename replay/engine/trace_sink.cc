@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "replay/trace/tables.h"
+
 namespace gpurewind {
 namespace {
 
@@ -28,9 +30,10 @@ class TimeMap {
 
 }  // namespace
 
-TraceSink::TraceSink(const ProcessPlan& plan)
+TraceSink::TraceSink(const ProcessPlan& plan, bool keeps_blocks)
     : plan_(plan),
       recorded_(*plan.process),
+      keeps_blocks_(keeps_blocks),
       result_{.pid = recorded_.pid,
               .parent = recorded_.parent,
               .rank = recorded_.rank,
@@ -45,20 +48,25 @@ TraceSink::TraceSink(const ProcessPlan& plan)
       calls_(recorded_.calls),
       works_(plan.order.works.size(), {kNever, kNever}) {
   for (Call& call : calls_) call.start = call.end = kNever;
+  if (keeps_blocks) ReserveRows(result_.memory, recorded_.memory.size() * 9 / 8);
 }
 
 std::vector<Index> TraceSink::KeepCalls() {
   std::vector<Index> moved_to(calls_.size(), kNoIndex);
+  Index kept = 0;
   for (Index call = 0; call < calls_.size(); ++call) {
     if (calls_[call].start == kNever) continue;
-    moved_to[call] = static_cast<Index>(result_.calls.size());
-    result_.calls.push_back(calls_[call]);
+    moved_to[call] = kept;
+    calls_[kept++] = calls_[call];
   }
+  calls_.resize(kept);
+  result_.calls = std::move(calls_);
   return moved_to;
 }
 
 std::vector<Index> TraceSink::KeepOperations(const std::vector<Index>& call_moved_to) {
   std::vector<Index> moved_to(recorded_.operations.size(), kNoIndex);
+  ReserveRows(result_.operations, recorded_.operations.size());
   for (Index index = 0; index < works_.size(); ++index) {
     const auto [start, end] = works_[index];
     const Work& work = plan_.order.works[index];
@@ -83,9 +91,8 @@ std::vector<Index> TraceSink::KeepOperations(const std::vector<Index>& call_move
   return moved_to;
 }
 
-Process TraceSink::Finish(Time last, bool complete) && {
-  const std::vector<Index> operations = KeepOperations(KeepCalls());
-
+// Returns the recorded time up to which the replay got.
+Time TraceSink::KeepRanges(bool complete) {
   std::vector<TimeMap> threads(recorded_.threads.size());
   Time recorded_until = complete ? kNever : plan_.host.start;
   for (Index call = 0; call < calls_.size(); ++call) {
@@ -101,6 +108,12 @@ Process TraceSink::Finish(Time last, bool complete) && {
     range.start = map(range.start);
     result_.ranges.push_back(range);
   }
+  return recorded_until;
+}
+
+Process TraceSink::Finish(Time last, bool complete) && {
+  const Time recorded_until = KeepRanges(complete);
+  const std::vector<Index> operations = KeepOperations(KeepCalls());
   for (Collective collective : recorded_.collectives) {
     if (collective.time > recorded_until) continue;
     if (collective.operation != kNoIndex) collective.operation = operations[collective.operation];

@@ -8,8 +8,9 @@ namespace gpurewind {
 // Builds the Process that a replay amounts to.
 class TraceSink : public Sink {
  public:
-  explicit TraceSink(const ProcessPlan& plan);
+  explicit TraceSink(const ProcessPlan& plan, bool keeps_blocks = true);
 
+  bool WantsBlocks() const override { return keeps_blocks_; }
   void CallBegan(Index call, Time time) override { calls_[call].start = time; }
   void CallEnded(Index call, Time time) override { calls_[call].end = time; }
   void CallReturned(Index call, int32_t status) override { calls_[call].status = status; }
@@ -24,10 +25,12 @@ class TraceSink : public Sink {
 
  private:
   std::vector<Index> KeepCalls();
+  Time KeepRanges(bool complete);
   std::vector<Index> KeepOperations(const std::vector<Index>& call_moved_to);
 
   const ProcessPlan& plan_;
   const Process& recorded_;
+  bool keeps_blocks_;
   Process result_;
   std::vector<Call> calls_;
   std::vector<std::pair<Time, Time>> works_;

@@ -29,6 +29,13 @@ std::optional<int64_t> PeakReserved(const std::vector<SpaceTotals>& spaces, bool
   return peak;
 }
 
+bool KeepsTrace(Keep keep) { return keep == Keep::kTrace || keep == Keep::kTraceWithoutBlocks; }
+
+std::unique_ptr<Sink> MakeSink(const ProcessPlan& plan, Keep keep) {
+  if (!KeepsTrace(keep)) return std::make_unique<NoSink>();
+  return std::make_unique<TraceSink>(plan, /*keeps_blocks=*/keep == Keep::kTrace);
+}
+
 class Simulation;
 
 // One process's devices. A work's times follow from its issue and from what it waits for, so they
@@ -257,7 +264,7 @@ class Simulation {
 
   Run Summarize() {
     Run run;
-    if (keep_ == Keep::kTrace) {
+    if (KeepsTrace(keep_)) {
       run.trace = Trace{
           .facts = plan_.trace->facts, .names = plan_.trace->names, .gaps = plan_.trace->gaps};
     }
@@ -330,7 +337,7 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
       ends(MakeRows(plan.order.works.size(), kNever)),
       starts(keep == Keep::kWorkTimes ? ends.size() : 0, kNever),
       milestones(MakeRows<uint8_t>(plan.host.step_count)),
-      sink(keep == Keep::kTrace ? std::make_unique<TraceSink>(plan) : std::make_unique<Sink>()),
+      sink(MakeSink(plan, keep)),
       last_step(plan.host.start) {
   replay.emplace(whole, number, settings, *this, *sink);
 }

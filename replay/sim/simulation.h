@@ -44,7 +44,12 @@ struct Run {
   std::optional<int64_t> peak_pinned() const;
 };
 
-enum class Keep { kTotals, kTrace, kWorkTimes };
+enum class Keep {
+  kTotals,
+  kTrace,
+  kTraceWithoutBlocks,  // of a framework's memory, only what was reserved; the totals give the rest
+  kWorkTimes,
+};
 
 Run Simulate(const Plan& plan, const Settings& settings, Keep keep);
 

@@ -25,7 +25,7 @@ class Walk {
  public:
   explicit Walk(const Process& process)
       : process_(process),
- order_{Works(process)},
+        order_{Works(process)},
         streams_(process.streams.size()),
         last_stream_(process.threads.size(), kNoIndex) {
     order_.before.Reserve(order_.works.size());
@@ -47,6 +47,7 @@ class Walk {
   StreamOrder Run() && {
     for (Index index = 0; index < process_.calls.size(); ++index) {
       const Call& call = process_.calls[index];
+      FetchAhead(process_.calls, index);
       AdvanceTo(call.start);
       VisitCall(call);
       while (Issued() < order_.works.size() && order_.works[Issued()].call == index) Issue();
@@ -72,6 +73,7 @@ class Walk {
   void VisitMemoryUntil(Time time) {
     for (size_t row = order_.queued.size();
          row < process_.memory.size() && process_.memory[row].time <= time; ++row) {
+      FetchAhead(process_.memory, row);
       VisitMemory(process_.memory[row]);
     }
   }
@@ -117,6 +119,7 @@ class Walk {
 
   void Issue() {
     const Work& work = order_.works[Issued()];
+    FetchAhead(process_.operations, work.first_operation);
     Frontier& before = before_ = FrontierOf(work.stream);
     const auto nodes =
         std::span(process_.operations).subspan(work.first_operation, work.operation_count);

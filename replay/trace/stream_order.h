@@ -29,7 +29,7 @@ class WorkLists {
 
   Index Spill(std::span<const Index> works);
 
-  RunColumn<Index> heads_;  // the only work, or kSpilled plus a position in spilled_
+  RunColumn<Index> heads_;      // the only work, or kSpilled plus a position in spilled_
   std::vector<Index> spilled_;  // each longer list, after its length
 };
 

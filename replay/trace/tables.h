@@ -34,6 +34,13 @@ std::vector<Row> MakeRows(size_t count, const Row& row = {}) {
   return rows;
 }
 
+// For a loop that goes through several tables at once, which the processor does not foresee.
+template <typename Row>
+void FetchAhead(const std::vector<Row>& rows, size_t row) {
+  constexpr size_t kAhead = 16;
+  if (row + kAhead < rows.size()) __builtin_prefetch(&rows[row + kAhead]);
+}
+
 // A stable sort that takes linear time if each row is near its place, as events by time are.
 template <typename Iterator, typename Less>
 void SortNearlySorted(Iterator first, Iterator last, const Less& less) {

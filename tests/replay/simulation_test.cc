@@ -213,6 +213,17 @@ TEST_F(Replay, ReuseAtCompletionMakesOneStreamGrowWithItsQueue) {
             60 * kMebibyte);
 }
 
+TEST_F(Replay, ATraceWithoutBlocksStillShowsQueuesAndWhatWasReserved) {
+  LaunchBurst(20);
+  job_.Memory(MemoryAction::Allocate, 50, 1, 64 * kMebibyte);
+  const auto run =
+      Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}}, Keep::kTraceWithoutBlocks);
+  const Process& process = run.trace->processes[0];
+  EXPECT_EQ(QueueDepth(process, 0).in_flight.Peak(), 4);
+  EXPECT_EQ(PeakOf(DeviceReserved(process, 0)), 64 * kMebibyte);
+  EXPECT_EQ(std::ranges::count(process.memory, MemoryAction::Allocate, &MemoryEvent::action), 0);
+}
+
 TEST_F(Replay, LostEventsMakeTheOutcomeUnknown) {
   LaunchBurst(2);
   job_.process.gaps.push_back({.count = 3});

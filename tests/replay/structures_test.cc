@@ -113,7 +113,8 @@ TEST(StepList, GivesBackStepsWithNumbersOfEverySize) {
 }
 
 TEST(WorkLists, KeepListsOfEveryLength) {
-  const std::vector<std::vector<Index>> lists = {{}, {}, {0}, {3, 1}, {3, 1}, {3, 2}, {7}, {7}, {}, {4, 5, 6}};
+  const std::vector<std::vector<Index>> lists = {{},     {},  {0}, {3, 1}, {3, 1},
+                                                 {3, 2}, {7}, {7}, {},     {4, 5, 6}};
   WorkLists kept;
   for (const std::vector<Index>& list : lists) kept.Append(list);
   ASSERT_EQ(kept.size(), lists.size());
