@@ -76,7 +76,9 @@ std::string ApplyText(const Candidate& candidate) {
 
 // Whether it changes all that `other` does, and more.
 bool Includes(const Candidate& candidate, const Candidate& other) {
-  return candidate.apply.starts_with(other.apply + ' ') ||
+  // A bare `record` lifts the limits, which one with flags does not.
+  const bool lifts_limits = other.apply.ends_with("gpurewind record");
+  return (!lifts_limits && candidate.apply.starts_with(other.apply + ' ')) ||
          candidate.apply.ends_with(' ' + other.apply);
 }
 

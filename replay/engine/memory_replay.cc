@@ -125,7 +125,7 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
       is_recorded_allocator_(allocator.is_recorded),
       // What the recorder saw beats what stream order predicts, as long as timing is unchanged.
       trusts_recorded_frees_(unchanged != Unchanged::kNothing || plan.order.works.empty()),
-      trusts_recorded_times_(unchanged == Unchanged::kEverything && backing == nullptr),
+      unchanged_(backing == nullptr && allocator.is_recorded ? unchanged : Unchanged::kNothing),
       reuse_at_completion_(settings.reuse_at_completion && !space_.is_host),
       device_(device),
       sink_(sink),
@@ -294,8 +294,10 @@ void MemoryReplay::Finish() {
 // A replay makes a request when its call has ended, and on a clock that may have drifted. Whether a
 // pool had a block back by then can turn on microseconds, so the recorded order decides if it can.
 bool MemoryReplay::HasFinished(Index work) const {
-  return recorded_request_time_ ? plan_.order.works[work].end <= *recorded_request_time_
-                                : device_.HasFinished(work);
+  if (!recorded_request_time_) return device_.HasFinished(work);
+  // Another capacity makes no work end sooner, but the pool's waits may make it end later.
+  return plan_.order.works[work].end <= *recorded_request_time_ &&
+         (unchanged_ == Unchanged::kEverything || device_.HasFinished(work));
 }
 
 void MemoryReplay::NoteHeadroom() {
@@ -341,7 +343,7 @@ bool MemoryReplay::TryAllocate(Index row) {
     pending_.CompleteFinished();
   }
   request_ = row;
-  if (trusts_recorded_times_ && events_[row].layer == MemoryLayer::Pool) {
+  if (unchanged_ != Unchanged::kNothing && events_[row].layer == MemoryLayer::Pool) {
     recorded_request_time_ = events_[row].time;
   }
   const std::optional<Grant> grant = allocator.Allocate(request);

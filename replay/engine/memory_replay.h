@@ -90,7 +90,7 @@ class MemoryReplay : private DeviceProgress {
   const MemorySpace& space_;
   bool is_recorded_allocator_;
   bool trusts_recorded_frees_;
-  bool trusts_recorded_times_;
+  Unchanged unchanged_;  // as far as a pool's requests go
   bool reuse_at_completion_;
   DeviceProgress& device_;
   Sink& sink_;

@@ -263,6 +263,7 @@ TEST_F(CloseCall, AFreeThatCompletedAfterThePoolsRefusalDoesNotUndoIt) {
   EXPECT_EQ(baseline.reproduced, true);
   ASSERT_EQ(baseline.run.outcome, Outcome::kOutOfMemory);
   EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 1);
+  EXPECT_EQ(Play({.capacity = kBlock}).outcome, Outcome::kOutOfMemory);
   // Under other timing, the recorded order says nothing.
   EXPECT_EQ(Play({.device_time_scale = 0.5}).outcome, Outcome::kFits);
 }
