@@ -418,10 +418,14 @@ class Unpickler {
     const auto first = stack_.end() - static_cast<ptrdiff_t>(count);
     if (first[-1].type() != type) return Fail("items are added to what cannot hold them");
     if (type == Value::Type::kDict && count % 2 != 0) return Fail("a key has no value");
-    changed_a_shared_list_ |= first[-1].is_list() && shared_lists_.Find(IdentityOf(first[-1]));
+    NoteChangeTo(first[-1]);
     Value::Items& items = *first[-1].items();
     items.insert(items.end(), first, stack_.end());
     stack_.erase(first, stack_.end());
+  }
+
+  void NoteChangeTo(Value container) {
+    changed_a_shared_list_ |= container.is_list() && shared_lists_.Find(IdentityOf(container));
   }
 
   // The module and the name each end with a newline.
@@ -466,7 +470,7 @@ class Unpickler {
     return stack_.front();
   }
 
-  static void AddWholeItems(Value container, std::span<const Value> loose) {
+  void AddWholeItems(Value container, std::span<const Value> loose) {
     Value::Items* items = container.items();
     if (items == nullptr) return;
     Value open_list = container;
@@ -475,6 +479,7 @@ class Unpickler {
         items->push_back(loose[i++]);
         items->push_back(open_list = loose[i]);
       } else if (open_list.is_list() && loose[i].items() != nullptr) {
+        NoteChangeTo(open_list);
         open_list.items()->push_back(loose[i]);
         // A list's only item is added without a mark, so it lies right after its list.
         if (container.is_dict()) open_list = loose[i];

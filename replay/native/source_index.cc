@@ -21,6 +21,14 @@ size_t FirstStart(const StoredSource& source) {
              : 0;
 }
 
+// Whether the damaged bytes are only the start of another source's chunk.
+bool IsCutOffOther(std::string_view bytes, uint64_t source) {
+  if (const auto outline = schema::OutlineOf(bytes)) {
+    return outline->source != source && outline->size > bytes.size();
+  }
+  return schema::SizeWithoutTornChunk(bytes) == 0;
+}
+
 }  // namespace
 
 int64_t StoredSource::RecordsFrom(size_t run) const {
@@ -75,7 +83,10 @@ Status SourceIndex::Scan() {
         std::vector<StoredSource::Run>& runs = source.runs;
         const bool is_first = Has(chunk.flags, ChunkFlag::kFirstOfCheckpoint);
         const bool is_checkpoint = Has(chunk.flags, ChunkFlag::kCheckpoint);
-        const bool follows_damage = at != std::exchange(sound_until, at + chunk.size);
+        const size_t gap = std::exchange(sound_until, at + chunk.size);
+        // In a pack, the file before this source's may have been cut off.
+        const bool follows_damage =
+            at != gap && !IsCutOffOther(file.bytes.substr(gap, at - gap), chunk.source);
         if (is_new || is_first || runs.back().file != number ||
             runs.back().offset + runs.back().size != at) {
           runs.push_back(

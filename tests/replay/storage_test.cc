@@ -244,6 +244,30 @@ TEST_F(Storage, APackIsReadFromItsStartAndNotFromItsFirstCheckpoint) {
   }
 }
 
+TEST_F(Storage, AFileThatWasCutOffCostsTheNextInAPackNothing) {
+  constexpr int kSteps = 200;
+  Recording recording(*this, "a");
+  for (const int32_t number : {0, 1}) {
+    FakeRank rank = recording.Rank(number);
+    Run(recording, rank, kSteps);
+  }
+  ASSERT_TRUE(PackFolder(bounded_, scratch_ / "pack").ok());
+  const std::string pack = test::ReadFile(scratch_ / "pack");
+  std::vector<std::pair<size_t, uint64_t>> chunks;
+  std::ignore = schema::ScanChunks(pack, [&](const schema::ChunkOutline& chunk, size_t at) {
+    chunks.emplace_back(at, chunk.source);
+  });
+  const auto second =
+      std::ranges::find(chunks, chunks.back().second, [](auto c) { return c.second; });
+  ASSERT_NE(second, chunks.begin());
+  // Within the last header of the file before, and after it.
+  for (const size_t kept : {20, 70}) {
+    const std::string cut = pack.substr(0, second[-1].first + kept) + pack.substr(second->first);
+    const Result<Trace> packed = ReadNativeBytes(cut, "pack");
+    EXPECT_EQ(packed->processes.back().collectives.size(), kSteps) << kept;
+  }
+}
+
 TEST_F(Storage, LastGivesTheSameFromACheckpointAsFromTheStart) {
   Recording recording(*this, "a");
   FakeRank rank = recording.Rank(0);
