@@ -165,6 +165,7 @@ class Installed(unittest.TestCase):
         for package in ("cli11", "flatbuffers", "font-ttf-ibm-plex-sans", "nlohmann_json"):
             self.assertIn(f"| [{package}]", table)
         self.assertTrue((licences.parent / "LICENSE").is_file())
+        self.assertNotRegex(table, "(?i)nvidia|cuda|nccl|cudnn")
 
     def test_whatever_bears_the_name_of_an_nvidia_library_is_a_double(self):
         doubles = [file for file in self.elf_files() if re.match("lib(cu|nv|nccl)", file.name)]
