@@ -34,9 +34,12 @@ class Line:
     at_most: float | None = None
     at_least: float | None = None
     on_standin: bool = False
+    paired_ratio: float | None = None
 
     @property
     def ratio(self) -> float | None:
+        if self.paired_ratio is not None:
+            return self.paired_ratio
         return self.value / self.peer_value if self.peer_value else None
 
     @property
@@ -95,6 +98,11 @@ def in_turns(rounds: int, *contenders: Callable[[], Any]) -> list[list[Any]]:
 
 def medians(samples: list[dict[str, float]]) -> dict[str, float]:
     return {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
+
+
+def median_ratio(ours: list[float], theirs: list[float]) -> float:
+    """Round by round, since a shared machine's speed drifts by more than some ratios' margins."""
+    return statistics.median(mine / other for mine, other in zip(ours, theirs, strict=True))
 
 
 def bytes_in(folder: Path) -> int:

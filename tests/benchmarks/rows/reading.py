@@ -17,6 +17,7 @@ from .measure import (
     Line,
     in_turns,
     measure,
+    median_ratio,
     medians,
     peer_folder,
     run,
@@ -40,7 +41,8 @@ def compare_profile(scratch: Path, path: Path, on_standin: bool) -> Iterator[Lin
     def report_often() -> dict[str, float]:
         return medians([measure(scratch, *report) for _ in range(5)])
 
-    ours, theirs = map(medians, in_turns(3, report_often, partial(analyse, path)))
+    rounds = in_turns(7, report_often, partial(analyse, path))
+    ours, theirs = map(medians, rounds)
     streams = [stream for device in run_json(*report)["devices"] for stream in device["streams"]]
     deepest = max(stream["peak_queued"] for stream in streams)
     # HolisticTraceAnalysis knows fewer kinds of launch, so it may see a shallower queue.
@@ -48,7 +50,17 @@ def compare_profile(scratch: Path, path: Path, on_standin: bool) -> Iterator[Lin
         raise BenchmarkError(f"{path.name}: queue depth {deepest} against {theirs['deepest']}")
     for key, unit, most in (("time", "ns", 1 / 30), ("memory", "B", 1 / 5)):
         work = f"Queue depth of {path.name}: {key}"
-        yield Line(work, ours[key], unit, "HTA", theirs[key], at_most=most, on_standin=on_standin)
+        ratio = median_ratio(*([sample[key] for sample in side] for side in rounds))
+        yield Line(
+            work,
+            ours[key],
+            unit,
+            "HTA",
+            theirs[key],
+            most,
+            on_standin=on_standin,
+            paired_ratio=ratio,
+        )
 
 
 def kineto(scratch: Path) -> Iterator[Line]:

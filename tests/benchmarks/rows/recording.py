@@ -23,6 +23,7 @@ from .measure import (
     bytes_in,
     compile_peer,
     in_turns,
+    median_ratio,
     peer_folder,
     record,
     run,
@@ -188,7 +189,8 @@ def step(scratch: Path) -> Iterator[Line]:
     def line(shape: str, peer: str, label: str, most: float | None, ours: str = "recorded") -> Line:
         value, beside = (statistics.median(times[shape, name]) for name in (ours, peer))
         work = f"Step, {shape}" + ", with `--no-device-times`" * (ours != "recorded")
-        return Line(work, value, "ns", label, beside, at_most=most, on_standin=True)
+        ratio = median_ratio(times[shape, ours], times[shape, peer])
+        return Line(work, value, "ns", label, beside, most, on_standin=True, paired_ratio=ratio)
 
     yield line("host-bound", "bare", "not recording", 1.05)
     yield line("host-bound", "history", "PyTorch's memory history", 1)
