@@ -12,6 +12,7 @@
 #include "schema/file.h"
 #include "schema/ring_drain.h"
 #include "schema/rolling_store.h"
+#include "schema/source_writer.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind::schema {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "recorder/job_contract.h"
-#include "schema/trace_folder.h"
+#include "schema/source_writer.h"
 
 namespace gpurewind {
 

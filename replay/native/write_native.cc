@@ -5,6 +5,7 @@
 
 #include "replay/native/native.h"
 #include "schema/ring_layout.h"
+#include "schema/source_writer.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind {

@@ -4,6 +4,7 @@
 
 #include "schema/facts.h"
 #include "schema/rolling_store.h"
+#include "schema/trace_folder.h"
 #include "tests/support/fake_rank.h"
 
 namespace gpurewind {

@@ -11,6 +11,7 @@
 #include "replay/native/window.h"
 #include "replay/sim/what_if.h"
 #include "schema/rolling_store.h"
+#include "schema/trace_folder.h"
 #include "schema/trend_names.h"
 #include "tests/support/fake_rank.h"
 #include "tests/support/files.h"

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "schema/ring_layout.h"
-#include "schema/trace_folder.h"
+#include "schema/source_writer.h"
 
 namespace gpurewind::test {
 

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "schema/trace_folder.h"
+#include "schema/source_writer.h"
 
 namespace gpurewind {
 
