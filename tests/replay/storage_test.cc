@@ -243,16 +243,8 @@ TEST_F(Storage, APackIsReadFromItsStartAndNotFromItsFirstCheckpoint) {
     EXPECT_EQ(process.collectives.size(), kSteps);
     EXPECT_THAT(process.gaps, testing::IsEmpty());
   }
-}
 
-TEST_F(Storage, AFileThatWasCutOffCostsTheNextInAPackNothing) {
-  constexpr int kSteps = 200;
-  Recording recording(*this, "a");
-  for (const int32_t number : {0, 1}) {
-    FakeRank rank = recording.Rank(number);
-    Run(recording, rank, kSteps);
-  }
-  ASSERT_TRUE(PackFolder(bounded_, scratch_ / "pack").ok());
+  // Nor does a file that was cut off cost the next one its start.
   const std::string pack = test::ReadFile(scratch_ / "pack");
   std::vector<std::pair<size_t, uint64_t>> chunks;
   std::ignore = schema::ScanChunks(pack, [&](const schema::ChunkOutline& chunk, size_t at) {
@@ -264,8 +256,7 @@ TEST_F(Storage, AFileThatWasCutOffCostsTheNextInAPackNothing) {
   // Within the last header of the file before, and after it.
   for (const size_t kept : {20, 70}) {
     const std::string cut = pack.substr(0, second[-1].first + kept) + pack.substr(second->first);
-    const Result<Trace> packed = ReadNativeBytes(cut, "pack");
-    EXPECT_EQ(packed->processes.back().collectives.size(), kSteps) << kept;
+    EXPECT_EQ(ReadNativeBytes(cut, "pack")->processes.back().collectives.size(), kSteps) << kept;
   }
 }
 
