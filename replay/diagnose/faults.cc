@@ -23,10 +23,10 @@ struct Suspect {
 const Member* FirstToFault(const Job& job) {
   const Member* first = nullptr;
   for (const Member& member : job.members) {
+    if (!member.digest.first_fault) continue;
     // If the job failed after all, what followed may only have missed the faulted work's result.
-    const bool was_survived = job.Succeeded() && job.GotOverFailureOf(member);
-    if (member.digest.first_fault && !was_survived &&
-        (first == nullptr || member.digest.first_fault->end < first->digest.first_fault->end)) {
+    if (job.Succeeded() && job.GotOverFailureOf(member)) continue;
+    if (first == nullptr || member.digest.first_fault->end < first->digest.first_fault->end) {
       first = &member;
     }
   }

@@ -105,7 +105,7 @@ std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
     KnownRank& known = ranks_[pid];
     if (known.looks++ >= kLooksAtRank) continue;
     known.rank = RankOf(pid);
-    known.local_rank = LocalRankOf(pid);
+    known.local_rank = known.rank >= 0 ? LocalRankOf(pid) : -1;
   }
   for (const auto& [pid, parent] : parents_) {
     // Some frameworks' first rank starts the others, and then works beside them.
