@@ -16,9 +16,6 @@ target_include_directories(records INTERFACE ${PROJECT_BINARY_DIR})
 target_include_directories(records SYSTEM INTERFACE
   $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 
-add_library(container STATIC chunk.cc file.cc record_codec.cc ring_drain.cc session.cc
-  source_writer.cc trace_folder.cc
-  # Bounded storage
-  checkpoint.cc disk_limit.cc held_memory.cc lasting_records.cc memory_history.cc queued_work.cc
-  rolling_store.cc trend_keeper.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(container STATIC ${sources})
 target_link_libraries(container PUBLIC records fmt::fmt PRIVATE zstd::libzstd_shared xxHash::xxhash)

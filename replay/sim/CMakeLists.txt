@@ -1,2 +1,3 @@
-add_library(sim STATIC setting_text.cc simulation.cc tune.cc what_if.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(sim STATIC ${sources})
 target_link_libraries(sim PUBLIC engine Threads::Threads)

@@ -5,8 +5,7 @@ list(TRANSFORM rows REPLACE "^ +([A-Z0-9_]+) += +([0-9]+).*" "{\\2, \"\\1\"},")
 list(JOIN rows "\n" rows)
 file(CONFIGURE OUTPUT status_names.inc CONTENT "${rows}\n")
 
-add_library(trace STATIC attempts.cc clocks.cc completion.cc public_words.cc redact.cc
-  endings.cc figures.cc memory_owners.cc
-  names.cc series.cc steps.cc stream_order.cc text.cc trace.cc works.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(trace STATIC ${sources})
 target_link_libraries(trace PUBLIC records fmt::fmt)
 target_compile_options(trace PRIVATE ${HOT_CODE_OPTIONS})

@@ -55,10 +55,6 @@ add_unit_test(nodes_test
   LIBRARIES native supervisor nlohmann_json::nlohmann_json util
   RUNS gpurewind gpurewind-standin cuda_job other_machine)
 
-add_unit_test(watch_test
-  SOURCES recorded_job.cc watch/watched_job.cc watch/cgroup_test.cc watch/deaths_test.cc
-    watch/evidence_test.cc watch/hangs_test.cc watch/stall_detector_test.cc
-  LIBRARIES native diagnose supervisor
-  RUNS gpurewind gpurewind-standin cuda_job)
-
 add_unit_test(tick_clock_test SOURCES tick_clock_test.cc LIBRARIES records)
+
+add_subdirectory(watch)
