@@ -119,6 +119,40 @@ void AddWatchFlags(CLI::App& command, WatchOptions& options) {
       ->type_name("FOLDER");
 }
 
+void AddLayerFlags(CLI::App& command, RecordOptions& options) {
+  Layers& layers = options.layers;
+  const std::vector<std::string> modes(std::begin(kDeviceTimesWords), std::end(kDeviceTimesWords));
+  CLI::Option* mode =
+      command
+          .add_option_function<std::string>(
+              "--device-times",
+              [&layers, modes](const std::string& word) {
+                layers.device_times =
+                    static_cast<DeviceTimes>(std::ranges::find(modes, word) - modes.begin());
+              },
+              "When CUPTI times the device; auto stops at a budget, or at any sign of trouble")
+          ->check(CLI::IsMember(modes))
+          ->default_str(modes[0]);
+  command
+      .add_flag_callback(
+          "--no-device-times", [&layers] { layers.device_times = DeviceTimes::kOff; },
+          "The same as --device-times off")
+      ->excludes(mode);
+  for (const LayerSwitch& each : kLayerSwitches) {
+    command.add_flag_callback(
+        each.flag, [&layers, &each] { layers.*each.layer = false; }, each.help);
+  }
+  command
+      .add_flag_callback(
+          "--safe",
+          [&options] {
+            options.layers = DriverHooksAlone();
+            options.watch.stderr_tail = false;
+          },
+          "Hook the driver's calls, and nothing else in the job")
+      ->excludes(mode);
+}
+
 void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {
   CLI::App& command = *app.add_subcommand("record", "Run a job and record it; exit as it did");
   RecordArguments& options = Bind(command, RunRecord, chosen);
@@ -133,15 +167,7 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       ->type_name("ID");
   command.add_flag("--expose-allocations", options.expose_allocations,
                    "Make JAX and TensorFlow ask the driver for each buffer");
-  command.add_flag_callback(
-      "--no-device-times", [&options] { options.device_times = false; },
-      "Leave CUPTI alone; device times are then estimated");
-  command.add_flag_callback(
-      "--no-progress-markers", [&options] { options.progress_markers = false; },
-      "Add nothing to the job's streams");
-  command.add_flag_callback(
-      "--no-call-sites", [&options] { options.call_sites = false; },
-      "Store no Python files, functions or lines");
+  AddLayerFlags(command, options);
   CLI::Option* capture =
       command
           .add_option("--capture", options.capture,
@@ -305,8 +331,13 @@ void AddPack(CLI::App& app, std::function<int()>& chosen) {
   AddSelectionFlags(command, options.selection);
   command.add_option("-o,--output", options.output, "The file to write; default: NAME.pack")
       ->check(IsNotDash);
-  command.add_flag("--redact", options.redact,
-                   "Drop paths, host names, arguments, standard error and captured data");
+  CLI::Option* redact = command.add_flag_callback(
+      "--redact", [&options] { options.redact = true; },
+      "Drop paths, host names, arguments, standard error and captured data; the default");
+  command
+      .add_flag_callback(
+          "--no-redact", [&options] { options.redact = false; }, "Copy the trace whole")
+      ->excludes(redact);
   command.add_flag("--force", options.force, "Replace a file that is already there");
 }
 

@@ -6,14 +6,10 @@
 #include <cstring>
 
 #include "pacing/pacer.h"
+#include "recorder/layers.h"
 #include "schema/records.h"
 
 namespace gpurewind {
-
-// Each turns a part of the recorder off, whatever its value.
-inline constexpr char kNoDeviceTimesVariable[] = "GPUREWIND_NO_DEVICE_TIMES";
-inline constexpr char kNoProgressMarkersVariable[] = "GPUREWIND_NO_PROGRESS_MARKERS";
-inline constexpr char kNoCallSitesVariable[] = "GPUREWIND_NO_CALL_SITES";
 
 // Turns the capture of kernels on. Holds the bytes that each process may store.
 inline constexpr char kCaptureVariable[] = "GPUREWIND_CAPTURE";

@@ -86,7 +86,7 @@ const Layout* LayoutOf(std::string_view version) {
   auto* python = NewForever<Python>();
   if (python == nullptr) return nullptr;
   const char* (*version)() = nullptr;
-  if (GetSettings().call_sites && FindSymbol(RTLD_DEFAULT, "Py_GetVersion", version)) {
+  if (GetSettings().layers.call_sites && FindSymbol(RTLD_DEFAULT, "Py_GetVersion", version)) {
     WriteFact("python_version", {version(), std::strcspn(version(), " ")});
     python->code_type = FindSymbol(RTLD_DEFAULT, "PyCode_Type");
     if (FindSymbol(RTLD_DEFAULT, "Py_IsInitialized", python->is_initialized) &&

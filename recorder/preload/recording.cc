@@ -82,9 +82,15 @@ void ReadSettings() {
     return;
   }
   std::snprintf(settings.ring_folder, sizeof settings.ring_folder, "%s", folder);
-  settings.device_times = std::getenv(kNoDeviceTimesVariable) == nullptr;
-  settings.progress_markers = std::getenv(kNoProgressMarkersVariable) == nullptr;
-  settings.call_sites = std::getenv(kNoCallSitesVariable) == nullptr;
+  const char* mode = std::getenv(kDeviceTimesVariable);
+  for (const DeviceTimes each : {DeviceTimes::kAuto, DeviceTimes::kAlways}) {
+    if (mode != nullptr && std::strcmp(mode, kDeviceTimesWords[static_cast<int>(each)]) == 0) {
+      settings.layers.device_times = each;
+    }
+  }
+  for (const LayerSwitch& each : kLayerSwitches) {
+    settings.layers.*each.layer = std::getenv(each.variable) == nullptr;
+  }
   if (const char* limit = std::getenv(kCaptureVariable)) {
     settings.capture_limit = std::strtoll(limit, nullptr, 10);
   }

@@ -40,9 +40,7 @@ inline Time Now() {
 
 struct Settings {
   char ring_folder[PATH_MAX];  // empty if no supervisor asked for a recording
-  bool device_times;
-  bool progress_markers;
-  bool call_sites;
+  Layers layers = DriverHooksAlone();
   Pacing pacing{.deadline = 0};
   int64_t capture_limit = 0;  // 0 unless kernels are captured
 };

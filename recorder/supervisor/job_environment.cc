@@ -57,16 +57,18 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
       // AddressSanitizer would refuse to start behind a preloaded library.
       {"ASAN_OPTIONS", InFrontOf("ASAN_OPTIONS", "verify_asan_link_order=0")},
   };
-  if (std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
+  if (options.layers.nvtx && std::getenv("NVTX_INJECTION64_PATH") == nullptr) {
     variables.emplace_back("NVTX_INJECTION64_PATH", library);
   }
   if (options.watch.stall_after > 0 &&
       ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
     variables.emplace_back(kTracerVariable, std::to_string(getpid()));
   }
-  if (!options.device_times) variables.emplace_back(kNoDeviceTimesVariable, "1");
-  if (!options.progress_markers) variables.emplace_back(kNoProgressMarkersVariable, "1");
-  if (!options.call_sites) variables.emplace_back(kNoCallSitesVariable, "1");
+  variables.emplace_back(kDeviceTimesVariable,
+                         kDeviceTimesWords[static_cast<int>(options.layers.device_times)]);
+  for (const LayerSwitch& each : kLayerSwitches) {
+    if (!(options.layers.*each.layer)) variables.emplace_back(each.variable, "1");
+  }
   // Also when it is 0, so that no job captures because of a variable that it inherited.
   variables.emplace_back(kCaptureVariable, std::to_string(options.capture_limit));
   std::string pacing;

@@ -17,9 +17,7 @@ struct RecordOptions {
   bool replace = false;
   std::string run_id;  // commands that give the same one share a trace
   std::vector<std::string> command;
-  bool device_times = true;
-  bool progress_markers = true;
-  bool call_sites = true;
+  Layers layers;
   bool expose_allocations = false;
   int64_t capture_limit = 0;                   // for each process; 0 captures no kernels
   int64_t max_disk = schema::kDefaultMaxDisk;  // for this machine

@@ -305,7 +305,8 @@ CUptiResult EnableCallbacks() {
 
 // Gives the reason for a failure, or null.
 const char* Attach(std::span<char> message) {
-  if (!GetSettings().device_times) return "turned off with --no-device-times";
+  if (GetSettings().layers.device_times == DeviceTimes::kOff)
+    return "turned off with --no-device-times";
   if (std::getenv("CUDA_INJECTION64_PATH") != nullptr)
     return "another tool, such as Nsight, is attached";
   void* library = LoadCupti();

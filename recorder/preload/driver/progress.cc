@@ -17,7 +17,7 @@ void TurnOff(const char* step, int status) {
 }  // namespace
 
 CUdeviceptr MapProgressWords() {
-  if (!GetSettings().progress_markers || has_failed || AnyCaptureIsOpen()) return 0;
+  if (!GetSettings().layers.progress_markers || has_failed || AnyCaptureIsOpen()) return 0;
 
   // A registration ends with its context. Each context registers its own view of the same pages,
   // so that destroying one cannot make another's markers fault.
