@@ -47,8 +47,12 @@ install_toolchain() { create_environment "$root/environment.yml" "$1"; }
 
 install_pytorch() {
   "$toolchain/bin/uv" venv --quiet --python "$toolchain/bin/python" "$1"
-  "$toolchain/bin/uv" pip install --quiet --compile-bytecode --python "$1/bin/python" \
-    "torch==$pytorch_release" --requirement "$root/tools/requirements.txt"
+  # Another PyTorch needs the torchvision and the CUDA libraries that were released with it.
+  local unpinned=()
+  [[ -z ${GPUREWIND_PYTORCH:-} ]] || unpinned=(-e 's/^\(torchvision\|nvidia-.*\)==.*/\1/')
+  sed -e '' "${unpinned[@]}" "$root/tools/requirements.txt" |
+    "$toolchain/bin/uv" pip install --quiet --compile-bytecode --python "$1/bin/python" \
+      "torch==$pytorch_release" --requirement -
 }
 
 use_toolchain() {
