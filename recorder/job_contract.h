@@ -27,7 +27,7 @@ struct Pacing {
 inline constexpr char kNoticeFile[] = "notices";
 
 struct ProcessNotice {
-  enum class Kind : int32_t { kRecording, kEnded };
+  enum class Kind : int32_t { kRecording, kEnded, kLimitsLifted };
 
   Time time;
   Kind kind;
