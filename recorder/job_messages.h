@@ -18,16 +18,22 @@ namespace gpurewind {
 
 inline constexpr char kMessageFile[] = "messages";
 
-// By a raw call, so that it is safe in a signal handler.
-inline bool StderrIsNull() {
-  constexpr dev_t kNullDevice = 0x103;
+// Where a process's standard error leads.
+enum class Destination : uint8_t {
+  kShared,  // to a file that `record` was given, or into a pipe, socket or terminal
+  kOwnFile,
+  kNull,
+};
+
+// By a raw call, so that it is safe in a signal handler. All zeros if the descriptor is closed.
+inline struct stat StatusOfDescriptor(int descriptor) {
   struct stat file{};
-  return syscall(SYS_fstat, STDERR_FILENO, &file) == 0 && S_ISCHR(file.st_mode) &&
-         file.st_rdev == kNullDevice;
+  syscall(SYS_fstat, descriptor, &file);
+  return file;
 }
 
 struct JobMessage {
-  enum class Kind : uint8_t { kStderr, kSignalSent, kStderrToNull };
+  enum class Kind : uint8_t { kStderr, kSignalSent };
   struct SignalSent {
     int32_t target;  // as kill(2) takes it
     int32_t signal;
@@ -36,12 +42,18 @@ struct JobMessage {
   Time time;
   int32_t pid;
   Kind kind;
+  Destination destination;
   uint8_t size;
-  char bytes[106];
+  char bytes[105];
 };
 
 struct MessageRing {
   static constexpr uint64_t kSlots = 1024;
+
+  struct FileId {
+    dev_t device;
+    ino_t inode;
+  };
 
   struct Slot {
     static constexpr size_t kWords = sizeof(JobMessage) / 8;
@@ -80,8 +92,26 @@ struct MessageRing {
     return message;
   }
 
+  Destination DestinationOfStderr() const {
+    constexpr dev_t kNullDevice = 0x103;
+    const struct stat file = StatusOfDescriptor(STDERR_FILENO);
+    const auto is = [&](const FileId& given) {
+      return given.device == file.st_dev && given.inode == file.st_ino;
+    };
+    if (S_ISCHR(file.st_mode) && file.st_rdev == kNullDevice) {
+      // If `record` was given /dev/null too, the job's own choice of it cannot be told. Then its
+      // errors count, and the rest is private.
+      return is(given_stderr) ? Destination::kOwnFile : Destination::kNull;
+    }
+    return !S_ISREG(file.st_mode) || is(given_stderr) || is(given_stdout) ? Destination::kShared
+                                                                          : Destination::kOwnFile;
+  }
+
   alignas(128) std::atomic<uint64_t> reserved;
+  // These are set before the job starts.
   std::atomic<bool> wants_stderr;
+  FileId given_stdout;
+  FileId given_stderr;
   Slot slots[kSlots];
 };
 

@@ -8,6 +8,8 @@
 #include <charconv>
 #include <fstream>
 
+#include "schema/secrets.h"
+
 namespace gpurewind::schema {
 namespace {
 
@@ -63,7 +65,7 @@ void AppendPiece(const uint64_t* words, std::string& text, Slice& slice) {
   InlineText piece{};
   std::memcpy(&piece, words, sizeof piece);
   text.append(piece.text, strnlen(piece.text, sizeof piece.text));
-  slice.Append(Blob(piece.id), piece.id == kInlineText ? std::exchange(text, {}) : "");
+  slice.Append(Blob(piece.id), piece.id == kInlineText ? MaskSecrets(std::exchange(text, {})) : "");
 }
 
 RingContents ReadRing(uint32_t number, const MappedFile& file) {
@@ -142,6 +144,17 @@ std::optional<Slice> ReadLog(const MappedFile& file, uint64_t written) {
   return slice;
 }
 
+void MaskTexts(Slice& definitions) {
+  const Slice unmasked = std::exchange(definitions, {definitions.ring, definitions.first_sequence});
+  unmasked.ForEach([&](const RecordView& record) {
+    if (const auto blob = record.As<Blob>()) {
+      definitions.Append(*blob, MaskSecrets(record.payload.substr(sizeof(Blob))));
+    } else {
+      definitions.AppendRaw(record.kind, record.payload);
+    }
+  });
+}
+
 }  // namespace
 
 RingDrain::RingDrain(fs::path ring_folder, std::string session, std::string host, Mode mode)
@@ -149,7 +162,9 @@ RingDrain::RingDrain(fs::path ring_folder, std::string session, std::string host
       session_(std::move(session)),
       host_(std::move(host)),
       mode_(mode),
-      budget_(OpenIfReady<Budget>(folder_ / kBudgetFile, kBudgetMagic)) {}
+      budget_(OpenIfReady<Budget>(folder_ / kBudgetFile, kBudgetMagic)) {
+  if (mode_ == Mode::kConsume) NoteOwnSecretsIn(folder_);
+}
 
 Status RingDrain::Drain(const Store& store, Time patience) {
   // Ended first, listed second: an ended process cannot have made a ring since the listing.
@@ -159,6 +174,8 @@ Status RingDrain::Drain(const Store& store, Time patience) {
     if (HasEnded(stem, writer)) ended.push_back(stem);
   }
   if (!ended.empty()) FindNewFiles();
+  // A process notes its secrets before it makes its log.
+  if (std::exchange(has_new_writers_, false)) LearnSecretsIn(folder_);
 
   pressure_ = 0;
   ended_.clear();
@@ -197,6 +214,7 @@ void RingDrain::FindNewFiles() {
     std::optional<MappedFile> log = OpenIfReady<LogHeader>(path, kLogMagic);
     if (pid > 0 && image && log) {
       writers_.emplace(stem, Writer{{session_, host_, *pid, *image}, std::move(*log)});
+      has_new_writers_ = true;
     }
   }
   for (const fs::path& path : bulk_logs) {
@@ -290,7 +308,10 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
     // Read last and stored first, so that every definition precedes its use.
     const uint64_t written = log.written.load(std::memory_order_acquire);
     std::optional<Slice> definitions = ReadLog(writer.log, written);
-    if (definitions) chunk.slices.insert(chunk.slices.begin(), *definitions);
+    if (definitions) {
+      MaskTexts(*definitions);
+      chunk.slices.insert(chunk.slices.begin(), *definitions);
+    }
     if (writer.fresh_definitions) {
       chunk.slices.insert(chunk.slices.begin(), *writer.fresh_definitions);
     }

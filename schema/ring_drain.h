@@ -13,7 +13,7 @@
 namespace gpurewind::schema {
 
 // Turns a session's rings into chunks. A ring advances only after its chunk is stored, so a kill
-// at any moment repeats records and never loses them.
+// at any moment repeats records and never loses them. Secrets in their texts are masked.
 class RingDrain {
  public:
   using Store = std::function<Status(const Chunk&)>;
@@ -68,6 +68,7 @@ class RingDrain {
   std::optional<MappedFile> budget_;
   int64_t lost_records_stored_ = 0;
   std::map<std::string, Writer> writers_;
+  bool has_new_writers_ = false;
   std::vector<Source> ended_;
   double pressure_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schema/ring_layout.h"
+#include "schema/secrets.h"
 
 namespace gpurewind::schema {
 namespace {
@@ -16,7 +17,7 @@ uint32_t SourceWriter::Text(std::string_view text) {
   if (const auto known = texts_.find(text); known != texts_.end()) return known->second;
   const auto id = static_cast<uint32_t>(texts_.size() + 1);
   texts_.emplace(text, id);
-  Write(kDefinitionRing, Blob(id), text);
+  Write(kDefinitionRing, Blob(id), MaskSecrets(text));
   return id;
 }
 

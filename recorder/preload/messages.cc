@@ -46,13 +46,14 @@ void Send(JobMessage::Kind kind, const void* data, size_t size) {
   MessageRing* ring = size > 0 ? Ring() : nullptr;
   const bool is_text = kind == JobMessage::Kind::kStderr;
   const bool is_wanted = ring != nullptr && (!is_text || ring->wants_stderr);
-  if (is_wanted && is_text && StderrIsNull()) kind = JobMessage::Kind::kStderrToNull;
+  const Destination destination =
+      is_wanted && is_text ? ring->DestinationOfStderr() : Destination::kShared;
   errno = jobs_errno;
   if (!is_wanted) return;
 
   std::string_view rest(static_cast<const char*>(data), size);
   rest.remove_prefix(size - std::min(size, kLongestCopy));
-  JobMessage message{Now(), getpid(), kind};
+  JobMessage message{Now(), getpid(), kind, destination};
   uint64_t number = ring->Reserve((rest.size() - 1) / sizeof message.bytes + 1);
   for (; !rest.empty(); rest.remove_prefix(message.size)) {
     message.size = std::min(rest.size(), sizeof message.bytes);

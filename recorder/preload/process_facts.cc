@@ -1,8 +1,19 @@
 #include "recorder/preload/process_facts.h"
 
+#include <fcntl.h>
+#include <gnu/libc-version.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cinttypes>
+
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/recording.h"
 #include "schema/facts.h"
+#include "schema/secret_fingerprints.h"
+
+#pragma weak gnu_get_libc_version
 
 namespace gpurewind::preload {
 namespace {
@@ -30,13 +41,37 @@ constexpr const char* kStoredVariables[] = {
 };
 // clang-format on
 
+void NoteSecret(secrets::Fingerprint fingerprint) {
+  constexpr size_t kNameSize = 16 + sizeof secrets::kFingerprintSuffix;
+  char name[kNameSize];
+  std::snprintf(name, sizeof name, "%016" PRIx64 "%s", fingerprint, secrets::kFingerprintSuffix);
+  char path[PATH_MAX + kNameSize] = {};
+  FindInRingFolder(name, path);
+  if (path[0] == '\0') return;
+  const long file =
+      syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (file >= 0) syscall(SYS_close, file);
+}
+
+// A script may fetch a secret that `record` never saw, and hand it to a command that ends at once.
+[[gnu::constructor]] void NoteSecrets(int /*count*/, char** arguments) {
+  const int jobs_errno = errno;
+  // Only glibc gives a constructor the arguments.
+  if (&gnu_get_libc_version != nullptr) secrets::ForEachFingerprint(arguments, NoteSecret);
+  secrets::ForEachFingerprint(environ, NoteSecret);
+  errno = jobs_errno;
+}
+
 }  // namespace
 
 uint32_t CommandText() {
   char buffer[2048];
   std::string_view command = ReadStart("/proc/self/cmdline", buffer);
+  const bool is_cut = command.size() >= sizeof buffer - 1;
   while (command.ends_with('\0')) command.remove_suffix(1);
   std::replace(buffer, buffer + command.size(), '\0', ' ');
+  // Half of a secret would not be recognised.
+  while (is_cut && !command.empty() && !command.ends_with(' ')) command.remove_suffix(1);
   return Text(command);
 }
 

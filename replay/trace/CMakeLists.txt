@@ -7,5 +7,5 @@ file(CONFIGURE OUTPUT status_names.inc CONTENT "${rows}\n")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(trace STATIC ${sources})
-target_link_libraries(trace PUBLIC records fmt::fmt)
+target_link_libraries(trace PUBLIC records fmt::fmt PRIVATE container)
 target_compile_options(trace PRIVATE ${HOT_CODE_OPTIONS})

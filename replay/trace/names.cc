@@ -1,12 +1,18 @@
 #include "replay/trace/names.h"
 
+#include "schema/secrets.h"
+
 namespace gpurewind {
 
 StringId Names::Intern(std::string_view text) {
   if (const auto known = string_ids_.find(text); known != string_ids_.end()) return known->second;
-  const auto id = static_cast<StringId>(strings_.size());
-  string_ids_.emplace(text, id);
-  strings_.emplace_back(text);
+  // Other tools, and earlier releases, stored secrets as they were.
+  std::string masked = MaskSecrets(text);
+  const auto [entry, is_new] =
+      string_ids_.try_emplace(masked, static_cast<StringId>(strings_.size()));
+  const StringId id = entry->second;
+  if (masked != text) string_ids_.emplace(text, id);
+  if (is_new) strings_.push_back(std::move(masked));
   return id;
 }
 

@@ -7,6 +7,9 @@
 
 #include "recorder/supervisor/watch/watch_options.h"
 #include "schema/host_evidence.h"
+#include "schema/secret_fingerprints.h"
+#include "schema/secret_patterns.h"
+#include "schema/secrets.h"
 
 namespace gpurewind {
 namespace {
@@ -15,6 +18,8 @@ namespace {
 constexpr size_t kLinesPerProcess = 200;
 constexpr size_t kNewestLines = 1000;
 constexpr size_t kLongestLine = 1000;
+// A line is cut only after it is masked, as half of a secret would not be recognised.
+constexpr size_t kLongestUnmasked = kLongestLine + secrets::kLongestSecret;
 constexpr size_t kMostProcesses = 512;
 constexpr size_t kMostSignals = 1024;
 // A writer that is killed between reserving and writing leaves a hole for ever.
@@ -33,6 +38,11 @@ std::string WithoutEscapes(std::string_view text) {
   return plain += text;
 }
 
+MessageRing::FileId IdOf(int descriptor) {
+  const struct stat file = StatusOfDescriptor(descriptor);
+  return {file.st_dev, file.st_ino};
+}
+
 }  // namespace
 
 Result<MessageReader> MessageReader::Create(const std::filesystem::path& ring_folder,
@@ -46,8 +56,11 @@ Result<MessageReader> MessageReader::Create(const std::filesystem::path& ring_fo
     return SystemError(path, "create");
   }
   ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path, MappedFile::Access::kReadWrite));
-  mapped.As<MessageRing>().wants_stderr = wants_stderr;
-  return MessageReader(std::move(mapped));
+  MessageRing& ring = mapped.As<MessageRing>();
+  ring.wants_stderr = wants_stderr;
+  ring.given_stdout = IdOf(STDOUT_FILENO);
+  ring.given_stderr = IdOf(STDERR_FILENO);
+  return MessageReader(std::move(mapped), ring_folder);
 }
 
 void MessageReader::Read() {
@@ -56,6 +69,7 @@ void MessageReader::Read() {
   if (end - next_ > MessageRing::kSlots) {
     next_ = end - std::min(end, MessageRing::kSlots);
     for (auto& [pid, tail] : tails_) EndLine(tail);
+    has_lost_messages_ = true;
   }
   for (; next_ < end; ++next_) {
     const std::optional<JobMessage> message = ring.Get(next_);
@@ -83,8 +97,7 @@ void MessageReader::Take(const JobMessage& message) {
   }
   Tail& tail = tails_[message.pid];
   tail.open.time = message.time;
-  tail.open.is_silenced =
-      message.kind == JobMessage::Kind::kStderrToNull && !whole_job_is_silenced_;
+  tail.lacks_start |= std::exchange(has_lost_messages_, false);
   for (const char letter : std::string_view(message.bytes, message.size)) {
     if (letter == '\n') {
       EndLine(tail);
@@ -93,7 +106,11 @@ void MessageReader::Take(const JobMessage& message) {
     } else {
       // A progress bar draws over itself, and only its last state is on the screen.
       if (std::exchange(tail.has_returned, false)) tail.open.text.clear();
-      if (tail.open.text.size() < kLongestLine) tail.open.text += letter;
+      // A line is as private as its most private part.
+      if (tail.open.text.empty() || message.destination > tail.open.destination) {
+        tail.open.destination = message.destination;
+      }
+      if (tail.open.text.size() < kLongestUnmasked) tail.open.text += letter;
     }
   }
 }
@@ -101,28 +118,50 @@ void MessageReader::Take(const JobMessage& message) {
 void MessageReader::EndLine(Tail& tail) {
   std::string text = WithoutEscapes(std::exchange(tail.open.text, {}));
   tail.has_returned = false;
+  // The end of a line could be a secret without its name.
+  if (std::exchange(tail.lacks_start, false)) return;
   if (text.find_first_not_of(" \t") == std::string::npos) return;
-  tail.lines.push_back({tail.open.time, std::move(text), tail.open.is_silenced});
+  if (text.find("PRIVATE KEY-----") != std::string::npos) {
+    tail.is_in_key = text.find("-----END") == std::string::npos;
+  } else if (tail.is_in_key) {
+    tail.is_in_key = text.find(' ', text.find_first_not_of(' ')) == std::string::npos;
+    if (tail.is_in_key) text = secrets::kMask;
+  }
+  tail.lines.push_back({tail.open.time, std::move(text), tail.open.destination});
   if (tail.lines.size() > kLinesPerProcess) tail.lines.pop_front();
 }
 
+void MessageReader::NoteEnd(const ProcessNotice& end) {
+  std::erase(failed_, end.pid);
+  if (end.exit_code > 0 || end.signal != 0) failed_.push_back(end.pid);
+  if (failed_.size() > kMostProcesses) failed_.pop_front();
+}
+
 void MessageReader::StoreLines(pid_t pid, EvidenceLog& log) {
+  LearnSecretsIn(ring_folder_);
+  Store(pid, log);
+}
+
+void MessageReader::Store(pid_t pid, EvidenceLog& log) {
   auto tail = tails_.extract(pid);
   if (!tail) return;
   EndLine(tail.mapped());
-  for (Line& line : tail.mapped().lines) {
-    log.Observe(line.time, host::kStderrLine, pid, line.is_silenced ? 1 : 0, std::move(line.text));
+  const bool has_failed = std::ranges::count(failed_, pid) > 0;
+  for (const StderrLine& line : WithoutPrivateLines(std::move(tail.mapped().lines), has_failed)) {
+    log.Observe(line.time, host::kStderrLine, pid, line.is_silenced ? 1 : 0,
+                MaskSecrets(line.text).substr(0, kLongestLine));
   }
 }
 
 void MessageReader::StoreNewestLines(EvidenceLog& log) {
+  LearnSecretsIn(ring_folder_);
   std::multimap<Time, pid_t, std::greater<>> by_last_write;
   for (const auto& [pid, tail] : tails_) by_last_write.emplace(tail.open.time, pid);
   size_t stored = 0;
   for (const auto& [time, pid] : by_last_write) {
     if (stored >= kNewestLines) break;
     stored += tails_.at(pid).lines.size() + 1;
-    StoreLines(pid, log);
+    Store(pid, log);
   }
 }
 

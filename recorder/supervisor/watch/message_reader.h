@@ -9,8 +9,10 @@
 #include <optional>
 #include <string>
 
+#include "recorder/job_contract.h"
 #include "recorder/job_messages.h"
 #include "recorder/supervisor/watch/evidence_log.h"
+#include "recorder/supervisor/watch/private_lines.h"
 #include "schema/file.h"
 
 namespace gpurewind {
@@ -22,6 +24,9 @@ class MessageReader {
   // Takes in what is new.
   void Read();
 
+  // Only a process that failed has its last error kept from a private log.
+  void NoteEnd(const ProcessNotice& end);
+
   // Stores the lines of one process, or the newest of all, that are not yet stored.
   void StoreLines(pid_t pid, EvidenceLog& log);
   void StoreNewestLines(EvidenceLog& log);
@@ -30,14 +35,11 @@ class MessageReader {
   std::optional<pid_t> SenderOf(int signal, pid_t pid, pid_t group) const;
 
  private:
-  struct Line {
-    Time time = 0;
-    std::string text;
-    bool is_silenced = false;
-  };
   struct Tail {
-    std::deque<Line> lines;
-    Line open;                  // not yet ended by a newline
+    std::deque<StderrLine> lines;
+    StderrLine open;            // not yet ended by a newline
+    bool lacks_start = false;   // the open line may have begun in a message that was lost
+    bool is_in_key = false;     // between the first and last lines of a private key
     bool has_returned = false;  // the open line ended in a carriage return
   };
   struct Sent {
@@ -46,18 +48,21 @@ class MessageReader {
     JobMessage::SignalSent signal;
   };
 
-  explicit MessageReader(MappedFile file) : file_(std::move(file)) {}
+  MessageReader(MappedFile file, std::filesystem::path ring_folder)
+      : file_(std::move(file)), ring_folder_(std::move(ring_folder)) {}
 
   void Take(const JobMessage& message);
   static void EndLine(Tail& tail);
+  void Store(pid_t pid, EvidenceLog& log);
 
   MappedFile file_;
-  // Then no process is taken to have silenced its own.
-  bool whole_job_is_silenced_ = StderrIsNull();
+  std::filesystem::path ring_folder_;
   uint64_t next_ = 0;
-  Time waiting_since_ = kNever;  // for a message that is reserved and not written
+  bool has_lost_messages_ = false;  // just before the next
+  Time waiting_since_ = kNever;     // for a message that is reserved and not written
   std::map<pid_t, Tail> tails_;
   std::deque<Sent> signals_;
+  std::deque<pid_t> failed_;  // the latest
 };
 
 }  // namespace gpurewind
