@@ -8,6 +8,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/launch.h"
+#include "schema/secrets.h"
 
 namespace gpurewind {
 
@@ -28,10 +29,12 @@ std::filesystem::path OwnExecutable() {
 
 std::string CommandOf(pid_t pid) {
   constexpr size_t kLongestCommand = 2048;
-  std::string command = ReadProcFile(pid, "cmdline").substr(0, kLongestCommand);
+  // Cut only after masking, as half of a secret would not be recognised.
+  std::string command = ReadProcFile(pid, "cmdline").substr(0, 3 * kLongestCommand);
+  LearnSecretsOf(pid);
   command.erase(command.find_last_not_of('\0') + 1);
   std::ranges::replace(command, '\0', ' ');
-  return command;
+  return MaskSecrets(command).substr(0, kLongestCommand);
 }
 
 int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }

@@ -229,6 +229,7 @@ void HostWatch::ReadProcess(pid_t pid, pid_t parent, Watched& watched, bool with
 }
 
 void HostWatch::Mourn(const ProcessNotice& death) {
+  if (messages_) messages_->NoteEnd(death);
   const auto found = processes_.find(death.pid);
   Watched unseen;
   Watched& watched = found != processes_.end() ? found->second : unseen;

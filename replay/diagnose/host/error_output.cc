@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "replay/trace/text.h"
+#include "schema/error_phrases.h"
 #include "schema/host_evidence.h"
 
 namespace gpurewind {
@@ -21,22 +22,6 @@ constexpr Time kPause = kOneSecond / 2;
 
 std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
-}
-
-// torch.distributed puts "[rank3]: " before each line, torchrun "[default3]:", and an exception
-// group "  | ".
-std::string_view WithoutPrefix(std::string_view line) {
-  if (line.starts_with("[default"))
-    line.remove_prefix(std::min(line.find(':'), line.size() - 1) + 1);
-  if (const size_t end = line.find("]:"); line.starts_with("[rank") && end < 16) {
-    line.remove_prefix(end + 2);
-    if (line.starts_with(' ')) line.remove_prefix(1);
-  }
-  if (const std::string_view rest = Trimmed(line);
-      rest.starts_with("| ") || rest.starts_with("+ ")) {
-    return rest.substr(2);
-  }
-  return line;
 }
 
 // From `  File "train.py", line 12, in load`; empty if it is another line.
@@ -57,17 +42,9 @@ bool IsUsersSite(std::string_view site) {
   return !site.empty() && IsUsersFile(site.substr(0, site.rfind(':')));
 }
 
-// The rich library draws a box around its tracebacks.
-bool IsBoxed(std::string_view line) {
-  return line.starts_with("\xE2\x94") || line.starts_with("\xE2\x95");
-}
-
 // Scripts silence the complaints that they expect, as pyenv does before every Python.
 bool ReadsLikeAnError(const Observation& seen, std::string_view line) {
-  return !WasSilenced(seen) && !HasAnyOf(line, {"warn"}) &&
-         HasAnyOf(line, {"error:", "error ", "exception:", "fatal", "failed", "cannot ", "can't ",
-                         "could not", "unable to", "not found", "no such", "denied", "invalid",
-                         "no space left", "panicked"});
+  return !WasSilenced(seen) && ReadsLikeComplaint(line);
 }
 
 // Follows one process's lines, and keeps the last error among them.
