@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "replay/gpu/exact/cudnn_reissue.h"
 #include "replay/trace/text.h"
+#include "schema/launch_facts.h"
 
 namespace gpurewind {
 namespace {
@@ -27,6 +28,11 @@ Status NothingToReissue(const Trace& trace) {
       return event.action == WorkspaceAction::Supplied && event.status != 0;
     });
   });
+  if (has_rejection && trace.facts.contains(kRedactedFact)) {
+    return Status::Error(
+        "the pack is redacted, so it lacks the descriptors of its rejected cuDNN call; pack the "
+        "trace with --no-redact");
+  }
   return Status::Error(has_rejection
                            ? "the trace lacks the descriptors of its rejected cuDNN call. They are "
                              "stored for legacy convolutions, and with `record --capture kernels` "

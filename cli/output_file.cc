@@ -1,29 +1,17 @@
 #include "cli/output_file.h"
 
-#include <filesystem>
-#include <fstream>
+#include <unistd.h>
+
+#include <ext/stdio_filebuf.h>
 #include <iostream>
 
-#include "replay/formats/open_trace.h"
-#include "schema/file.h"
+#include "replay/formats/check_output.h"
+#include "schema/whole_output.h"
 
 namespace gpurewind {
 
-namespace fs = std::filesystem;
-
 Status CheckOutput(const std::string& output, const std::string& input) {
-  std::error_code ignored;
-  if (fs::equivalent(output, input, ignored) ||
-      (fs::exists(output, ignored) &&
-       fs::equivalent(fs::canonical(output, ignored).parent_path(), input, ignored))) {
-    return Status::Error(output + ": will not overwrite the input");
-  }
-  // A shell pattern easily puts a trace where the output belongs.
-  if (output != kStandardOutput && HoldsTrace(output)) {
-    return Status::Error(output +
-                         ": will not overwrite a trace; to read several, give their folder");
-  }
-  return {};
+  return output == kStandardOutput ? Status() : CheckHarmsNoTrace(output, input);
 }
 
 Status WriteOutput(const std::string& output, const std::function<void(std::ostream&)>& write) {
@@ -31,11 +19,13 @@ Status WriteOutput(const std::string& output, const std::function<void(std::ostr
     write(std::cout);
     return std::cout.flush() ? Status() : SystemError("standard output", "write");
   }
-  std::ofstream file(output, std::ios::binary);
-  if (!file) return SystemError(output, "create");
-  write(file);
-  file.close();
-  return file ? Status() : SystemError(output, "write");
+  return WriteWholeFile(output, [&](File& file) {
+    // The buffer closes the descriptor that it is given.
+    __gnu_cxx::stdio_filebuf<char> buffer(dup(file.descriptor()), std::ios::out);
+    std::ostream stream(&buffer);
+    write(stream);
+    return stream.flush() ? Status() : SystemError(output, "write");
+  });
 }
 
 }  // namespace gpurewind

@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/output.h"
 #include "replay/native/pack.h"
-#include "replay/trace/redact.h"
 #include "replay/trace/text.h"
 #include "schema/trace_folder.h"
 
@@ -17,17 +18,34 @@ fs::path DefaultOutput(const PackOptions& options) {
   std::error_code ignored;
   fs::path trace = fs::absolute(options.trace, ignored).lexically_normal();
   if (!trace.has_filename()) trace = trace.parent_path();
-  if (trace.extension() == ".rewind" || trace.extension() == ".pack") trace.replace_extension();
-  return trace.filename().string() + (options.redact ? "-redacted.pack" : ".pack");
+  const bool is_pack = trace.extension() == ".pack";
+  if (is_pack || trace.extension() == ".rewind") trace.replace_extension();
+  return trace.filename().string() + (is_pack && options.redact ? "-redacted.pack" : ".pack");
 }
 
 Status Pack(const PackOptions& options, const fs::path& output) {
   if (!options.redact && !options.selection.narrows() && schema::IsTraceFolder(options.trace)) {
     return PackFolder(options.trace, output);
   }
-  ASSIGN_OR_RETURN(Trace trace, OpenAndWarn(options.trace, {options.selection}));
-  if (options.redact) Redact(trace);
-  return PackTrace(trace, output);
+  if (options.redact && !options.selection.narrows() && HoldsChunks(options.trace)) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> warnings, PackRedacted(options.trace, output));
+    std::ranges::for_each(warnings, Warn);
+    return {};
+  }
+  ASSIGN_OR_RETURN(const Trace trace, OpenAndWarn(options.trace, {options.selection}));
+  return options.redact ? PackRedacted(trace, output) : PackTrace(trace, output);
+}
+
+std::string WhatItHolds(const PackOptions& options) {
+  if (options.redact) {
+    return "is redacted. It has the names of functions, kernels and NVTX ranges,\n"
+           "and lacks captured data, file and host names, arguments and most words of standard\n"
+           "error. --no-redact keeps those.";
+  }
+  return fmt::format(
+      "holds {} trace, with file and host names, arguments, standard error\n"
+      "and any captured data. Without --no-redact, those are dropped.",
+      options.selection.narrows() ? "that part of the" : "the whole");
 }
 
 }  // namespace
@@ -48,13 +66,9 @@ int RunPack(const PackOptions& options) {
     if (!options.force) return refuse("exists already; --force replaces it", kUnusableInput);
   }
   if (const Status packed = Pack(options, output); !packed.ok()) return Fail(packed);
-  return Answer(fmt::format(
-      "{} ({}) {}\n", Printable(output.string()),
-      FormatBytes(static_cast<int64_t>(fs::file_size(output, ignored))),
-      options.redact
-          ? "is redacted. It still has the names of functions, kernels and NVTX ranges."
-          : fmt::format("holds {} trace. --redact drops paths, host names and captured data.",
-                        options.selection.narrows() ? "that part of the" : "the whole")));
+  return Answer(fmt::format("{} ({}) {}\n", Printable(output.string()),
+                            FormatBytes(static_cast<int64_t>(fs::file_size(output, ignored))),
+                            WhatItHolds(options)));
 }
 
 }  // namespace gpurewind

@@ -10,7 +10,7 @@ struct PackOptions {
   std::string trace;
   Selection selection;
   std::string output;  // the trace's name and ".pack", in the working folder, if empty
-  bool redact = false;
+  bool redact = true;
   bool force = false;
 };
 

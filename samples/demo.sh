@@ -15,6 +15,19 @@ if ! mkdir -p -- "$out" 2>/dev/null || [[ ! -w $out ]]; then
   exit 1
 fi
 
+# The demo replaces only what it made itself, and notes each output's checksum to know it again.
+outputs=(crash.rewind cured.rewind paced.rewind demo.png)
+made=$out/.gpurewind-demo
+fingerprint() { echo "$1 $(cat -- "$out/$1" "$out/$1"/*.chunks 2>/dev/null | cksum)"; }
+for name in "${outputs[@]}"; do
+  if [[ -e $out/$name ]] && ! grep -qxsF -- "$(fingerprint "$name")" "$made"; then
+    echo "gpurewind: $out/$name is not the demo's own; name another folder: gpurewind demo FOLDER" >&2
+    exit 1
+  fi
+done
+note_outputs() { for name in "${outputs[@]}"; do fingerprint "$name"; done >"$made"; }
+trap note_outputs EXIT
+
 heading() { printf '\n== %s\n' "$*"; }
 
 # The job needs CUDA 13's runtime. PyTorch's wheels put one beside an installation made by pip.
@@ -54,8 +67,12 @@ heading "4. Rerun the job under that limit: gpurewind record --max-inflight $lim
 
 heading "5. View the crash beside its replay: gpurewind view crash.rewind paced.rewind"
 "$gpurewind" replay "$out/crash.rewind" --max-inflight "$limit" --force -o "$out/paced.rewind" >/dev/null
+# The window may stay open for long, and what changes meanwhile is the user's.
+note_outputs
+trap - EXIT
 view=("$gpurewind" view "$out/crash.rewind" "$out/paced.rewind")
 if [[ -z ${DISPLAY:-}${WAYLAND_DISPLAY:-} ]] || ! "${view[@]}"; then
   "${view[@]}" --screenshot "$out/demo.png"
+  fingerprint demo.png >>"$made"
   echo "No display, so the picture is in $out/demo.png"
 fi

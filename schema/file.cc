@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "schema/mapping_guard.h"
+
 namespace gpurewind {
 
 Status SystemError(const std::filesystem::path& path, std::string_view action) {
@@ -62,7 +64,9 @@ Result<MappedFile> MappedFile::Open(const std::filesystem::path& path, Access ac
   void* memory = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED,
                       file.descriptor(), 0);
   if (memory == MAP_FAILED) return SystemError(path, "read");
-  return MappedFile({static_cast<char*>(memory), size});
+  const std::span bytes(static_cast<char*>(memory), size);
+  if (!writable) GuardMapping(bytes, path);
+  return MappedFile(bytes);
 }
 
 MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
@@ -75,7 +79,9 @@ void MappedFile::Release() const {
 }
 
 MappedFile::~MappedFile() {
-  if (!memory_.empty()) munmap(memory_.data(), memory_.size());
+  if (memory_.empty()) return;
+  ReleaseMappingGuard(memory_);
+  munmap(memory_.data(), memory_.size());
 }
 
 }  // namespace gpurewind

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "schema/draft_folder.h"
 #include "schema/session.h"
 
 namespace gpurewind::schema {
@@ -15,12 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPartMark = ".part";
-
-bool IsRecordedSession(std::string_view name) {
-  constexpr size_t kDigits = 12;
-  return name.size() == kDigits &&
-         name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
 
 bool BeginsWithChunk(const fs::path& path) {
   const Result<MappedFile> file = MappedFile::Open(path);
@@ -40,7 +35,8 @@ bool IsPartOfTrace(const fs::path& file) {
     return file.stem().extension() == kChunksSuffix &&
            HoldsRecords(file.parent_path() / file.stem());
   }
-  return HoldsRecords(file) || file.filename() == kRosterFile || file.filename() == kTurnFolder;
+  return HoldsRecords(file) || file.filename() == kRosterFile || file.filename() == kTurnFolder ||
+         IsDraftFolder(file);
 }
 
 Status InTheWay(const fs::path& path) {
@@ -49,11 +45,27 @@ Status InTheWay(const fs::path& path) {
 
 }  // namespace
 
+bool IsRecordedSession(std::string_view name) {
+  constexpr size_t kDigits = 12;
+  return name.size() == kDigits &&
+         name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 bool IsTraceFolder(const fs::path& path) {
   const Result<std::vector<fs::path>> files = ListFiles(path, "");
   return files.ok() && std::ranges::any_of(*files, [](const fs::path& file) {
            return file.extension() == kChunksSuffix || file.extension() == kSessionSuffix;
          });
+}
+
+bool HoldsRecording(const fs::path& folder) {
+  const Result<std::vector<fs::path>> files = ListFiles(folder, "");
+  return files.ok() && std::ranges::any_of(*files, HoldsRecords);
+}
+
+bool HasNameOfTraceFile(const fs::path& file) {
+  return file.extension() == kChunksSuffix || file.extension() == kSessionSuffix ||
+         file.filename() == kRosterFile || file.filename() == kTurnFolder;
 }
 
 Status CreateTraceFolder(const fs::path& path, bool replace) {
@@ -73,6 +85,7 @@ Status MakePrivateFolder(const fs::path& path) {
 }
 
 Status MayBeginTrace(const fs::path& folder, bool replace) {
+  if (std::error_code ignored; !fs::is_directory(folder, ignored)) return InTheWay(folder);
   ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(folder, ""));
   const auto stranger = std::ranges::find_if_not(files, IsPartOfTrace);
   if (std::ranges::none_of(files, HoldsRecords)) {
@@ -95,7 +108,7 @@ Status MayBeginTrace(const fs::path& folder, bool replace) {
 Status EmptyTraceFolder(const fs::path& folder) {
   ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListFiles(folder, ""));
   for (const fs::path& file : files) {
-    if (!IsPartOfTrace(file) || file.filename() == kTurnFolder) continue;
+    if (!IsPartOfTrace(file) || file.filename() == kTurnFolder || IsDraftFolder(file)) continue;
     if (unlink(file.c_str()) != 0 && errno != ENOENT) return SystemError(folder, "replace");
   }
   return {};

@@ -17,8 +17,14 @@ inline constexpr char kSessionSuffix[] = ".session";
 inline constexpr char kRosterFile[] = "run.roster";
 inline constexpr char kTurnFolder[] = "run.turn";
 
+// Whether `record` could have given a session this name.
+bool IsRecordedSession(std::string_view name);
+
 // True for a folder that holds a session or chunks.
 bool IsTraceFolder(const std::filesystem::path& path);
+// The same, going by the files' contents too, since other programs use these suffixes.
+bool HoldsRecording(const std::filesystem::path& folder);
+bool HasNameOfTraceFile(const std::filesystem::path& file);
 
 // Leaves an empty, private folder. An existing trace is removed if `replace`, unless it is still
 // being recorded; anything else that is in the way is an error.

@@ -135,6 +135,18 @@ std::vector<Trend> TrendKeeper::Points() const {
                           StackOf(key), static_cast<int16_t>(key >> 32));
     }
   }
+  // The open interval may hold the run's peak, and its events may be dropped before it closes.
+  for (const auto& [key, level] : std::map(levels_.begin(), levels_.end())) {
+    if (StackOf(key) != 0) continue;
+    const uint64_t peak = MeasureOf(key) == kReserved ? key : key + KeyOf(kFirstPeak, 0, 0);
+    const bool is_highest = std::ranges::none_of(points_, [&](const Point& point) {
+      const auto value = point.values.find(peak);
+      return value != point.values.end() && value->second.first >= level.most_bytes;
+    });
+    if (!is_highest || level.most_bytes <= level.bytes) continue;
+    trends.emplace_back(std::max(latest_, opened_), steps_ > 0 ? steps_ : -1, level.most_bytes,
+                        level.requests, MeasureOf(peak), 0, static_cast<int16_t>(key >> 32));
+  }
   return trends;
 }
 

@@ -16,6 +16,7 @@ class TrendKeeper {
   static constexpr size_t kMostSites = 32;
 
   void AdvanceTo(Time time) {
+    latest_ = time;
     if (time >= deadline_) Overdue(time);
   }
   void EndStep(Time time);
@@ -57,6 +58,7 @@ class TrendKeeper {
   std::vector<Point> points_;
   int64_t steps_ = 0;
   Time opened_ = 0;
+  Time latest_ = 0;
   Time interval_ = 0;
   Time deadline_ = 0;
 };

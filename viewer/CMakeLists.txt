@@ -60,4 +60,4 @@ set_source_files_properties(draw/fonts.cc PROPERTIES
   OBJECT_DEPENDS "${REGULAR_FONT};${STRONG_FONT}")
 
 add_executable(gpurewind-view display.cc main.cc rasterizer.cc)
-target_link_libraries(gpurewind-view PRIVATE view_draw glfw PNG::PNG)
+target_link_libraries(gpurewind-view PRIVATE view_draw formats glfw PNG::PNG)

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "replay/trace/text.h"
+#include "schema/whole_output.h"
 #include "viewer/draw/screen.h"
 #include "viewer/draw/shortcuts.h"
 #include "viewer/rasterizer.h"
@@ -135,14 +136,14 @@ Status WritePng(const std::filesystem::path& path, const Image& picture) {
                   .width = static_cast<png_uint_32>(picture.width),
                   .height = static_cast<png_uint_32>(picture.height),
                   .format = PNG_FORMAT_RGB};
-  // png_image_write_to_file would remove the path after a failed write, even if it is a device.
-  std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wb"), std::fclose);
-  if (file && png_image_write_to_stdio(&image, file.get(), 0, picture.rgb.data(), 0, nullptr) &&
-      std::fclose(file.release()) == 0) {
-    return {};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, picture.rgb.data(), 0, nullptr) ==
+      0) {
+    return Status::Error(fmt::format("{}: cannot write: {}", path.string(), image.message));
   }
-  return Status::Error(
-      fmt::format("cannot write {}: {}", Printable(path.string()), std::strerror(errno)));
+  bytes.resize(size);
+  return WriteWholeFile(path, [&](File& file) { return file.Write(bytes); });
 }
 
 }  // namespace

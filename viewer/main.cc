@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "replay/allocators/registry.h"
+#include "replay/formats/check_output.h"
 #include "replay/sim/setting_text.h"
 #include "replay/trace/text.h"
 #include "viewer/display.h"
@@ -101,6 +102,9 @@ Result<Options> ParseOptions(int argc, char** argv) {
   options.traces.assign(argv + optind, argv + argc);
   if (options.traces.empty() && options.screenshot)
     return Status::Error("--screenshot needs a trace");
+  for (const std::filesystem::path& trace : options.traces) {
+    if (options.screenshot) RETURN_IF_ERROR(CheckHarmsNoTrace(*options.screenshot, trace));
+  }
   if (!controls.question.empty()) controls.Open(Tab::kWhatIf);
   return options;
 }
@@ -140,7 +144,7 @@ int Fail(std::string_view message, int exit_code) {
 
 int Run(int argc, char** argv) {
   const Result<Options> options = ParseOptions(argc, argv);
-  if (!options.ok()) return Fail(options.status().message(), kWrongUsage);
+  if (!options.ok()) return Fail(Printable(options.status().message()), kWrongUsage);
   Workspace workspace(options->selection);
   const Status status = View(workspace, *options);
   const int exit_code = status.ok() ? 0 : Fail(Printable(status.message()), kUnusableInput);

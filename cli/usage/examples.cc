@@ -30,7 +30,7 @@ constexpr Example kExamples[] = {
     {"tune", "run.rewind --capacity 80%", "The same, leaving a fifth of the card free"},
     {"export", "run.rewind -o run.pftrace", "Write a trace for Perfetto"},
     {"export", "run.rewind --csv series.csv", "Write queue depth and memory for a spreadsheet"},
-    {"pack", "run.rewind -o run.pack --redact", "Make one file for a bug report"},
+    {"pack", "run.rewind -o run.pack", "Make one file for a bug report"},
     {"doctor", "", "See what can be recorded on this machine"},
     {"demo", "", "Watch a crash being recorded, explained and cured"},
     {"demo", "/tmp/demo", "The same, leaving its traces in that folder"},

@@ -195,6 +195,13 @@ void Recorder::ReadNotices() {
   }
   for (ProcessNotice notice{};
        read(notices_->descriptor(), &notice, sizeof notice) == sizeof notice;) {
+    if (notice.kind == ProcessNotice::Kind::kLimitsLifted) {
+      Say(fmt::format(
+          "the queue limits of pid {} kept meeting --pace-deadline, and are lifted: its "
+          "queued work may be waiting for the host",
+          notice.pid));
+      continue;
+    }
     tree_.Note(notice);
     watch_.Note(notice);
   }

@@ -1,15 +1,16 @@
 #include "replay/formats/open_trace.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <set>
 
 #include "replay/formats/file_numbers.h"
 #include "replay/formats/gzip.h"
-#include "replay/formats/nsight.h"
 #include "replay/formats/read_by_content.h"
 #include "replay/trace/text.h"
+#include "schema/mapping_guard.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind {
@@ -39,6 +40,30 @@ void WarnOfRepeatedRanks(const std::string& folder, Trace& trace) {
   }
 }
 
+// Tells whether a file was written to while it was read. What was read may then be a mixture.
+class ChangeWatch {
+ public:
+  explicit ChangeWatch(fs::path path) : path_(std::move(path)) { stat(path_.c_str(), &before_); }
+
+  // A file that has grown may only have been added to, as by a profiler that is still at work.
+  Status Check(bool was_read, Trace& trace) const {
+    struct stat now{};
+    if (stat(path_.c_str(), &now) != 0 || now.st_ino != before_.st_ino ||
+        std::tie(now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec) ==
+            std::tie(before_.st_size, before_.st_mtim.tv_sec, before_.st_mtim.tv_nsec)) {
+      return {};
+    }
+    const Status changed = ChangedWhileRead(Printable(path_.string()));
+    if (!was_read || now.st_size <= before_.st_size) return changed;
+    trace.warnings.push_back(changed.message());
+    return {};
+  }
+
+ private:
+  fs::path path_;
+  struct stat before_{};
+};
+
 // As `gzip --keep` leaves it.
 bool IsGzippedCopy(const fs::path& path, std::string_view bytes) {
   if (path.extension() != ".gz") return false;
@@ -54,12 +79,17 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
     return FileContents{.why_not = name + ": it is not a file, nor a link to one"};
   }
+  const ChangeWatch watch(path);
   const Result<MappedFile> file = MappedFile::Open(path);
   if (!file.ok()) return FileContents{.why_not = file.status().message()};
   if (IsGzippedCopy(path, file->bytes())) {
     return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
   }
-  return ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
+  Result<FileContents> reading =
+      ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
+  // A log beside the traces may change as it likes.
+  if (!reading.ok() || !reading->format.empty()) RETURN_IF_ERROR(watch.Check(reading.ok(), trace));
+  return reading;
 }
 
 Result<Trace> ReadFolder(const fs::path& folder) {
@@ -106,17 +136,6 @@ Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
   return ReadFile(bytes, Bytes::kInMemory, name);
 }
 
-bool HoldsTrace(const fs::path& path) {
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
-  const Result<MappedFile> file = MappedFile::Open(path);
-  if (!file.ok()) return false;
-  if (file->bytes().starts_with(formats::kNsightReportMagic)) return true;
-  Trace trace;
-  const Result<FileContents> reading =
-      ReadByContent(file->bytes(), Bytes::kMapped, path.string(), std::nullopt, trace);
-  return !reading.ok() || !reading->format.empty();
-}
-
 Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
   const auto narrowed = [&](Result<Trace> trace) -> Result<Trace> {
     if (trace.ok()) RETURN_IF_ERROR(Narrow(*trace, options.selection, path.string()));
@@ -126,11 +145,14 @@ Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
     return schema::IsTraceFolder(path) ? ReadNativeFolder(path, options)
                                        : narrowed(ReadFolder(path));
   }
+  const ChangeWatch watch(path);
   ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
-  if (file.bytes().starts_with(schema::kChunkMagic)) {
-    return ReadNativeFile(std::move(file), Printable(path.string()), options);
-  }
-  return narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
+  Result<Trace> trace = file.bytes().starts_with(schema::kChunkMagic)
+                            ? ReadNativeFile(std::move(file), Printable(path.string()), options)
+                            : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
+  Trace unread;
+  RETURN_IF_ERROR(watch.Check(trace.ok(), trace.ok() ? *trace : unread));
+  return trace;
 }
 
 }  // namespace gpurewind

@@ -16,7 +16,4 @@ Result<Trace> OpenTrace(const std::filesystem::path& path, const ReadOptions& op
 // Reads one file's bytes. `name` is for messages, and may tell the rank.
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name);
 
-// Whether this is a file that is recognised as a trace, even a damaged one.
-bool HoldsTrace(const std::filesystem::path& path);
-
 }  // namespace gpurewind

@@ -27,17 +27,20 @@ constexpr std::string_view kFlightRecorder = "NCCL flight-recorder dump";
 constexpr std::string_view kNsight = "Nsight Systems export";
 
 constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
-    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"},
-    {"BZh", "bzip2"},      {kGzipMagic, "gzip"},
+    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"},
+    {kGzipMagic, "gzip"},  {"\x04\x22\x4D\x18", "lz4"},  {"7z\xBC\xAF", "7z"},  {"LZIP", "lzip"},
 };
 
 FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
   return {.why_not = input.ErrorAtByte(offset, cause).message()};
 }
 
+FileContents Unreadable(const Input& input, size_t offset, std::string_view cause) {
+  return {.why_not = input.ErrorAtByte(offset, cause).message(), .may_hide_trace = true};
+}
+
 FileContents NothingWhole(const Input& input) {
-  return NothingRead(input, input.bytes.size(),
-                     "the file is cut off before its first whole record");
+  return Unreadable(input, input.bytes.size(), "the file is cut off before its first whole record");
 }
 
 bool Mentions(const Input& input, std::initializer_list<std::string_view> words) {
@@ -120,9 +123,9 @@ Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber numb
   }
   if (outline.cut_off()) return NothingWhole(input);
   if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
-    return NothingRead(input, 0,
-                       "this is a memory snapshot saved as JSON; save it as a pickle, as "
-                       "torch.cuda.memory._dump_snapshot does");
+    return Unreadable(input, 0,
+                      "this is a memory snapshot saved as JSON; save it as a pickle, as "
+                      "torch.cuda.memory._dump_snapshot does");
   }
   return NothingRead(
       input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
@@ -148,8 +151,8 @@ Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
   }
   for (const std::string_view opening : {"(dp", "(lp", "}q", "]q"}) {
     if (!text.starts_with(opening)) continue;
-    return NothingRead(input, 0,
-                       "this is a pickle of protocol 0 or 1; save it with protocol 2 or later");
+    return Unreadable(input, 0,
+                      "this is a pickle of protocol 0 or 1; save it with protocol 2 or later");
   }
   if (text.starts_with("version https://git-lfs")) {
     return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
@@ -173,20 +176,20 @@ Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& tra
     return FileContents{kNativeFormat};
   }
   if (bytes.starts_with(kNsightReportMagic)) {
-    return NothingRead(input, 0,
-                       "only Nsight Systems reads its reports; convert it with: nsys export "
-                       "--type sqlite " +
-                           ShellWord(input.name));
+    return Unreadable(input, 0,
+                      "only Nsight Systems reads its reports; convert it with: nsys export "
+                      "--type sqlite " +
+                          ShellWord(input.name));
   }
   for (const auto& [magic, archive] : kArchives) {
     if (bytes.starts_with(magic)) {
-      return NothingRead(input, 0, fmt::format("this is a {} file; unpack it first", archive));
+      return Unreadable(input, 0, fmt::format("this is a {} file; unpack it first", archive));
     }
   }
   constexpr size_t kTarMagicOffset = 257;
   if (bytes.size() > kTarMagicOffset && bytes.substr(kTarMagicOffset).starts_with("ustar") &&
       bytes[kTarMagicOffset - 1] == '\0') {
-    return NothingRead(input, 0, "this is a tar file; unpack it, and give the folder");
+    return Unreadable(input, 0, "this is a tar file; unpack it, and give the folder");
   }
   return ReadText(input, number, trace);
 }

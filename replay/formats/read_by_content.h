@@ -16,6 +16,8 @@ inline constexpr std::string_view kNativeFormat = "gpurewind recording";
 struct FileContents {
   std::string_view format;  // empty if nothing was read
   std::string why_not;
+  // It may be a trace all the same: packed, cut off early, or in a form that is not read here.
+  bool may_hide_trace = false;
 };
 
 // The number that tells a file from the others in its folder.

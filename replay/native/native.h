@@ -32,7 +32,15 @@ Result<Trace> ReadNativeFolder(const std::filesystem::path& folder,
 Result<Trace> ReadNativeFile(MappedFile file, std::string_view name, const ReadOptions& options);
 Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name);
 
-// `replace` allows an existing trace to be overwritten.
+// `replace` allows an existing trace to be overwritten, once the new one is whole.
 Status WriteNative(const Trace& trace, const std::filesystem::path& folder, bool replace);
+
+// Gets whole chunks, or a whole file of them at a time.
+using ChunkBytesSink = std::function<Status(std::string_view)>;
+
+// The same chunks, for one file.
+Status WriteNativeFile(const Trace& trace, const ChunkBytesSink& write);
+// Copies a trace folder's chunks as they are into one file, in bounded memory.
+Status CopyNativeFolder(const std::filesystem::path& folder, const ChunkBytesSink& write);
 
 }  // namespace gpurewind

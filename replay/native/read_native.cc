@@ -6,6 +6,7 @@
 
 #include "replay/native/finish_recording.h"
 #include "replay/native/native.h"
+#include "replay/native/open_folder.h"
 #include "replay/native/reading_plan.h"
 #include "replay/native/source_reader.h"
 #include "replay/trace/attempts.h"
@@ -196,20 +197,12 @@ int64_t DefaultMostRecords() {
 }
 
 Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& options) {
-  const schema::RingRecovery recovery = schema::TakeInAbandonedRings(folder);
+  ASSIGN_OR_RETURN(OpenedFolder opened, OpenFolder(folder));
+  const schema::RingRecovery& recovery = opened.recovery;
   Assembler assembler;
   SourceIndex index;
-  ASSIGN_OR_RETURN(const std::vector<fs::path> files,
-                   schema::ListFiles(folder, schema::kChunksSuffix));
-  for (const fs::path& path : files) {
-    Result<MappedFile> file = MappedFile::Open(path);
-    // A live recording drops its oldest files.
-    if (std::error_code ignored;
-        !file.ok() && recovery.still_recording && !fs::exists(path, ignored)) {
-      continue;
-    }
-    if (!file.ok()) return file.status();
-    RETURN_IF_ERROR(index.AddFile(std::move(*file), path.string()));
+  for (auto& [path, file] : opened.files) {
+    RETURN_IF_ERROR(index.AddFile(std::move(file), path.string()));
   }
   std::string unstored;
   for (const schema::Chunk& chunk : recovery.unstored) unstored += schema::EncodeChunk(chunk);

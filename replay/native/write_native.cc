@@ -7,6 +7,7 @@
 #include "schema/ring_layout.h"
 #include "schema/source_writer.h"
 #include "schema/trace_folder.h"
+#include "schema/whole_output.h"
 
 namespace gpurewind {
 namespace {
@@ -19,8 +20,8 @@ constexpr char kSession[] = "stored";
 // across threads.
 class RowWriter {
  public:
-  RowWriter(const std::filesystem::path& folder, const Names& names, schema::Source source)
-      : names_(names), out_(schema::ChunkStore(folder), std::move(source), 0) {}
+  RowWriter(const schema::ChunkSink& sink, const Names& names, schema::Source source)
+      : names_(names), out_(sink, std::move(source), 0) {}
 
   Status WriteWholeTrace(const Trace& trace) {
     WriteFacts({{kFinishedFact, "yes"}});
@@ -221,25 +222,38 @@ class RowWriter {
   std::set<StackId> stacks_;
 };
 
-}  // namespace
-
-Status WriteNative(const Trace& trace, const std::filesystem::path& folder, bool replace) {
-  RETURN_IF_ERROR(schema::CreateTraceFolder(folder, replace));
-  RETURN_IF_ERROR(RowWriter(folder, trace.names, {kSession}).WriteWholeTrace(trace));
+Status WriteChunks(const Trace& trace, const schema::ChunkSink& sink) {
+  RETURN_IF_ERROR(RowWriter(sink, trace.names, {kSession}).WriteWholeTrace(trace));
   for (size_t index = 0; index < trace.sessions.size(); ++index) {
     const Session& session = trace.sessions[index];
     // Padded, as a reader takes sessions in the order of their names.
     const schema::Source source{fmt::format("{}-{:06}", kSession, index),
                                 std::string(trace.names[session.host])};
-    RETURN_IF_ERROR(RowWriter(folder, trace.names, source).WriteSession(session));
+    RETURN_IF_ERROR(RowWriter(sink, trace.names, source).WriteSession(session));
   }
   // Numbered in place of pids, which may be unknown or repeated.
   int32_t number = 0;
   for (const Process& process : trace.processes) {
     const schema::Source source{kSession, std::string(trace.names[process.host]), ++number};
-    RETURN_IF_ERROR(RowWriter(folder, trace.names, source).WriteProcess(process));
+    RETURN_IF_ERROR(RowWriter(sink, trace.names, source).WriteProcess(process));
   }
   return {};
+}
+
+}  // namespace
+
+Status WriteNative(const Trace& trace, const std::filesystem::path& folder, bool replace) {
+  return WriteWholeTraceFolder(folder, replace, [&](const std::filesystem::path& draft) {
+    return WriteChunks(trace, [&](const schema::Chunk& chunk) {
+      return schema::AppendWhole(draft / schema::PartName(chunk.source, 0),
+                                 schema::EncodeChunk(chunk));
+    });
+  });
+}
+
+Status WriteNativeFile(const Trace& trace, const ChunkBytesSink& write) {
+  return WriteChunks(trace,
+                     [&](const schema::Chunk& chunk) { return write(schema::EncodeChunk(chunk)); });
 }
 
 }  // namespace gpurewind

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <vector>
+
+#include "schema/error_phrases.h"
 
 namespace gpurewind {
 namespace {
@@ -10,7 +13,8 @@ constexpr std::string_view kWords =
     // Python's tracebacks
     " traceback most recent call last during handling of the above exception another occurred was"
     " direct cause following ignored in thread process fatal python error terminate called after"
-    " throwing an instance what warning warn warnings original caught"
+    " throwing an instance what warning warn warnings original caught current"
+    " private lines left"
     // devices and their libraries
     " torch cuda out memory oom resource exhausted alloc allocate allocation allocating tried "
     "driver"
@@ -42,15 +46,44 @@ bool IsPublic(std::string_view word) {
   return word.starts_with("cudaError") || kWords.find(lower + ' ') != std::string_view::npos;
 }
 
+// For each byte, whether it is part of a phrase or of a box around a traceback.
+std::vector<bool> FindEvidence(std::string_view line) {
+  std::vector<bool> found(line.size());
+  const auto mark = [&](size_t at, size_t size) {
+    std::fill_n(found.begin() + std::ptrdiff_t(at), std::min(size, line.size() - at), true);
+  };
+  const auto mark_phrase = [&](std::string_view phrase) {
+    const std::string_view first = FindPhrase(line, phrase);
+    if (!first.empty()) mark(first.data() - line.data(), first.size());
+  };
+  std::ranges::for_each(kComplaintPhrases, mark_phrase);
+  std::ranges::for_each(kCausePhrases, mark_phrase);
+  constexpr size_t kBoxLetterSize = 3;
+  for (size_t at = 0; at < line.size(); ++at) {
+    if (IsBoxed(line.substr(at))) mark(at, kBoxLetterSize);
+  }
+  return found;
+}
+
 }  // namespace
 
 std::string OnlyPublicWords(std::string_view line) {
+  const std::vector<bool> is_evidence = FindEvidence(line);
+  const size_t first_slash = line.find('/');
+  const size_t path_start =
+      first_slash == std::string_view::npos ? line.size() : line.rfind(' ', first_slash) + 1;
+  const size_t path_end = line.find(": ", line.rfind('/'));
   std::string kept;
-  while (!line.empty()) {
-    const size_t length = std::ranges::find_if_not(line, IsInWord) - line.begin();
-    const std::string_view part = line.substr(0, std::max<size_t>(length, 1));
-    kept += length == 0 || IsPublic(part) ? part : "*";
-    line.remove_prefix(part.size());
+  for (size_t at = 0; at < line.size();) {
+    const std::string_view rest = line.substr(at);
+    const std::string_view word(rest.begin(), std::ranges::find_if_not(rest, IsInWord));
+    const bool is_public = word.empty() || ((at < path_start || at > path_end) && IsPublic(word));
+    bool has_star = false;
+    for (const size_t end = at + std::max<size_t>(word.size(), 1); at < end; ++at) {
+      const bool is_kept = is_public || is_evidence[at];
+      if (is_kept || !has_star) kept += is_kept ? line[at] : '*';
+      has_star = !is_kept;
+    }
   }
   return kept;
 }

@@ -3,9 +3,8 @@
 #include <csignal>
 
 #include "replay/native/native.h"
-#include "replay/trace/redact.h"
-#include "schema/chunk.h"
 #include "schema/host_evidence.h"
+#include "tests/privacy/stored_bytes.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {
@@ -14,18 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::Contains;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
-
-// Every byte that the file holds, after decompression.
-std::string Unpacked(const fs::path& file) {
-  std::string bytes;
-  const auto damage = schema::DecodeChunks(ReadFile(file), [&](const schema::Chunk& chunk) {
-    bytes += chunk.source.host + chunk.source.session;
-    for (const schema::Slice& slice : chunk.slices) bytes += slice.records;
-  });
-  EXPECT_THAT(*damage, IsEmpty());
-  return bytes;
-}
 
 class Pack : public RecordingTest {
  protected:
@@ -34,9 +21,8 @@ class Pack : public RecordingTest {
     return RunCommand(words);
   }
 
-  Trace Redacted(Trace trace) const {
-    Redact(trace);
-    EXPECT_TRUE(PackTrace(trace, file_).ok());
+  Trace Redacted(const Trace& trace) const {
+    EXPECT_TRUE(PackRedacted(trace, file_).ok());
     return *ReadNativeBytes(ReadFile(file_), "pack");
   }
 
@@ -45,7 +31,7 @@ class Pack : public RecordingTest {
 
 TEST_F(Pack, EveryCommandAnswersAsForTheFolder) {
   RecordScenario({"Collectives"});
-  ASSERT_EQ(Gpurewind({"pack", output_, "-o", file_}).exit_code, 0);
+  ASSERT_EQ(Gpurewind({"pack", output_, "--no-redact", "-o", file_}).exit_code, 0);
   EXPECT_EQ(fs::status(file_).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   for (Words command : {Words{"report", "--json"}, Words{"replay", "--json"},
                         Words{"tune", "--json"}, Words{"export", "--csv=-"}}) {
@@ -59,7 +45,7 @@ TEST_F(Pack, EveryCommandAnswersAsForTheFolder) {
 
 TEST_F(Pack, TakesAnotherToolsFile) {
   const std::string profile = SourcePath("tests/replay/formats/fixtures/profile.json");
-  ASSERT_EQ(Gpurewind({"pack", profile, "-o", file_}).exit_code, 0);
+  ASSERT_EQ(Gpurewind({"pack", profile, "--no-redact", "-o", file_}).exit_code, 0);
   EXPECT_EQ(Gpurewind({"report", "--json", file_}).out,
             Gpurewind({"report", "--json", profile}).out);
 }
@@ -97,9 +83,9 @@ TEST_F(Pack, RedactsTheTracesOwnNameFromItsGaps) {
   const CommandResult packed = RunCommand({"env", "-C", folder_.path(), BuildPath("bin/gpurewind"),
                                            "pack", "secret.rewind", "--redact", "-o", file_});
   EXPECT_THAT(packed.err, HasSubstr("secret.rewind: the recording on far-away"));
-  const std::string bytes = Unpacked(file_);
+  const std::string bytes = StoredBytes(file_);
   EXPECT_THAT(bytes, HasSubstr("did not end"));
-  EXPECT_THAT(bytes, HasSubstr("at byte 0"));
+  EXPECT_THAT(Gpurewind({"report", file_}).out, HasSubstr("at byte"));
   for (const char* word : {"secret", "far-away"})
     EXPECT_EQ(bytes.find(word), std::string::npos) << word;
 }
@@ -123,12 +109,12 @@ raise MemoryError("secret row " + __file__)
   command.insert(command.begin(), {BuildPath("bin/gpurewind-standin"), "--"});
   const std::string machine = "LD_PRELOAD=" + BuildPath("tests/libother_machine.so").string();
   ASSERT_EQ(RunCommand(command, {machine, "TEST_HOST=secret.example.org"}).exit_code, 1);
-  ASSERT_EQ(Gpurewind({"pack", output_, "-o", file_}).exit_code, 0);
-  EXPECT_THAT(Unpacked(file_), HasSubstr("secret_job.py"));
+  ASSERT_EQ(Gpurewind({"pack", output_, "--no-redact", "-o", file_}).exit_code, 0);
+  EXPECT_THAT(StoredBytes(file_), HasSubstr("secret_job.py"));
 
-  ASSERT_EQ(Gpurewind({"pack", output_, "--redact", "--force", "-o", file_}).exit_code, 0);
+  ASSERT_EQ(Gpurewind({"pack", output_, "--force", "-o", file_}).exit_code, 0);
   for (const std::string& word : Words{"secret", "example.org", folder_.path(), rings_}) {
-    EXPECT_EQ(Unpacked(file_).find(word), std::string::npos) << word;
+    EXPECT_EQ(StoredBytes(file_).find(word), std::string::npos) << word;
   }
   const auto kind = [](const fs::path& trace) {
     const std::string json = Gpurewind({"report", "--json", trace}).out;
@@ -179,7 +165,7 @@ TEST_F(Pack, RedactsEveryKindOfText) {
        .attachments = {{1, 1, text("arguments"), "secret"}}});
 
   const Trace packed = Redacted(trace);
-  const std::string bytes = Unpacked(file_);
+  const std::string bytes = StoredBytes(file_);
   for (const char* word : {"secret", "10.1.2.3"}) {
     const size_t at = bytes.find(word);
     EXPECT_EQ(at, std::string::npos) << bytes.substr(at - 20, 50);

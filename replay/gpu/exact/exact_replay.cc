@@ -5,6 +5,7 @@
 #include "replay/gpu/exact/recorded_kernels.h"
 #include "replay/gpu/measurement.h"
 #include "replay/trace/text.h"
+#include "schema/launch_facts.h"
 
 namespace gpurewind::gpu {
 namespace {
@@ -45,6 +46,9 @@ Status UseRecordedKernels(const Plan& plan, const std::function<void(const Findi
         return FactOf(process.facts, stored::kLimitFact).empty();
       })) {
     return Status::Error("holds no kernels; record the job with --capture kernels");
+  }
+  if (plan.trace->facts.contains(kRedactedFact)) {
+    return Status::Error("is redacted, so it holds no kernels; pack the trace with --no-redact");
   }
   std::vector<std::shared_ptr<const ExactProgram>> programs;
   bool has_commands = false;
