@@ -17,6 +17,7 @@
 #include "replay/diagnose/survey.h"
 #include "replay/formats/open_trace.h"
 #include "replay/trace/text.h"
+#include "schema/coverage_facts.h"
 
 namespace gpurewind {
 namespace {
@@ -88,8 +89,23 @@ std::vector<std::string> NotCovered(const Trace& trace) {
     if (count > 0) line += fmt::format(" ({:.0f})", count);
     if (key.second != 0) line += ": " + Printable(trace.names[key.second]);
   }
+  for (const Process& process : trace.processes) {
+    for (const auto& [key, value] : process.facts) {
+      if (key.starts_with(kNotCoveredFactPrefix) &&
+          std::ranges::count(lines, Printable(value)) == 0) {
+        lines.push_back(Printable(value));
+      }
+    }
+  }
   if (const std::string lacking = LackedByFormat(trace); !lacking.empty()) lines.push_back(lacking);
   return lines;
+}
+
+// In how many processes.
+int64_t LiftedLimits(const Trace& trace) {
+  return std::ranges::count_if(trace.processes, [](const Process& process) {
+    return process.facts.contains(kLimitsLiftedFact);
+  });
 }
 
 Json OwnersJson(const Trace& trace, const DeviceSurvey& figures) {
@@ -132,6 +148,7 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
           {"hosts", HostsJson(trace)},
           {"paced_waits", survey.paced_waits},
           {"overdue_waits", survey.overdue_waits},
+          {"lifted_limits", LiftedLimits(trace)},
           {"not_covered", NotCovered(trace)}};
 }
 
@@ -207,6 +224,10 @@ std::string DetailsText(const Trace& trace, const Survey& survey, const Verdict&
     text += survey.overdue_waits == 0 ? ".\n"
                                       : fmt::format("; {} of those waits let go at the deadline.\n",
                                                     FormatCount(survey.overdue_waits));
+  }
+  if (const int64_t lifted = LiftedLimits(trace); lifted > 0) {
+    text += fmt::format("The queue limits kept meeting their deadline, and were lifted in {}.\n",
+                        Counted(lifted, "process", "es"));
   }
   for (const PinnedPeaks& pinned : survey.pinned) {
     text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n",

@@ -84,7 +84,8 @@ void* Substitute(Hook& hook, void* real, const void* caller) {
   void* known = nullptr;
   if (hook.real[kLookedUp].compare_exchange_strong(known, real)) {
     LibraryAt(real);
-  } else if (known != real && Locate(known).dli_fbase != Locate(real).dli_fbase) {
+  } else if (known != real) {
+    // A wrapper stands for one function.
     NoteUnknownEntryPoint(hook.symbol, 0);
     return real;
   }
@@ -98,7 +99,7 @@ void NoteUnknownEntryPoint(const char* name, int version) {
     std::snprintf(reason, sizeof reason, "%s as of CUDA %d.%d", name, version / 1000,
                   version % 1000 / 10);
   } else {
-    std::snprintf(reason, sizeof reason, "%s of a second library", name);
+    std::snprintf(reason, sizeof reason, "a second function named %s", name);
   }
   const uint64_t key = HashBytes(reason);
   if (noted.Find(key) || RecordedThread() == nullptr) return;

@@ -10,7 +10,7 @@
 #include "recorder/preload/symbols.h"
 
 #if !defined(__x86_64__)
-#error "The preload library's two assembly stubs are written for x86-64 only."
+#error "The preload library's assembly stubs are written for x86-64 only."
 #endif
 
 namespace gpurewind::preload {

@@ -51,7 +51,8 @@ template <typename Status, bool kIsCollective>
 struct LibraryLayer {
   template <typename Handler, typename Function, typename... Arguments>
   static Status Run(const Hook& hook, Function real, const void* caller, Arguments... arguments) {
-    Thread* thread = this_thread.in_library ? nullptr : RecordedThread();
+    const bool is_recorded = GetSettings().layers.library_calls && !this_thread.in_library;
+    Thread* thread = is_recorded ? RecordedThread() : nullptr;
     if (thread == nullptr) return real(arguments...);
     const auto forward = [&] { return real(arguments...); };
     const BoundCall<Status> bound(hook, reinterpret_cast<void*>(real), caller, forward);

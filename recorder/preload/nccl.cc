@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "recorder/preload/coverage.h"
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/library_call.h"
@@ -225,8 +226,12 @@ const Stream* StreamFor(const Communicator* communicator, cudaStream_t on) {
 ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cudaStream_t on) {
   Communicator* communicator = Find(handle);
   const Stream* stream = StreamFor(communicator, on);
+  if (communicator == nullptr) return call.Run();
   // A captured collective runs when its graph does.
-  if (communicator == nullptr || IsCapturing(stream)) return call.Run();
+  if (IsCapturing(stream)) {
+    NoteUncovered(Uncovered::kGraphCollectives);
+    return call.Run();
+  }
   if (!communicator->is_defined) AskAndDefine(call, handle, *communicator);
 
   if (call.thread().is_paced && stream != nullptr) WaitForRoom(call.thread(), stream->device, true);

@@ -1,4 +1,5 @@
-// Tells the supervisor that a process is being recorded, and how its children ended.
+// Tells the supervisor that a process is being recorded, that its limits were lifted, and how its
+// children ended.
 #pragma once
 
 #include "recorder/job_contract.h"

@@ -193,6 +193,9 @@ auto InDefaultDomain(Arguments... arguments) {
 }
 
 nvtxDomainHandle_t CreateDomain(const char* name) {
+  // XLA and TensorFlow take a domain as the sign of Nsight, and then hide the names of their
+  // operations from their own profiler. With no tool attached they get none.
+  if (name != nullptr && std::strcmp(name, "TSL") == 0) return nullptr;
   return reinterpret_cast<nvtxDomainHandle_t>(HandleFor(name));
 }
 
@@ -237,6 +240,8 @@ class Module {
 // NVTX turns the functions that are not set here into no-ops.
 extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
     NvtxGetExportTableFunc_t get_table) {
+  // The variable may be inherited. After a refusal, NVTX acts as if it were unset.
+  if (!GetSettings().layers.nvtx) return 0;
   const auto* callbacks =
       static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
   if (callbacks == nullptr) return 1;

@@ -12,13 +12,18 @@
 #include <xxhash.h>
 
 #include "pacing/limit_facts.h"
+#include "recorder/preload/coverage.h"
 #include "recorder/preload/notices.h"
 #include "recorder/preload/process_facts.h"
 #include "recorder/preload/read_start.h"
+#include "recorder/preload/symbols.h"
 
 extern "C" {
 [[gnu::visibility("hidden")]] extern char __start_gpurewind_per_process[];
 [[gnu::visibility("hidden")]] extern char __stop_gpurewind_per_process[];
+// What glibc's pthread_atfork calls. Through that, the reference would be one that musl cannot
+// meet.
+[[gnu::weak]] int __register_atfork(void (*)(), void (*)(), void (*)(), void* library);
 }
 
 namespace gpurewind::preload {
@@ -77,8 +82,8 @@ void EndThread(void* /*unused*/) {
 void ReadSettings() {
   Settings& settings = known_settings;
   const char* folder = std::getenv(schema::kRingFolderVariable);
-  if (folder == nullptr || pthread_key_create(&thread_exit_key, EndThread) != 0 ||
-      pthread_atfork(nullptr, nullptr, ForgetParent) != 0) {
+  if (folder == nullptr || !RunsOnGlibc() || pthread_key_create(&thread_exit_key, EndThread) != 0 ||
+      __register_atfork(nullptr, nullptr, ForgetParent, nullptr) != 0) {
     return;
   }
   std::snprintf(settings.ring_folder, sizeof settings.ring_folder, "%s", folder);
@@ -131,6 +136,7 @@ bool OpenProcess() {
   const int32_t rank = was_forked_from_recording ? -1 : RankFrom(std::getenv);
   DefineLocked(schema::ProcessStart(Now(), getpid(), getppid(), rank, CommandText(), false));
   WriteEnvironmentFacts();
+  WriteCoverageFacts();
   SendNotice({Now(), ProcessNotice::Kind::kRecording, getpid(), 0, 0});
   return true;
 }

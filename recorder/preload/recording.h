@@ -97,6 +97,9 @@ struct Thread {
   // one.
   uint64_t requested_address = 0;
   int64_t requested_bytes = 0;
+  // A call of the recorder's own that met a fault, within the driver call in progress.
+  const char* faulted_own_call = nullptr;
+  int32_t own_fault = 0;
 };
 
 extern constinit thread_local Thread this_thread;

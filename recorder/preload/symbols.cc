@@ -2,8 +2,11 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstdio>
+#include <cstring>
+#include <span>
 
 #include "recorder/preload/containers.h"
 
@@ -17,27 +20,49 @@ namespace {
 
 constinit std::atomic<Dlsym> libc_dlsym = nullptr;
 
+// An entry of a dynamic section, or 0.
+uintptr_t DynamicEntry(const ElfW(Dyn) * entry, ElfW(Sxword) tag) {
+  while (entry->d_tag != DT_NULL && entry->d_tag != tag) ++entry;
+  return entry->d_un.d_val;
+}
+
+// A loader may leave a dynamic section unrelocated.
+template <typename T>
+const T* TableIn(const ElfW(Dyn) * section, ElfW(Sxword) tag, uintptr_t base) {
+  const uintptr_t address = DynamicEntry(section, tag);
+  return reinterpret_cast<const T*>(address < base ? address + base : address);
+}
+
 const char* SonameOf(void* library) {
   link_map* map = nullptr;
   if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) {
     return nullptr;
   }
-  uintptr_t strings = 0;
-  uintptr_t offset = 0;
-  for (const ElfW(Dyn)* entry = map->l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
-    if (entry->d_tag == DT_SONAME) offset = entry->d_un.d_val;
-  }
-  // The loader leaves a read-only dynamic section unrelocated.
-  if (strings < map->l_addr) strings += map->l_addr;
-  return offset != 0 ? reinterpret_cast<const char*>(strings + offset) : nullptr;
+  const uintptr_t offset = DynamicEntry(map->l_ld, DT_SONAME);
+  return offset != 0 ? TableIn<char>(map->l_ld, DT_STRTAB, map->l_addr) + offset : nullptr;
+}
+
+// Without dlvsym, only the C library's own symbol table leads past our dlsym.
+void* FindInLibcsTable(const char* name) {
+  const uintptr_t base = Word(Locate(reinterpret_cast<void*>(&dladdr)).dli_fbase);
+  const auto* header = reinterpret_cast<const ElfW(Ehdr)*>(base);
+  const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(base + header->e_phoff),
+                           header->e_phnum);
+  const auto* section = reinterpret_cast<const ElfW(Dyn)*>(
+      base + std::ranges::find(segments, PT_DYNAMIC, &ElfW(Phdr)::p_type)->p_vaddr);
+  const auto* names = TableIn<char>(section, DT_STRTAB, base);
+  // The table's length is stated nowhere, and the name is sure to be in it.
+  const auto* symbol = TableIn<ElfW(Sym)>(section, DT_SYMTAB, base);
+  while (std::strcmp(names + symbol->st_name, name) != 0) ++symbol;
+  return reinterpret_cast<void*>(base + symbol->st_value);
 }
 
 }  // namespace
 
 Dlsym LibcDlsym() {
   if (libc_dlsym == nullptr) {
-    libc_dlsym = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+    libc_dlsym = reinterpret_cast<Dlsym>(RunsOnGlibc() ? dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5")
+                                                       : FindInLibcsTable("dlsym"));
   }
   return libc_dlsym;
 }
@@ -100,7 +125,7 @@ void* FindInAnyLibrary(const char* name) {
 
 // NVIDIA versions a symbol with its library's soname, so the loader passes over another release.
 bool HasVersionThatOthersLack(const void* function, const char* symbol) {
-  void* library = LibraryAt(function);
+  void* library = RunsOnGlibc() ? LibraryAt(function) : nullptr;
   const char* version = SonameOf(library);
   const bool is_only_one = version != nullptr && dlvsym(library, symbol, version) == function &&
                            dlvsym(RTLD_NEXT, symbol, version) == nullptr;

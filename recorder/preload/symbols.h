@@ -3,7 +3,14 @@
 
 #include <dlfcn.h>
 
+// musl lacks these. A job may start a program that uses it, and that must still load this library.
+#pragma weak dladdr1
+#pragma weak dlvsym
+
 namespace gpurewind::preload {
+
+// NVIDIA's driver needs glibc, so elsewhere every hook only passes its call on.
+inline bool RunsOnGlibc() { return &dlvsym != nullptr; }
 
 using Dlsym = void* (*)(void*, const char*);
 Dlsym LibcDlsym();

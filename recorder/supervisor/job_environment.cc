@@ -37,6 +37,19 @@ fs::path Preloadable(const fs::path& library, const fs::path& ring_folder) {
   return symlink(library.c_str(), link.c_str()) == 0 ? link : library;
 }
 
+void SayWhichLimitsAreIdle(const RecordOptions& options) {
+  const QueueLimits& limits = options.pacing.limits;
+  if (limits.steps > 0 && !options.layers.nvtx) {
+    Say("--max-inflight-steps has no effect while NVTX ranges are turned off");
+  }
+  if (limits.collectives > 0 && !options.layers.library_calls) {
+    Say("--max-inflight-collectives has no effect while NCCL's calls are turned off");
+  }
+  if (limits.bytes > 0 && !options.layers.allocator_events) {
+    Say("--max-inflight-bytes does not count PyTorch's blocks while its allocator is left alone");
+  }
+}
+
 }  // namespace
 
 Result<fs::path> FindPreloadLibrary() {
@@ -75,6 +88,7 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   for (const auto& [key, limit] : kLimitFacts)
     pacing += fmt::format("{} ", options.pacing.limits.*limit);
   variables.emplace_back(kPacingVariable, pacing + std::to_string(options.pacing.deadline));
+  SayWhichLimitsAreIdle(options);
   if (!options.expose_allocations) return variables;
 
   for (const auto& [name, value] : kExposingVariables) {

@@ -1,13 +1,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 
-#include "replay/diagnose/device_tenants.h"
 #include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/fault_signs.h"
 #include "replay/diagnose/faults.h"
+#include "replay/diagnose/host/error_output.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/text.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {
@@ -44,30 +45,16 @@ std::string_view WhatItDid(int32_t status) {
   }
 }
 
-// On the devices that the member used, around that time.
-std::vector<const Observation*> XidsNear(const Job& job, const Member& member, Time time) {
-  std::vector<const Observation*> xids;
-  if (member.process.session >= job.trace.sessions.size()) return xids;
-  const Names& names = job.trace.names;
-  for (const Observation& seen : job.trace.sessions[member.process.session].observations) {
-    if (names[seen.name] == host::kXid && std::abs(seen.time - time) <= kXidWindow &&
-        std::ranges::any_of(member.process.streams, [&](const Stream& stream) {
-          return seen.text != 0 && UuidOf(job, member, stream.device) == names[seen.text];
-        })) {
-      xids.push_back(&seen);
-    }
-  }
-  return xids;
-}
-
-// Adds them to the evidence, and returns whether the hardware is at fault.
+// Adds the Xids around that time to the evidence, and returns whether the hardware is at fault.
 bool NoteXids(const Job& job, const Member& member, Time time, Verdict& verdict) {
   std::set<int64_t> noted;
   bool is_hardware = false;
-  for (const Observation* xid : XidsNear(job, member, time)) {
+  for (const Observation* xid :
+       XidsOf(job, member, Shifted(time, -kXidWindow), Shifted(time, kXidWindow))) {
     if (!noted.insert(xid->value).second) continue;
-    const std::string_view fault = HardwareFault(xid->value);
+    std::string_view fault = HardwareFault(xid->value);
     is_hardware |= !fault.empty();
+    if (fault.empty()) fault = ProgramsFault(xid->value);
     verdict.evidence.push_back(Observed(
         fmt::format("the driver raised Xid {} on {}{}{}", xid->value,
                     Printable(job.trace.names[xid->text]), fault.empty() ? "" : ": ", fault),
@@ -95,11 +82,112 @@ std::optional<Verdict> LostDevice(const Job& job) {
   return verdict;
 }
 
+bool LaunchesBlock(const Process& process) {
+  return FactOf(process.facts, std::string(kEnvironmentFactPrefix) + "CUDA_LAUNCH_BLOCKING") == "1";
+}
+
+// Whether the line has that name as a whole word.
+bool NamesFunction(std::string_view line, std::string_view name) {
+  const auto is_in_name = [&](size_t at) {
+    return at < line.size() &&
+           (std::isalnum(static_cast<uint8_t>(line[at])) != 0 || line[at] == '_');
+  };
+  for (size_t at = line.find(name); !name.empty() && at != std::string_view::npos;
+       at = line.find(name, at + 1)) {
+    if (!is_in_name(at - 1) && !is_in_name(at + name.size())) return true;
+  }
+  return false;
+}
+
+// A kernel is named only if no other can have faulted, or if its own assertion names it. The
+// oldest unfinished one need not be the culprit: a fault takes the latest device times with it.
+std::string Culprit(const Job& job, const Member& member, const Observation* assertion) {
+  const Names& names = job.trace.names;
+  const std::optional<Call>& noticed = member.digest.first_fault;
+  if (noticed && LaunchesBlock(member.process) &&
+      (noticed->kind == CallKind::Kernel || noticed->kind == CallKind::GraphLaunch)) {
+    return fmt::format("the kernel that this call launched{}", AtSite(names, noticed->stack));
+  }
+  // FILE:LINE: FUNCTION comes before the block, and the condition after it.
+  const std::string_view said = assertion != nullptr ? names[assertion->text] : "";
+  std::string_view function = said.substr(0, said.find("block: ["));
+  function.remove_prefix(std::min(function.find(": "), function.size()));
+  std::map<std::string, std::set<std::string>> sites_by_kernel;
+  std::vector<std::string> asserting;
+  for (const UnfinishedStream& stream : member.digest.unfinished) {
+    for (const Launch& launch : stream.oldest) {
+      const auto [kernel, is_new] =
+          sites_by_kernel.try_emplace(ShortKernelName(names[launch.name]));
+      kernel->second.insert(AtSite(names, launch.stack));
+      if (is_new && NamesFunction(function, kernel->first)) asserting.push_back(kernel->first);
+    }
+  }
+  if (sites_by_kernel.empty()) return "earlier work";
+  const bool is_alone = sites_by_kernel.size() == 1 && LostEvents(job.trace) == 0;
+  if (!is_alone && asserting.size() != 1) return "one of the launches that had not finished";
+  const auto& [kernel, sites] =
+      *(is_alone ? sites_by_kernel.begin() : sites_by_kernel.find(asserting[0]));
+  return kernel + (sites.size() == 1 ? *sites.begin() : "");
+}
+
+// Completes a verdict that says how the fault was noticed. `status` is 0 if it is not known.
+Verdict Explained(const Job& job, const Member& member, int32_t status, Time time,
+                  Verdict verdict) {
+  if (status != 0) verdict.figures = {{"status", int64_t{status}}};
+  if (job.Succeeded()) verdict.evidence.push_back(Observed("the job still exited with code 0"));
+  if (NoteXids(job, member, time, verdict) || IsHardwareFault(status)) {
+    BlameHardware(verdict);
+    return verdict;
+  }
+  const Observation* assertion = status == kDeviceAssertion ? AssertionOf(job, member) : nullptr;
+  if (assertion != nullptr) {
+    verdict.evidence.push_back(
+        Observed("the kernel said: " + Quoted(job.trace.names[assertion->text]),
+                 member.At(assertion->time)));
+  }
+  verdict.cause = Inferred(fmt::format("{} {}", Culprit(job, member, assertion), WhatItDid(status)),
+                           verdict.place);
+  if (!LaunchesBlock(member.process)) {
+    ListSuspects(job, member, verdict);
+    verdict.against.push_back(
+        Inferred("the call that noticed: such errors surface late, in whatever call comes next"));
+    verdict.advice.push_back(
+        Inferred("CUDA_LAUNCH_BLOCKING=1 makes the launch that faults return the error itself"));
+  }
+  if (status != kDeviceAssertion) {
+    verdict.advice.push_back(Inferred("compute-sanitizer finds the access within that kernel"));
+  }
+  return verdict;
+}
+
+std::optional<Verdict> UnrecordedFault(const Job& job) {
+  const std::optional<FaultSign> sign = FirstFaultSign(job);
+  if (!sign) return std::nullopt;
+  const Member& member = *sign->member;
+  Verdict verdict{.kind = kKind,
+                  .ranks = member.Ranks(),
+                  .summary = fmt::format("A kernel of {} faulted, and the process {}.",
+                                         member.Label(), HowItEnded(member.process)),
+                  .place = member.At(sign->time)};
+  if (sign->message != nullptr && sign->message != AssertionOf(job, member)) {
+    verdict.evidence.push_back(
+        Observed("it printed: " + Quoted(job.trace.names[sign->message->text]), verdict.place));
+  }
+  verdict.evidence.push_back(Inferred(
+      sign->message != nullptr
+          ? "no recorded call returned the error; calls that only ask or configure can too"
+          : "an Xid names no process, but this one had work in flight and did no more after it"));
+  return Explained(job, member, sign->status.value_or(0), sign->time, std::move(verdict));
+}
+
 }  // namespace
 
 std::optional<Verdict> DeviceFault(const Job& job) {
   const Member* first = FirstToFault(job);
-  if (first == nullptr) return LostDevice(job);
+  if (first == nullptr) {
+    std::optional<Verdict> lost = LostDevice(job);
+    return lost ? lost : UnrecordedFault(job);
+  }
   const Call& call = *first->digest.first_fault;
   if (call.status == kLaunchTimeout) return std::nullopt;
   const Names& names = job.trace.names;
@@ -112,29 +200,7 @@ std::optional<Verdict> DeviceFault(const Job& job) {
   verdict.evidence = {Observed(fmt::format("the first error was {}, which every later call repeats",
                                            StatusName(call.status)),
                                verdict.place)};
-  verdict.figures = {{"status", int64_t{call.status}}};
-  if (job.Succeeded()) verdict.evidence.push_back(Observed("the job still exited with code 0"));
-  if (NoteXids(job, *first, call.end, verdict) || IsHardwareFault(call.status)) {
-    BlameHardware(verdict);
-    return verdict;
-  }
-  const std::vector<UnfinishedStream>& unfinished = first->digest.unfinished;
-  std::string suspect = "one of the launches that had not finished";
-  if (unfinished.empty()) suspect = "earlier work";
-  if (unfinished.size() == 1 && unfinished[0].count == 1 && LostEvents(job.trace) == 0) {
-    const Launch& launch = unfinished[0].oldest[0];
-    suspect = ShortKernelName(names[launch.name]) + AtSite(names, launch.stack);
-  }
-  verdict.cause = Inferred(fmt::format("{} {}", suspect, WhatItDid(call.status)), verdict.place);
-  ListSuspects(job, *first, verdict);
-  verdict.against.push_back(
-      Inferred("the call that noticed: such errors surface late, in whatever call comes next"));
-  verdict.advice.push_back(
-      Inferred("CUDA_LAUNCH_BLOCKING=1 makes the launch that faults return the error itself"));
-  if (call.status != kDeviceAssertion) {
-    verdict.advice.push_back(Inferred("compute-sanitizer finds the access within that kernel"));
-  }
-  return verdict;
+  return Explained(job, *first, call.status, call.end, std::move(verdict));
 }
 
 }  // namespace gpurewind

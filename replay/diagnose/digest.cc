@@ -14,7 +14,7 @@ namespace gpurewind {
 namespace {
 
 constexpr int32_t kNotReady = 600;
-constexpr size_t kMostLaunchesKept = 256;  // for each stream
+constexpr size_t kMostLaunchesKept = 1024;  // for each stream
 constexpr size_t kMostOpenKept = 256;
 constexpr size_t kMostPointsKept = 2048;
 constexpr size_t kMostRangesKept = 64;
@@ -84,18 +84,21 @@ void DigestRanges(const Process& process, Digest& digest) {
 void DigestLaunches(const Process& process, const std::vector<Time>& ends, Digest& digest) {
   const Time issued_by = digest.first_fault ? digest.first_fault->end : kNever;
   std::map<Index, UnfinishedStream> streams;
+  std::map<std::tuple<Index, StringId, StackId>, size_t> places;
   for (Index index = 0; index < ends.size(); ++index) {
     const Operation& operation = process.operations[index];
     const Time issued = process.IssueTime(operation);
     if (ends[index] != kNever || issued > issued_by) continue;
     UnfinishedStream& stream = streams[operation.stream];
     ++stream.count;
-    if (stream.oldest.size() == kMostLaunchesKept) continue;
-    stream.oldest.push_back(
-        {.issued = issued,
-         .name = operation.name,
-         .stack = operation.call != kNoIndex ? process.calls[operation.call].stack : 0,
-         .stream = operation.stream});
+    const StackId stack = operation.call != kNoIndex ? process.calls[operation.call].stack : 0;
+    const std::tuple key(operation.stream, operation.name, stack);
+    if (const auto place = places.find(key); place != places.end()) {
+      ++stream.oldest[place->second].count;
+    } else if (stream.oldest.size() < kMostLaunchesKept) {
+      places[key] = stream.oldest.size();
+      stream.oldest.push_back({issued, operation.name, stack, operation.stream});
+    }
   }
   for (auto& [index, stream] : streams) digest.unfinished.push_back(std::move(stream));
 }

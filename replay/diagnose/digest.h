@@ -20,12 +20,13 @@ struct Launch {
   StringId name = 0;
   StackId stack = 0;
   Index stream = 0;
+  int64_t count = 1;  // with the later ones of the same name and stack
 };
 
 // Launches that nothing shows to have finished: no device time, wait, query or progress marker.
 struct UnfinishedStream {
   int64_t count = 0;
-  std::vector<Launch> oldest;  // the first few, in order; never empty
+  std::vector<Launch> oldest;  // the first of each name and stack, in order; never empty
 };
 
 struct Digest {

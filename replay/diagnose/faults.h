@@ -8,8 +8,8 @@ namespace gpurewind {
 // The member that was first to be told of a fault that the job did not get over, or null.
 const Member* FirstToFault(const Job& job);
 
-// The launches before the fault that are not known to have finished, the oldest of each stream
-// first.
+// The launches before the fault that are not known to have finished, grouped by source line and
+// kernel, the oldest of each stream first.
 void ListSuspects(const Job& job, const Member& member, Verdict& verdict);
 
 }  // namespace gpurewind

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "replay/diagnose/diagnoses.h"
+#include "replay/diagnose/fault_signs.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/text.h"
 
@@ -26,7 +27,8 @@ Verdict Unknown(const Job& job) {
         Observed(fmt::format("the last CUDA error was {}, in {}", StatusName(error->status),
                              job.Describe(*failed, *error)),
                  failed->At(*error)));
-  } else if (failed->digest.call_count > 0 && LostEvents(job.trace) == 0) {
+  } else if (failed->digest.call_count > 0 && LostEvents(job.trace) == 0 &&
+             !HasSignOfDeviceError(job, *failed)) {
     verdict.against.push_back(Observed("none of its CUDA calls failed"));
   }
   return verdict;

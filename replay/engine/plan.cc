@@ -5,6 +5,7 @@
 
 #include "pacing/limit_facts.h"
 #include "replay/trace/steps.h"
+#include "schema/coverage_facts.h"
 
 namespace gpurewind {
 namespace {
@@ -28,6 +29,9 @@ Settings RecordedSettings(const Trace& trace) {
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
     settings.limits.steps = 0;
   }
+  if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && HadLimitsLifted(trace)) {
+    settings.limits = {};
+  }
   return settings;
 }
 
@@ -42,6 +46,12 @@ std::vector<bool> MarkCollectives(const Process& process, const StreamOrder& ord
 }
 
 }  // namespace
+
+bool HadLimitsLifted(const Trace& trace) {
+  return std::ranges::any_of(trace.processes, [](const Process& process) {
+    return process.facts.contains(kLimitsLiftedFact);
+  });
+}
 
 void StoreSettings(const Settings& settings, Facts& facts) {
   const auto set = [&](const char* key, bool is_set, int64_t value) {

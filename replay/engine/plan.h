@@ -33,6 +33,9 @@ struct Settings {
   }
 };
 
+// Whether the live job's queue limits kept meeting their deadline, and so did not hold.
+bool HadLimitsLifted(const Trace& trace);
+
 // Keeps the settings with a replay's trace, so that it can be replayed as itself.
 void StoreSettings(const Settings& settings, Facts& facts);
 

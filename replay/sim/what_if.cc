@@ -94,6 +94,11 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
     note(fmt::format("{} failed for a reason that a replay does not model; see gpurewind report",
                      ProcessLabel(*failed)));
   }
+  if (HadLimitsLifted(*plan.trace)) {
+    note(
+        "the job's queue limits kept meeting their deadline and were lifted; a replay does not "
+        "model what those waits were for, so it may understate the cost of a limit");
+  }
   if (LacksEvents(*plan.trace)) note("the trace has lost events, so no outcome can be told");
 }
 

@@ -58,6 +58,7 @@ target_sources(standin_cudart12 PRIVATE runtime/cuda12.cc)
 target_link_libraries(standin_cudart12 PRIVATE standin_common)
 
 add_double(driver cuda 1
+  driver/arrays.cc driver/cuda_13_2.cc
   driver/capture.cc driver/contexts.cc driver/copies.cc driver/counts.cc driver/devices.cc
   driver/engine.cc driver/entry.cc driver/executables.cc driver/graphs.cc driver/host_builds.cc
   driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc

@@ -4,7 +4,7 @@ add_executable(dump_trace dump_trace.cc)
 target_link_libraries(dump_trace PRIVATE native nlohmann_json::nlohmann_json)
 
 add_executable(cuda_job jobs/scenario.cc jobs/host_scenarios.cc jobs/fault_scenarios.cc
-  jobs/driver_scenarios.cc jobs/library_scenarios.cc)
+  jobs/driver_scenarios.cc jobs/library_scenarios.cc jobs/hook_scenarios.cc)
 target_link_libraries(cuda_job PRIVATE nvidia_headers standin_driver standin_runtime standin_cupti
   standin_cudnn standin_nccl Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -40,13 +40,21 @@ add_unit_test(recorder_test
   SOURCES recorded_job.cc supervisor_test.cc driver_test.cc libraries_test.cc lookup_test.cc
   LIBRARIES native nvidia_headers ${CMAKE_DL_LIBS} util
   RUNS gpurewind gpurewind-standin cuda_job lookup_job cudart_job cudart_static_job)
-set(paths CUDA_INCLUDE_DIR="${CUPTI_INCLUDE_DIR}" OBJDUMP="${CMAKE_OBJDUMP}")
+set(paths OBJDUMP="${CMAKE_OBJDUMP}")
 foreach(library cupti nccl cudnn)
   string(TOUPPER REAL_${library} variable)
   find_library(${variable} ${library} HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
   list(APPEND paths ${variable}="${${variable}}")
 endforeach()
 set_source_files_properties(lookup_test.cc PROPERTIES COMPILE_DEFINITIONS "${paths}")
+
+add_executable(every_lookup jobs/every_lookup.cc)
+target_link_libraries(every_lookup PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+add_unit_test(hooks_test SOURCES recorded_job.cc hooks_test.cc real_driver_test.cc
+  LIBRARIES native nlohmann_json::nlohmann_json
+  RUNS gpurewind gpurewind-standin cuda_job every_lookup cudart_job cudart_static_job)
+set_source_files_properties(hooks_test.cc PROPERTIES
+  COMPILE_DEFINITIONS COMPILER="${CMAKE_CXX_COMPILER}")
 
 add_library(other_machine MODULE jobs/other_machine.cc)
 target_link_libraries(other_machine PRIVATE ${CMAKE_DL_LIBS})

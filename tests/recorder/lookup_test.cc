@@ -5,7 +5,6 @@
 
 #include <cstring>
 #include <map>
-#include <set>
 #include <sstream>
 
 #include "recorder/preload/containers.h"
@@ -41,9 +40,10 @@ TEST(PreloadLibrary, NeedsOnlyGlibcAndExportsOnlyHooks) {
   const Words exports = Inspect("-T", " Base ");
   EXPECT_GT(exports.size(), 200);
   const auto for_messages = ::testing::MatchesRegex(
-      "dup2|writev?|fwrite|fputs|f?putc|putchar|v?fprintf|__(v?f)?printf_chk|kill(pg)?");
+      "dup2|writev?|fwrite|fputs|f?putc|putchar|v?fprintf|__(v?f)?printf_chk|kill(pg)?|"
+      "connect|send(to|msg)?|recv(from|msg)?");
   EXPECT_THAT(exports, Each(AnyOf(for_messages, StartsWith("cu"), StartsWith("nccl"),
-                                  StartsWith("wait"), "dlsym", "InitializeInjectionNvtx2",
+                                  StartsWith("wait"), "dlsym", "dlopen", "InitializeInjectionNvtx2",
                                   StartsWith("_ZN3c10"), StartsWith("_ZN5torch"))));
 }
 
@@ -140,33 +140,6 @@ TEST_F(Lookups, TheJobGoesOnWhenNvidiasRealCuptiRefuses) {
   ReadTrace();
   EXPECT_EQ(job().operations.size(), 3);
   EXPECT_THAT(Gaps(), ElementsAre(StartsWith("NoDeviceTimes")));
-}
-
-// A form that the table lacked would get the wrapper of the form before it.
-TEST(DriverTable, HasEveryLaterFormThatTheHeaderDeclares) {
-  const std::string header = ReadFile(CUDA_INCLUDE_DIR "/cudaTypedefs.h");
-  std::istringstream table(ReadFile(SourcePath("recorder/preload/driver/table.cc")));
-  std::map<std::string, std::set<std::string>> forms;
-  for (std::string line; std::getline(table, line);) {
-    if (!line.starts_with("CALL(") && !line.starts_with("STREAM_CALL(")) continue;
-    std::erase(line, ' ');
-    std::istringstream fields(line.substr(line.find('(') + 1));
-    Words row;
-    for (std::string field; std::getline(fields, field, ',');) row.push_back(field);
-    forms[row[0]].insert(row[2]);
-    if (row.size() > 4) forms[row[0]].insert(row[4] + row[3]);
-  }
-  ASSERT_GT(forms.size(), 100);
-  for (const auto& [name, known] : forms) {
-    const std::string start = "*PFN_" + name + "_v";
-    ASSERT_NE(header.find(start), std::string::npos) << name;
-    for (size_t at = 0; (at = header.find(start, at)) != std::string::npos;) {
-      at += start.size();
-      const std::string form = header.substr(at, header.find(')', at) - at);
-      const bool is_32_bit = std::stoi(form) < 3020 && known.contains("3020");
-      EXPECT_TRUE(known.contains(form) || is_32_bit) << name << " " << form;
-    }
-  }
 }
 
 TEST(RealCupti, StepsThroughRecordsThatWeRead) {

@@ -67,6 +67,11 @@ void CopyBatch(DriverCall& call, const CUdeviceptr* to, const CUdeviceptr* from,
   AttachBatch(call, to, from, sizes, count);
 }
 
+inline void CopyWithAttributes(DriverCall& call, CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                               CUmemcpyAttributes* /*hints*/, CUstream /*stream*/) {
+  AttachBatch(call, &to, &from, &bytes, 1);
+}
+
 void Memset(DriverCall& call, CUdeviceptr address, auto value, size_t count, auto... /*stream*/) {
   AttachFill(call, {0, address, 0, count, 1, value, sizeof value});
 }

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "recorder/preload/driver/launches.h"
+
 namespace gpurewind::preload::capture {
 namespace {
 
@@ -30,20 +32,33 @@ struct Function {
 PER_PROCESS SharedIndex<const Function*> functions;
 PER_PROCESS SharedIndex<bool> stored_tensor_maps;
 
-// Offsets depend on the architecture, so they are asked for and never worked out.
-void ListParameters(Function& function) {
+std::optional<size_t> CountParameters(CUfunction function) {
   size_t count = 0;
+  if (Driver().FuncGetParamCount.function != nullptr) {
+    if (Driver().FuncGetParamCount(function, &count) != CUDA_SUCCESS) return std::nullopt;
+    return count;
+  }
+  // Before CUDA 13.2, only a refusal tells where the parameters end.
   size_t offset = 0;
   size_t size = 0;
   CUresult status = CUDA_SUCCESS;
   while (count < kMostArgumentBytes &&
-         (status = Driver().FuncGetParamInfo(function.handle, count, &offset, &size)) == 0) {
+         (status = Driver().FuncGetParamInfo(function, count, &offset, &size)) == CUDA_SUCCESS) {
     ++count;
   }
-  if (status != CUDA_ERROR_INVALID_VALUE) return;
+  return status == CUDA_ERROR_INVALID_VALUE ? std::optional(count) : std::nullopt;
+}
+
+// Offsets depend on the architecture, so they are asked for and never worked out.
+void ListParameters(Function& function) {
+  const std::optional<size_t> known = CountParameters(function.handle);
+  if (!known) return;
+  const size_t count = *known;
   auto* list = static_cast<stored::Parameter*>(std::calloc(count + 1, sizeof(stored::Parameter)));
   if (list == nullptr) return;
   for (size_t index = 0; index < count; ++index) {
+    size_t offset = 0;
+    size_t size = 0;
     Driver().FuncGetParamInfo(function.handle, index, &offset, &size);
     list[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(size)};
   }
@@ -56,22 +71,25 @@ Module* FindModule(CUfunction launched) {
   if (Module* known = ModuleOf(launched)) return known;
   CUmodule module = nullptr;
   CUlibrary library = nullptr;
-  if (Driver().FuncGetModule(&module, launched) == CUDA_SUCCESS) {
+  const HandleKind kind = Identify(launched).kind;
+  if (kind == HandleKind::kFunction && Driver().FuncGetModule(&module, launched) == CUDA_SUCCESS) {
     NotePart(launched, module);
-  } else if (Driver().KernelGetLibrary(&library, reinterpret_cast<CUkernel>(launched)) == 0) {
+  } else if (kind == HandleKind::kKernel &&
+             Driver().KernelGetLibrary(&library, reinterpret_cast<CUkernel>(launched)) == 0) {
     NotePart(launched, library);
   }
   return ModuleOf(launched);
 }
 
 const char* Describe(Function& function, Module* module) {
-  const char* name = nullptr;
-  if (Driver().FuncGetName(&name, function.handle) != CUDA_SUCCESS) {
+  const auto [kind, name] = Identify(function.handle);
+  if (name == nullptr) return "the driver could not name it; that needs CUDA 12.3";
+  if (kind == HandleKind::kKernel) {
     const auto kernel = reinterpret_cast<CUkernel>(function.handle);
-    if (Driver().KernelGetFunction(&function.handle, kernel) != CUDA_SUCCESS ||
-        Driver().KernelGetName(&name, kernel) != CUDA_SUCCESS) {
-      return "the driver could not name it; that needs CUDA 12.3";
+    if (Driver().KernelGetFunction(&function.handle, kernel) != CUDA_SUCCESS) {
+      return "the driver could not load it";
     }
+    NoteHandle(function.handle, nullptr);
     NotePart(function.handle, kernel);
   }
   if (stored::IsCollectiveKernel(name)) return "NCCL's kernels need live peers";

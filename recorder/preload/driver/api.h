@@ -1,4 +1,5 @@
-// The driver functions that the recorder calls for itself. They bypass the hooks.
+// The driver functions that the recorder calls for itself. They bypass the hooks. The driver logs
+// each failure where the job can read it, so none may be called just to see whether it fails.
 #pragma once
 
 #include <cuda.h>
@@ -6,10 +7,16 @@
 
 #include <atomic>
 
+#include "recorder/preload/driver/faults.h"
+
 namespace gpurewind::preload {
+
+// From CUDA 13.2, which is newer than our headers.
+using PFN_cuFuncGetParamCount_v13020 = CUresult (*)(CUfunction, size_t*);
 
 // name, version of its type, suffix of its symbol
 #define GPUREWIND_OWN_DRIVER_CALLS(CALL)       \
+  CALL(CtxFromGreenCtx, 12040, "")             \
   CALL(CtxGetCurrent, 4000, "")                \
   CALL(CtxGetDevice, 2000, "")                 \
   CALL(CtxPopCurrent, 4000, "_v2")             \
@@ -28,6 +35,7 @@ namespace gpurewind::preload {
   CALL(FuncGetAttribute, 2020, "")             \
   CALL(FuncGetModule, 11000, "")               \
   CALL(FuncGetName, 12030, "")                 \
+  CALL(FuncGetParamCount, 13020, "")           \
   CALL(FuncGetParamInfo, 12040, "")            \
   CALL(GraphChildGraphNodeGetGraph, 10000, "") \
   CALL(GraphGetEdges, 12030, "_v2")            \
@@ -43,6 +51,8 @@ namespace gpurewind::preload {
   CALL(KernelGetName, 12030, "")               \
   CALL(LaunchHostFunc, 10000, "")              \
   CALL(LibraryGetGlobal, 12000, "")            \
+  CALL(LibraryGetKernelCount, 12040, "")       \
+  CALL(ModuleGetFunctionCount, 12040, "")      \
   CALL(ModuleGetGlobal, 3020, "_v2")           \
   CALL(MemGetInfo, 3020, "_v2")                \
   CALL(MemHostGetDevicePointer, 3020, "_v2")   \
@@ -61,15 +71,21 @@ template <typename Function>
 struct OptionalCall {
   // Fails if the driver is too old to have the function.
   CUresult operator()(auto... arguments) const {
-    return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+    if (function == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    const CUresult status = function(arguments...);
+    if (status != CUDA_SUCCESS) [[unlikely]]
+      NoteOwnFailure(name, status);
+    return status;
   }
 
+  const char* name = nullptr;
   Function function = nullptr;
 };
 
 struct DriverApi {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
-#define GPUREWIND_DECLARE(name, version, suffix) OptionalCall<PFN_cu##name##_v##version> name;
+#define GPUREWIND_DECLARE(name, version, suffix) \
+  OptionalCall<PFN_cu##name##_v##version> name{"gpurewind's own cu" #name};
   GPUREWIND_OWN_DRIVER_CALLS(GPUREWIND_DECLARE)
 #undef GPUREWIND_DECLARE
 };

@@ -26,6 +26,11 @@ class DriverCall {
     entry_.mutate_device(device);
     return *this;
   }
+  // For a call before which the driver would refuse to name the current context.
+  DriverCall& WithoutContext() {
+    has_context_ = false;
+    return *this;
+  }
   DriverCall& Flag(CallFlag flag) {
     entry_.mutate_flags(entry_.flags() | Bit(flag));
     return *this;
@@ -44,6 +49,9 @@ class DriverCall {
   void Begin(CallKind kind);
   CUresult Forward() const { return real_(); }
   CUresult End(CUresult status);
+
+  // Forward, for a call that is recorded only if it returns the error of an earlier launch.
+  CUresult RunQuietly() const { return RecordIfFault(name(), Forward()); }
 
   CUresult Run(CallKind kind = CallKind::Other) {
     Begin(kind);
@@ -76,6 +84,7 @@ class DriverCall {
   Stream* stream_ = nullptr;
   schema::CallEntry entry_{0, 0, kUnknownSize, 0, 0, 0, kNoIndex, kNoDevice, CallKind::Other, 0};
   uint64_t sequence_ = 0;
+  bool has_context_ = true;
 };
 
 inline DriverCall& DriverCall::On(CUstream handle) {
@@ -89,7 +98,7 @@ inline DriverCall& DriverCall::On(CUstream handle) {
 }
 
 inline void DriverCall::Begin(CallKind kind) {
-  if (entry_.device() == kNoDevice) [[unlikely]]
+  if (entry_.device() == kNoDevice && has_context_) [[unlikely]]
     OnDevice(DeviceOf(CurrentContext()));
   const bool is_poll = kind == CallKind::EventQuery || kind == CallKind::StreamQuery;
   if (!is_poll) entry_.mutate_stack(CallSite(thread_));
@@ -119,16 +128,19 @@ inline CUresult DriverCall::Issue(CallKind kind) {
 
   // A collective may wait for its peers for ever, so the stream reports on both sides of it.
   const bool is_collective = thread_.in_collective && kind == CallKind::Kernel;
+  const bool may_mark = !is_collective || MayMarkCollectives();
   // Threads that share a stream may miss a count, which only moves a marker.
   const uint32_t unmarked = stream_->unmarked_operations.load(std::memory_order_relaxed);
   stream_->unmarked_operations.store(unmarked + 1, std::memory_order_relaxed);
   // Within the call, so that time lost to a full queue is not taken for the job's own.
-  if (unmarked >= kOperationsPerMarker || (is_collective && unmarked > 0)) [[unlikely]]
+  const bool is_due = CountTowardsEarlyMarker(*stream_) || unmarked >= kOperationsPerMarker ||
+                      (is_collective && unmarked > 0);
+  if (is_due && may_mark) [[unlikely]]
     MarkProgress(*stream_);
   const CUresult status = End(Forward());
   if (is_paced && status == CUDA_SUCCESS) [[unlikely]]
     NoteLaunched(*stream_, is_collective);
-  if (is_collective && status == CUDA_SUCCESS) [[unlikely]]
+  if (is_collective && may_mark && status == CUDA_SUCCESS) [[unlikely]]
     MarkProgress(*stream_);
   return status;
 }
@@ -163,6 +175,8 @@ struct DriverLayer {
     thread->in_driver = true;
     const CUresult status = Handler::Run(call, arguments...);
     thread->in_driver = false;
+    if (thread->faulted_own_call != nullptr) [[unlikely]]
+      RecordOwnFault(*thread, status);
     return status;
   }
 };

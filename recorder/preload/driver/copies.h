@@ -67,6 +67,12 @@ CUresult CopyShapedBatch(DriverCall& call, auto... arguments) {
   return IssueBatch(call, nullptr, 0, LastOf(arguments...));
 }
 
+// Batches of one, so they never wait as a plain copy of pageable memory does.
+inline CUresult CopyWithAttributes(DriverCall& call, CUdeviceptr /*to*/, CUdeviceptr /*from*/,
+                                   size_t bytes, CUmemcpyAttributes* /*hints*/, CUstream stream) {
+  return IssueBatch(call, &bytes, 1, stream);
+}
+
 CUresult IssueMemset(DriverCall& call, CUdeviceptr address, size_t bytes, AsyncStream stream);
 
 CUresult Memset(DriverCall& call, CUdeviceptr address, auto value, size_t count, auto... stream) {

@@ -6,19 +6,47 @@ PER_PROCESS SharedIndex<uint32_t> kernel_names;
 
 namespace {
 
+PER_PROCESS SharedIndex<HandleKind> handle_kinds;
+// Handles that came by a way that is not hooked are mostly of one kind.
+PER_PROCESS std::atomic<bool> unseen_are_kernels = false;
+
 bool DriverKnowsNames() { return Driver().FuncGetName.function != nullptr; }
+
+const char* AskName(CUfunction launched, HandleKind kind) {
+  const char* name = nullptr;
+  const CUresult status = kind == HandleKind::kKernel
+                              ? Driver().KernelGetName(&name, reinterpret_cast<CUkernel>(launched))
+                              : Driver().FuncGetName(&name, launched);
+  return status == CUDA_SUCCESS ? name : nullptr;
+}
+
+void Note(const void* handle, HandleKind kind, const char* name) {
+  if (handle_kinds.Find(Word(handle)) != kind) handle_kinds.Set(Word(handle), kind);
+  if (name != nullptr && !DriverKnowsNames()) kernel_names.Set(Word(handle), Text(name));
+}
 
 }  // namespace
 
-uint32_t AskKernelName(CUfunction function) {
-  if (function == nullptr) return 0;
-  // A launch also accepts a CUkernel in place of the function.
-  const char* name = nullptr;
-  if (Driver().FuncGetName(&name, function) != CUDA_SUCCESS &&
-      Driver().KernelGetName(&name, reinterpret_cast<CUkernel>(function)) != CUDA_SUCCESS) {
-    return 0;
+KernelIdentity Identify(CUfunction launched) {
+  if (const HandleKind kind = handle_kinds.Find(Word(launched)); kind != HandleKind::kUnknown) {
+    return {kind, AskName(launched, kind)};
   }
-  const uint32_t text = name != nullptr ? Text(name) : 0;
+  const bool likely = unseen_are_kernels;
+  for (const bool is_kernel : {likely, !likely}) {
+    const HandleKind kind = is_kernel ? HandleKind::kKernel : HandleKind::kFunction;
+    if (const char* name = AskName(launched, kind)) {
+      unseen_are_kernels = is_kernel;
+      handle_kinds.Set(Word(launched), kind);
+      return {kind, name};
+    }
+  }
+  return {};
+}
+
+uint32_t AskKernelName(CUfunction function) {
+  const char* name = function != nullptr ? Identify(function).name : nullptr;
+  if (name == nullptr) return 0;
+  const uint32_t text = Text(name);
   kernel_names.Set(Word(function), text);
   return text;
 }
@@ -45,15 +73,29 @@ CUresult LaunchGraph(DriverCall& call, CUgraphExec graph, CUstream stream) {
   return call.On(stream).Object(graph).Issue(CallKind::GraphLaunch);
 }
 
-void NoteKernelName(const void* kernel, const char* name) {
-  if (!DriverKnowsNames()) kernel_names.Set(Word(kernel), Text(name));
+void NoteHandle(CUfunction function, const char* name) {
+  Note(function, HandleKind::kFunction, name);
+}
+
+void NoteHandle(CUkernel kernel, const char* name) { Note(kernel, HandleKind::kKernel, name); }
+
+void NoteHandles(CUfunction* functions, unsigned room, CUmodule module) {
+  unsigned count = 0;
+  Driver().ModuleGetFunctionCount(&count, module);
+  for (unsigned i = 0; i < std::min(count, room); ++i) NoteHandle(functions[i], nullptr);
+}
+
+void NoteHandles(CUkernel* kernels, unsigned room, CUlibrary library) {
+  unsigned count = 0;
+  Driver().LibraryGetKernelCount(&count, library);
+  for (unsigned i = 0; i < std::min(count, room); ++i) NoteHandle(kernels[i], nullptr);
 }
 
 CUresult GetKernelsFunction(DriverCall& call, CUfunction* function, CUkernel kernel) {
-  const CUresult status = call.Forward();
-  if (status == CUDA_SUCCESS && !DriverKnowsNames()) {
-    kernel_names.Set(Word(*function), kernel_names.Find(Word(kernel)));
-  }
+  const CUresult status = call.RunQuietly();
+  if (status != CUDA_SUCCESS) return status;
+  NoteHandle(*function, nullptr);
+  if (!DriverKnowsNames()) kernel_names.Set(Word(*function), kernel_names.Find(Word(kernel)));
   return status;
 }
 

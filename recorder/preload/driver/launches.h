@@ -42,12 +42,32 @@ CUresult LaunchHostFunction(DriverCall& call, CUstream stream, auto... /*functio
   return call.On(stream).Issue(CallKind::HostFunction);
 }
 
-// Drivers before CUDA 12.3 cannot say what a kernel is called, so its name is noted at look-up.
-void NoteKernelName(const void* kernel, const char* name);
+// A launch takes either kind of handle, and each has its own queries.
+enum class HandleKind : uint8_t { kUnknown, kFunction, kKernel };
+
+struct KernelIdentity {
+  HandleKind kind = HandleKind::kUnknown;
+  const char* name = nullptr;  // null if the driver cannot tell, as before CUDA 12.3
+};
+
+KernelIdentity Identify(CUfunction launched);
+
+// Where the job gets a handle. `name` may be null.
+void NoteHandle(CUfunction function, const char* name);
+void NoteHandle(CUkernel kernel, const char* name);
 
 CUresult GetKernelByName(DriverCall& call, auto* kernel, auto /*module*/, const char* name) {
-  const CUresult status = call.Forward();
-  if (status == CUDA_SUCCESS) NoteKernelName(*kernel, name);
+  const CUresult status = call.RunQuietly();
+  if (status == CUDA_SUCCESS) NoteHandle(*kernel, name);
+  return status;
+}
+
+void NoteHandles(CUfunction* functions, unsigned room, CUmodule module);
+void NoteHandles(CUkernel* kernels, unsigned room, CUlibrary library);
+
+CUresult ListKernels(DriverCall& call, auto* kernels, unsigned room, auto module) {
+  const CUresult status = call.RunQuietly();
+  if (status == CUDA_SUCCESS) NoteHandles(kernels, room, module);
   return status;
 }
 

@@ -15,6 +15,7 @@ struct Allocation {
   const Context* owner = nullptr;  // null if it outlives its context
   int32_t holds = 1;               // virtual memory lives until its last handle and mapping go
   bool is_framework_segment = false;
+  bool is_mappable = false;  // from cuMemCreate, and so known by its handle
 };
 
 struct Mapping {
@@ -82,7 +83,7 @@ CUresult Allocate(DriverCall& call, Allocation allocation, Reader&& address_of) 
     failure.mutate_stack(call.stack());
     call.thread().Write(failure);
   } else if (const uint64_t address = status == CUDA_SUCCESS ? address_of(allocation) : 0) {
-    (allocation.layer == MemoryLayer::Virtual ? by_handle : by_address).Set(address, allocation);
+    (allocation.is_mappable ? by_handle : by_address).Set(address, allocation);
     Write(call, MemoryAction::Allocate, address, allocation, Now());
     call.thread().requested_address = address;
     call.thread().requested_bytes = allocation.bytes;
@@ -149,6 +150,10 @@ CUresult AllocateManaged(DriverCall& call, CUdeviceptr* address, size_t bytes, u
   return AllocateAt(call, address, InCurrentContext(MemoryLayer::Managed, bytes));
 }
 
+CUresult AllocateOpaque(DriverCall& call, void* const* handle, size_t bytes) {
+  return AllocateAt(call, handle, InCurrentContext(MemoryLayer::Virtual, bytes));
+}
+
 CUresult Free(DriverCall& call, CUdeviceptr address) { return FreeAt(call, address, false); }
 
 CUresult AllocateAsync(DriverCall& call, CUdeviceptr* address, size_t bytes, CUstream stream) {
@@ -158,8 +163,8 @@ CUresult AllocateAsync(DriverCall& call, CUdeviceptr* address, size_t bytes, CUs
 CUresult AllocateFromPool(DriverCall& call, CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
                           CUstream stream) {
   // A captured allocation belongs to the graph, and takes no memory now.
-  if (call.On(stream).is_captured() || call.stream() == nullptr)
-    return call.Run(CallKind::Allocate);
+  if (call.On(stream).is_captured()) NoteUncovered(Uncovered::kGraphMemory);
+  if (call.is_captured() || call.stream() == nullptr) return call.Run(CallKind::Allocate);
   const int16_t device = call.stream()->device;
   if (pool == nullptr) Driver().DeviceGetMemPool(&pool, CUdevice{device});
   const PoolPlace place = FindPool(pool, device);
@@ -187,12 +192,15 @@ CUresult FreePinned(DriverCall& call, void* address) { return FreeAt(call, Word(
 
 CUresult CreateVirtual(DriverCall& call, MemoryHandle* handle, size_t bytes,
                        const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  // NCCL takes its pinned host memory this way.
   const bool is_on_device =
       properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   const int16_t device = is_on_device ? static_cast<int16_t>(properties->location.id) : kNoDevice;
-  return AllocateAt(
-      call.OnDevice(device), handle,
-      {.bytes = static_cast<int64_t>(bytes), .layer = MemoryLayer::Virtual, .device = device});
+  return AllocateAt(call.OnDevice(device), handle,
+                    {.bytes = static_cast<int64_t>(bytes),
+                     .layer = is_on_device ? MemoryLayer::Virtual : MemoryLayer::Pinned,
+                     .device = device,
+                     .is_mappable = true});
 }
 
 CUresult RetainVirtual(DriverCall& call, MemoryHandle* handle, void* /*address*/) {

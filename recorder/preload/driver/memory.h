@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "recorder/preload/coverage.h"
 #include "recorder/preload/driver/call.h"
 
 namespace gpurewind::preload {
@@ -21,6 +22,8 @@ CUresult AllocateDirect(DriverCall& call, CUdeviceptr* address, size_t bytes);
 CUresult AllocatePitched(DriverCall& call, CUdeviceptr* address, size_t* pitch, size_t width,
                          size_t height, unsigned element_size);
 CUresult AllocateManaged(DriverCall& call, CUdeviceptr* address, size_t bytes, unsigned flags);
+// For device memory that the job knows only by a handle, which Free takes too.
+CUresult AllocateOpaque(DriverCall& call, void* const* handle, size_t bytes);
 CUresult Free(DriverCall& call, CUdeviceptr address);
 
 CUresult AllocateAsync(DriverCall& call, CUdeviceptr* address, size_t bytes, CUstream stream);
@@ -40,6 +43,17 @@ CUresult ReleaseVirtual(DriverCall& call, MemoryHandle handle);
 CUresult MapVirtual(DriverCall& call, CUdeviceptr address, size_t bytes, size_t offset,
                     MemoryHandle handle, unsigned long long flags);
 CUresult UnmapVirtual(DriverCall& call, CUdeviceptr address, size_t bytes);
+
+// Of all the ways to add a node, only these can give a graph memory of its own.
+CUresult AddMemoryNode(DriverCall& call, auto... /*node*/) {
+  NoteUncovered(Uncovered::kGraphMemory);
+  return call.RunQuietly();
+}
+CUresult AddNode(DriverCall& call, auto... node) {
+  const CUgraphNodeParams* parameters = LastOf(node...);
+  const bool allocates = parameters != nullptr && parameters->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+  return allocates ? AddMemoryNode(call) : call.RunQuietly();
+}
 
 CUresult GetMemoryInfo(DriverCall& call, size_t* free_bytes, size_t* total_bytes);
 

@@ -53,7 +53,7 @@ CUresult Query(DriverCall& call, CallKind kind, uint64_t subject, uint32_t gener
 }  // namespace
 
 CUresult Initialize(DriverCall& call, unsigned /*flags*/) {
-  const CUresult status = call.Run();
+  const CUresult status = call.WithoutContext().Run();
   if (status != CUDA_SUCCESS || is_initialized.exchange(true)) return status;
   if (int version = 0; Driver().DriverGetVersion(&version) == CUDA_SUCCESS) {
     char text[32];
@@ -87,8 +87,24 @@ CUresult DestroyContext(DriverCall& call, CUcontext context) {
   return EndContext(call, context, [] { return true; });
 }
 
+// What was allocated under it belongs to the primary context, and lives on.
+CUresult DestroyGreenContext(DriverCall& call, CUgreenCtx green) {
+  CUcontext handle = nullptr;
+  if (green != nullptr) Driver().CtxFromGreenCtx(&handle, green);
+  Context* context = KnownContext(handle);
+  const CUresult status = call.OnDevice(DeviceOf(context)).Run();
+  if (status == CUDA_SUCCESS && context != nullptr) {
+    ForgetContext(*context);
+    ForgetKernelNames();
+  }
+  return status;
+}
+
 CUresult SynchronizeContext(DriverCall& call, CUcontext context) {
-  return Synchronize(call.OnDevice(DeviceOf(KnownContext(context))), CallKind::DeviceSynchronize);
+  Context* known = context != nullptr ? KnownContext(context) : CurrentContext();
+  const CUresult status = Synchronize(call.OnDevice(DeviceOf(known)), CallKind::DeviceSynchronize);
+  if (known != nullptr) ++known->synchronizations;
+  return status;
 }
 
 CUresult DestroyStream(DriverCall& call, CUstream stream) {
@@ -99,7 +115,9 @@ CUresult DestroyStream(DriverCall& call, CUstream stream) {
 }
 
 CUresult SynchronizeStream(DriverCall& call, CUstream stream) {
-  return Synchronize(call.On(stream), CallKind::StreamSynchronize);
+  const CUresult status = Synchronize(call.On(stream), CallKind::StreamSynchronize);
+  if (call.stream() != nullptr) call.stream()->launched_since_wait = 0;
+  return status;
 }
 
 CUresult QueryStream(DriverCall& call, CUstream stream) {

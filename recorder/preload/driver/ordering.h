@@ -22,6 +22,7 @@ CUresult RetainPrimaryContext(DriverCall& call, CUcontext* context, CUdevice dev
 CUresult ReleasePrimaryContext(DriverCall& call, CUdevice device);
 CUresult ResetPrimaryContext(DriverCall& call, CUdevice device);
 CUresult DestroyContext(DriverCall& call, CUcontext context);
+CUresult DestroyGreenContext(DriverCall& call, CUgreenCtx green);
 CUresult SynchronizeContext(DriverCall& call, CUcontext context = nullptr);
 
 CUresult CreateStream(DriverCall& call, CUstream* stream, auto... /*settings*/) {

@@ -4,6 +4,10 @@
 
 #include <mutex>
 
+#include "pacing/missed_deadlines.h"
+#include "recorder/preload/notices.h"
+#include "schema/coverage_facts.h"
+
 namespace gpurewind::preload {
 namespace {
 
@@ -38,12 +42,16 @@ struct HeldBlock {
   bool is_used_elsewhere;
 };
 
+PER_PROCESS Mutex deadlines_mutex;
+PER_PROCESS MissedDeadlines missed_deadlines;
+PER_PROCESS std::atomic<bool> is_lifted = false;
 PER_PROCESS SharedIndex<Window*> windows;
 PER_PROCESS Mutex making_window;
 PER_PROCESS LockedMap<HeldBlock> held_blocks;
 
+// Null if the device is not paced.
 Window* WindowOf(int16_t device) {
-  if (device < 0 || device >= kMostDevices) return nullptr;
+  if (is_lifted || device < 0 || device >= kMostDevices) return nullptr;
   if (Window* known = windows.Find(device + 1)) return known;
   const std::lock_guard lock(making_window);
   if (windows.Find(device + 1) == nullptr) windows.Set(device + 1, NewForever<Window>());
@@ -85,6 +93,15 @@ bool HasFinished(Window& window, int64_t operation) {
   return true;
 }
 
+void NoteMissedDeadline(Time start, Time end) {
+  std::unique_lock lock(deadlines_mutex);
+  const bool keeps_missing = missed_deadlines.Add(start, end);
+  lock.unlock();
+  if (!keeps_missing || is_lifted.exchange(true)) return;
+  WriteFact(kLimitsLiftedFact, "1");
+  SendNotice({end, ProcessNotice::Kind::kLimitsLifted, getpid(), 0, 0});
+}
+
 // Polls, because a synchronisation has no deadline.
 void Wait(Thread& thread, Window& window, int64_t operation) {
   std::unique_lock lock(window.mutex);
@@ -94,14 +111,16 @@ void Wait(Thread& thread, Window& window, int64_t operation) {
   const Time start = Now();
   const uint64_t begin = thread.Write(schema::RangeBegin(start, 0, 0, schema::RangeKind::Paced));
   bool is_overdue = false;
-  while (!is_overdue && !AnyCaptureIsOpen() && !HasFinished(window, operation)) {
+  while (!is_overdue && !is_lifted && !AnyCaptureIsOpen() && !HasFinished(window, operation)) {
     const Time waited = Now() - start;
     is_overdue = waited > GetSettings().pacing.deadline;
     waited < kSpinFor ? sched_yield() : nanosleep(&kNap, nullptr);
   }
   thread.Write(schema::RangeEnd(Now(), begin, is_overdue ? 1 : 0));
+  if (!is_overdue) return;
+  NoteMissedDeadline(start, Now());
   lock.lock();
-  if (is_overdue) window.overdue = operation;
+  window.overdue = operation;
 }
 
 }  // namespace

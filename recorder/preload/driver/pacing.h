@@ -7,7 +7,8 @@
 
 namespace gpurewind::preload {
 
-// Returns when the limits allow one more operation on the device, or at the deadline.
+// Returns when the limits allow one more operation on the device, or at the deadline. Limits that
+// keep meeting it are lifted for the rest of the process's run.
 void WaitForRoom(Thread& thread, int16_t device, bool is_collective);
 
 // Counts an operation that has just gone onto the stream, and marks its end with an event.

@@ -100,14 +100,14 @@ void RecordPoolLevels(Thread& thread) {
 }
 
 CUresult GetDevicesPool(DriverCall& call, CUmemoryPool* handle, CUdevice device) {
-  const CUresult status = call.Forward();
+  const CUresult status = call.RunQuietly();
   if (status == CUDA_SUCCESS) FindOrAdd(*handle, static_cast<int16_t>(device));
   return status;
 }
 
 CUresult GetLocationsPool(DriverCall& call, CUmemoryPool* handle, CUmemLocation* location,
                           CUmemAllocationType /*type*/) {
-  const CUresult status = call.Forward();
+  const CUresult status = call.RunQuietly();
   if (status == CUDA_SUCCESS) FindOrAdd(*handle, DeviceAt(*location));
   return status;
 }

@@ -7,53 +7,46 @@ namespace {
 constexpr cuuint64_t kPerThread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 constexpr int kFirstPerThreadVersion = 7000;
 
-struct Candidates {
-  bool name_is_hooked = false;
-  bool has_per_thread_form = false;
-  Hook* best = nullptr;
-};
+bool IsFormOf(const Hook& hook, const char* name) {
+  return hook.version != 0 && std::strcmp(hook.name, name) == 0;
+}
 
-// The driver gives the newest form that is no newer than the version asked for.
-Candidates FindCandidates(const char* name, int version, bool per_thread) {
-  Candidates found;
+// A version says too little: CUDA 13.2 gave cuLaunchHostFunc another argument under 13.1's number.
+// So a hook serves only the very function that it was written for. `look_up` asks the driver again.
+Hook* HookFor(const char* name, void* function, int version, bool per_thread, const auto& look_up) {
+  // NVIDIA's driver gives its exported functions, whose symbols tell their forms.
+  const Dl_info place = Locate(function);
+  const char* symbol = place.dli_saddr == function ? place.dli_sname : "";
+  const bool is_named = std::string_view(symbol).starts_with(name);
   const auto rank = [](const Hook& hook) { return std::pair(hook.per_thread, hook.version); };
+  Hook* best = nullptr;
   for (Hook* hook : AllHooks()) {
-    if (hook->version == 0 || std::strcmp(hook->name, name) != 0) continue;
-    found.name_is_hooked = true;
-    found.has_per_thread_form |= hook->per_thread;
-    if (hook->version > version || (hook->per_thread && !per_thread)) continue;
-    if (found.best == nullptr || rank(*hook) > rank(*found.best)) found.best = hook;
+    if (!IsFormOf(*hook, name)) continue;
+    if (is_named && std::strcmp(hook->symbol, symbol) == 0) return hook;
+    if (is_named || hook->version > std::max(version, kFirstPerThreadVersion) ||
+        (hook->per_thread && !per_thread) || (best != nullptr && rank(*hook) < rank(*best))) {
+      continue;
+    }
+    if (look_up(*hook) == function) best = hook;
   }
-  return found;
+  return best;
 }
 
 CUresult GetProcAddress(const auto& call, const char* name, void** function, int version,
                         cuuint64_t flags, auto... outcome) {
   const CUresult status = call.real(name, function, version, flags, outcome...);
-  if (status != CUDA_SUCCESS || name == nullptr || function == nullptr || *function == nullptr) {
+  if (status != CUDA_SUCCESS || name == nullptr || function == nullptr || *function == nullptr ||
+      std::ranges::none_of(AllHooks(), [&](const Hook* hook) { return IsFormOf(*hook, name); })) {
     return status;
   }
-  const bool per_thread = (flags & kPerThread) != 0;
-  const Candidates found = FindCandidates(name, version, per_thread);
-  if (!found.name_is_hooked) return status;
-
-  const auto is_what_the_driver_gave = [&](const Hook* hook) {
-    void* same = nullptr;
+  const auto look_up = [&](const Hook& hook) {
+    void* found = nullptr;
     CUdriverProcAddressQueryResult ignored{};
-    return hook != nullptr &&
-           call.real(name, &same, hook->version, hook->per_thread ? kPerThread : 0,
-                     (static_cast<void>(outcome), &ignored)...) == CUDA_SUCCESS &&
-           same == *function;
+    call.real(name, &found, hook.version, hook.per_thread ? kPerThread : 0,
+              (static_cast<void>(outcome), &ignored)...);
+    return found;
   };
-  // Beyond our headers a signature may have changed, so only the very same function is wrapped.
-  Hook* hook = found.best;
-  const bool is_certain = hook != nullptr && version <= CUDA_VERSION &&
-                          hook->per_thread == (per_thread && found.has_per_thread_form);
-  if (!is_certain && !is_what_the_driver_gave(hook)) {
-    hook = FindCandidates(name, std::max(version, kFirstPerThreadVersion), per_thread).best;
-    if (!is_what_the_driver_gave(hook)) hook = nullptr;
-  }
-  if (hook != nullptr) {
+  if (Hook* hook = HookFor(name, *function, version, (flags & kPerThread) != 0, look_up)) {
     *function = Substitute(*hook, *function, call.caller);
   } else {
     NoteUnknownEntryPoint(name, version);

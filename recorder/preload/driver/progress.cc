@@ -1,11 +1,15 @@
 #include "recorder/preload/driver/progress.h"
 
+#include "recorder/preload/coverage.h"
 #include "recorder/preload/recording.h"
 
 namespace gpurewind::preload {
 namespace {
 
+constexpr long kDefaultConnections = 8;
+
 PER_PROCESS std::atomic<bool> has_failed = false;
+PER_PROCESS std::atomic<bool> has_few_connections = false;
 
 void TurnOff(const char* step, int status) {
   if (has_failed.exchange(true)) return;
@@ -18,6 +22,11 @@ void TurnOff(const char* step, int status) {
 
 CUdeviceptr MapProgressWords() {
   if (!GetSettings().layers.progress_markers || has_failed || AnyCaptureIsOpen()) return 0;
+
+  // Read for each context, since a script may set it just before it first uses CUDA.
+  if (const char* connections = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS")) {
+    if (std::strtol(connections, nullptr, 10) < kDefaultConnections) has_few_connections = true;
+  }
 
   // A registration ends with its context. Each context registers its own view of the same pages,
   // so that destroying one cannot make another's markers fault.
@@ -33,6 +42,11 @@ CUdeviceptr MapProgressWords() {
   if (status == CUDA_SUCCESS) return words;
   TurnOff("cuMemHostRegister", status);
   return 0;
+}
+
+bool MayMarkCollectives() {
+  if (has_few_connections) NoteUncovered(Uncovered::kCollectiveMarkers);
+  return !has_few_connections;
 }
 
 void MarkProgress(Stream& stream) {

@@ -18,6 +18,7 @@ struct Context {
   int64_t total_memory = kUnknownSize;
   CUdeviceptr progress_words = 0;  // 0 if its streams get no markers
   std::atomic<bool> has_allocated = false;
+  std::atomic<uint32_t> synchronizations = 1;  // from 1, so that a new stream knows none
 };
 
 struct Stream {
@@ -26,6 +27,9 @@ struct Stream {
   int16_t device = kNoDevice;
   uint32_t index = kNoIndex;
   std::atomic<uint32_t> unmarked_operations = 0;
+  // Since it or its context was last synchronised; counted only while that decides on markers.
+  std::atomic<uint32_t> launched_since_wait = 0;
+  std::atomic<uint32_t> known_synchronizations = 0;
 };
 
 // `handle` must be current.

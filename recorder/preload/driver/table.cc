@@ -1,9 +1,10 @@
 // Every intercepted driver call. A wrapper's type is NVIDIA's own for that name and version, so a
 // handler that does not fit it does not compile. Not wrapped: the 32-bit forms from before CUDA
-// 3.2, and calls that only ask or configure.
+// 3.2, and calls that only ask or configure, the commonest of which are in queries.cc.
 #include "recorder/preload/capture/copies.h"
 #include "recorder/preload/capture/graphs.h"
 #include "recorder/preload/capture/kernels.h"
+#include "recorder/preload/driver/arrays.h"
 #include "recorder/preload/driver/copies.h"
 #include "recorder/preload/driver/launches.h"
 #include "recorder/preload/driver/memory.h"
@@ -46,7 +47,17 @@ using PFN_cuGraphInstantiate_v10000 = CUresult (*)(CUgraphExec*, CUgraph, CUgrap
 using PFN_cuGraphInstantiate_v11000 = PFN_cuGraphInstantiate_v10000;
 using PFN_cuMemHostRegister_v4000 = PFN_cuMemHostRegister_v6050;
 
-CUresult Unrecorded(DriverCall& call, auto... /*arguments*/) { return call.Forward(); }
+// From CUDA 13.2, which is newer than our headers.
+using PFN_cuLaunchHostFunc_v13010 = CUresult (*)(CUstream, CUhostFn, void*, unsigned);
+using PFN_cuLaunchHostFunc_v13010_ptsz = PFN_cuLaunchHostFunc_v13010;
+using PFN_cuMemcpyWithAttributesAsync_v13020 = CUresult (*)(CUdeviceptr, CUdeviceptr, size_t,
+                                                            CUmemcpyAttributes*, CUstream);
+using PFN_cuMemcpyWithAttributesAsync_v13020_ptsz = PFN_cuMemcpyWithAttributesAsync_v13020;
+using PFN_cuMemcpy3DWithAttributesAsync_v13020 = CUresult (*)(CUDA_MEMCPY3D_BATCH_OP*,
+                                                              unsigned long long, CUstream);
+using PFN_cuMemcpy3DWithAttributesAsync_v13020_ptsz = PFN_cuMemcpy3DWithAttributesAsync_v13020;
+
+CUresult Unrecorded(DriverCall& call, auto... /*arguments*/) { return call.RunQuietly(); }
 
 // clang-format off
 // Contexts
@@ -56,6 +67,7 @@ CALL(cuCtxCreate,               _v3, 11040, Plain)
 CALL(cuCtxCreate,               _v4, 12050, Plain)
 CALL(cuCtxDestroy,              ,    2000,  DestroyContext)
 CALL(cuCtxDestroy,              _v2, 4000,  DestroyContext)
+CALL(cuGreenCtxDestroy,         ,    12040, DestroyGreenContext)
 CALL(cuCtxSynchronize,          ,    2000,  SynchronizeContext)
 CALL(cuCtxSynchronize,          _v2, 13000, SynchronizeContext)
 CALL(cuCtxEnablePeerAccess,     ,    4000,  Plain)
@@ -77,12 +89,15 @@ CALL(cuModuleGetFunction,   , 2000,  WITH(GetKernelByName, GetPart))
 CALL(cuLibraryUnload,       , 12000, WITH(UnloadKernels, Unload))
 CALL(cuLibraryGetKernel,    , 12000, WITH(GetKernelByName, GetPart))
 CALL(cuKernelGetFunction,   , 12000, WITH(GetKernelsFunction, GetPart))
+CALL(cuModuleEnumerateFunctions, , 12040, ListKernels)
+CALL(cuLibraryEnumerateKernels,  , 12040, ListKernels)
 
 // Launches
 STREAM_CALL(cuLaunchKernel,            , 4000,  _ptsz, 7000,  CAPTURED(LaunchKernel))
 STREAM_CALL(cuLaunchKernelEx,          , 11060, _ptsz, 11060, CAPTURED(LaunchKernelEx))
 STREAM_CALL(cuLaunchCooperativeKernel, , 9000,  _ptsz, 9000,  CAPTURED(LaunchKernel))
 STREAM_CALL(cuLaunchHostFunc,          , 10000, _ptsz, 10000, LaunchHostFunction)
+STREAM_CALL(cuLaunchHostFunc,       _v2, 13010, _ptsz, 13010, LaunchHostFunction)
 STREAM_CALL(cuStreamAddCallback,       , 5000,  _ptsz, 7000,  LaunchHostFunction)
 CALL(cuLaunchCooperativeKernelMultiDevice, , 9000, LaunchOnDevices)
 CALL(cuLaunch,                             , 2000, LaunchGrid)
@@ -106,6 +121,9 @@ CALL(cuGraphExecKernelNodeSetParams, ,    10010, WITH(OnGraph, SetNode))
 CALL(cuGraphExecKernelNodeSetParams, _v2, 12000, WITH(OnGraph, SetNode))
 CALL(cuGraphExecNodeSetParams,       ,    12020, WITH(OnGraph, SetNode))
 CALL(cuGraphExecDestroy,             ,    10000, WITH(OnGraph, DestroyGraph))
+CALL(cuGraphAddMemAllocNode,         ,    11040, AddMemoryNode)
+CALL(cuGraphAddNode,                 ,    12020, AddNode)
+CALL(cuGraphAddNode,                 _v2, 12030, AddNode)
 CALL(cuDeviceGraphMemTrim,           ,    11040, Plain)
 
 // Streams and events
@@ -156,6 +174,13 @@ STREAM_CALL(cuMemPrefetchAsync,      ,    8000,  _ptsz, 8000,  StreamLast)
 STREAM_CALL(cuMemPrefetchAsync,      _v2, 12020, _ptsz, 12020, StreamLast)
 STREAM_CALL(cuMemPrefetchBatchAsync, ,    13000, _ptsz, 13000, StreamLast)
 
+// Arrays
+CALL(cuArrayCreate,           _v2, 3020, CreateArray)
+CALL(cuArray3DCreate,         _v2, 3020, CreateArray)
+CALL(cuMipmappedArrayCreate,  ,    5000, CreateArray)
+CALL(cuArrayDestroy,          ,    2000, DestroyArray)
+CALL(cuMipmappedArrayDestroy, ,    5000, DestroyArray)
+
 // Pools
 STREAM_CALL(cuMemAllocAsync,         , 11020, _ptsz, 11020, WITH(AllocateAsync, NoteSite))
 STREAM_CALL(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020, WITH(AllocateFromPool, NoteSite))
@@ -198,6 +223,8 @@ STREAM_CALL(cuMemcpyBatchAsync,   ,    12080, _ptsz, 12080, CAPTURED(CopyBatch))
 STREAM_CALL(cuMemcpyBatchAsync,   _v2, 13000, _ptsz, 13000, CAPTURED(CopyBatch))
 STREAM_CALL(cuMemcpy3DBatchAsync, ,    12080, _ptsz, 12080, CopyShapedBatch)
 STREAM_CALL(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, CopyShapedBatch)
+STREAM_CALL(cuMemcpyWithAttributesAsync,   , 13020, _ptsz, 13020, CAPTURED(CopyWithAttributes))
+STREAM_CALL(cuMemcpy3DWithAttributesAsync, , 13020, _ptsz, 13020, CopyShapedBatch)
 
 // Memsets
 STREAM_CALL(cuMemsetD8,         _v2, 3020, _ptds, 7000, CAPTURED(Memset))

@@ -9,6 +9,7 @@
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/torch/device_allocator.h"
 #include "recorder/preload/torch/pinned_allocator.h"
+#include "schema/allocator_facts.h"
 #include "schema/facts.h"
 
 namespace gpurewind::preload {
@@ -50,7 +51,8 @@ bool OutlivesChange(std::string_view item, std::string_view change) {
          key != "roundup_power2_divisions" && change.find(key) == std::string_view::npos;
 }
 
-void ChangeSettings(std::string_view change) {
+// Returns whether they differ from what they were.
+bool ChangeSettings(std::string_view change) {
   const std::lock_guard lock(settings_mutex);
   char merged[sizeof allocator_settings];
   size_t size = 0;
@@ -68,8 +70,16 @@ void ChangeSettings(std::string_view change) {
     start = *at == '\0' ? at : at + 1;
   }
   append(change);
+  const bool differs = std::string_view(merged, size) != allocator_settings;
   *std::copy_n(merged, size, allocator_settings) = '\0';
   if (size > 0 && IsRecordingProcess()) WriteFact(kAllocatorSettingsFact, allocator_settings);
+  return differs;
+}
+
+void NoteSettings(std::string_view change) {
+  if (ChangeSettings(change) && is_tapped && IsRecordingProcess()) {
+    WriteFact(kAllocatorSettingsChangedFact, "1");
+  }
 }
 
 // PyTorch calls this just before it sets up its allocator.
@@ -87,6 +97,14 @@ int CountDevices(const auto& call) {
   if (earlier[0] != '\0') ChangeSettings(earlier);
 
   const int minor_version = ReadVersion(library);
+  if (!GetSettings().layers.allocator_events) {
+    // That backend passes each request to the driver.
+    if (std::strstr(allocator_settings, "cudaMallocAsync") == nullptr) {
+      WriteGap(GapKind::NoAllocatorEvents,
+               "turned off for this recording, so only PyTorch's segments are recorded", Now());
+    }
+    return count;
+  }
   TapDeviceAllocator(library, minor_version);
   TapPinnedAllocator(minor_version <= torch::kNewestMinorVersion ? LoadedLibrary("libtorch_cuda.so")
                                                                  : nullptr);
@@ -111,12 +129,12 @@ void ReportFailure(const auto& call, int64_t block, size_t allocated, size_t res
 
 void SetSettings(const auto& call, const torch::String* settings) {
   call.real(settings);
-  ChangeSettings(settings->text);
+  NoteSettings(settings->text);
 }
 
 void ParseSettings(const auto& call, void* self, const torch::String* settings) {
   call.real(self, settings);
-  ChangeSettings(settings->text);
+  NoteSettings(settings->text);
 }
 
 void* RunBackward(const auto& call, auto... arguments) {

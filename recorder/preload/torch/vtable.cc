@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "recorder/preload/containers.h"
+#include "recorder/preload/symbols.h"
 
 namespace gpurewind::preload {
 namespace {

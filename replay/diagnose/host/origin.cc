@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "replay/diagnose/fault_signs.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/text.h"
@@ -310,7 +311,9 @@ void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict) {
   if (std::ranges::all_of(job.members, [](const Member& m) { return m.digest.call_count == 0; })) {
     verdict.against.push_back(Observed("the job made no CUDA call"));
   } else if (std::ranges::none_of(job.members, [&](const Member& member) {
-               return member.digest.first_error && member.digest.first_error->end <= origin.time;
+               return (member.digest.first_error &&
+                       member.digest.first_error->end <= origin.time) ||
+                      (&member == origin.member && HasSignOfDeviceError(job, member));
              })) {
     verdict.against.push_back(Observed("no CUDA call had failed by then"));
   }

@@ -46,6 +46,12 @@ void Drain(const Context& context) {
   for (const OperationPtr& end : ends) The<Engine>().Wait(end);
 }
 
+// A green context shares the memory of its device's primary context.
+struct GreenContext {
+  Context* context;
+};
+using GreenContexts = Handles<GreenContext, CUgreenCtx, CUDA_ERROR_INVALID_CONTEXT>;
+
 void Deactivate(Context& context) {
   Drain(context);
   SetActive(context, false);
@@ -160,6 +166,29 @@ void CtxDestroy_v2(CUcontext handle) {
   Require(context.active && !context.primary, CUDA_ERROR_INVALID_CONTEXT);
   Deactivate(context);
   if (CurrentContextOrNull() == &context) --context_depth;
+}
+
+// The device's processors are not modelled, so the share that it asks for changes nothing.
+void GreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc, CUdevice device, unsigned flags) {
+  RequireValid(green != nullptr && flags == CU_GREEN_CTX_DEFAULT_STREAM);
+  CUcontext primary = nullptr;
+  DevicePrimaryCtxRetain(&primary, device);
+  Context& context = NewContext(device);
+  Activate(context);
+  *green = GreenContexts::Add(std::make_shared<GreenContext>(&context));
+}
+
+void CtxFromGreenCtx(CUcontext* handle, CUgreenCtx green) {
+  Out(handle) = HandleOf(GreenContexts::Get(green)->context);
+}
+
+void GreenCtxDestroy(CUgreenCtx green) {
+  Context& context = *GreenContexts::Remove(green)->context;
+  for (auto& [address, region] : The<Regions>()) {
+    if (region.context == &context) region.context = &Primary(context.device);
+  }
+  Deactivate(context);
+  DevicePrimaryCtxRelease_v2(context.device);
 }
 
 void CtxGetDevice_v2(CUdevice* device, CUcontext handle) {

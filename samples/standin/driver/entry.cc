@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <ctime>
 #include <string_view>
 
 #include "samples/standin/driver/kernels.h"
@@ -73,7 +74,7 @@ bool WorksBeforeStart(std::string_view symbol) {
          symbol == "cuDriverGetVersion";
 }
 
-int Run(const Call& call) try {
+int Execute(const Call& call) try {
   if (WorksBeforeStart(call.symbol)) return call.definition(call.parameters);
   if (!started || forked_after_start) return CUDA_ERROR_NOT_INITIALIZED;
   if (Engine::InHostFunction()) return CUDA_ERROR_NOT_PERMITTED;
@@ -83,6 +84,30 @@ int Run(const Call& call) try {
   return call.definition(call.parameters);
 } catch (const Failure& failure) {
   return failure.status;
+}
+
+// In the form of NVIDIA's driver 595, which puts a line with the reason before it.
+void LogFailure(const char* symbol, int status) {
+  const char* path = std::getenv("CUDA_LOG_FILE");
+  if (path == nullptr) return;
+  const std::string_view name = path;
+  std::FILE* standard = name == "stdout" ? stdout : name == "stderr" ? stderr : nullptr;
+  std::FILE* file = standard != nullptr ? standard : std::fopen(path, "ae");
+  if (file == nullptr) return;
+  timespec now{};
+  std::tm local{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  localtime_r(&now.tv_sec, &local);
+  std::fprintf(file, "[%02d:%02d:%02d.%03ld][%lu][CUDA][E] Returning %d (%s) from %s\n",
+               local.tm_hour, local.tm_min, local.tm_sec, now.tv_nsec / 1'000'000, pthread_self(),
+               status, StatusName(status), symbol);
+  if (standard == nullptr) std::fclose(file);
+}
+
+int Run(const Call& call) {
+  const int status = Execute(call);
+  if (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY) LogFailure(call.symbol, status);
+  return status;
 }
 
 const EntryPoint* FindEntryPoint(std::string_view name, int version, bool per_thread) {
@@ -176,7 +201,7 @@ void GetProcAddress(const char* name, void** address, int version, cuuint64_t fl
   Require(*address != nullptr, CUDA_ERROR_NOT_FOUND);
 }
 
-// This driver logs nothing, so a listener is never called.
+// This driver logs only to CUDA_LOG_FILE, so a listener is never called.
 void LogsRegisterCallback(CUlogsCallback callback, void*, CUlogsCallbackHandle* handle) {
   RequireValid(callback != nullptr);
   SetIfAsked(handle, LogListeners::Add());

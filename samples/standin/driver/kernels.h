@@ -68,6 +68,7 @@ void FindParameters(KernelCode& code);
 // modules.cc
 // Takes a CUfunction or a CUkernel. A CUfunction must belong to `context`, if that is given.
 CodePtr CodeToLaunch(CUfunction handle, const Context* context);
+size_t CountParameters(CUfunction function);
 int KernelAttribute(const KernelCode& code, CUfunction_attribute attribute);
 
 // A launch, with its own copy of the arguments.

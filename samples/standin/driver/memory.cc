@@ -36,11 +36,6 @@ bool InAddressSpace(CUdeviceptr address) {
 
 uint64_t pinned_bytes = 0;
 
-void Pin(size_t bytes) {
-  Require(bytes <= The<Settings>().pinned_memory - pinned_bytes, CUDA_ERROR_OUT_OF_MEMORY);
-  pinned_bytes += bytes;
-}
-
 // Large allocations take whole pages; small ones share them.
 size_t Footprint(size_t bytes) {
   return RoundUp(bytes, bytes > kPageBytes / 2 ? kPageBytes : kAlignment);
@@ -159,6 +154,13 @@ bool TakeDeviceMemory(int device, size_t bytes) {
 
 void GiveBackDeviceMemory(int device, size_t bytes) { The<Ledger>().GiveBack(Card(device), bytes); }
 
+void Pin(size_t bytes) {
+  Require(bytes <= The<Settings>().pinned_memory - pinned_bytes, CUDA_ERROR_OUT_OF_MEMORY);
+  pinned_bytes += bytes;
+}
+
+void Unpin(size_t bytes) { pinned_bytes -= bytes; }
+
 void AddRegion(CUdeviceptr address, Region region) {
   static uint64_t next_id = 1;
   region.id = next_id++;
@@ -182,7 +184,7 @@ CUdeviceptr Allocate(const Region& region) {
 
 void Free(CUdeviceptr address) {
   const Region region = The<Regions>().extract(address).mapped();
-  if (region.kind == MemoryKind::kPinned) pinned_bytes -= region.bytes;
+  if (region.kind == MemoryKind::kPinned) Unpin(region.bytes);
   if (region.origin == Region::kRegistered) return;
   const size_t bytes = Footprint(region.bytes);
   if (region.kind == MemoryKind::kDevice) GiveBackDeviceMemory(region.device, bytes);

@@ -34,6 +34,10 @@ void Discard(CUdeviceptr address, size_t bytes);
 bool TakeDeviceMemory(int device, size_t bytes);
 void GiveBackDeviceMemory(int device, size_t bytes);
 
+// Counts bytes against the host's limit on pinned memory. Throws if they do not fit.
+void Pin(size_t bytes);
+void Unpin(size_t bytes);
+
 void AddRegion(CUdeviceptr address, Region region);
 CUdeviceptr Allocate(const Region& region);
 void Free(CUdeviceptr address);

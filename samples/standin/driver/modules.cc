@@ -91,17 +91,26 @@ void SetKernelAttribute(KernelCode& code, CUfunction_attribute attribute, int va
   code.attributes[attribute] = value;
 }
 
-void DescribeParameter(KernelCode& code, size_t index, size_t* offset, size_t* bytes) {
+const auto& ParametersOf(KernelCode& code) {
   FindParameters(code);
   if (!code.parameters) {
     throw Failure{Unimplemented("reading a compressed image", CUDA_ERROR_NOT_SUPPORTED)};
   }
-  RequireValid(index < code.parameters->size());
-  Out(offset) = (*code.parameters)[index].offset;
-  SetIfAsked(bytes, (*code.parameters)[index].bytes);
+  return *code.parameters;
+}
+
+void DescribeParameter(KernelCode& code, size_t index, size_t* offset, size_t* bytes) {
+  const auto& parameters = ParametersOf(code);
+  RequireValid(index < parameters.size());
+  Out(offset) = parameters[index].offset;
+  SetIfAsked(bytes, parameters[index].bytes);
 }
 
 }  // namespace
+
+size_t CountParameters(CUfunction function) {
+  return ParametersOf(*Functions::Get(function)->code).size();
+}
 
 CodePtr CodeToLaunch(CUfunction handle, const Context* context) {
   if (const auto kernel = Kernels::Find(handle)) return kernel->code;

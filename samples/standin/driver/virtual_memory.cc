@@ -7,25 +7,37 @@
 namespace gpurewind::standin {
 namespace {
 
+bool IsHost(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_HOST ||
+         location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
 // Shared pages of the host, so that their contents follow them to wherever they are mapped.
 struct PhysicalMemory {
   PhysicalMemory(size_t size, const CUmemAllocationProp& asked) : bytes(size), properties(asked) {
-    Require(TakeDeviceMemory(properties.location.id, bytes), CUDA_ERROR_OUT_OF_MEMORY);
+    if (is_on_host) {
+      Pin(bytes);
+    } else {
+      Require(TakeDeviceMemory(properties.location.id, bytes), CUDA_ERROR_OUT_OF_MEMORY);
+    }
     pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE,
                  -1, 0);
-    if (pages == MAP_FAILED) GiveBackDeviceMemory(properties.location.id, bytes);
+    if (pages == MAP_FAILED) GiveBack();
     Require(pages != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     madvise(pages, bytes, MADV_DONTDUMP);
   }
   PhysicalMemory(const PhysicalMemory&) = delete;
   ~PhysicalMemory() {
     munmap(pages, bytes);
-    The<Ledger>().GiveBack(card, bytes);
+    GiveBack();
   }
+
+  void GiveBack() const { is_on_host ? Unpin(bytes) : The<Ledger>().GiveBack(card, bytes); }
 
   size_t bytes;
   CUmemAllocationProp properties;
-  int card = Card(properties.location.id);
+  bool is_on_host = IsHost(properties.location);
+  int card = is_on_host ? 0 : Card(properties.location.id);
   void* pages;
   int references = 1;
 };
@@ -97,12 +109,12 @@ void MemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
                const CUmemAllocationProp* properties, unsigned long long flags) {
   RequireValid(handle != nullptr && bytes > 0 && bytes % kPageBytes == 0 && flags == 0 &&
                Out(properties).type == CU_MEM_ALLOCATION_TYPE_PINNED);
-  Require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-              properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_FABRIC,
-          CUDA_ERROR_NOT_SUPPORTED);
+  const bool is_on_host = IsHost(properties->location);
+  RequireValid(is_on_host || properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+  Require(properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_FABRIC, CUDA_ERROR_NOT_SUPPORTED);
   *handle = reinterpret_cast<CUmemGenericAllocationHandle>(
       PhysicalHandles::Add(std::make_shared<PhysicalMemory>(bytes, *properties)));
-  Count(properties->location.id, Counter::kAllocations);
+  if (!is_on_host) Count(properties->location.id, Counter::kAllocations);
 }
 
 // The memory lasts until it is unmapped as well.
@@ -135,8 +147,9 @@ void MemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAlloca
           CUDA_ERROR_OUT_OF_MEMORY);
   The<Mappings>()[address] = memory;
   AddRegion(address, {.origin = Region::kMapped,
+                      .kind = memory->is_on_host ? MemoryKind::kPinned : MemoryKind::kDevice,
                       .bytes = bytes,
-                      .device = memory->properties.location.id,
+                      .device = memory->is_on_host ? 0 : memory->properties.location.id,
                       .accessible = false});
 }
 
@@ -151,13 +164,13 @@ void MemUnmap(CUdeviceptr address, size_t bytes) {
   for (int advice : {MADV_DONTDUMP, MADV_NOHUGEPAGE}) madvise(pages, bytes, advice);
 }
 
-// A region's flags hold one bit for each device that may use it.
+// A region's flags hold one bit for each device that may use it, and the highest for the host.
 void MemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* access, size_t count) {
   RequireValid(access != nullptr && count > 0);
   for (CUdeviceptr start : WholeMappings(address, bytes)) {
     Region& region = The<Regions>()[start];
     for (const CUmemAccessDesc& wanted : std::span(access, count)) {
-      const unsigned bit = 1U << Card(wanted.location.id);
+      const unsigned bit = 1U << (IsHost(wanted.location) ? 31 : Card(wanted.location.id));
       region.flags = wanted.flags != 0 ? region.flags | bit : region.flags & ~bit;
     }
     region.accessible = region.flags != 0;

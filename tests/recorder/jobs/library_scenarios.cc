@@ -104,6 +104,10 @@ SCENARIO(Workspace) {
   ask();
 }
 
+SCENARIO(Domains) {
+  for (const char* name : {"TSL", "trainer"}) Log(name, nvtxDomainCreateA(name) != nullptr ? 1 : 0);
+}
+
 SCENARIO(Annotations) {
   nvtxDomainHandle_t domain = nvtxDomainCreateA("trainer");
   nvtxEventAttributes_t event{.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE};

@@ -86,6 +86,94 @@ TEST_F(FailedCall, OnlyAHardwareXidOnItsOwnDeviceBlamesTheDevice) {
   EXPECT_THAT(Result(), Is("device-fault"));
 }
 
+TEST_F(FailedCall, AProgramsXidIsAFaultOfTheProcessThatHadWorkInFlight) {
+  Unfinished(0, 20, "scatter");
+  for (const int64_t xid : {13, 31, 43}) {
+    trace.sessions[0].observations.clear();
+    Observe(900, host::kXid, xid, "GPU-1");
+    EXPECT_THAT(TextsOf(Result().against), testing::Contains("none of its CUDA calls failed"));
+    Observe(900, host::kXid, xid, "GPU-0");
+    EXPECT_THAT(Result(), Is("device-fault"));
+    EXPECT_THAT(Result().cause->text, testing::StartsWith("scatter "));
+  }
+  // No launch succeeds after a fault, so the Xid was a neighbour's.
+  Unfinished(0, 950, "later");
+  EXPECT_NE(Result().kind, "device-fault");
+}
+
+TEST_F(FailedCall, ANeighboursXidDoesNotHideTheProcesssOwnException) {
+  job_.process.pid = 7;
+  Unfinished(0, 20, "scatter");
+  Observe(800, host::kXid, 31, "GPU-0");
+  Raise(900, 7, "KeyError: 'label'");
+  EXPECT_THAT(Result(), Is("host-error"));
+  EXPECT_THAT(AllText(Result()), Not(HasSubstr("no CUDA call had failed")));
+}
+
+TEST_F(FailedCall, CudasMessageIsAFaultUnlessTheCallsRuleItOut) {
+  job_.process.pid = 7;
+  Unfinished(0, 20, "scatter");
+  const auto after = [&](const std::string& message) {
+    trace.sessions[0].observations.clear();
+    Raise(900, 7, message);
+    return Result();
+  };
+  for (const char* message :
+       {"torch.AcceleratorError: CUDA error: an illegal memory access was encountered",
+        "XlaRuntimeError: INTERNAL: CUDA_ERROR_LAUNCH_FAILED", "CUDARuntimeError: cudaErrorAssert",
+        "RuntimeError: Triton Error [CUDA]: misaligned address"}) {
+    EXPECT_THAT(after(message), Is("device-fault")) << message;
+  }
+  EXPECT_THAT(after("ValueError: misaligned address in the index file"), Is("host-error"));
+  const Verdict other = after("RuntimeError: CUDA error: invalid device ordinal");
+  EXPECT_NE(other.kind, "device-fault");
+  EXPECT_THAT(AllText(other), Not(HasSubstr("none of its CUDA calls failed")));
+
+  // All of its own work finished, so it only passes on another's error.
+  job_.AddCall(CallKind::DeviceSynchronize, 50, 60);
+  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, "device-fault");
+}
+
+TEST_F(FailedCall, SuspectsAreGroupedByLineHoweverManyWereQueued) {
+  job_.process.end = JobBuilder::At(9000);
+  const auto launch = [&](Time time, std::string_view name, uint32_t line) {
+    Unfinished(0, time, name);
+    job_.process.calls.back().stack = Site("step", line);
+  };
+  for (int i = 0; i < 1500; ++i) launch(10 + 2 * i, i % 2 == 0 ? "gemm" : "add", 1 + i / 2 % 7);
+  launch(4000, "embedding", 40);
+  job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 5000, 5001, 0)].status = 700;
+  const Verdict verdict = Result();
+  EXPECT_THAT(
+      TextsOf(verdict.evidence),
+      testing::IsSupersetOf({"stream 0: gemm (108 times), add (108 times) at job.py:1 in step",
+                             "stream 0: embedding at job.py:40 in step"}));
+  EXPECT_THAT(verdict.cause->text, testing::StartsWith("one of the launches"));
+}
+
+TEST_F(FailedCall, AnAssertionNamesItsKernelAmongTheSuspects) {
+  job_.process.pid = 7;
+  Unfinished(0, 10, "loss");
+  Unfinished(0, 20, "void at::native::nll_loss_kernel<float>(long)");
+  Unfinished(0, 30, "n_classes");
+  Notice(710);
+  EXPECT_THAT(Result().cause->text, testing::StartsWith("one of the launches"));
+  Observe(55, host::kStderrLine, 0,
+          "/src/loss.cu:250: nll_loss_kernel: block: [0,0,0], thread: [3,0,0] Assertion `t < "
+          "n_classes` failed.",
+          7);
+  EXPECT_THAT(Result().cause->text, testing::StartsWith("nll_loss_kernel failed an assertion"));
+}
+
+TEST_F(FailedCall, ALaunchThatBlocksIsItselfTheCulprit) {
+  Unfinished(0, 10, "innocent");
+  job_.process.calls[job_.AddCall(CallKind::Kernel, 50, 60, 0)].status = 700;
+  job_.process.facts["env.CUDA_LAUNCH_BLOCKING"] = "1";
+  EXPECT_THAT(Result().cause->text, testing::StartsWith("the kernel that this call launched"));
+  EXPECT_THAT(AllText(Result()),
+              testing::AllOf(Not(HasSubstr("innocent")), Not(HasSubstr("BLOCKING"))));
+}
+
 TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
   Workspace(100, 100, 100);
   EXPECT_NE(Result().kind, "library-workspace");

@@ -1,0 +1,20 @@
+// Tells the report what a process does that its records leave out.
+#pragma once
+
+namespace gpurewind::preload {
+
+enum class Uncovered {
+  kGraphCollectives,
+  kGraphMemory,
+  kArrayFormat,
+  kCollectiveMarkers,
+  kDeepBinding,
+};
+
+// Cheap after the first time. It may come before the process is recorded.
+void NoteUncovered(Uncovered subject);
+
+// When the process begins to be recorded: the layers that are off, and what was noted before.
+void WriteCoverageFacts();
+
+}  // namespace gpurewind::preload
