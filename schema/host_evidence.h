@@ -9,7 +9,8 @@ namespace gpurewind::host {
 
 // Readings about one process. All its sizes fall to 0 when it ends. Processes that live for less
 // than a second or so may have none.
-// Each shared page is divided among its users, so these add up over processes.
+// Each shared page is divided among its users, so these add up over processes. Mapped files are
+// left out where the kernel tells them apart.
 inline constexpr char kProportionalMemory[] = "process.proportional";
 // Pages that no other process maps: what its end would give back.
 inline constexpr char kPrivateMemory[] = "process.private";
@@ -71,6 +72,25 @@ inline constexpr char kStall[] = "stall";
 inline constexpr char kStallEnded[] = "stall.ended";
 // As a stall's text: a CPU was busy all the while, on one Python line.
 inline constexpr char kBusyStall[] = "busy";
+// At a stall: no process was in a CUDA call or polled, and no device was seen to be behind.
+inline constexpr char kDeviceNotAwaited[] = "stall.device_not_awaited";
+// At a stall: the process waited for a file lock, which the pid in `value` held.
+inline constexpr char kLockAwaited[] = "stall.lock";
+// The job has been quiet for the time in `value`, and that is no proof of a hang. Each of these
+// lasts until a kStallEnded. The pid is that of the process which waits, or 0.
+inline constexpr char kQuietPrefix[] = "quiet.";
+inline constexpr char kQuietClients[] = "quiet.clients";  // it listens on a socket
+inline constexpr char kQuietService[] = "quiet.service";  // it talks to a peer that is no rank
+inline constexpr char kQuietFlush[] = "quiet.flush";      // it waits for a disk to take its data
+inline constexpr char kQuietDevice[] = "quiet.device";    // operations may be finishing unseen
+inline constexpr char kQuietWorkers[] = "quiet.workers";  // they sleep, while something else moves
+// The process still ran when the recording ended. The time is when it was first seen.
+inline constexpr char kLeftRunning[] = "process.left_running";
+// When the count of OOM kills rose, the cgroup had this many processes that were neither the job's
+// nor above it.
+inline constexpr char kCgroupShared[] = "cgroup.shared";
+// Around such a rise, a process of the cgroup that was not the job's ended. It had held `value`.
+inline constexpr char kStrangerEnded[] = "cgroup.stranger_ended";
 // The supervisor ended a stalled job, as it was asked to.
 inline constexpr char kStallKill[] = "stall.kill";
 // A round of ThreadSamples, which all have this observation's time. The text is the reason.

@@ -1,5 +1,5 @@
-// Lets the supervisor's helpers read a stalled job's stacks. Yama lets only ancestors trace a
-// process, and they are the job's siblings.
+// Lets a stalled job's stacks be read where Yama lets only ancestors trace a process. The tracer is
+// a sibling of the job whose only descendants read stacks: see recorder/stacks/serve.h.
 #include <pthread.h>
 #include <sys/prctl.h>
 

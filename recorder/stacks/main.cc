@@ -1,72 +1,39 @@
-// gpurewind-stacks PID: prints each thread's native stack, unwound by elfutils.
+// gpurewind-stacks [--may-stop] PID: prints each thread's native stack. Without the flag it only
+// reads memory, and so sees only threads that sleep. For --serve, see serve.h.
 //
-// eu-stack attaches with SIGSTOP, which stays pending if it is killed while a thread is in
-// uninterruptible I/O, and then stops the job. PTRACE_SEIZE leaves nothing behind.
-//
-// Output: "thread TID", then a line for each frame, innermost first: a tab, the module, a tab, the
-// function. A line that starts with "error " says why a thread has no frames.
+// Output: "thread TID"; if it sleeps, "call", the system call's number and the descriptors that it
+// waits on; then a line for each frame, innermost first: a tab, the module, a tab, the function. A
+// line that starts with "error " says why a thread has no frames.
 #include <cxxabi.h>
-#include <elfutils/libdwfl.h>
-#include <sys/ptrace.h>
-#include <sys/wait.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <string>
-#include <thread>
-#include <vector>
+#include <utility>
 
+#include "recorder/stacks/serve.h"
+#include "recorder/stacks/unwinder.h"
+
+namespace gpurewind::stacks {
 namespace {
 
-constexpr size_t kMostFrames = 64;
-constexpr std::chrono::seconds kLongestWaitForStop{2};
+namespace fs = std::filesystem;
 
-using Addresses = std::vector<Dwarf_Addr>;
+// A thread that polls may wake while its stack is read.
+constexpr int kAttempts = 4;
 
-int AddFrame(Dwfl_Frame* frame, void* data) {
-  auto& addresses = *static_cast<Addresses*>(data);
-  Dwarf_Addr address = 0;
-  bool is_innermost = false;
-  if (!dwfl_frame_pc(frame, &address, &is_innermost)) return DWARF_CB_ABORT;
-  // A return address may already belong to the next function.
-  addresses.push_back(is_innermost ? address : address - 1);
-  return addresses.size() < kMostFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
-}
-
-bool CanBeStopped(const std::filesystem::path& task) {
+bool CanBeStopped(const fs::path& task) {
   std::string stat;
   std::getline(std::ifstream(task / "stat"), stat, '\0');
   const size_t state = stat.rfind(')') + 2;
   return state < stat.size() && stat[state] != 'D' && stat[state] != 'Z';
-}
-
-// Holds the thread only while it is unwound. False if it could not be let go, which takes our exit.
-bool Unwind(Dwfl* dwfl, pid_t thread, Addresses& addresses) {
-  if (ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) != 0) {
-    if (errno != ESRCH) std::printf("error ptrace: %s\n", std::strerror(errno));
-    return true;
-  }
-  ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForStop;
-  int status = 0;
-  pid_t changed = 0;
-  while ((changed = waitpid(thread, &status, __WALL | WNOHANG)) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-  if (changed < 0 || !WIFSTOPPED(status)) return true;
-  dwfl_getthread_frames(dwfl, thread, AddFrame, &addresses);
-  // If a signal got there before our interrupt, it is the job's, and must still arrive.
-  const bool is_our_stop = status >> 16 != 0;
-  ptrace(PTRACE_DETACH, thread, nullptr, static_cast<long>(is_our_stop ? 0 : WSTOPSIG(status)));
-  return true;
 }
 
 // dwfl_module_addrname passes over all of a module's symbols each time, and PyTorch has a million.
@@ -121,39 +88,71 @@ int NoDebugFile(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, cons
   return -1;
 }
 
-}  // namespace
+int Fail(const char* why) {
+  std::printf("error %s\n", why);
+  return 1;
+}
 
-int main(int argc, char** argv) {
-  const auto pid = static_cast<pid_t>(argc == 2 ? std::strtol(argv[1], nullptr, 10) : 0);
-  if (pid <= 0) {
-    std::fputs("usage: gpurewind-stacks PID\n", stderr);
-    return 2;
+int PrintStacks(pid_t pid, bool may_stop) {
+  const fs::path process = "/proc/" + std::to_string(pid);
+  const int memory = open((process / "mem").c_str(), O_RDONLY);
+  if (memory < 0) return Fail(std::strerror(errno));
+  if (!may_stop && access((process / "syscall").c_str(), F_OK) != 0) {
+    return Fail("this kernel shows none without stopping the job");
   }
   const Dwfl_Callbacks callbacks{.find_elf = dwfl_linux_proc_find_elf,
                                  .find_debuginfo = NoDebugFile};
   Dwfl* dwfl = dwfl_begin(&callbacks);
+  Unwinder unwinder(memory);
   int error = dwfl != nullptr ? dwfl_linux_proc_report(dwfl, pid) : -1;
   if (error == 0) error = dwfl_report_end(dwfl, nullptr, nullptr);
-  if (error == 0) error = dwfl_linux_proc_attach(dwfl, pid, /*assume_ptrace_stopped=*/true);
-  if (error != 0) {
-    std::printf("error %s\n", error > 0 ? std::strerror(error) : dwfl_errmsg(-1));
-    return 1;
-  }
+  if (error == 0 && !unwinder.Attach(dwfl, pid)) error = -1;
+  if (error != 0) return Fail(error > 0 ? std::strerror(error) : dwfl_errmsg(-1));
 
   std::map<Dwfl_Module*, Functions> modules;
   std::error_code failure;
-  for (std::filesystem::directory_iterator task("/proc/" + std::to_string(pid) + "/task", failure),
-       end;
-       !failure && task != end; task.increment(failure)) {
-    if (!CanBeStopped(task->path())) continue;
+  for (fs::directory_iterator task(process / "task", failure), end; !failure && task != end;
+       task.increment(failure)) {
     const auto thread =
         static_cast<pid_t>(std::strtol(task->path().filename().c_str(), nullptr, 10));
+    std::optional<BlockedCall> call = BlockedCallOf(*task);
     Addresses addresses;
-    if (!Unwind(dwfl, thread, addresses)) break;
+    for (int attempt = 0; attempt < kAttempts && addresses.empty(); ++attempt) {
+      if (call) addresses = unwinder.FromCall(thread, *call);
+      const std::optional<BlockedCall> before = std::exchange(call, BlockedCallOf(*task));
+      if (call != before) addresses.clear();
+    }
     std::printf("thread %d\n", thread);
+    if (call) {
+      std::printf("call %ld", call->number);
+      for (const int file : AwaitedFiles(*call, *task, memory)) std::printf(" %d", file);
+      std::puts("");
+    }
+    if (may_stop && (!call || SurvivesStop(*call)) && CanBeStopped(*task)) {
+      if (std::optional<Addresses> whole = unwinder.ByStopping(thread)) {
+        addresses = std::move(*whole);
+      } else if (errno == ETIMEDOUT) {
+        break;
+      } else if (errno != ESRCH && addresses.empty()) {
+        std::printf("error ptrace: %s\n", std::strerror(errno));
+      }
+    }
     for (const Dwarf_Addr address : addresses) std::puts(Describe(dwfl, address, modules).c_str());
     std::fflush(stdout);
   }
   dwfl_end(dwfl);
   return 0;
+}
+
+}  // namespace
+}  // namespace gpurewind::stacks
+
+int main(int argc, char** argv) {
+  const std::string_view flag = argc > 1 ? argv[1] : "";
+  if (flag == "--serve") return gpurewind::stacks::Serve();
+  const bool may_stop = flag == "--may-stop";
+  const long pid = argc == (may_stop ? 3 : 2) ? std::strtol(argv[argc - 1], nullptr, 10) : 0;
+  if (pid > 0) return gpurewind::stacks::PrintStacks(static_cast<pid_t>(pid), may_stop);
+  std::fputs("usage: gpurewind-stacks [--may-stop] PID\n", stderr);
+  return 2;
 }

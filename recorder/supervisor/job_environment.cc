@@ -10,6 +10,7 @@
 #include "recorder/job_messages.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
+#include "recorder/supervisor/watch/helper_commands.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
@@ -75,7 +76,7 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   }
   if (options.watch.stall_after > 0 &&
       ReadKernelFile("/proc/sys/kernel/yama/ptrace_scope") == "1\n") {
-    variables.emplace_back(kTracerVariable, std::to_string(getpid()));
+    variables.emplace_back(kTracerVariable, std::to_string(StartTracerParent()));
   }
   variables.emplace_back(kDeviceTimesVariable,
                          kDeviceTimesWords[static_cast<int>(options.layers.device_times)]);

@@ -8,6 +8,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/launch.h"
+#include "recorder/supervisor/watch/kernel_text.h"
 #include "schema/secrets.h"
 
 namespace gpurewind {
@@ -20,6 +21,27 @@ std::string ReadKernelFile(const std::filesystem::path& path) {
 
 std::string ReadProcFile(pid_t pid, std::string_view name) {
   return ReadKernelFile(fmt::format("/proc/{}/{}", pid, name));
+}
+
+std::vector<int> NumbersIn(const std::filesystem::path& folder) {
+  std::vector<int> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (const auto number = LeadingNumber(entry->path().filename().native())) {
+      numbers.push_back(static_cast<int>(*number));
+    }
+  }
+  return numbers;
+}
+
+std::string_view VariableIn(const std::string& environment, std::string_view name) {
+  for (const std::string_view entry : SplitAt('\0', environment)) {
+    if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) {
+      return entry.substr(name.size() + 1);
+    }
+  }
+  return {};
 }
 
 std::filesystem::path OwnExecutable() {

@@ -7,26 +7,29 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gpurewind {
 
 std::string ReadKernelFile(const std::filesystem::path& path);
 std::string ReadProcFile(pid_t pid, std::string_view name);
 
+// The entries of a folder whose names are numbers, such as pids or descriptors.
+std::vector<int> NumbersIn(const std::filesystem::path& folder);
+
 std::filesystem::path OwnExecutable();
 
 // With spaces between its words.
 std::string CommandOf(pid_t pid);
 
+// A value in the text of an `environ` file. Its data is null if there is none.
+std::string_view VariableIn(const std::string& environment, std::string_view name);
+
 // Gives what `read` makes of the variables that the process started with.
 template <typename Read>
 int32_t FromEnvironment(pid_t pid, Read read) {
-  const std::string environment = '\0' + ReadProcFile(pid, "environ");
-  return read([&](const char* name) -> const char* {
-    const std::string start = '\0' + std::string(name) + '=';
-    const size_t at = environment.find(start);
-    return at != std::string::npos ? environment.c_str() + at + start.size() : nullptr;
-  });
+  const std::string environment = ReadProcFile(pid, "environ");
+  return read([&](const char* name) { return VariableIn(environment, name).data(); });
 }
 
 // The rank in the environment that it started with, or -1.

@@ -6,81 +6,21 @@
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
 
-#include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
+#include "schema/host_evidence.h"
 #include "schema/launch_facts.h"
 #include "schema/ring_layout.h"
 
 namespace gpurewind {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr Time kListedAfter = 10'000'000'000;
 constexpr Time kListedOnFailureAfter = 200'000'000;
 constexpr Time kLongestNoticeDelay = 500'000'000;
-
-using Children = std::multimap<pid_t, pid_t>;
-
-// For kernels whose /proc does not list a thread's children.
-Children ReadAllParents() {
-  Children children;
-  std::error_code error;
-  for (fs::directory_iterator entry("/proc", error), end; !error && entry != end;
-       entry.increment(error)) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
-    if (const auto status = pid > 0 ? StatusOf(pid) : std::nullopt) {
-      children.emplace(status->parent, pid);
-    }
-  }
-  return children;
-}
-
-void ReadChildren(pid_t parent, Children& children) {
-  std::error_code error;
-  for (fs::directory_iterator task(fmt::format("/proc/{}/task", parent), error), end;
-       !error && task != end; task.increment(error)) {
-    std::ifstream list(task->path() / "children");
-    for (pid_t child = 0; list >> child;) children.emplace(parent, child);
-  }
-}
-
-// Each descendant's parent, by pid.
-std::map<pid_t, pid_t> FindDescendants() {
-  static const bool kListsChildren =
-      access(fmt::format("/proc/self/task/{}/children", getpid()).c_str(), R_OK) == 0;
-  Children children = kListsChildren ? Children() : ReadAllParents();
-  std::map<pid_t, pid_t> parents;
-  for (std::vector<pid_t> waiting = {getpid()}; !waiting.empty();) {
-    const pid_t parent = waiting.back();
-    waiting.pop_back();
-    if (kListsChildren) ReadChildren(parent, children);
-    for (auto [child, end] = children.equal_range(parent); child != end; ++child) {
-      if (parents.emplace(child->second, parent).second) waiting.push_back(child->second);
-    }
-  }
-  return parents;
-}
-
-// The environment is asked first, because a large process has a long list of mappings.
-bool UsesCudaUnhooked(pid_t pid) {
-  const std::string environment = '\0' + ReadProcFile(pid, "environ") + '\0';
-  const size_t start = environment.find(std::string_view("\0LD_PRELOAD=", 12));
-  if (start != std::string::npos &&
-      environment.find(kPreloadName, start) < environment.find('\0', start + 1)) {
-    return false;
-  }
-  const std::string mappings = ReadProcFile(pid, "maps");
-  // The stack comes last, so without it the process ended while the list was being read.
-  return mappings.find("[stack]") != std::string::npos &&
-         mappings.find("/libcuda.so") != std::string::npos &&
-         mappings.find(kPreloadName) == std::string::npos;
-}
 
 }  // namespace
 
@@ -89,6 +29,7 @@ void ProcessTree::AddJob(pid_t pid, Time start, const std::vector<std::string>& 
   writer_.Write(schema::kDefinitionRing,
                 schema::ProcessStart(start, pid, getpid(), -1, writer_.Text(text), true));
   entries_[pid] = {.first_seen = start, .is_listed = true};
+  unrecorded_.Start([this] { return Find({}); });
 }
 
 void ProcessTree::Note(const ProcessNotice& notice) {
@@ -98,7 +39,8 @@ void ProcessTree::Note(const ProcessNotice& notice) {
     if (entry.has_ended) entry = {};
     if (!entry.is_listed && entry.first_seen != 0) List(notice.pid, entry);
     entry.is_listed = true;
-    entry.is_accounted_for = true;
+    entry.records = true;
+    has_recorded_ = true;
     return;
   }
   // A short command that no scan has seen still matters if it was killed outright, or crashed.
@@ -115,15 +57,30 @@ void ProcessTree::Note(const ProcessNotice& notice) {
   End(notice.pid, entry, notice.time, notice.exit_code, notice.signal);
 }
 
-std::map<pid_t, pid_t> ProcessTree::Scan() {
+Parents ProcessTree::Find(const Parents& known) const {
+  return FindDescendants(
+      getpid(), [this](pid_t pid) { return pid == ignored_ || IsHelper(pid); }, known);
+}
+
+std::vector<pid_t> ProcessTree::Living() const {
+  std::vector<pid_t> pids = PidsOf(Find(parents_));
+  std::erase_if(pids, [](pid_t pid) {
+    const std::optional<ProcessStatus> status = StatusOf(pid);
+    return !status || status->wait_status;
+  });
+  return pids;
+}
+
+Parents ProcessTree::Scan() {
   const Time now = schema::Now();
-  std::map<pid_t, pid_t> parents = FindDescendants();
-  std::erase_if(
-      parents, [&](const auto& child) { return child.first == ignored_ || IsHelper(child.first); });
+  const Parents& parents = parents_ = Find(parents_);
+  unrecorded_.Look(parents);
+  for (const std::string& finding : unrecorded_.TakeFindings()) {
+    WriteGap(schema::GapKind::MissedCalls, finding);
+  }
   for (const auto& [pid, parent] : parents) {
     Entry& entry = entries_[pid];
     entry.missing_since = kNever;
-    SayIfUnrecorded(pid, entry);
     if (entry.is_listed || entry.has_ended) continue;
     if (entry.first_seen == 0) {
       entry.first_seen = now;
@@ -152,20 +109,34 @@ std::map<pid_t, pid_t> ProcessTree::Scan() {
 }
 
 void ProcessTree::Finish() {
+  unrecorded_.Stop();
   Scan();
+  NoteLeftRunning();
   for (auto& [pid, entry] : entries_) {
     if (entry.missing_since != kNever) End(pid, entry, entry.missing_since, -1, 0);
   }
 }
 
-void ProcessTree::SayIfUnrecorded(pid_t pid, Entry& entry) {
-  if (entry.is_accounted_for || !UsesCudaUnhooked(pid)) return;
-  entry.is_accounted_for = true;
-  const std::string reason =
-      fmt::format("pid {} loaded CUDA, and is not recorded: its LD_PRELOAD was replaced", pid);
+void ProcessTree::NoteLeftRunning() {
+  std::vector<pid_t> unfollowed;
+  for (const pid_t pid : Living()) {
+    const Entry& entry = entries_[pid];
+    const Time since = entry.first_seen != 0 ? entry.first_seen : schema::Now();
+    writer_.Write(schema::kDefinitionRing,
+                  schema::Observation(since, 0, writer_.Text(host::kLeftRunning), 0, pid));
+    if (!entry.records) unfollowed.push_back(pid);
+  }
+  if (unfollowed.empty()) return;
+  // Where nothing has used CUDA yet, the job's real work is likely still to come.
+  WriteGap(has_recorded_ ? schema::GapKind::NoHostEvidence : schema::GapKind::MissedCalls,
+           fmt::format("pid {}{} outlived the recording, so later CUDA work there is not recorded",
+                       unfollowed[0],
+                       unfollowed.size() > 1 ? fmt::format(" and {} more", unfollowed.size() - 1) : ""));
+}
+
+void ProcessTree::WriteGap(schema::GapKind kind, const std::string& reason) {
   writer_.Write(schema::kDefinitionRing,
-                schema::Gap(schema::Now(), kNever, kUnknownSize, writer_.Text(reason),
-                            schema::GapKind::MissedCalls));
+                schema::Gap(schema::Now(), kNever, kUnknownSize, writer_.Text(reason), kind));
 }
 
 void ProcessTree::List(pid_t pid, Entry& entry) {

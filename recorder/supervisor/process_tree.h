@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "recorder/job_contract.h"
+#include "recorder/supervisor/unrecorded_cuda.h"
 #include "schema/source_writer.h"
 
 namespace gpurewind {
@@ -22,9 +23,12 @@ class ProcessTree {
 
   // Looks through /proc for new descendants, and for ends of which no parent told. Gives each
   // descendant's parent.
-  std::map<pid_t, pid_t> Scan();
+  Parents Scan();
 
-  // Writes the ends that Scan was still hoping to hear more about.
+  // The descendants that run at this moment.
+  std::vector<pid_t> Living() const;
+
+  // Writes the ends that Scan was still hoping to hear more about, and who is left running.
   void Finish();
 
  private:
@@ -36,16 +40,21 @@ class ProcessTree {
     std::string command;
     bool is_listed = false;
     bool has_ended = false;
-    bool is_accounted_for = false;  // it records, or a gap says that it does not
+    bool records = false;
   };
 
-  void SayIfUnrecorded(pid_t pid, Entry& entry);
+  Parents Find(const Parents& known) const;
+  void NoteLeftRunning();
+  void WriteGap(schema::GapKind kind, const std::string& reason);
   void List(pid_t pid, Entry& entry);
   void End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int32_t signal);
 
   schema::SourceWriter& writer_;
   pid_t ignored_;
   std::map<pid_t, Entry> entries_;
+  Parents parents_;  // as of the last scan
+  bool has_recorded_ = false;
+  UnrecordedCuda unrecorded_;  // its thread uses `ignored_`
 };
 
 }  // namespace gpurewind

@@ -286,7 +286,7 @@ void Recorder::StoreRest() {
   admission_.wait();
   if (!HasPlace()) return session_.Discard();
   const Time deadline = schema::Now() + kGrace;
-  for (Drain(); session_.rings().has_writers() && !is_failing_ && schema::Now() < deadline;
+  for (Drain(); (session_.rings().has_writers() || !tree_.Living().empty()) && !is_failing_ && schema::Now() < deadline;
        Drain()) {
     std::this_thread::sleep_for(kLongestPause);
   }

@@ -67,8 +67,13 @@ std::optional<Verdict> HostError(const Job& job) {
       is_python ? fmt::format("The job failed: {} raised an exception{}.", origin.Label(), where)
                 : fmt::format("The job failed: {} {}{}.", origin.Label(), origin.Ending(), where));
   if (error && (!has_crashed || error->kind != PrintedError::Kind::kMessage)) {
-    verdict.cause = error->was_followed ? Inferred(Quoted(error->text), verdict.place)
-                                        : Observed(Quoted(error->text), verdict.place);
+    verdict.cause = origin.was_uncaught && !origin.is_tied_by_exit_code
+                        ? Observed(Quoted(error->text), verdict.place)
+                        : Inferred(Quoted(error->text), verdict.place);
+    if (is_python && !origin.was_uncaught) {
+      verdict.evidence.push_back(Inferred(
+          "that is the last exception that it printed; the trace does not prove that it died of it"));
+    }
     if (error->kind == PrintedError::Kind::kMessage) {
       verdict.cause = Inferred("its last words were: " + Quoted(error->text), verdict.place);
     }
@@ -89,6 +94,10 @@ std::optional<Verdict> HostError(const Job& job) {
             ? Observed("then it " + origin.Ending(), origin.member->At(origin.member->process.end))
             : Observed("the last CUDA call was by " + job.Describe(*origin.member, *call),
                        origin.member->At(*call)));
+  }
+  if (origin.is_tied_by_exit_code) {
+    verdict.evidence.push_back(Inferred(
+        "its parent failed at once after it, without a word, and so seems to pass that on"));
   }
   NoteCleanDevice(job, origin, verdict);
   verdict.advice.push_back(

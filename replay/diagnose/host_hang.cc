@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/host/hang.h"
 #include "replay/diagnose/host/stacks.h"
+#include "replay/diagnose/host/unrecorded.h"
 #include "replay/trace/text.h"
 #include "schema/host_evidence.h"
 
@@ -17,6 +19,7 @@ constexpr Time kLongestRunDown = 10 * kOneSecond;
 
 struct StalledThread : ThreadHistory {
   const Outside* outside = nullptr;
+  Time stall_seen = 0;
 
   int32_t pid() const { return last->pid; }
   std::string_view state() const { return outside->names()[last->state]; }
@@ -38,6 +41,12 @@ struct StalledThread : ThreadHistory {
            IsInnermostIn({"/subprocess.py", "torch/distributed/elastic/"});
   }
   bool WaitsForFileLock() const { return HasAnyOf(state(), {"lock_inode_wait", "flock", "setlk"}); }
+  std::optional<int32_t> LockHolder() const {
+    for (const Observation* seen : outside->Seen(host::kLockAwaited) | std::views::reverse) {
+      if (seen->pid == pid() && seen->time >= stall_seen) return static_cast<int32_t>(seen->value);
+    }
+    return std::nullopt;
+  }
   bool IsTrainer() const {
     const Member* member = outside->MemberOf(pid());
     return member != nullptr && (member->process.rank || member->digest.last_work);
@@ -56,7 +65,7 @@ std::vector<StalledThread> ThreadsOf(const Hang& hang) {
   for (const auto& [outside, stall] : hang.sessions) {
     for (const ThreadHistory& thread :
          ThreadsBetween(outside->session(), stall.since, hang.until)) {
-      if (thread.last->time >= stall.seen) threads.push_back({thread, outside});
+      if (thread.last->time >= stall.seen) threads.push_back({thread, outside, stall.seen});
     }
   }
   return threads;
@@ -67,7 +76,7 @@ std::vector<const StalledThread*> Principals(const std::vector<StalledThread>& t
   const auto weight = [](const StalledThread& thread) {
     return std::tuple(thread.is_main(), thread.state().starts_with('T'), thread.IsTrainer(),
                       !thread.WaitsForChild(), !thread.WaitsForPeers(), thread.RunsUsersCode(),
-                      !thread.WaitsForFileLock(), !thread.outside->IsWorker(thread.pid()));
+                      !thread.outside->IsWorker(thread.pid()));
   };
   std::vector<const StalledThread*> principals;
   for (const StalledThread& thread : threads) {
@@ -92,12 +101,43 @@ std::vector<int32_t> RanksAtFault(const std::vector<StalledThread>& threads,
   const StalledThread& first = *principals.front();
   const bool are_awaited =
       stacks.size() == 1 && std::ranges::any_of(threads, &StalledThread::WaitsForPeers);
-  // The lock may be held outside the job, and this rank be polling for the one that wants it.
-  const bool may_poll = HasAnyOf(first.state(), {"nanosleep"}) &&
-                        std::ranges::any_of(threads, &StalledThread::WaitsForFileLock);
-  if (!first.state().starts_with('T') && (may_poll || (ranks.size() > 1 && !are_awaited)))
-    return {};
+  if (!first.state().starts_with('T') && ranks.size() > 1 && !are_awaited) return {};
   return {ranks.begin(), ranks.end()};
+}
+
+// A wait for a file lock that holds up one of the job's leading processes.
+struct LockWait {
+  const StalledThread* waiter = nullptr;
+  const StalledThread* holder = nullptr;  // its main thread; null unless it is in the job
+};
+
+std::optional<LockWait> FindLockWait(const std::vector<StalledThread>& threads,
+                                     const StalledThread& principal) {
+  if (principal.state().starts_with('T')) return std::nullopt;
+  std::optional<LockWait> found;
+  for (const StalledThread& thread : threads) {
+    const bool is_lesser = principal.IsTrainer() && !thread.IsTrainer() &&
+                           !thread.outside->IsWorker(thread.pid());
+    if (!thread.WaitsForFileLock() || is_lesser) continue;
+    const auto holder = std::ranges::find_if(threads, [&](const StalledThread& other) {
+      return other.outside == thread.outside && other.is_main() &&
+             other.pid() == thread.LockHolder();
+    });
+    // The end of a chain of waits is the one to tell.
+    if (holder != threads.end() && holder->WaitsForFileLock() && found) continue;
+    found = {&thread, holder != threads.end() && !holder->WaitsForFileLock() ? &*holder : nullptr};
+  }
+  return found;
+}
+
+Claim DescribeLockWait(const StalledThread& waiter) {
+  const std::optional<int32_t> holder = waiter.LockHolder();
+  return Observed(
+      holder ? fmt::format("{} holds the file lock that {} waits for",
+                           waiter.outside->Label(*holder), waiter.Label())
+             : fmt::format("the trace does not show who holds the file lock that {} waits for",
+                           waiter.Label()),
+      waiter.outside->At(waiter.pid(), waiter.last->time));
 }
 
 std::string_view HowItWaits(const StalledThread& thread) {
@@ -119,7 +159,16 @@ std::string_view HowItWaits(const StalledThread& thread) {
   return "is waiting";
 }
 
-// Why the stall may be the device's doing; empty if every device was drained.
+// By the supervisor's account, which needs no device times.
+bool WasDeviceAwaited(const Hang& hang, const Member& member) {
+  return std::ranges::none_of(hang.sessions, [&](const auto& session) {
+    const auto seen = session.first->Seen(host::kDeviceNotAwaited);
+    return session.first->index() == member.process.session && !seen.empty() &&
+           seen.back()->time >= session.second.seen;
+  });
+}
+
+// Why the stall may be the device's doing; empty if no process can have been waiting for one.
 std::optional<Claim> DeviceDoubt(const Job& job, const Hang& hang) {
   for (const Member& member : job.members) {
     if (member.process.end.value_or(kNever) < hang.since) continue;
@@ -135,7 +184,7 @@ std::optional<Claim> DeviceDoubt(const Job& job, const Hang& hang) {
     }
     for (const UnfinishedStream& stream : member.digest.unfinished) {
       const Launch& launch = stream.oldest.front();
-      if (launch.issued > hang.until) continue;
+      if (launch.issued > hang.until || !WasDeviceAwaited(hang, member)) continue;
       return Observed(fmt::format("{}: {} had not been seen to finish; the oldest is {}{}",
                                   ProcessLabel(member.process), Counted(stream.count, "operation"),
                                   KernelName(job.trace.names[launch.name]),
@@ -144,6 +193,19 @@ std::optional<Claim> DeviceDoubt(const Job& job, const Hang& hang) {
     }
   }
   return std::nullopt;
+}
+
+std::string_view WhyNotTheDevice(const Job& job, const Hang& hang) {
+  const auto any = [&](auto is) { return std::ranges::any_of(job.members, is); };
+  if (!any([](const Member& member) { return member.digest.call_count > 0; })) {
+    return "the job made no CUDA call";
+  }
+  const bool has_unfinished = any([&](const Member& member) {
+    return member.process.end.value_or(kNever) >= hang.since && !member.digest.unfinished.empty();
+  });
+  return has_unfinished
+             ? "no CUDA call was open, and nothing was polling for the last launches to finish"
+             : "all queued work had finished, and no CUDA call was open";
 }
 
 void DescribePrincipal(const StalledThread& thread, Verdict& verdict) {
@@ -234,9 +296,16 @@ std::optional<Verdict> HostHang(const Job& job) {
   const std::vector<StalledThread> threads = ThreadsOf(*hang);
   const std::vector<const StalledThread*> principals = Principals(threads);
   const StalledThread* principal = principals.empty() ? nullptr : principals.front();
+  const std::optional<LockWait> lock =
+      principal != nullptr ? FindLockWait(threads, *principal) : std::nullopt;
+  if (lock) principal = lock->holder != nullptr ? lock->holder : lock->waiter;
 
   std::optional<Claim> doubt = DeviceDoubt(job, *hang);
-  if (!doubt && hang->is_busy) {
+  if (!hang->excuse.empty()) {
+    doubt = Observed(hang->excuse);
+  } else if (!doubt && HasUnrecordedCuda(job)) {
+    doubt = Observed("some CUDA work is not recorded, and the job may have been waiting for it");
+  } else if (!doubt && hang->is_busy) {
     doubt = Observed("a CPU was busy all the while, which a long computation and a spin both do");
   } else if (!doubt && !hang->is_everywhere) {
     doubt =
@@ -252,6 +321,12 @@ std::optional<Verdict> HostHang(const Job& job) {
         FormatDuration(hang->sessions[0].second.seen - hang->sessions[0].second.since));
   }
   if (doubt) verdict.evidence.push_back(*doubt);
+  if (hang->IsDoubtful() && hang->until != kNever) {
+    verdict.evidence.push_back(Observed(
+        fmt::format("after {} of quiet, a signal ended it", FormatDuration(hang->until - hang->since)),
+        {kNoIndex, hang->until}));
+  }
+  if (lock) verdict.evidence.push_back(DescribeLockWait(*lock->waiter));
 
   if (principal != nullptr) {
     verdict.place = principal->outside->At(principal->pid(), hang->since);
@@ -267,12 +342,10 @@ std::optional<Verdict> HostHang(const Job& job) {
   verdict.figures.push_back({"pid", principal ? OrUnknown(principal->pid()) : Figure::Value()});
   if (doubt) return verdict;
 
-  verdict.ranks = RanksAtFault(threads, principals);
-  const bool used_cuda =
-      std::ranges::any_of(job.members, [](const Member& m) { return m.digest.call_count > 0; });
+  if (!lock) verdict.ranks = RanksAtFault(threads, principals);
+  if (lock && lock->holder != nullptr) verdict.ranks = principal->outside->RanksOf(principal->pid());
   verdict.against = {
-      Observed(used_cuda ? "a stuck device: all queued work had finished, and no CUDA call was open"
-                         : "a stuck device: the job made no CUDA call"),
+      Observed(fmt::format("a stuck device: {}", WhyNotTheDevice(job, *hang))),
       Observed("slow work: no process was seen computing, growing, or using files, pipes or TCP")};
   verdict.advice.push_back(Inferred(
       principal != nullptr && principal->state().starts_with('T')

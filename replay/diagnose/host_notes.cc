@@ -2,10 +2,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/host/memory_state.h"
 #include "replay/diagnose/host/stacks.h"
+#include "replay/trace/endings.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -52,17 +54,37 @@ void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
   }
 }
 
+// Its own, or else that of a helper which failed shortly before it.
+void NoteLastError(const Origin& origin, Verdict& verdict) {
+  constexpr Time kShortly = 30 * kOneSecond;
+  const Outside& outside = *origin.outside;
+  const auto note = [&](const PrintedError& error, std::string_view verb) {
+    verdict.evidence.push_back(Observed(
+        fmt::format("{} {}{}: {}", outside.Label(error.pid), verb,
+                    error.site.empty() ? "" : ", at " + Printable(error.site), Quoted(error.text)),
+        origin.place()));
+  };
+  if (origin.error) return note(*origin.error, "said");
+  if (origin.earlier_error) return note(*origin.earlier_error, "had earlier printed");
+  if (origin.time == kNever) return;
+  for (const Member& member : outside.job().members | std::views::reverse) {
+    const Process& helper = member.process;
+    if (helper.session != outside.index() || !Failed(helper) || !helper.pid ||
+        !outside.IsUnder(*helper.pid, origin.pid)) {
+      continue;
+    }
+    if (const auto error = LastErrorOf(outside, *helper.pid, origin.time - kShortly, origin.time)) {
+      return note(*error, "had earlier failed, and said");
+    }
+  }
+}
+
 }  // namespace
 
 void NoteHost(const Job& job, Verdict& verdict) {
   const HostCase host(job);
   if (const std::optional<Origin>& origin = host.origin()) {
-    if (!origin->error) return;
-    verdict.evidence.push_back(Observed(
-        fmt::format("{} said{}: {}", origin->Label(),
-                    origin->error->site.empty() ? "" : ", at " + Printable(origin->error->site),
-                    Quoted(origin->error->text)),
-        origin->place()));
+    NoteLastError(*origin, verdict);
   } else if (job.FirstToFail() != nullptr) {
     return;
   } else if (job.IsStillRunning()) {

@@ -93,11 +93,15 @@ void NoteSender(const Origin& origin, Verdict& verdict) {
 void NoteMemory(const Origin& origin, Verdict& verdict) {
   const HostMemory memory = HostMemoryAt(*origin.outside, origin.time);
   const bool was_tight = memory.WasTight();
-  const bool is_unknown = WasOomKilled(origin) == OomKill::kUnknown;
+  const OomKill kill = WasOomKilled(origin);
+  const bool is_unknown = kill != OomKill::kNo;
   if (is_unknown) {
-    verdict.evidence.push_back(
-        Observed("the cgroup's count of OOM kills could not be read, so the trace cannot tell "
-                 "whether memory ran out"));
+    verdict.evidence.push_back(Observed(
+        kill == OomKill::kPerhapsAnothers
+            ? "the cgroup's count of OOM kills rose as it died, but the cgroup is shared, and that "
+              "kill may have been of a process outside the job"
+            : "the cgroup's count of OOM kills could not be read, so the trace cannot tell "
+              "whether memory ran out"));
     verdict.advice.push_back(Inferred("look for 'Killed process' in the kernel's log (dmesg)"));
   } else {
     verdict.against.push_back(
@@ -119,8 +123,13 @@ std::optional<Verdict> Killed(const Job& job) {
   const std::optional<Hang> hang = FindHang(host);
   const bool was_our_doing =
       host.cancellation() && job.trace.names[host.cancellation()->signal->name] == host::kStallKill;
-  if (was_our_doing || (hang && !hang->IsDoubtful())) return std::nullopt;
-  if (host.cancellation()) return Cancelled(host);
+  const bool may_have_hung = hang && !hang->excuse.empty() && !hang->is_idle;
+  if (was_our_doing || may_have_hung || (hang && !hang->IsDoubtful())) return std::nullopt;
+  if (host.cancellation()) {
+    Verdict verdict = Cancelled(host);
+    if (hang && hang->is_idle) verdict.evidence.push_back(Observed(hang->excuse));
+    return verdict;
+  }
   if (!host.origin()) return std::nullopt;
   const Origin& origin = *host.origin();
   if (origin.member == nullptr || !WasKilledFromOutside(origin.member->process))

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -28,6 +29,9 @@ struct ThreadStacks {
   std::string state;
   std::vector<StackFrame> python;
   std::vector<StackFrame> native;
+  // Not stored: the call that it sleeps in, if that is known, and the descriptors that it waits on.
+  std::optional<int64_t> system_call;
+  std::set<int> awaited_files;
 };
 
 class EvidenceLog {

@@ -63,14 +63,6 @@ bool SeesTheHostsPids() {
   return std::filesystem::read_symlink("/proc/self/ns/pid", ignored) == "pid:[4026531836]";
 }
 
-bool IsDescendant(pid_t pid) {
-  for (std::optional<ProcessStatus> status; pid > 1 && (status = StatusOf(pid));) {
-    pid = status->parent;
-    if (pid == getpid()) return true;
-  }
-  return false;
-}
-
 Owner OwnerOf(pid_t pid) {
   if (pid <= 0) return Owner::kUnknown;
   // In a container NVML may give the host's pid, which here is nobody's, or somebody else's.
@@ -78,7 +70,7 @@ Owner OwnerOf(pid_t pid) {
       SeesTheHostsPids() ? kill(pid, 0) == 0 || errno == EPERM
                          : ReadProcFile(pid, "maps").find("/libcuda.so") != std::string::npos;
   if (!is_that_process) return Owner::kUnknown;
-  if (IsDescendant(pid)) return Owner::kJob;
+  if (IsBelow(pid, getpid())) return Owner::kJob;
   // One that has just ended has no parent to ask; an MPS server holds memory for its clients.
   const bool has_gone = kill(pid, 0) != 0 && errno == ESRCH;
   return has_gone || ReadProcFile(pid, "comm").starts_with("nvidia-cuda-mps") ? Owner::kUnknown

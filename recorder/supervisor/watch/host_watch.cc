@@ -157,8 +157,10 @@ void HostWatch::ReadMachine() {
 
   for (const CgroupLevel& level : cgroup_ ? cgroup_->Read() : std::vector<CgroupLevel>()) {
     // The readings from before a kill are those that explain it.
-    if (level.oom_kills && std::exchange(oom_kills_, level.oom_kills) != level.oom_kills) {
-      log_.Settle();
+    if (level.oom_kills) {
+      const std::optional<int64_t> before = std::exchange(oom_kills_, level.oom_kills);
+      if (before != level.oom_kills) log_.Settle();
+      strangers_.Look(level.folder, before && before != level.oom_kills, log_);
     }
     read(host::kCgroupUsage, level.folder, level.usage, Detail::kLevel);
     read(host::kCgroupCache, level.folder, level.cache, Detail::kLevel);
@@ -174,7 +176,7 @@ void HostWatch::ReadMachine() {
 
 void HostWatch::ReadProcesses(bool with_memory) {
   const Time now = schema::Now();
-  const JobView::Parents parents = job_.processes();
+  const Parents parents = job_.processes();
   for (const auto& [pid, parent] : parents) {
     Watched& watched = processes_.try_emplace(pid, Watched{now}).first->second;
     watched.last_listed = now;

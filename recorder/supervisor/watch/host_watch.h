@@ -8,6 +8,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/watch/cgroup.h"
+#include "recorder/supervisor/watch/cgroup_strangers.h"
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/job_view.h"
 #include "recorder/supervisor/watch/message_reader.h"
@@ -58,6 +59,7 @@ class HostWatch {
   EvidenceLog& log_;
   OnDeath on_unreaped_;
   std::optional<MemoryCgroup> cgroup_;
+  CgroupStrangers strangers_;
   std::optional<MessageReader> messages_;
   std::map<pid_t, Watched> processes_;
   std::optional<int64_t> oom_kills_;

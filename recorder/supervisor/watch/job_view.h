@@ -8,6 +8,8 @@
 #include <mutex>
 #include <set>
 
+#include "recorder/supervisor/descendants.h"
+#include "recorder/supervisor/watch/launch_queues.h"
 #include "schema/chunk.h"
 
 namespace gpurewind {
@@ -26,8 +28,6 @@ struct DeviceUse {
 
 class JobView {
  public:
-  using Parents = std::map<pid_t, pid_t>;
-
   void SetProcesses(Parents parents);
   void NoteRecords(const schema::Chunk& chunk);
   void NoteDrained() { last_drain_ = schema::Now(); }
@@ -37,13 +37,23 @@ class JobView {
   // For those of them that have recorded anything.
   std::map<pid_t, DeviceUse> device_use() const;
   bool has_used_cuda() const;
+  // The longest over all processes.
+  DeviceSilence SilenceAllowed(Time stall_after, Time now) const;
+  // False if nothing that a device does could set any process going.
+  bool MayWaitForDevice(Time now) const;
   // Device use is known only up to then. A full or frozen disk holds it back.
   Time last_drain() const { return last_drain_; }
 
  private:
+  struct QueuedWork {
+    LaunchQueues queues;
+    std::map<uint32_t, schema::CallEntry> open_calls;  // by ring
+  };
+
   mutable std::mutex mutex_;
   Parents parents_;
   std::map<pid_t, DeviceUse> device_use_;
+  std::map<pid_t, QueuedWork> queued_;  // for the same processes
   bool has_used_cuda_ = false;
   std::atomic<Time> last_drain_ = 0;
 };

@@ -49,29 +49,42 @@ std::optional<ProcessStatus> ParseStatus(std::string_view stat) {
 
 std::optional<ProcessStatus> StatusOf(pid_t pid) { return ParseStatus(ReadProcFile(pid, "stat")); }
 
+bool IsBelow(pid_t pid, pid_t ancestor) {
+  for (std::optional<ProcessStatus> status; pid > 1 && (status = StatusOf(pid));) {
+    pid = status->parent;
+    if (pid == ancestor) return true;
+  }
+  return false;
+}
+
 ProcessNotice EndOf(pid_t pid, int wait_status) {
   return {schema::Now(), ProcessNotice::Kind::kEnded, pid,
           WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1,
           WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
 }
 
-std::optional<ProcessMemory> MemoryOf(pid_t pid) {
-  static const bool kHasRollup = access("/proc/self/smaps_rollup", R_OK) == 0;  // Linux 4.14
-  const std::string text = ReadProcFile(pid, kHasRollup ? "smaps_rollup" : "smaps");
-  const std::optional<int64_t> proportional = KeyedNumber(text, "Pss");
-  if (!proportional) return std::nullopt;
-  return ProcessMemory{*proportional, KeyedNumber(text, "Private_Clean").value_or(0) +
-                                          KeyedNumber(text, "Private_Dirty").value_or(0)};
+std::optional<ProcessMemory> ParseMemory(std::string_view smaps) {
+  const auto size = [&](std::string_view key) { return KeyedNumber(smaps, key).value_or(0); };
+  if (!KeyedNumber(smaps, "Pss")) return std::nullopt;
+  const int64_t proportional = size("Pss") - size("Pss_File");
+  return ProcessMemory{proportional,
+                       std::min(proportional, size("Private_Clean") + size("Private_Dirty"))};
 }
 
-std::optional<ProcessTraffic> TrafficOf(pid_t pid) {
-  const std::string text = ReadProcFile(pid, "io");
-  const std::optional<int64_t> read = KeyedNumber(text, "rchar");
-  if (!read) return std::nullopt;
-  // Mapped files move data without a call, and show only in the storage counters.
-  return ProcessTraffic{std::max(*read, KeyedNumber(text, "read_bytes").value_or(0)),
-                        std::max(KeyedNumber(text, "wchar").value_or(0),
-                                 KeyedNumber(text, "write_bytes").value_or(0))};
+std::optional<ProcessMemory> MemoryOf(pid_t pid) {
+  static const bool kHasRollup = access("/proc/self/smaps_rollup", R_OK) == 0;  // Linux 4.14
+  return ParseMemory(ReadProcFile(pid, kHasRollup ? "smaps_rollup" : "smaps"));
 }
+
+std::optional<ProcessTraffic> ParseTraffic(std::string_view io) {
+  const auto count = [&](std::string_view key) { return KeyedNumber(io, key).value_or(0); };
+  if (!KeyedNumber(io, "wchar")) return std::nullopt;
+  // Mapped files move data without a call, and show only in the storage counters. Older releases of
+  // gVisor spell `rchar` as `char`.
+  return ProcessTraffic{std::max({count("rchar"), count("char"), count("read_bytes")}),
+                        std::max(count("wchar"), count("write_bytes")), count("syscw")};
+}
+
+std::optional<ProcessTraffic> TrafficOf(pid_t pid) { return ParseTraffic(ReadProcFile(pid, "io")); }
 
 }  // namespace gpurewind

@@ -24,6 +24,7 @@ struct ProcessStatus {
 // From the text of a process's or a thread's `stat`.
 std::optional<ProcessStatus> ParseStatus(std::string_view stat);
 std::optional<ProcessStatus> StatusOf(pid_t pid);
+bool IsBelow(pid_t pid, pid_t ancestor);
 
 // A death that is noticed now, from what wait(2) gives.
 ProcessNotice EndOf(pid_t pid, int wait_status);
@@ -33,14 +34,20 @@ struct ProcessMemory {
   int64_t unshared = 0;
 };
 
+// From the text of `smaps` or `smaps_rollup`. Mapped files, which the kernel can drop, are left
+// out where it tells them apart, as Linux does from 5.3 on.
+std::optional<ProcessMemory> ParseMemory(std::string_view smaps);
 // The kernel walks the process's page tables for this: milliseconds for each gibibyte.
 std::optional<ProcessMemory> MemoryOf(pid_t pid);
 
 struct ProcessTraffic {
   int64_t read = 0;
   int64_t written = 0;
+  int64_t writes = 0;  // calls
 };
 
+// From the text of a process's or a thread's `io`.
+std::optional<ProcessTraffic> ParseTraffic(std::string_view io);
 std::optional<ProcessTraffic> TrafficOf(pid_t pid);
 
 }  // namespace gpurewind

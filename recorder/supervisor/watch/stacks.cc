@@ -87,6 +87,7 @@ bool AddPythonStacks(pid_t pid, const std::string& text, Threads& threads) {
 // Gives the first error.
 std::string AddNativeStacks(std::string_view text, Threads& threads) {
   constexpr std::string_view kThread = "thread ";
+  constexpr std::string_view kCall = "call ";
   constexpr std::string_view kError = "error ";
   std::string error;
   auto thread = threads.end();
@@ -94,6 +95,12 @@ std::string AddNativeStacks(std::string_view text, Threads& threads) {
     if (line.starts_with(kThread)) {
       thread = std::ranges::find(threads, LeadingNumber(line.substr(kThread.size())).value_or(-1),
                                  &ThreadStacks::thread);
+    } else if (line.starts_with(kCall) && thread != threads.end()) {
+      for (const std::string_view word : SplitAt(' ', line.substr(kCall.size()))) {
+        const int64_t number = LeadingNumber(word).value_or(-1);
+        if (thread->system_call) thread->awaited_files.insert(static_cast<int>(number));
+        if (!thread->system_call) thread->system_call = number;
+      }
     } else if (line.starts_with(kError)) {
       if (error.empty()) error = line.substr(kError.size());
     } else if (const size_t tab = line.rfind('\t');
@@ -127,7 +134,7 @@ void TakePythonStacks(std::map<pid_t, Threads>& processes, const std::atomic<boo
       commands.push_back(
           {program, "dump", "--json", "--nonblocking", "--pid", std::to_string(pid)});
     }
-    const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel);
+    const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
     std::vector<pid_t> failed;
     for (size_t i = 0; i < wanted.size(); ++i) {
       const pid_t pid = wanted[i];
@@ -143,7 +150,7 @@ void TakePythonStacks(std::map<pid_t, Threads>& processes, const std::atomic<boo
   }
 }
 
-void TakeNativeStacks(std::map<pid_t, Threads>& processes, const std::atomic<bool>& cancel,
+void TakeNativeStacks(std::map<pid_t, Threads>& processes, bool may_stop, const std::atomic<bool>& cancel,
                       EvidenceLog& log) {
   const fs::path program = FindHelper("gpurewind-stacks");
   if (program.empty()) {
@@ -152,8 +159,12 @@ void TakeNativeStacks(std::map<pid_t, Threads>& processes, const std::atomic<boo
   }
   std::vector<CommandLine> commands;
   commands.reserve(processes.size());
-  for (const auto& [pid, threads] : processes) commands.push_back({program, std::to_string(pid)});
-  const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel);
+  for (const auto& [pid, threads] : processes) {
+    CommandLine& command = commands.emplace_back(CommandLine{program});
+    if (may_stop) command.emplace_back("--may-stop");
+    command.push_back(std::to_string(pid));
+  }
+  const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
   auto output = outputs.begin();
   for (auto& [pid, threads] : processes) {
     std::string error = AddNativeStacks(output->out, threads);
@@ -172,12 +183,12 @@ Threads TakeStacks(const std::vector<pid_t>& pids, StackDepth depth,
     if (Threads threads = ReadThreads(pid); !threads.empty()) processes[pid] = std::move(threads);
   }
   TakePythonStacks(processes, cancel, log);
-  if (depth == StackDepth::kNative) TakeNativeStacks(processes, cancel, log);
+  if (depth != StackDepth::kPython) TakeNativeStacks(processes, depth == StackDepth::kNative, cancel, log);
   Threads all;
   for (auto& [pid, threads] : processes) {
     for (ThreadStacks& thread : threads) {
       // A pool's idle threads say nothing without a stack.
-      if (depth == StackDepth::kNative || thread.thread == pid || !thread.python.empty()) {
+      if (depth != StackDepth::kPython || thread.thread == pid || !thread.python.empty()) {
         all.push_back(std::move(thread));
       }
     }

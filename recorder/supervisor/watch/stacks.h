@@ -11,8 +11,11 @@
 namespace gpurewind {
 
 enum class StackDepth {
-  kPython,  // only reads the process's memory
-  kNative,  // as well: stops each thread for a moment, as a debugger would
+  kPython,           // only reads the process's memory
+  kWithoutStopping,  // as well, and only by reading: the native stacks of threads that sleep
+  // As well: stops threads for a moment, as a debugger would. A system call that has only just
+  // begun may then fail, so this is for a process that is about to be ended.
+  kNative,
 };
 
 // Tells `log` what could not be read.

@@ -10,11 +10,23 @@ namespace {
 // What heartbeats, watchdogs and loggers may use in each process, for each nanosecond.
 constexpr double kIdleCpu = 0.05;
 constexpr double kIdleTraffic = 4096.0 / kSecondLength;
+// More than metrics come to.
+constexpr double kSlowestUpload = 256.0 * 1024 / kSecondLength;
 constexpr int64_t kSmallestGrowth = 4 << 20;
 // The kernel counts CPU time in ticks of this length, so an idle process shows one now and then.
 constexpr Time kCpuTick = 10 * kMillisecondLength;
 
 }  // namespace
+
+bool AllWaitForDevices(const std::vector<ProcessPulse>& processes) {
+  size_t workers = 0;
+  size_t waiting = 0;
+  for (const ProcessPulse& process : processes) {
+    workers += process.last_device_progress != 0 || process.is_late_rank ? 1 : 0;
+    waiting += process.last_device_progress != 0 && process.waits_for_device ? 1 : 0;
+  }
+  return workers > 0 && waiting == workers;
+}
 
 bool StallDetector::Bucket::Overflows(double added, double rate, Time elapsed, Time depth) {
   level = std::max(0.0, level + added - rate * static_cast<double>(elapsed));
@@ -42,16 +54,11 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
   const Time elapsed = now - std::exchange(last_look_, now);
   const Time depth = stall_after_ / 4;
   const Time cpu_depth = std::max(depth, static_cast<Time>(2 * kCpuTick / kIdleCpu));
-  size_t workers = 0;
-  size_t waiting = 0;
   for (const ProcessPulse& process : processes) {
     last_device_progress_ = std::max(last_device_progress_, process.last_device_progress);
-    workers += process.last_device_progress != 0 || process.is_late_rank ? 1 : 0;
-    waiting += process.last_device_progress != 0 && process.waits_for_device ? 1 : 0;
   }
   last_sure_movement_ = std::max(last_sure_movement_, last_device_progress_);
-  // Then only the device can set the job going again, whatever its loggers and loaders do.
-  const bool all_wait = workers > 0 && waiting == workers;
+  const bool all_wait = AllWaitForDevices(processes);
 
   std::map<pid_t, History> histories;
   for (const ProcessPulse& process : processes) {
@@ -68,7 +75,14 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
     if (grows || process.resident < history.settled_resident) {
       history.settled_resident = process.resident;
     }
-    if (all_wait || process.waits_for_device || process.is_launcher) continue;
+    const bool saves = history.save.Overflows(static_cast<double>(process.saved - last.saved),
+                                              kIdleTraffic, elapsed, depth);
+    const bool uploads = history.upload.Overflows(
+        static_cast<double>(process.streamed - last.streamed), kSlowestUpload, elapsed, depth);
+    if (process.is_launcher) continue;
+    // One thread may write a checkpoint while another waits for the device.
+    if (saves || uploads) last_sure_movement_ = now;
+    if (all_wait || process.waits_for_device) continue;
 
     // With no device to go by, a line of output may be all that a slow job shows.
     const bool speaks = last_device_progress_ == 0 && written > 0;

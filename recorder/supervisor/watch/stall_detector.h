@@ -17,13 +17,17 @@ struct ProcessPulse {
   Time cpu = 0;
   int64_t read = 0;
   int64_t written = 0;
+  int64_t saved = 0;  // of what it has written, the part in large blocks
   int64_t resident = 0;
-  int64_t streamed = 0;           // over TCP
+  int64_t streamed = 0;           // through sockets
   Time last_device_progress = 0;  // 0 if it has given no device any work
   bool waits_for_device = false;
   bool is_launcher = false;   // it started ranks, and now only watches them
   bool is_late_rank = false;  // no process of its rank has given a device work yet
 };
+
+// Then only the device can set the job going again, whatever its loggers and loaders do.
+bool AllWaitForDevices(const std::vector<ProcessPulse>& processes);
 
 class StallDetector {
  public:
@@ -36,6 +40,7 @@ class StallDetector {
 
   // Leaves time out, such as that for which the whole job was suspended.
   void Skip(Time length);
+  void NoteMovement(Time time) { last_movement_ = last_sure_movement_ = time; }
 
   Time last_movement() const { return last_movement_; }
   // The same, leaving out the CPU time of processes that use a device, which may be a spin.
@@ -55,6 +60,8 @@ class StallDetector {
     Bucket cpu;
     Bucket traffic;
     Bucket stream;  // apart, since read and write on a connection count in both
+    Bucket save;
+    Bucket upload;
   };
 
   Time stall_after_;

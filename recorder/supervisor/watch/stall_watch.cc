@@ -7,9 +7,12 @@
 
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
+#include "recorder/supervisor/watch/file_locks.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
+#include "recorder/supervisor/watch/sockets.h"
 #include "schema/host_evidence.h"
+#include "schema/shell_word.h"
 
 namespace gpurewind {
 namespace {
@@ -20,9 +23,10 @@ constexpr Time kFirstLookAtPeers = 500 * kMillisecondLength;
 constexpr Time kRoundPrice = 10 * kSecondLength;
 constexpr int kRoundsOnCredit = 30;
 constexpr int kRoundsOfASpin = 3;
-constexpr int kLooksAtRank = 8;
-// The kernel passes over all the machine's connections to find the job's.
-constexpr int kPausePerBusyTime = 200;
+// A wait for the outside is looked at again after at most this many times the stall's length.
+constexpr int kLongestTrust = 8;
+// Between two rounds; RDMA's own management moves less.
+constexpr int64_t kLeastRdmaTraffic = 64 << 10;
 // A job that idles again and again by design should not fill its log.
 constexpr int kMostReports = 3;
 constexpr Time kSuspension = 2 * kSecondLength;
@@ -32,15 +36,20 @@ constexpr Time kTimeToClearUp = 10 * kSecondLength;
 constexpr Time kShortPause = 20 * kMillisecondLength;
 constexpr Time kPatience = 2 * kSecondLength;
 
+std::string Seconds(Time length) {
+  return fmt::format("{:.3g} s", static_cast<double>(length) / kSecondLength);
+}
+
 }  // namespace
 
-StallWatch::StallWatch(WatchOptions options, std::filesystem::path trace_folder, const JobView& job,
-                       EvidenceLog& log, StoreAll store_all)
+StallWatch::StallWatch(WatchOptions options, std::filesystem::path trace_folder,
+const std::filesystem::path& ring_folder, const JobView& job, EvidenceLog& log, StoreAll store_all)
     : options_(std::move(options)),
       trace_folder_(std::move(trace_folder)),
       job_(job),
       log_(log),
       store_all_(std::move(store_all)),
+      pulses_(job, ring_folder, options_.stall_after),
       detector_(options_.stall_after, schema::Now()),
       asleep_since_(schema::Now()) {
   log_.SetFact(host::kStallAfterFact, std::to_string(options_.stall_after));
@@ -74,98 +83,28 @@ Time StallWatch::Tick() {
   }
   // We were stopped along with the job, by Ctrl-Z or a scheduler.
   if (now - asleep_since_ > kSuspension) detector_.Skip(now - asleep_since_);
-  parents_ = job_.processes();
-  device_use_ = job_.device_use();
-  detector_.Observe(now, TakePulses(now));
+  TakePulses(now);
   LookAtFailures(now);
-  if (stalled_since_ == kNever) LookAtLull(now);
-  LookAtStall(now);
+  if (spell_.stillness <= Stillness::kOthersWork) LookAtLull(now);
+  LookAtSpell(now);
   asleep_since_ = schema::Now();
   return detector_.period();
 }
 
-Time StallWatch::ShortWhile() const { return std::min(options_.stall_after / 4, kSecondLength); }
-
-// Only while the devices get no work, so that a job that is training pays nothing for it.
-void StallWatch::LookAtConnections(Time now) {
-  if (now - detector_.last_device_progress() < ShortWhile()) return connections_.LookAway();
-  if (now < next_look_at_connections_) return;
-  const Time cpu_before = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID);
-  connections_.Look(Everyone(), now);
-  const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
-  next_look_at_connections_ = now + std::min(kPausePerBusyTime * busy, ShortWhile());
-}
-
-std::vector<ProcessPulse> StallWatch::TakePulses(Time now) {
-  LookAtConnections(now);
-  std::erase_if(ranks_, [&](const auto& entry) { return !parents_.contains(entry.first); });
-  std::set<pid_t> launchers;
-  for (const auto& [pid, parent] : parents_) {
-    // A process has its parent's environment until it calls exec.
-    KnownRank& known = ranks_[pid];
-    if (known.looks++ >= kLooksAtRank) continue;
-    known.rank = RankOf(pid);
-    known.local_rank = known.rank >= 0 ? LocalRankOf(pid) : -1;
-  }
-  for (const auto& [pid, parent] : parents_) {
-    // Some frameworks' first rank starts the others, and then works beside them.
-    const bool is_first_on_node = ranks_.at(pid).rank == 0 || ranks_.at(pid).local_rank == 0;
-    if (HasOwnRank(pid) && is_first_on_node && !device_use_.contains(parent)) {
-      launchers.insert(parent);
-    }
-  }
-
-  // A rank's own process may be a wrapper, whose child has the device.
-  std::set<int32_t> ranks_with_devices;
-  for (const auto& [pid, use] : device_use_) {
-    if (use.last_progress != 0 && ranks_.contains(pid))
-      ranks_with_devices.insert(ranks_.at(pid).rank);
-  }
-
-  std::vector<ProcessPulse> pulses;
-  for (const auto& [pid, parent] : parents_) {
-    const std::optional<ProcessStatus> status = StatusOf(pid);
-    if (!status || status->wait_status) continue;
-    const ProcessTraffic traffic = TrafficOf(pid).value_or(ProcessTraffic());
-    ProcessPulse& pulse =
-        pulses.emplace_back(ProcessPulse{pid, status->cpu, traffic.read, traffic.written,
-                                         status->resident, connections_.BytesOf(pid)});
-    if (const auto use = device_use_.find(pid); use != device_use_.end()) {
-      pulse.last_device_progress = use->second.last_progress;
-      pulse.waits_for_device = use->second.IsWaiting(now);
-    }
-    pulse.is_launcher = launchers.contains(pid);
-    pulse.is_late_rank =
-        HasOwnRank(pid) && !pulse.is_launcher && !ranks_with_devices.contains(ranks_.at(pid).rank);
-  }
-  return pulses;
-}
-
-bool StallWatch::HasOwnRank(pid_t pid) const {
-  const KnownRank& own = ranks_.at(pid);
-  const auto parent = ranks_.find(parents_.at(pid));
-  if (own.rank < 0 || parent == ranks_.end()) return false;
-  // Under srun, torchrun has its node's number for a rank, which a worker's may equal.
-  return parent->second.rank != own.rank || (own.local_rank >= 0 && parent->second.local_rank < 0);
+void StallWatch::TakePulses(Time now) {
+  detector_.Observe(now, pulses_.Take(now, detector_.last_device_progress()));
 }
 
 std::vector<pid_t> StallWatch::Workers() const {
   std::vector<pid_t> pids;
-  for (const auto& [pid, parent] : parents_) {
-    if (device_use_.contains(pid) || HasOwnRank(pid)) pids.push_back(pid);
+  for (const auto& [pid, role] : pulses_.roles()) {
+    if (role.is_worker) pids.push_back(pid);
   }
   return pids;
 }
 
-std::vector<pid_t> StallWatch::Everyone() const {
-  std::vector<pid_t> pids;
-  for (const auto& [pid, parent] : job_.processes()) pids.push_back(pid);
-  return pids;
-}
-
-std::vector<ThreadStacks> StallWatch::TakeRound(const char* reason, const std::vector<pid_t>& pids,
-                                                StackDepth depth) {
-  const Time time = schema::Now();
+std::vector<ThreadStacks> StallWatch::TakeRound(Time time, const char* reason,
+                                                const std::vector<pid_t>& pids, StackDepth depth) {
   // So that two rounds show what each process did in between.
   log_.Settle();
   std::vector<ThreadStacks> threads = TakeStacks(pids, depth, ticker_.is_stopping(), log_);
@@ -185,12 +124,12 @@ bool StallWatch::MayTakeRound(Time now) {
 // A launcher ends the other ranks within moments of a death, so a fault is the better cue.
 void StallWatch::LookAtFailures(Time now) {
   bool has_failure = has_failure_.exchange(false);
-  for (const auto& [pid, use] : device_use_) {
+  for (const auto& [pid, use] : pulses_.device_use()) {
     has_failure |= use.has_faulted && faulted_.insert(pid).second;
   }
   const std::vector<pid_t> workers = Workers();
   if (has_failure && MayTakeRound(now)) {
-    TakeRound(host::kBecauseOfDeath, workers, StackDepth::kPython);
+    TakeRound(now, host::kBecauseOfDeath, workers, StackDepth::kPython);
   }
 }
 
@@ -198,7 +137,7 @@ void StallWatch::LookAtLull(Time now) {
   // One rank may fall silent while the others still work through their queues.
   Time since = detector_.last_device_progress();
   bool has_peers = false;
-  for (const auto& [pid, use] : device_use_) {
+  for (const auto& [pid, use] : pulses_.device_use()) {
     has_peers |= use.has_peers;
     if (use.has_peers && use.last_progress != 0) since = std::min(since, use.last_progress);
   }
@@ -211,65 +150,147 @@ void StallWatch::LookAtLull(Time now) {
   lull_.next_length = 2 * (now - since);
 
   std::vector<std::vector<StackFrame>> stacks;
-  for (ThreadStacks& thread : TakeRound(host::kBecauseOfWait, Workers(), StackDepth::kPython)) {
-    if (thread.thread == thread.pid && !thread.python.empty()) {
-      stacks.push_back(std::move(thread.python));
-    }
+  int64_t traffic = 0;
+  bool all_sleep = true;
+  for (ThreadStacks& thread : TakeRound(now, host::kBecauseOfWait, Workers(), StackDepth::kPython)) {
+    if (thread.thread != thread.pid) continue;
+    if (!thread.python.empty()) stacks.push_back(std::move(thread.python));
+    all_sleep &= !thread.state.starts_with('R');
+    const std::string counts = ReadProcFile(thread.pid, fmt::format("task/{}/io", thread.pid));
+    if (const auto own = ParseTraffic(counts)) traffic += own->read + own->written;
   }
-  lull_.equal_rounds = !stacks.empty() && stacks == lull_.stacks ? lull_.equal_rounds + 1 : 1;
+  const bool is_equal = stacks == lull_.stacks;
+  lull_.equal_rounds = is_equal && !stacks.empty() ? lull_.equal_rounds + 1 : 1;
+  lull_.idle_rounds = is_equal && all_sleep && traffic == lull_.traffic ? lull_.idle_rounds + 1 : 1;
   lull_.stacks = std::move(stacks);
+  lull_.traffic = traffic;
 }
 
-void StallWatch::LookAtStall(Time now) {
-  const bool is_still = now - detector_.last_movement() >= options_.stall_after;
-  const bool spins = now - detector_.last_sure_movement() >= options_.stall_after &&
-                     lull_.equal_rounds >= kRoundsOfASpin;
-  if (stalled_since_ != kNever) {
-    const Time moved = is_spinning_ ? detector_.last_sure_movement() : detector_.last_movement();
-    if (now - moved < options_.stall_after || (is_spinning_ && is_still)) {
-      log_.Observe(now, host::kStallEnded, 0, now - std::exchange(stalled_since_, kNever));
-      if (reports_ <= kMostReports && !is_still) Say("the job is moving again");
-    } else if (now >= next_stall_round_) {
-      next_stall_round_ = now + (now - stalled_since_);
-      TakeRound(host::kBecauseOfStall, Everyone(), StackDepth::kPython);
-    }
+StallWatch::Stillness StallWatch::StillnessAt(Time now) const {
+  const Time limit = options_.stall_after;
+  if (const Time length = now - detector_.last_movement(); length >= limit) {
+    const DeviceSilence silence = job_.SilenceAllowed(limit, now);
+    if (length >= silence.longest) return Stillness::kComplete;
+    // What the processes wait for may change, and the spell has not ended by that.
+    if (spell_.stillness >= Stillness::kBusyDevice) return spell_.stillness;
+    return length >= silence.likely ? Stillness::kBusyDevice : Stillness::kNone;
+  }
+  if (now - detector_.last_sure_movement() >= limit && lull_.equal_rounds >= kRoundsOfASpin) {
+    return Stillness::kSpin;
+  }
+  const bool workers_idle = lull_.idle_rounds >= kRoundsOfASpin && !Workers().empty() &&
+                            now - detector_.last_device_progress() >= limit;
+  return workers_idle ? Stillness::kOthersWork : Stillness::kNone;
+}
+
+void StallWatch::LookAtSpell(Time now) {
+  const Stillness stillness = StillnessAt(now);
+  if (stillness == spell_.stillness) {
+    if (now >= spell_.next_round) RevisitSpell(now);
     return;
   }
-  if (!is_still && !spins) return;
-  is_spinning_ = !is_still;
-  stalled_since_ = is_still ? detector_.last_movement() : detector_.last_sure_movement();
-  next_stall_round_ = now + (now - stalled_since_);
-  AnnounceStall(now, now - stalled_since_);
+  const bool has_moved = stillness < spell_.stillness;
+  if (spell_.stillness != Stillness::kNone) EndSpell(now, has_moved);
+  if (stillness != Stillness::kNone && !has_moved) BeginSpell(now, stillness);
 }
 
-void StallWatch::AnnounceStall(Time now, Time length) {
-  log_.Observe(now, host::kStall, 0, length, is_spinning_ ? host::kBusyStall : "");
-  if (!connections_.status().ok()) {
-    log_.NoteMissing("traffic over TCP: " + connections_.status().message());
-  }
-  // A busy job may be working after all.
-  const bool kills = options_.kill_on_stall && !is_spinning_;
-  const bool reports = ++reports_ <= kMostReports && !kills;
-  if (reports || kills) {
-    Say(fmt::format("nothing has moved for {:.3g} s; taking stacks",
-                    static_cast<double>(length) / kSecondLength));
-  }
-  const StackDepth depth = reports || kills ? StackDepth::kNative : StackDepth::kPython;
-  TakeRound(host::kBecauseOfStall, Everyone(), depth);
-  if (!ticker_.Sleep(ShortWhile())) return;
-  TakeRound(host::kBecauseOfStall, Everyone(), depth);
+void StallWatch::BeginSpell(Time now, Stillness stillness) {
+  const Time since = stillness == Stillness::kOthersWork ? detector_.last_device_progress()
+                     : stillness == Stillness::kSpin     ? detector_.last_sure_movement()
+                                                         : detector_.last_movement();
+  const Time length = now - since;
+  const std::optional<OutsideWait> wait = LookForOutsideWait();
+  if (ticker_.is_stopping()) return;
+  spell_ = {stillness, since, now + length, wait && stillness != Stillness::kSpin};
 
+  if (spell_.waits_outside) {
+    log_.Observe(now, wait->name, wait->pid, length);
+    // A server or a notebook idles by design.
+    if (std::string_view(wait->name) == host::kQuietService && stillness != Stillness::kOthersWork &&
+        ++notices_ <= kMostReports) {
+      Say(fmt::format("pid {} has waited for {} on a socket that leads to no rank; the job is left "
+                      "running",
+                      wait->pid, Seconds(length)));
+    }
+  } else if (stillness == Stillness::kOthersWork) {
+    log_.Observe(now, host::kQuietWorkers, 0, length);
+  } else if (stillness == Stillness::kBusyDevice) {
+    log_.Observe(now, host::kQuietDevice, 0, length);
+    Announce(now, fmt::format("no work was seen to finish for {}; the device may still be busy",
+                              Seconds(length)));
+  } else {
+    NoteStall(now);
+    Announce(now, "nothing has moved for " + Seconds(length));
+  }
+}
+
+void StallWatch::RevisitSpell(Time now) {
+  const Time length = now - spell_.since;
+  if (!spell_.waits_outside) {
+    spell_.next_round = now + length;
+    TakeRound(now, host::kBecauseOfStall, Everyone(), StackDepth::kPython);
+    return;
+  }
+  spell_.next_round = now + std::min(length, kLongestTrust * options_.stall_after);
+  if (LookForOutsideWait() || ticker_.is_stopping()) return;
+  // What it waited for has come, however little that moved.
+  detector_.NoteMovement(now);
+  EndSpell(now, /*has_moved=*/true);
+}
+
+void StallWatch::EndSpell(Time now, bool has_moved) {
+  log_.Observe(now, host::kStallEnded, 0, now - spell_.since);
+  if (has_moved && spell_.was_announced) Say("the job is moving again");
+  // The lull's rounds ended when the spell began, and may no longer hold.
+  if (has_moved) lull_.equal_rounds = lull_.idle_rounds = 0;
+  spell_ = {};
+}
+
+// In two rounds of stacks, since a thread that polls is not always in its wait.
+std::optional<OutsideWait> StallWatch::LookForOutsideWait() {
+  const int64_t rdma_before = RdmaBytes();
+  for (int round = 0; round < 2; ++round) {
+    if (round > 0 && !ticker_.Sleep(ShortWhile(options_.stall_after))) break;
+    const std::vector<ThreadStacks> threads =
+        TakeRound(schema::Now(), host::kBecauseOfStall, Everyone(), StackDepth::kWithoutStopping);
+    const bool rdma_moves = RdmaBytes() - rdma_before >= kLeastRdmaTraffic;
+    if (auto wait = FindOutsideWait(DescribeStill(pulses_.roles(), threads, rdma_moves))) {
+      return wait;
+    }
+  }
+  return std::nullopt;
+}
+
+void StallWatch::NoteStall(Time now) {
+  const bool spins = spell_.stillness == Stillness::kSpin;
+  log_.Observe(now, host::kStall, 0, now - spell_.since, spins ? host::kBusyStall : "");
+  if (!job_.MayWaitForDevice(now)) log_.Observe(now, host::kDeviceNotAwaited, 0, 0);
+  for (const auto& [waiter, holder] : LockHolders(ReadKernelFile("/proc/locks"))) {
+    if (pulses_.roles().contains(waiter)) log_.Observe(now, host::kLockAwaited, waiter, holder);
+  }
+  if (const Status& status = pulses_.tcp_status(); !status.ok()) {
+    log_.NoteMissing("the kernel's count of traffic over TCP: " + status.message());
+  }
+  if (!TrafficOf(getpid())) log_.NoteMissing("what processes read and write: /proc has no count");
+}
+
+void StallWatch::Announce(Time now, const std::string& news) {
+  // Where reads and writes are not counted, any job may be at work.
+  const bool kills =
+      options_.kill_on_stall && spell_.stillness == Stillness::kComplete && TrafficOf(getpid());
+  const bool reports = !kills && ++reports_ <= kMostReports;
   const std::function<bool()> is_stored = store_all_();
   for (const Time deadline = schema::Now() + kLongestStore;
        !is_stored() && schema::Now() < deadline;) {
     if (!ticker_.Sleep(kShortPause)) return;
   }
   // All that took time, in which the job may have woken.
-  parents_ = job_.processes();
-  device_use_ = job_.device_use();
-  const Time later = schema::Now();
-  detector_.Observe(later, TakePulses(later));
-  if ((is_spinning_ ? detector_.last_sure_movement() : detector_.last_movement()) > now) return;
+  TakePulses(schema::Now());
+  const bool spins = spell_.stillness == Stillness::kSpin;
+  if ((spins ? detector_.last_sure_movement() : detector_.last_movement()) > now) return;
+  if (!reports && !kills) return;
+  spell_.was_announced = true;
+  Say(news);
   if (reports && options_.claim_report()) PrintReport();
   if (kills) KillJob();
 }
@@ -281,13 +302,15 @@ void StallWatch::PrintReport() {
   Say(
       fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "
                   "run: gpurewind report {}",
-                  report.out.empty() ? report.err : report.out, trace_folder_.string()));
+                  report.out.empty() ? report.err : report.out, schema::ShellWord(trace_folder_.string())));
 }
 
 void StallWatch::KillJob() {
   Say("ending the job, as --stall-kill asks");
   has_killed_ = true;
-  log_.Observe(schema::Now(), host::kStallKill, 0, SIGTERM);
+  const Time now = schema::Now();
+  log_.Observe(now, host::kStallKill, 0, SIGTERM);
+  TakeRound(now, host::kBecauseOfStall, Everyone(), StackDepth::kNative);
   for (const pid_t pid : Everyone()) {
     kill(pid, SIGTERM);
     kill(pid, SIGCONT);

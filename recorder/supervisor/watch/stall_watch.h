@@ -3,11 +3,8 @@
 
 #include <functional>
 
-#include "recorder/supervisor/watch/evidence_log.h"
-#include "recorder/supervisor/watch/job_view.h"
+#include "recorder/supervisor/watch/outside_wait.h"
 #include "recorder/supervisor/watch/stacks.h"
-#include "recorder/supervisor/watch/stall_detector.h"
-#include "recorder/supervisor/watch/tcp_traffic.h"
 #include "recorder/supervisor/watch/ticker.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
@@ -18,8 +15,9 @@ class StallWatch {
   // `store_all` starts to bring all evidence to disk, and gives a test of whether it has arrived.
   using StoreAll = std::function<std::function<bool()>()>;
 
-  StallWatch(WatchOptions options, std::filesystem::path trace_folder, const JobView& job,
-             EvidenceLog& log, StoreAll store_all);
+  StallWatch(WatchOptions options, std::filesystem::path trace_folder,
+             const std::filesystem::path& ring_folder, const JobView& job, EvidenceLog& log,
+             StoreAll store_all);
 
   void Start();
   void Finish();
@@ -34,30 +32,49 @@ class StallWatch {
   struct Lull {
     Time since = 0;
     Time next_length = 0;
-    int equal_rounds = 0;  // in a row, up to the last
+    // In a row, up to the last: with the same Python stacks; and with main threads that sleep there
+    // and move no data.
+    int equal_rounds = 0;
+    int idle_rounds = 0;
     std::vector<std::vector<StackFrame>> stacks;
+    int64_t traffic = 0;
   };
 
-  struct KnownRank {
-    int32_t rank = -1;
-    int32_t local_rank = -1;
-    int looks = 0;
+  // Only the last can end the job.
+  enum class Stillness {
+    kNone,
+    kOthersWork,  // the workers' main threads sleep, and something else moves
+    kSpin,        // only a worker's CPU is busy, on one Python line
+    kBusyDevice,  // nothing is seen to move, and operations may be finishing between two markers
+    kComplete,
+  };
+
+  // A time of one stillness.
+  struct Spell {
+    Stillness stillness = Stillness::kNone;
+    Time since = 0;
+    Time next_round = kNever;
+    bool waits_outside = false;
+    bool was_announced = false;
   };
 
   Time Tick();
-  Time ShortWhile() const;
-  void LookAtConnections(Time now);
-  std::vector<ProcessPulse> TakePulses(Time now);
-  bool HasOwnRank(pid_t pid) const;
+  void TakePulses(Time now);
   std::vector<pid_t> Workers() const;
-  std::vector<pid_t> Everyone() const;
-  std::vector<ThreadStacks> TakeRound(const char* reason, const std::vector<pid_t>& pids,
+  std::vector<pid_t> Everyone() const { return PidsOf(job_.processes()); }
+  std::vector<ThreadStacks> TakeRound(Time time, const char* reason, const std::vector<pid_t>& pids,
                                       StackDepth depth);
   bool MayTakeRound(Time now);
   void LookAtFailures(Time now);
   void LookAtLull(Time now);
-  void LookAtStall(Time now);
-  void AnnounceStall(Time now, Time length);
+  Stillness StillnessAt(Time now) const;
+  void LookAtSpell(Time now);
+  void BeginSpell(Time now, Stillness stillness);
+  void RevisitSpell(Time now);
+  void EndSpell(Time now, bool has_moved);
+  std::optional<OutsideWait> LookForOutsideWait();
+  void NoteStall(Time now);
+  void Announce(Time now, const std::string& news);
   void PrintReport();
   void KillJob();
 
@@ -66,22 +83,16 @@ class StallWatch {
   const JobView& job_;
   EvidenceLog& log_;
   StoreAll store_all_;
+  PulseTaker pulses_;
   StallDetector detector_;
   Time asleep_since_;
 
-  JobView::Parents parents_;
-  std::map<pid_t, DeviceUse> device_use_;
-  std::map<pid_t, KnownRank> ranks_;
   std::set<pid_t> faulted_;
-  TcpTraffic connections_;
-  Time next_look_at_connections_ = 0;
   Lull lull_;
   Time rounds_paid_until_ = 0;
-
-  Time stalled_since_ = kNever;
-  bool is_spinning_ = false;
-  Time next_stall_round_ = kNever;
+  Spell spell_;
   int reports_ = 0;
+  int notices_ = 0;
   std::atomic<bool> has_failure_ = false;
   std::atomic<bool> has_killed_ = false;
   Ticker ticker_;

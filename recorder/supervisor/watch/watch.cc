@@ -14,7 +14,7 @@ Watch::Watch(const WatchOptions& options, const std::filesystem::path& trace_fol
              const std::filesystem::path& ring_folder)
     : host_(options, ring_folder, job_, log_),
       gpus_(job_, log_),
-      stalls_(options, trace_folder, job_, log_, [this] { return StoreAll(); }) {}
+      stalls_(options, trace_folder, ring_folder, job_, log_, [this] { return StoreAll(); }) {}
 
 void Watch::Start(HostWatch::OnDeath on_unreaped) {
   host_.Start(std::move(on_unreaped));

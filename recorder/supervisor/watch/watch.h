@@ -22,7 +22,7 @@ class Watch {
   void NoteSignal(const siginfo_t& signal);
 
   // For the thread that drains the rings.
-  void NoteProcesses(JobView::Parents parents) { job_.SetProcesses(std::move(parents)); }
+  void NoteProcesses(Parents parents) { job_.SetProcesses(std::move(parents)); }
   void NoteRecords(const schema::Chunk& chunk) { job_.NoteRecords(chunk); }
   void NoteDrained() { job_.NoteDrained(); }
   void Note(const ProcessNotice& notice);

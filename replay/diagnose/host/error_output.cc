@@ -67,6 +67,7 @@ class ErrorParser {
       ReadAfterPause(seen, Trimmed(line));
     }
     previous_ = line;
+    previous_time_ = seen.time;
   }
 
   // A traceback that was cut short says nothing.
@@ -107,7 +108,8 @@ class ErrorParser {
     error_ = {.kind = PrintedError::Kind::kPython,
               .pid = seen.pid,
               .time = seen.time,
-              .is_in_thread = is_in_thread};
+              .is_in_thread = is_in_thread,
+ .was_logged = seen.time == previous_time_};
   }
 
   void ReadTraceback(std::string_view line) {
@@ -151,6 +153,7 @@ class ErrorParser {
 
   std::optional<PrintedError> error_;
   std::string_view previous_;
+  Time previous_time_ = 0;
   Time traceback_end_ = 0;
   bool is_in_traceback_ = false;
   bool is_ignored_ = false;

@@ -32,6 +32,7 @@ struct PrintedError {
   std::vector<std::string> others;  // the errors that led to it, or that relay it
   bool is_in_thread = false;        // which ended, and left its process running
   bool reaches_top = false;         // as an uncaught exception's traceback does
+  bool was_logged = false;          // in one write with the line before it, as a logger prints one
   bool was_followed = false;        // by other lines after a pause, so it may have been caught
 };
 

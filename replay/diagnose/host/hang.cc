@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "replay/trace/endings.h"
+#include "schema/host_evidence.h"
 
 namespace gpurewind {
 
@@ -19,7 +20,8 @@ std::optional<Hang> FindHang(const HostCase& host) {
   for (const auto& [index, outside] : host.outsides()) {
     const Job& job = outside.job();
     if (job.Succeeded() && !host.cancellation()) return std::nullopt;
-    const std::optional<Stall> stall = StallAt(outside, hang.until);
+    std::optional<Stall> stall = StallAt(outside, hang.until);
+    if (!stall) stall = QuietSpellAt(outside, hang.until);
     // An earlier attempt's stall is no longer this one's.
     const bool was_running = std::ranges::any_of(job.members, [&](const Member& member) {
       const Process& process = member.process;
@@ -30,6 +32,8 @@ std::optional<Hang> FindHang(const HostCase& host) {
     if (stall) {
       hang.sessions.emplace_back(&outside, *stall);
       hang.is_busy |= stall->is_busy;
+      if (!stall->excuse.empty()) hang.excuse = ExcuseText(outside, *stall);
+      hang.is_idle |= stall->excuse == host::kQuietClients || stall->excuse == host::kQuietFlush;
       hang.since = std::max(hang.since, stall->since);
     } else {
       hang.is_everywhere = false;

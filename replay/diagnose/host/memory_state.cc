@@ -49,6 +49,41 @@ std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from,
   return nearest;
 }
 
+// The kernel picks the largest process, give or take a bias, so a far smaller one was not its victim.
+constexpr int64_t kSmallestRivalShare = 4;
+
+// Whether strangers in the job's cgroup can account for all of the `kills` counted in that time.
+bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
+  const Outside& outside = *origin.outside;
+  const Trace& trace = outside.job().trace;
+  // Where each rank has its own `record`, the other ranks are among the strangers.
+  std::set<int32_t> other_sessions;
+  for (const Member& member : outside.job().members) {
+    const Process& process = member.process;
+    if (process.session != outside.index() && process.session < trace.sessions.size() &&
+        trace.sessions[process.session].host == outside.session().host) {
+      other_sessions.insert(process.pid.value_or(0));
+    }
+  }
+  const auto is_then = [&](const Observation* seen) { return seen->time >= from && seen->time <= to; };
+  const int64_t size =
+      outside.Of(host::kProportionalMemory, "", origin.pid).Highest(from, to).value_or(0);
+  const int64_t rivals =
+      std::ranges::count_if(outside.Seen(host::kStrangerEnded), [&](const Observation* seen) {
+        return is_then(seen) && seen->value >= size / kSmallestRivalShare &&
+               !other_sessions.contains(seen->pid);
+      });
+  if (rivals >= kills) return true;
+  // A stranger can also come and go between two looks, so it counts that most memory was theirs.
+  if (!other_sessions.empty() || std::ranges::none_of(outside.Seen(host::kCgroupShared), is_then)) {
+    return false;
+  }
+  const std::string_view cgroup = FactOf(outside.session().facts, host::kCgroupFact);
+  const int64_t usage = outside.Of(host::kCgroupUsage, cgroup).Highest(from, to).value_or(0) -
+                        outside.Of(host::kCgroupCache, cgroup).Highest(from, to).value_or(0);
+  return HostMemoryAt(outside, origin.time).held < usage / 2;
+}
+
 }  // namespace
 
 bool HostMemory::MachineWasFull() const {
@@ -121,9 +156,14 @@ OomKill WasOomKilled(const Origin& origin) {
       if (time <= Shifted(death, kLongestBlock)) mourned = std::max(mourned, time);
     }
     const auto rise = std::ranges::lower_bound(rises, earliest);
-    const bool is_explained = rise != rises.end() && *rise <= Shifted(mourned, kLongestCountDelay);
-    if (member == origin.member) return is_explained ? OomKill::kYes : OomKill::kNo;
-    if (is_explained) rises.erase(rise);
+    const Time latest = Shifted(mourned, kLongestCountDelay);
+    const int64_t counted = std::ranges::upper_bound(rises, latest) - rise;
+    if (member == origin.member) {
+      if (counted <= 0) return OomKill::kNo;
+      return MayBeStrangers(origin, earliest, latest, counted) ? OomKill::kPerhapsAnothers
+                                                               : OomKill::kYes;
+    }
+    if (counted > 0) rises.erase(rise);
   }
   return OomKill::kNo;
 }

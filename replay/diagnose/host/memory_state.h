@@ -36,6 +36,7 @@ enum class OomKill {
   kUnknown,  // the counter could not be read
   kNo,
   kYes,  // the kill count of the job's cgroup rose as this process died
+  kPerhapsAnothers,  // it rose, and a process outside the job may account for that
 };
 
 OomKill WasOomKilled(const Origin& origin);

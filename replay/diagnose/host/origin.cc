@@ -40,6 +40,17 @@ bool IsAccident(const Outside& outside, const Process& process) {
   return outside.knows_senders() || process.signal == SIGKILL || HasCrashed(process);
 }
 
+// How long a process may take from its last word to its end. An interpreter first takes down its
+// modules and its memory, and a shell has nothing to do.
+Time ExitTime(const Outside& outside, const Process& process) {
+  constexpr int64_t kBytesInASecond = 128 << 20;
+  const int64_t size = outside.Of(host::kProportionalMemory, "", process.pid.value_or(0))
+                           .Highest(0, process.end.value_or(kNever))
+                           .value_or(0);
+  const double seconds = static_cast<double>(size) / kBytesInASecond;
+  return std::min(kStampDoubt + static_cast<Time>(seconds * kOneSecond), kLongestExitAfterMessage);
+}
+
 // As a shell or `timeout` passes on how its child ended.
 bool PassesOn(const Origin& messenger, const Process& child) {
   const Process& parent = messenger.member->process;
@@ -50,11 +61,11 @@ bool PassesOn(const Origin& messenger, const Process& child) {
   // Most failures have the same code, so it says little once the parent has gone on to other
   // things.
   const Time end = child.end.value_or(0);
-  if (parent.exit_code != child.exit_code || messenger.time - end > kLongestExitAfterMessage ||
+  const Outside& outside = *messenger.outside;
+  if (parent.exit_code != child.exit_code || messenger.time - end > ExitTime(outside, parent) ||
       (messenger.error && messenger.error->time > end - kStampDoubt)) {
     return false;
   }
-  const Outside& outside = *messenger.outside;
   return std::ranges::none_of(outside.job().members, [&](const Member& member) {
     const Process& later = member.process;
     return later.session == parent.session && later.start > end && later.pid &&
@@ -67,7 +78,12 @@ bool IsFatal(const PrintedError& error, const Outside& outside, const Process& p
   const bool is_recent = *process.end - error.time < kLongestExitAfterMessage;
   if (error.kind != PrintedError::Kind::kPython) return is_recent && !WasKilledFromOutside(process);
   if (error.is_in_thread) return false;
-  if (!process.signal) return is_recent || (error.reaches_top && process.exit_code == 1);
+  // Python exits with 1 after an uncaught exception. Otherwise it was caught, and is a cause only if
+  // the process then left at once.
+  if (!process.signal) {
+    return (error.reaches_top && process.exit_code == 1) ||
+           *process.end - error.time < ExitTime(outside, process);
+  }
   if (process.signal == SIGINT) return error.Mentions({"keyboardinterrupt"});
   // A launcher may end a rank that was already on its way out.
   return is_recent && error.reaches_top && process.rank &&
@@ -144,6 +160,8 @@ HostCase::HostCase(const Job& job) : job_(job), outsides_(OutsidesOf(job)) {
   while (origin_ && !cancellation_ && messengers_.size() < kMostMessengers) {
     std::optional<Origin> behind = FailureBehind(*origin_);
     if (!behind) break;
+    behind->is_tied_by_exit_code = !origin_->error && !origin_->signal() && !behind->signal() &&
+                                   (behind->member == nullptr || !behind->member->Matters());
     messengers_.insert(messengers_.begin(), *std::exchange(origin_, std::move(behind)));
   }
 }
@@ -157,7 +175,13 @@ Origin HostCase::OriginOf(const Member& member) const {
   const Time from = std::max(end - kLongestExit, member.digest.last_work.value_or(0) - kStampDoubt);
   std::optional<PrintedError> error = LastErrorOf(*origin.outside, origin.pid, from, end);
   if (!error) return origin;
-  if (!IsFatal(*error, *origin.outside, process)) return origin;
+  if (!IsFatal(*error, *origin.outside, process)) {
+    origin.earlier_error = std::move(error);
+    return origin;
+  }
+  origin.was_uncaught = error->kind == PrintedError::Kind::kNative ||
+                        (error->reaches_top && process.exit_code == 1 && !error->was_followed &&
+                         !error->was_logged && end - error->time < ExitTime(*origin.outside, process));
   if (error->kind != PrintedError::Kind::kMessage) origin.time = error->time;
   origin.error = std::move(error);
   return origin;

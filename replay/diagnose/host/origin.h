@@ -13,6 +13,10 @@ struct Origin {
   const Member* member = nullptr;     // null for a short command, known only by what it printed
   Time time = kNever;                 // when it printed its error, or else ended
   std::optional<PrintedError> error;  // that it printed on its way out
+  bool was_uncaught = false;          // all signs say that this error ended the process
+  std::optional<PrintedError> earlier_error;  // that it printed, and seems to have got over
+  // A helper, of which the trace shows only that its parent failed in silence just after it.
+  bool is_tied_by_exit_code = false;
 
   std::optional<int32_t> signal() const { return member ? member->process.signal : std::nullopt; }
   std::string Label() const { return outside->Label(pid); }

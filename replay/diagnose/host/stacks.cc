@@ -69,8 +69,9 @@ std::vector<ThreadHistory> ThreadsBetween(const Session& session, Time from, Tim
     if (thread.last == nullptr) thread.first_time = sample.time;
     const StackId python_before = thread.last != nullptr ? thread.last->python_stack : 0;
     if (python_before != 0 && sample.python_stack == 0) continue;
+    // Only the first two native stacks are alike: the one before a kill may have more outer frames.
     thread.has_moved |= python_before != 0 ? python_before != sample.python_stack
-                                           : thread.native_stack != 0 && sample.native_stack != 0 &&
+                                           : thread.rounds == 1 && sample.native_stack != 0 &&
                                                  thread.native_stack != sample.native_stack;
     if (sample.native_stack != 0) thread.native_stack = sample.native_stack;
     thread.rounds += sample.python_stack != 0 || sample.native_stack != 0 ? 1 : 0;
@@ -86,8 +87,12 @@ std::vector<ThreadHistory> ThreadsAtLastStall(const Names& names, const Session&
   Time from = kNever;
   Time to = kNever;
   for (const Observation& seen : session.observations) {
-    if (names[seen.name] == host::kStall) std::tie(from, to) = std::pair(seen.time, kNever);
-    if (names[seen.name] == host::kStallEnded) to = seen.time;
+    const std::string_view name = names[seen.name];
+    if (name == host::kStall || name.starts_with(host::kQuietPrefix)) {
+      std::tie(from, to) = std::pair(seen.time, kNever);
+    }
+    // One spell may begin at the moment at which another ends.
+    if (name == host::kStallEnded && seen.time > from) to = seen.time;
   }
   return ThreadsBetween(session, from, to);
 }
