@@ -1,7 +1,13 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/samples)
 
-add_executable(gpu_probe probe.cc)
+file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.cc)
+add_executable(gpu_probe ${probe_sources})
 target_link_libraries(gpu_probe PRIVATE gpu)
 
+# As nvcc links by default.
+add_executable(train_network_static ${PROJECT_SOURCE_DIR}/samples/train_network.cu)
+set_target_properties(train_network_static PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+
 add_custom_target(gpu_check_parts)
-add_dependencies(gpu_check_parts installed gpu_probe cudnn_workspace run_ahead train_network)
+add_dependencies(gpu_check_parts
+  installed gpu_probe cudnn_workspace run_ahead train_network train_network_static)

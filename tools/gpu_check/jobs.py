@@ -1,34 +1,38 @@
-"""Records, reports and replays whole jobs."""
+"""Records, reports and replays the jobs of samples/list.json."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 import re
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness import Check, Failed, Skipped, Word, last_line, require
+from harness import Check, Ended, JobHarmed, Skipped, Word, last_line, require
+from replays import compare_engines, describe
 
-CANNOT_RUN_HERE = 77  # a job's exit code
 ALLOCATORS = ["torch", "torch:expandable_segments:True", "async", "direct", "cupy", "bfc"]
+# A replay takes as long as its job did, compilation and all.
+LONGEST_REPLAY_SECONDS = 3
+Entry = dict[str, Any]
 
 
 def torchrun(check: Check, ranks: int) -> list[Word]:
+    """In a network with only loopback, since its store listens on every interface."""
     check.module_folder("torch")
     if check.machine.gpus < ranks:
         raise Skipped(f"needs {ranks} GPUs")
+    confined = [check.machine.python, check.machine.folder / "check/loopback.py"]
+    tried = check.run(*confined, "true", may_fail=True)
+    if tried.returncode != 0:
+        raise Skipped(last_line(tried.stderr))
     return [
+        *confined,
         *(check.machine.python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
         *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
     ]
 
 
-def command_of(
-    check: Check, entry: dict[str, Any], words: str
-) -> tuple[list[Word], dict[str, str]]:
+def command_of(check: Check, entry: Entry, words: str) -> tuple[list[Word], dict[str, str]]:
     file, *arguments = words.split()
     if not file.endswith(".py"):
         libraries = check.wheel_libraries(entry["library"]) if "library" in entry else []
@@ -36,46 +40,56 @@ def command_of(
     for module in entry.get("needs", ["torch"]):
         check.module_folder(module)
     launcher = torchrun(check, entry["ranks"]) if "ranks" in entry else [check.machine.python]
-    return [*launcher, check.machine.folder / "check/jobs" / file, *arguments], {}
+    return [*launcher, check.script(file), *arguments], {}
 
 
-def peak_reserved(run: dict[str, Any]) -> int:
-    return max((device["peak_reserved"] or 0 for device in run["devices"]), default=0)
+def record(check: Check, entry: Entry) -> tuple[Path, Ended]:
+    job, env = command_of(check, entry, entry["command"])
+    if entry.get("try_unrecorded"):
+        alone = check.run(*job, env=env, may_fail=True)
+        if alone.returncode != 0:
+            raise Skipped(f"fails without the recorder: {last_line(alone.stderr)}")
+    neighbour = None
+    if "beside" in entry:
+        neighbour = check.start(*command_of(check, entry, entry["beside"])[0])
+        neighbour.await_output()
+        require(neighbour.process.poll() is None, "the other process did not start")
+    trace, ended = check.record("job", *job, flags=entry.get("record", ()), env=env, may_fail=True)
+    if neighbour:
+        neighbour.stop()
+    if ended.returncode == 127 and "library" in entry:
+        raise Skipped(f"needs {entry['library']}")
+    return trace, ended
 
 
-def disagreement(run: dict[str, Any]) -> str | None:
-    """Between a measured run and the range that the simulation states for it."""
-    predicted = run["predicted"]["range"]
-    setting = f"under limit {run['max_inflight'] or 'none'} and {run['allocator']}"
-    if run["outcome"] not in predicted["outcomes"]:
-        return f"{setting}: {run['outcome']}, predicted {' or '.join(predicted['outcomes'])}"
-    for peak in ("peak_reserved", "peak_pinned"):
-        measured, stated = run["range"][peak], predicted[peak]
-        if stated and not (measured and stated[0] <= measured[0] <= stated[1]):
-            return f"{setting}: {peak} {measured and measured[0]}, predicted {stated}"
-    return None
+def total(report: Any, figure: str) -> int:
+    return sum(device[figure] or 0 for device in report["devices"])
 
 
-def compare_engines(check: Check, trace: Path, launcher: list[Word], *flags: Word) -> list[Any]:
-    command = [*launcher, check.gpurewind, "replay", trace, "--engine", "gpu", "--json", *flags]
-    runs: list[Any] = json.loads(check.run(*command).stdout)["runs"]
-    differences = [text for text in map(disagreement, runs) if text]
-    if differences:
-        raise Failed(f"{len(differences)} of {len(runs)} replays differ; {differences[0]}")
-    return runs
+def verdict(entry: Entry, report: Any, ended: Ended) -> str:
+    found, expected = report["verdict"], entry["verdicts"]
+    if found["kind"] not in expected and expected == ["healthy"] and ended.returncode != 0:
+        raise JobHarmed(f"exit code {ended.returncode}, {found['kind']}: {found['summary']}")
+    require(found["kind"] in expected, f"{found['kind']}, not {expected[0]}: {found['summary']}")
+    require(total(report, "kernels") or entry.get("host_only"), "no kernel was recorded")
+    return str(found["kind"])
 
 
-def time_error(runs: list[Any]) -> str:
-    errors = [
-        run["predicted"]["drained_ns"] / run["drained_ns"] - 1 for run in runs if run["drained_ns"]
-    ]
-    return f", time within {max(map(abs, errors)):.1%}" if errors else ""
+def culprit(entry: Entry, report: Any) -> str:
+    """CUPTI may lose the times of all that ran shortly before a fault."""
+    names = [suspect["name"] for suspect in report["verdict"]["figures"].get("suspects", [])]
+    places = [place for place, name in enumerate(names, 1) if entry["kernel"] in name]
+    require(places, f"{entry['kernel']} is not among {len(names)} suspects")
+    text = f"{entry['kernel']} is suspect {places[0]} of {len(names)}"
+    require(places[0] == 1, text)
+    return text
 
 
-def audit(report: dict[str, Any]) -> str:
+def audit(check: Check, report: Any) -> str:
     """The recorder has CUPTI watch for calls that get past its hooks."""
-    kernels = sum(device["kernels"] or 0 for device in report["devices"])
-    untimed = sum(device["estimated_operations"] or 0 for device in report["devices"])
+    if check.row.record_flags:
+        raise Skipped("a layer is off")
+    kernels, untimed = total(report, "kernels"), total(report, "estimated_operations")
     gaps = [
         line
         for line in report["not_covered"]
@@ -89,105 +103,59 @@ def audit(report: dict[str, Any]) -> str:
     return text
 
 
-def sample(check: Check, entry: dict[str, Any]) -> str:
-    """`entry` is one of samples/list.json."""
-    job, env = command_of(check, entry, entry["command"])
-    with contextlib.ExitStack() as neighbours:
-        if "beside" in entry:
-            command, _ = command_of(check, entry, entry["beside"])
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            neighbour = neighbours.enter_context(check.start(command, **pipes))
-            require(check.hears_from(neighbour), "the other process did not start")
-        trace, ended = check.record("job", *job, flags=tuple(entry.get("record", ())), env=env)
-    if ended.returncode == CANNOT_RUN_HERE:
-        raise Skipped(last_line(ended.stdout))
-    if ended.returncode == 127 and "library" in entry:
-        raise Skipped(f"needs {entry['library']}")
+def simulation(check: Check, trace: Path) -> str:
+    answer = check.ask("replay", trace)
+    is_reproduced = answer["baseline_reproduced"]
+    require(is_reproduced is not False, "; ".join(map(str, answer["baseline_differences"])))
+    return "reproduces the recording" if is_reproduced else "ran, with nothing to check it by"
 
-    report = check.ask("report", trace)
-    verdict: dict[str, str] = report["verdict"]
-    expected = entry["verdicts"]
-    require(
-        verdict["kind"] in expected, f"{verdict['kind']}, not {expected[0]}: {verdict['summary']}"
-    )
-    if not any(device["kernels"] for device in report["devices"]):
-        require(entry.get("host_only"), "no kernel was recorded")
-        return verdict["kind"]
 
-    audited = audit(report)
-    flags: list[Word] = ["--max-inflight", "none,8"]
-    runs = compare_engines(check, trace, [], *flags)
+def replay(check: Check, trace: Path, entry: Entry, report: Any) -> str:
+    is_long = report["span_ns"] > LONGEST_REPLAY_SECONDS * 1e9
+    # The end of a job that failed depends on all that came before it.
+    is_cut = is_long and report["verdict"]["kind"] == "healthy" and "ranks" not in entry
+    flags: list[Word] = ["--last", f"{LONGEST_REPLAY_SECONDS}s"] if is_cut else []
+    flags += ["--max-inflight", "none" if is_long else "none,8"]
+    runs = compare_engines(check, trace, *flags)
     if check.machine.every_policy and not entry.get("own_allocator"):
-        flags += [f"--allocator={name}" for name in ALLOCATORS]
-        runs += compare_engines(check, trace, [], *flags)
-    text = f"{verdict['kind']}; {audited}; {len(runs)} replays as predicted{time_error(runs)}"
-    return text + through_nccl(check, trace, entry, report) if entry.get("nccl") else text
+        runs += compare_engines(check, trace, *flags, *(f"--allocator={a}" for a in ALLOCATORS))
+    return describe(runs)
 
 
-def through_nccl(check: Check, trace: Path, entry: dict[str, Any], report: dict[str, Any]) -> str:
+def through_nccl(check: Check, trace: Path, entry: Entry, report: Any) -> str:
     launcher = [*torchrun(check, entry["ranks"]), "--no-python"]
     flags = [f"--nccl-library={lib}/libnccl.so.2" for lib in check.wheel_libraries("nccl")]
     # A preloaded NCCL, such as a site's own build, is the one that the job used.
     if "libnccl" in os.environ.get("LD_PRELOAD", ""):
         flags = []
-    (run,) = compare_engines(check, trace, launcher, "--max-inflight", "8", *flags)
-    recorded = sum(device["collectives"] or 0 for device in report["devices"])
-    text = f"; {run['nccl_calls']} of {recorded} collectives through NCCL"
+    (run,) = compare_engines(check, trace, "--max-inflight", "8", *flags, launcher=launcher)
+    recorded = total(report, "collectives")
+    text = f"{run['nccl_calls']} of {recorded} collectives through NCCL"
     require(run["nccl_calls"] == recorded > 0, text)
-    return text + time_error([run])
+    return f"{text}; {describe([run])}"
 
 
-def prediction(check: Check) -> str:
-    """What a replay says of a queue limit, against the live job under that limit."""
-    job, env = (check.program("run_ahead"), "--steps", 30), check.native_environment()
-    trace, _ = check.record("unlimited", *job, env=env)
-    texts = []
-    for limit in (16, 64):
-        (predicted,) = check.ask("replay", trace, "--max-inflight", limit)["runs"]
-        paced, _ = check.record(f"limit-{limit}", *job, flags=("--max-inflight", limit), env=env)
-        live = check.ask("report", paced)
-        memory = peak_reserved(predicted) / peak_reserved(live) - 1
-        span = predicted["span_ns"] / live["span_ns"] - 1
-        texts.append(f"limit {limit}: peak reserved {memory:+.1%}, span {span:+.1%}")
-        # One batch more or less is a matter of microseconds.
-        batch = live["devices"][0]["peak_requested"]
-        require(abs(peak_reserved(predicted) - peak_reserved(live)) <= batch, texts[-1])
-    return "; ".join(texts)
+def view(check: Check, trace: Path) -> str:
+    picture = check.scratch / "view.png"
+    check.run(check.gpurewind, "view", trace, "--screenshot", picture)
+    require(picture.read_bytes().startswith(b"\x89PNG"), "the screenshot is no picture")
+    return f"drew {picture.name}"
 
 
-def said(run: Any) -> str:
-    return "; ".join(finding["text"] for finding in run["findings"])
-
-
-def exact(check: Check) -> str:
-    def replay(name: str, arguments: list[Word], *flags: Word) -> list[Any]:
-        job = (check.program("train_network"), "--steps", 10, *arguments)
-        capture = ("--capture", "kernels")
-        trace, _ = check.record(name, *job, flags=capture, env=check.native_environment())
-        answer = check.ask("replay", trace, "--engine=gpu", "--kernels=recorded", *flags)
-        return list(answer["runs"])
-
-    allocators = [f"--allocator={name}" for name in ("async", "torch", "direct")]
-    runs = replay("sound", [], "--max-inflight=none,4", *allocators)
-    for run in runs:
-        counts = [each["counts"] for each in run["findings"] if each["kind"] == "checksums"]
-        all_match = any(c["matched"] and not c["differed"] and not c["unchecked"] for c in counts)
-        require(run["outcome"] == "fits" and all_match, f"under {run['allocator']}: {said(run)}")
-    (run,) = replay("out-of-bounds", ["--bug", "out-of-bounds"], "--sync-each")
-    culprits = [finding["name"] for finding in run["findings"] if finding["kind"] == "fault"]
-    require(len(culprits) == 1 and "Embed" in str(culprits[0]), said(run) or "no fault was found")
-    return f"{len(runs)} replays: {said(runs[0])}; the planted fault is in {culprits[0]}"
-
-
-def exact_pytorch(check: Check) -> str:
-    """Graphs, cuBLAS and cuDNN. Their checksums are only shown: some kernels add with atomics."""
-    texts = []
-    for name in ("cuda_graph", "convnet"):
-        job, _ = command_of(check, {}, f"pytorch/{name}.py --steps 2")
-        trace, _ = check.record(name, *job, flags=("--capture", "kernels"))
-        (run,) = check.ask("replay", trace, "--engine=gpu", "--kernels=recorded")["runs"]
-        texts.append(f"{name}: {said(run)}")
-        kinds = {finding["kind"] for finding in run["findings"]}
-        is_whole = not kinds & {"not-replayed", "call-refused", "fault"}
-        require(run["outcome"] == "fits" and is_whole, texts[-1])
-    return "; ".join(texts)
+def sample(check: Check, entry: Entry) -> None:
+    trace, ended = record(check, entry)
+    report = check.ask("report", trace)
+    check.part("verdict", verdict, entry, report, ended)
+    if "kernel" in entry:
+        check.part("kernel", culprit, entry, report)
+    if not total(report, "kernels"):
+        return
+    check.part("audit", audit, check, report)
+    if entry.get("shares_gpu"):
+        return
+    check.part("simulation", simulation, check, trace)
+    check.part("replay", replay, check, trace, entry, report)
+    if entry.get("nccl"):
+        check.part("replay with NCCL", through_nccl, check, trace, entry, report)
+    if entry.get("view"):
+        check.part("view", view, check, trace)

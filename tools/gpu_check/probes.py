@@ -5,30 +5,46 @@ Each function returns what it measured, or raises Failed where that contradicts 
 
 from __future__ import annotations
 
-from harness import Check, require
+import json
+import os
+from typing import Any
 
-MIB = 1 << 20
+from harness import MIB, Check, Word, answers, require
+
 ASSUMED_QUEUE = 1022
 
 
-def words(output: str) -> dict[str, str]:
-    return dict(line.split(" ", 1) for line in output.splitlines() if " " in line)
+def ask(check: Check, *question: Word, env: dict[str, str] | None = None) -> dict[str, int]:
+    found = dict(answers(check.run(check.program("gpu_probe"), *question, env=env)))
+    check.row.figures[" ".join([str(question[0]), *(env or {}).values()])] = found
+    return found
 
 
-def ask(check: Check, *question: object) -> dict[str, int]:
-    output = check.run(check.program("gpu_probe"), *question).stdout
-    return {name: int(value) for name, value in words(output).items()}
+def connections(count: int) -> dict[str, str]:
+    return {"CUDA_DEVICE_MAX_CONNECTIONS": str(count)}
 
 
 def device(check: Check) -> str:
-    found = words(check.run(check.program("gpu_probe"), "device").stdout)
-    check.machine.gpus, check.machine.name = int(found["gpus"]), found["name"]
-    driver = int(found["driver"])
-    check.run(check.gpurewind, "doctor", env=check.native_environment(), may_fail=True)
+    ended = check.run(check.program("gpu_probe"), "device")
+    found = dict(answers(ended))
+    check.machine.gpus, check.machine.name = found["gpus"], ended.stdout.split("name ")[1].strip()
+    system = os.uname()
     return (
-        f"{found['gpus']} x {found['name']}, {int(found['memory']) // MIB} MiB, "
-        f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
+        f"{found['gpus']} x {check.machine.name}, {found['memory'] // MIB} MiB, "
+        f"driver for CUDA {found['driver'] // 1000}.{found['driver'] % 1000 // 10}; "
+        f"{check.machine.cores} cores, {system.sysname} {system.release}"
     )
+
+
+def doctor(check: Check) -> str:
+    command = [check.gpurewind, "doctor", "--run", "--json", "--python", check.machine.python]
+    ended = check.run(*command, env=check.native_environment())
+    found: dict[str, Any] = {each["name"]: each for each in json.loads(ended.stdout)["checks"]}
+    check.row.figures.update(found)
+    run = found.pop("run")
+    require(run["state"] == "ok", f"{run['found']}; {run['remedy']}")
+    lacking = [f"{name} is {each['state']}" for name, each in found.items() if each["state"] != "ok"]
+    return "; ".join([run["found"], *lacking])
 
 
 def timer(check: Check) -> str:
@@ -57,8 +73,73 @@ def queue_depth(check: Check) -> str:
 def markers(check: Check) -> str:
     found = ask(check, "markers")
     require(found["arrived"], "/dev/shm was pinned, but the markers did not reach the file")
-    host, stream = found["host_cost"], found["device_cost"]
+    host, stream = found["marker_host"], found["marker_device"]
     return f"/dev/shm can be pinned; a marker costs the host {host} ns, and its stream {stream} ns"
+
+
+def overlap(check: Check) -> None:
+    """The recorder puts a marker behind each collective, beside which the next kernel must start."""
+
+    def judge(found: dict[str, int], baseline: int) -> str:
+        text = (
+            f"of {found['streams']} streams, {found['alone']} overlap a kernel, "
+            f"{found['with_event']} behind an event, {found['with_marker']} behind a marker"
+        )
+        require(min(found["alone"], found["with_marker"]) >= baseline, text)
+        return text
+
+    def plain(count: int) -> str:
+        found = ask(check, "overlap", env=connections(count))
+        return judge(found, found["alone"])
+
+    def recorded() -> str:
+        job = (check.program("gpu_probe"), "overlap")
+        _, ended = check.record("overlap", *job, env={**check.native_environment(), **connections(8)})
+        return judge(dict(answers(ended)), ask(check, "overlap", env=connections(8))["with_marker"])
+
+    check.part("1 connection", plain, 1)
+    check.part("8 connections", plain, 8)
+    check.part("recorded", recorded)
+
+
+def event_times(check: Check) -> str:
+    found = ask(check, "events")
+    return (
+        f"a timed event costs its stream {found['timed_device']} ns, "
+        f"and one without timing {found['plain_device']} ns"
+    )
+
+
+def many_streams(check: Check) -> str:
+    slowdowns = []
+    for count in (1, 8, 32):
+        found = ask(check, "many-streams", env=connections(count))
+        slowdowns.append(f"{found['took'] / found['ideal']:.2f} with {count}")
+    return f"a ring of 16 streams, over its ideal time: {', '.join(slowdowns)} connections"
+
+
+def kernel_handles(check: Check) -> str:
+    found = ask(check, "kernel-handles")
+    text = "for a CUkernel, " + ", ".join(f"{call} gives {code}" for call, code in found.items())
+    # A capture takes a handle for a CUfunction if it has a function's name.
+    prefix = "cuFunc" if found["cuFuncGetName"] == 0 else "cuKernel"
+    require(found[f"{prefix}GetParamInfo"] == 0, text)
+    return text
+
+
+def allocation_times(check: Check) -> str:
+    found = ask(check, "allocation-times")
+    return "ms for 2, 32 and 512 MiB: " + "; ".join(
+        f"{call} " + ", ".join(f"{found[f'{call}_{mib}_mib'] / 1e6:.2f}" for mib in (2, 32, 512))
+        for call in ("cuMemAlloc", "cuMemHostAlloc", "cuMemMap", "pool")
+    )
+
+
+def full_pool(check: Check) -> str:
+    found = ask(check, "full-pool")
+    short = (found["free"] - found["given"]) // MIB
+    holes = "joins" if found["joins_holes"] else "does not join"
+    return f"the pool gives all but {short} MiB of what was free, and {holes} its holes"
 
 
 def pool_growth(check: Check) -> str:
@@ -71,27 +152,20 @@ def pool_growth(check: Check) -> str:
     return text
 
 
-def fixed_addresses(check: Check) -> str:
-    tries = 3
-    claimed = sum(
-        ask(check, "claim", ask(check, "address")["address"])["claimed"] for _ in range(tries)
-    )
-    text = f"{claimed} of {tries} addresses of another process could be reserved"
-    require(claimed == tries, f"{text}; exact replays will relocate instead")
-    return text
-
-
-def hung_kernel(check: Check) -> str:
-    finished = 200
-    job = (check.program("gpu_probe"), "hang", finished)
-    trace, _ = check.record("hang", *job, env=check.native_environment())
-    figures = check.ask("report", trace)["devices"][0]
+def claims(check: Check, bounds: list[int]) -> str:
+    """`bounds` are the starts and ends of another process's segments, by turns."""
+    claimed = ask(check, "claims", *bounds)["claimed"]
+    fine, coarse = (ask(check, "hints", mib * MIB, *bounds)["followed"] for mib in (2, 32))
     text = (
-        f"killed beside a hung kernel: {figures['kernels']} launches kept, "
-        f"{figures['estimated_operations']} without CUPTI's times"
+        f"{claimed} of {len(bounds) // 2} segments of another process could be claimed; the driver "
+        f"follows {fine} hints aligned to 2 MiB, and {coarse} aligned to 32 MiB"
     )
-    require(figures["kernels"] > finished and figures["estimated_operations"] <= 1, text)
+    require(2 * claimed == len(bounds), f"{text}; exact replays will relocate instead")
     return text
+
+
+def fixed_addresses(check: Check) -> str:
+    return claims(check, list(ask(check, "address").values()))
 
 
 def overhead(check: Check) -> str:
@@ -99,11 +173,8 @@ def overhead(check: Check) -> str:
     plain = ask(check, "launches", launches)["each"]
     job = (check.program("gpu_probe"), "launches", launches)
     trace, ended = check.record("launches", *job, env=check.native_environment())
-    recorded = int(words(ended.stdout)["each"])
+    recorded = dict(answers(ended))["each"]
     kept = check.ask("report", trace)["devices"][0]["kernels"]
     text = f"a launch takes {plain} ns, and {recorded} ns recorded, in the quickest batch of 256"
     require(kept >= launches, f"{text}; only {kept} of {launches} were kept")
     return text
-
-
-ALL = [timer, queue_depth, markers, pool_growth, fixed_addresses, hung_kernel, overhead]

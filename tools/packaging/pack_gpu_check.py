@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -26,7 +27,10 @@ def add_check(build: Path, folder: Path) -> None:
     shutil.copy(ROOT / "samples/list.json", check / "jobs")
     for script in SOURCES.glob("*.py"):
         shutil.copy(script, check)
+    shutil.copy(ROOT / "tests/support/loopback.py", check)
     shutil.copy(SOURCES / "run", folder)
+    layer_flags = re.findall(r'"(--no-[a-z-]+)"', (ROOT / "recorder/layers.h").read_text())
+    (check / "layer_flags.txt").write_text("\n".join(layer_flags))
 
     entries = json.loads((ROOT / "samples/list.json").read_text()).values()
     commands = {entry["command"].split()[0] for entry in entries}
