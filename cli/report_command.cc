@@ -17,6 +17,7 @@
 #include "replay/diagnose/survey.h"
 #include "replay/formats/open_trace.h"
 #include "replay/trace/text.h"
+#include "replay/trace/whole_run.h"
 #include "schema/coverage_facts.h"
 
 namespace gpurewind {
@@ -136,6 +137,7 @@ Json ReportJson(const Trace& trace, const Survey& survey, const Verdict& verdict
   for (const DeviceSurvey& figures : survey.devices) {
     devices.push_back(DeviceJson(trace, figures));
     devices.back()["owners_at_peak"] = OwnersJson(trace, figures);
+    devices.back()["is_window"] = IsWindow(trace.processes[figures.process]);
   }
   const std::optional<Interval>& span = survey.span;
   return {{"version", kJsonVersion},
@@ -199,6 +201,10 @@ std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
                                                 FormatCount(figures.estimated_operations),
                                                 FormatCount(figures.operations))});
   }
+  const bool is_window = IsWindow(trace.processes[figures.process]);
+  if (is_window) {
+    rows.push_back({"kept window", "work, queue and awaiting are its own; other peaks, the whole run's"});
+  }
   std::erase_if(rows, [](const std::vector<std::string>& row) { return row[1].empty(); });
   text += '\n' + FormatTable(rows, "ll", "  ");
 
@@ -209,8 +215,9 @@ std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
          fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
          owner.site != Frame() ? CallSite(trace.names, owner.site) : "no Python line"});
   }
-  if (!rows.empty()) text += "  held at the peak\n" + FormatTable(rows, "rrl", "    ");
-  return text;
+  if (rows.empty()) return text;
+  return text + (is_window ? "  held at the window's peak\n" : "  held at the peak\n") +
+         FormatTable(rows, "rrl", "    ");
 }
 
 // What follows the first screen.

@@ -77,6 +77,9 @@ class Pool : public Allocator {
     if (action == MemoryAction::SetReuse) reuse_ = static_cast<uint8_t>(value);
   }
 
+  std::optional<int64_t> limit() const override {
+    return limit_ < kLargestValue ? std::optional(limit_) : std::nullopt;
+  }
   std::optional<uint8_t> pool_reuse() const override { return Reuse(); }
 
  private:

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "replay/diagnose/memory_case.h"
-#include "replay/diagnose/replay_advice.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -38,12 +37,8 @@ void ExplainCapacity(const MemoryCase& facts, Verdict& verdict) {
   }
   verdict.advice.push_back(Inferred(
       memory.is_on_host ? "pin fewer or smaller buffers, or give the job more host memory"
-                        : "hold less at once: a smaller batch, lower precision, activation "
-                          "checkpointing or sharding; or use a larger device"));
-  if (memory.knows_segments && knows_ceiling && *memory.cached + *facts.room >= facts.request &&
-      !memory.bypassed_framework) {
-    AdviseByReplay(facts.job, Search::kAllocators, verdict);
-  }
+                        : fmt::format("hold less at once: a smaller batch, lower precision{}; or use a larger device",
+                                      memory.is_sharded ? " or activation checkpointing" : ", activation checkpointing or sharding")));
 }
 
 }  // namespace gpurewind

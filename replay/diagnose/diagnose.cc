@@ -6,16 +6,13 @@
 #include <set>
 
 #include "replay/diagnose/attempt_view.h"
+#include "replay/diagnose/clock_doubt.h"
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/fallout.h"
-#include "replay/trace/clocks.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
 namespace {
-
-// Clocks of two machines that no collective ties are trusted no closer than this.
-constexpr Time kClockDoubt = 1'000'000'000;
 
 // An attempt is copied to be replayed.
 constexpr size_t kMostRowsCopied = 2'000'000;
@@ -56,9 +53,8 @@ bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
       other.process == kNoIndex) {
     return false;
   }
-  const std::optional<Time> error =
-      ClockErrorBetween(trace, trace.processes[one.process], trace.processes[other.process]);
-  return *one.time < *other.time - error.value_or(kClockDoubt);
+  return *one.time < *other.time - ClockDoubt(trace, trace.processes[one.process],
+                                              trace.processes[other.process]);
 }
 
 // It may still be why the process that took over failed.
@@ -92,6 +88,7 @@ Verdict DiagnoseAttempt(const Job& job) {
   }
   NoteReplaced(job, *first);
   if (first->kind != "healthy") {
+    NoteClockDoubt(job, *first);
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
     NoteWaits(job, *first);

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "replay/diagnose/memory_case.h"
-#include "replay/diagnose/replay_advice.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -35,11 +34,8 @@ void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict) {
         "pin buffers of one size and reuse them: a cached block serves only its own size class"));
     return;
   }
-  if (!AdviseByReplay(facts.job, Search::kAllocators, verdict) && !memory.is_expandable) {
-    verdict.advice.push_back(Inferred("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"));
-  }
   verdict.advice.push_back(Inferred(
-      "or make long-lived tensors before the large temporary ones, and the largest first"));
+      "in the job, make long-lived tensors before the large temporary ones, and the largest first"));
 }
 
 }  // namespace gpurewind

@@ -43,7 +43,6 @@ void ExplainLeak(const MemoryCase& facts, Verdict& verdict) {
           ? "find what keeps those tensors: a kept loss or output holds its whole graph, so store "
             "item() or detach().cpu(), and evaluate under no_grad"
           : "free each step's buffers, or allocate them once and reuse them"));
-  verdict.advice.push_back(Inferred("a larger card or another allocator only delays the failure"));
 }
 
 }  // namespace gpurewind

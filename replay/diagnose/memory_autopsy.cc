@@ -5,7 +5,9 @@
 #include <ranges>
 
 #include "replay/diagnose/memory_ledger.h"
+#include "replay/diagnose/memory_pool_frees.h"
 #include "replay/trace/endings.h"
+#include "replay/trace/figures.h"
 
 namespace gpurewind {
 namespace {
@@ -153,9 +155,14 @@ std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Nam
            gap.start <= failed.time;
   });
 
+  const bool is_estimated = RestsOnEstimates(process);
+  const std::vector<bool> is_unproven = is_estimated && failed.layer == MemoryLayer::Pool
+                                            ? FindUnprovenCompletions(process, failed.time)
+                                            : std::vector<bool>(process.memory.size());
   MemoryLedger ledger;
   for (const MemoryEvent& event : process.memory) {
     if (&event == failure || (failure == nullptr && event.time > failed.time)) break;
+    if (is_unproven[&event - process.memory.data()]) continue;
     if (autopsy.is_on_host
             ? event.layer == failed.layer
             : event.device == failed.device && CountsOnDevice(event, autopsy.has_framework)) {
@@ -167,8 +174,20 @@ std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Nam
   MemoryEvent grown = failed;
   if (autopsy.bypassed_framework) grown.layer = MemoryLayer::Framework;
   autopsy.growth = FindGrowth(process, names, ledger.lifetimes(), grown);
+  // The outlook is for a job that is granted the request.
+  MemoryEvent granted = grown;
+  granted.action = MemoryAction::Allocate;
+  granted.address = 0;
+  granted.block = kUnknownSize;
+  ledger.Apply(granted);
+  autopsy.outlook = OutlookOf(process, names, ledger.lifetimes());
+  autopsy.is_sharded = std::ranges::any_of(process.collectives, [&](const Collective& collective) {
+    return names[collective.name] == "reduce_scatter";
+  });
 
-  if (!process.calls.empty() && !process.operations.empty()) {
+  // CUPTI's silence about the last launches shows that they had not run, but only while it is on.
+  const bool was_timed = std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) == 0;
+  if (was_timed && !process.calls.empty() && !process.operations.empty()) {
     autopsy.in_flight = 0;
     for (const Device& device : process.devices) {
       if (!autopsy.is_on_host && device.ordinal != failed.device) continue;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "replay/diagnose/memory_growth.h"
+#include "replay/diagnose/memory_outlook.h"
 #include "replay/trace/series.h"
 
 namespace gpurewind {
@@ -28,6 +29,7 @@ struct MemoryAutopsy {
   bool knows_blocks = true;  // false if their rounding is inferred
   bool is_expandable = false;
   bool uses_managed_memory = false;
+  bool is_sharded = false;
 
   // These do not overlap.
   int64_t live = 0;
@@ -47,12 +49,13 @@ struct MemoryAutopsy {
   int64_t retries = 0;      // earlier requests that the driver refused at first
   Hole largest_hole;        // in any segment
   int64_t usable_hole = 0;  // the largest on the request's own stream
-  std::optional<int64_t> in_flight;
+  std::optional<int64_t> in_flight;  // unknown where only estimates would tell
 
   std::vector<MemoryOwner> live_owners;  // each list is largest first
   std::vector<MemoryOwner> awaiting_owners;
   std::vector<MemoryOwner> pinning_owners;  // by the holes that their blocks pin
   Growth growth;
+  Outlook outlook;
 
   int64_t reserved() const { return live + awaiting + cached.value_or(0) + graph_pools; }
 };

@@ -83,10 +83,6 @@ class GrowthFinder {
     return best;
   }
 
-  static bool IsNamedStep(const Range& range) {
-    return range.kind == RangeKind::Step && range.name != 0;
-  }
-
  private:
   struct Kept {
     int64_t bytes = 0;
@@ -186,21 +182,6 @@ class GrowthFinder {
     return activity;
   }
 
-  // A step works on all that was there before it; a layer, on its own few weights. And there can be
-  // no more layers than weights.
-  bool PassesOverModel(size_t begin, int64_t rounds, int64_t each) const {
-    std::map<int64_t, int64_t> by_size;
-    int64_t weights = 0;
-    int64_t most_alike = 0;
-    for (const Lifetime& block : lifetimes_.first(begin)) {
-      if (block.freed_before != kNoIndex) continue;
-      ++weights;
-      most_alike = std::max(most_alike, ++by_size[block.bytes]);
-    }
-    return (each >= most_alike && each * kMostWorkPerWeight >= weights) ||
-           rounds > weights * kMostWorkPerWeight;
-  }
-
   // Whether the same lines have kept many blocks for as long before, and then freed them.
   bool HasGivenBackAsMuch(size_t begin, size_t end, const Activity& activity) const {
     int64_t freed = 0;
@@ -212,12 +193,6 @@ class GrowthFinder {
                    : 0;
     }
     return freed > (activity.allocations - activity.temporaries) / 2;
-  }
-
-  bool IsInModel(StackId stack) const {
-    return std::ranges::any_of(names_.stack(stack), [&](const Frame& frame) {
-      return std::ranges::count(kModelFunctions, names_[frame.function]) > 0;
-    });
   }
 
   // How surely the last `count` whole rounds are steps.
@@ -234,10 +209,10 @@ class GrowthFinder {
     std::ranges::sort(lengths);
     const int64_t work = lengths[(count - 1) / 2] *
                          std::max(activity.allocations, activity.kernels) / activity.allocations;
-    if (!PassesOverModel(begin, count, work) || (!computes && in_most(activity.copies))) {
+    if (!PassesOverModel(lifetimes_.first(begin), count, work) || (!computes && in_most(activity.copies))) {
       return Kind::kNone;
     }
-    if (std::ranges::all_of(activity.stacks, [&](StackId stack) { return IsInModel(stack); })) {
+    if (std::ranges::all_of(activity.stacks, [&](StackId stack) { return IsInModel(names_, stack); })) {
       return in_most(activity.temporaries) ? Kind::kUnclear : Kind::kNone;
     }
     if (HasGivenBackAsMuch(begin, rounds.back(), activity)) {
@@ -257,6 +232,29 @@ class GrowthFinder {
 
 }  // namespace
 
+bool IsNamedStep(const Range& range) { return range.kind == RangeKind::Step && range.name != 0; }
+
+bool IsInModel(const Names& names, StackId stack) {
+  return std::ranges::any_of(names.stack(stack), [&](const Frame& frame) {
+    return std::ranges::count(kModelFunctions, names[frame.function]) > 0;
+  });
+}
+
+// A step works on all that was there before it; a layer, on its own few weights. And there can be
+// no more layers than weights.
+bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t each) {
+  std::map<int64_t, int64_t> by_size;
+  int64_t weights = 0;
+  int64_t most_alike = 0;
+  for (const Lifetime& block : earlier) {
+    if (block.freed_before != kNoIndex) continue;
+    ++weights;
+    most_alike = std::max(most_alike, ++by_size[block.bytes]);
+  }
+  return (each >= most_alike && each * kMostWorkPerWeight >= weights) ||
+         rounds > weights * kMostWorkPerWeight;
+}
+
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure) {
   const GrowthFinder finder(process, names, lifetimes);
@@ -268,7 +266,7 @@ Growth FindGrowth(const Process& process, const Names& names, std::span<const Li
   };
   // What repeats within a step that the job has marked is a layer or a micro-batch.
   const bool is_in_step = std::ranges::any_of(process.ranges, [&](const Range& range) {
-    return GrowthFinder::IsNamedStep(range) && range.start <= failure.time &&
+    return IsNamedStep(range) && range.start <= failure.time &&
            failure.time <= range.end;
   });
   if (!is_in_step && best.kind != Kind::kEachStep) consider(finder.InRepetition());

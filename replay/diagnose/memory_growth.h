@@ -14,6 +14,7 @@ struct Lifetime {
   int64_t bytes = 0;
   int64_t level = 0;  // what was live just before it
   StackId stack = 0;
+  Index thread = kNoIndex;
   Index freed_before = kNoIndex;  // the first allocation after its free, or kNoIndex if it is live
   bool held_at_start = false;
 };
@@ -35,6 +36,15 @@ struct Growth {
   bool is_from_trends = false;
   std::vector<MemoryOwner> sites;  // largest first
 };
+
+bool IsNamedStep(const Range& range);
+
+// Whether the request was made within a model, where loops go over its parts and not over data.
+bool IsInModel(const Names& names, StackId stack);
+
+// Whether that many rounds, of `each` requests or launches, are steps and not layers of the model
+// whose weights are among the `earlier` blocks.
+bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t each);
 
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure);

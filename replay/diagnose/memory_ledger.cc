@@ -59,6 +59,7 @@ void MemoryLedger::Allocate(const MemoryEvent& event) {
                         .bytes = BlockSize(event),
                         .level = level_,
                         .stack = event.stack,
+                        .thread = event.thread,
                         .held_at_start = Has(event.flags, MemoryFlag::HeldAtStart)});
   level_ += lifetimes_.back().bytes;
   peak_ = std::max(peak_, level_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "replay/trace/whole_run.h"
 #include "schema/trend_names.h"
 
 namespace gpurewind {
@@ -76,7 +77,7 @@ Growth Rise(const Points& points) {
 }  // namespace
 
 Growth GrowthInTrends(const Process& process, const Names& names, const MemoryEvent& failure) {
-  if (std::ranges::count(process.gaps, GapKind::Trimmed, &Gap::kind) == 0) return {};
+  if (!IsWindow(process)) return {};
   std::map<StackId, Points> by_stack;
   for (const Trend& point : process.trends) {
     if (point.device == failure.device && point.time <= failure.time &&

@@ -70,6 +70,10 @@ Explanation Choose(const MemoryCase& facts) {
   std::erase_if(suspects, [&](const Suspect& suspect) {
     return !facts.IsExplainedBy(suspect.bytes, suspect.least_share);
   });
+  // No cure for another part lasts beside a leak.
+  if (std::ranges::count(suspects, &ExplainLeak, &Suspect::explain) > 0) {
+    std::erase_if(suspects, [](const Suspect& other) { return other.explain == ExplainFragmentation; });
+  }
   if (!suspects.empty()) return std::ranges::max(suspects, {}, &Suspect::bytes).explain;
   return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
 }
@@ -95,13 +99,6 @@ void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
     verdict.evidence.push_back(Inferred("no one part is large enough to take the blame"));
   }
   facts.ListOwners(memory.live_owners, "live in", verdict);
-  const bool may_be_cured = obstacle.empty() && memory.knows_segments && !memory.is_on_host &&
-                            !memory.bypassed_framework &&
-                            memory.cached >= facts.request - facts.room.value_or(0);
-  if (!may_be_cured || !AdviseByReplay(facts.job, Search::kAllocators, verdict)) {
-    verdict.advice.push_back(
-        Inferred("gpurewind tune searches for a queue limit or an allocator setting that fits"));
-  }
 }
 
 // The parts that were not blamed: each either speaks against a cause, or is a second one.
@@ -129,7 +126,7 @@ void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
   if (memory.growth.kind == Growth::Kind::kEachStep) {
     weigh("leak", memory.growth.bytes,
           fmt::format("steps had left {} behind", FormatBytes(memory.growth.bytes)));
-  } else if (memory.growth.kind == Growth::Kind::kNone) {
+  } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0) {
     verdict.against.push_back(Inferred("leak: no line kept memory from step after step"));
   }
   if (facts.others && facts.strangers == 0 && facts.tenancy.unattributed == 0) {
@@ -192,6 +189,7 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
       {"in_flight", OrUnknown(memory.in_flight)}};
   const Explanation explain = Choose(facts);
   (explain != nullptr ? explain : ExplainNothing)(facts, verdict);
+  AdviseOnSettings(facts, verdict);
   if (memory.retries > 0) {
     verdict.evidence.push_back(Observed(fmt::format(
         "the driver had refused the allocator {} before", Counted(memory.retries, "time"))));

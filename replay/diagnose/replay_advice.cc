@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
+#include "replay/diagnose/setting_advice.h"
+#include "replay/sim/apply_line.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -12,64 +12,61 @@ namespace {
 // Some fifty replays of more than this would keep a report waiting for many seconds.
 constexpr size_t kMostRowsReplayed = 2'000'000;
 
-bool IsWorthReplaying(const Job& job, const Search search) {
+bool IsWorthReplaying(const Job& job) {
   size_t rows = 0;
   for (const Process& process : job.trace.processes) {
     rows += process.calls.size() + process.memory.size();
   }
-  const Contents contents = ContentsOf(job.trace);
-  return job.may_replay && rows <= kMostRowsReplayed &&
-         (search != Search::kLimits || (contents.calls && contents.operations));
+  return job.may_replay && rows <= kMostRowsReplayed;
 }
 
-std::string Fitting(const Candidate& best, bool is_on_host) {
+void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
+  verdict.advice.push_back({basis, "no queue limit or allocator setting is offered: " + reason});
+  verdict.figures.push_back({"no_setting", reason});
+}
+
+void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
   const Run& run = best.what_if.run;
-  std::string text = best.always_fits() ? "fits" : "fits, though not in every variation,";
-  text += " through the recorded end";
+  std::string text = WithCommand(best.apply) + ": fits through the recorded end";
   if (const std::optional<int64_t> peak = is_on_host ? run.peak_pinned() : run.peak_reserved()) {
     text += fmt::format(", with {} {} at the peak", FormatBytes(*peak),
                         is_on_host ? "pinned" : "reserved");
   }
-  return text;
+  std::vector<Claim> claims{Simulated(text)};
+  for (const std::string& effect : best.side_effects) {
+    claims.push_back(Inferred("the price: " + effect));
+  }
+  verdict.advice.insert(verdict.advice.begin(), claims.begin(), claims.end());
+  verdict.figures.push_back({"apply", best.apply});
+  if (const int64_t limit = best.what_if.settings.limits.operations; limit > 0) {
+    verdict.figures.push_back({"max_inflight", limit});
+  }
 }
 
 }  // namespace
 
-bool AdviseByReplay(const Job& job, Search search, Verdict& verdict) {
-  if (!IsWorthReplaying(job, search)) return false;
-  const Plan plan = MakePlan(job.trace);
-  if (!CheckAnswerable(plan, plan.recorded).ok()) return false;
-  const Tuning tuning = Tune(plan, plan.recorded, [](size_t, size_t) {}, search);
-  const Candidate& best = tuning.candidates.front();
-  if (!tuning.baseline.same_outcome || tuning.baseline.run.outcome != Outcome::kOutOfMemory) {
-    verdict.evidence.push_back(
-        Simulated("a replay does not fail at the same request, so no setting was checked"));
-    return false;
+void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
+  const Prospect prospect = ProspectOf(facts, verdict);
+  if (!prospect.obstacle.empty()) return Withhold(Basis::kInferred, prospect.obstacle, verdict);
+  if (!IsWorthReplaying(facts.job)) {
+    verdict.advice.insert(
+        verdict.advice.begin(),
+        Inferred(fmt::format("gpurewind tune checks by replay whether {} cures it",
+                             prospect.cure == Search::kLimits ? "a queue limit"
+                                                              : "an allocator setting")));
+    return;
   }
-  if (!tuning.has_best || best.apply.empty()) {
-    if (tuning.candidates.size() == 1) return false;
-    verdict.evidence.push_back(Simulated(fmt::format(
-        "a replay fails at the same request, and none of {} {} fits", tuning.candidates.size() - 1,
-        search == Search::kLimits ? "queue limits" : "allocator settings")));
-    return false;
+  const Plan plan = MakePlan(facts.job.trace);
+  if (!CheckAnswerable(plan, plan.recorded).ok()) {
+    return Withhold(Basis::kInferred, "the trace holds too little to replay", verdict);
   }
-  const bool is_on_host = verdict.place.device == kNoDevice;
-  verdict.evidence.push_back(
-      Simulated("a replay of the recorded settings fails at the same request"));
-  verdict.advice.push_back(Simulated(fmt::format("{}{}: {}", Printable(best.apply),
-                                                 search == Search::kLimits ? " -- COMMAND" : "",
-                                                 Fitting(best, is_on_host))));
-  for (const std::string& effect : best.side_effects) {
-    verdict.advice.push_back(Inferred("the price: " + effect));
-  }
-  if (!best.is_checked) {
-    verdict.advice.push_back(Inferred("that allocator's model has not been checked against it"));
-  }
-  verdict.figures.push_back({"apply", ValidUtf8(best.apply)});
-  if (const int64_t limit = best.what_if.settings.limits.operations; limit > 0) {
-    verdict.figures.push_back({"max_inflight", limit});
-  }
-  return true;
+  const Advice advice = Advise(plan, plan.recorded, prospect, [](size_t, size_t) {}, prospect.cure);
+  if (advice.best() == nullptr) return Withhold(Basis::kSimulated, advice.why_none, verdict);
+  verdict.evidence.push_back(Simulated(
+      advice.tuning.baseline.same_outcome
+          ? "a replay of the recorded settings fails at the same request"
+          : "device times are estimates; a replay fails too once the device is slow enough"));
+  Offer(*advice.best(), prospect.on_host, verdict);
 }
 
 }  // namespace gpurewind

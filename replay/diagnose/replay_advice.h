@@ -1,12 +1,10 @@
 #pragma once
 
-#include "replay/diagnose/job.h"
-#include "replay/sim/tune.h"
+#include "replay/diagnose/memory_case.h"
 
 namespace gpurewind {
 
-// Replays the job under each setting of one kind, and advises the best that fits. If none does, it
-// says so among the evidence. False if no setting was advised.
-bool AdviseByReplay(const Job& job, Search search, Verdict& verdict);
+// Adds to the verdict on a failed allocation the setting that cures it, or why none is offered.
+void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict);
 
 }  // namespace gpurewind

@@ -2,7 +2,6 @@
 
 #include "replay/diagnose/diagnoses.h"
 #include "replay/diagnose/memory_case.h"
-#include "replay/diagnose/replay_advice.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -15,20 +14,16 @@ void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
                   "queued work",
                   facts.Part(memory.awaiting)),
       facts.place);
-  verdict.evidence.push_back(Observed(
+  // The moment at which a stream reaches a pool's free follows from stream order.
+  verdict.evidence.push_back((memory.failure.layer == MemoryLayer::Pool ? Inferred : Observed)(
       fmt::format("{} awaiting{}", Counted(memory.awaiting_blocks, "block"),
                   memory.in_flight
                       ? fmt::format(", and {} in flight", Counted(*memory.in_flight, "operation"))
                       : ""),
       facts.place));
   facts.ListOwners(memory.awaiting_owners, "awaiting in", verdict);
-  if (!AdviseByReplay(facts.job, Search::kLimits, verdict)) {
-    verdict.advice.push_back(Inferred(
-        "limit the queue with gpurewind record --max-inflight; gpurewind tune searches for "
-        "a limit that fits"));
-  }
   verdict.advice.push_back(
-      Inferred("or, in the job, wait for an earlier step's event before starting the next"));
+      Inferred("in the job, wait for an earlier step's event before starting the next"));
 }
 
 // Pinned memory is the job's host memory, so the kernel often kills it before any request fails.
@@ -42,7 +37,7 @@ void NotePinnedBacklog(const Job& job, Verdict& verdict) {
   verdict.evidence.push_back(Observed(fmt::format(
       "the host had run ahead of the device: {} of pinned memory was held by queued copies",
       FormatBytes(awaiting))));
-  verdict.advice.push_back(Inferred("gpurewind record --max-inflight-bytes limits that backlog"));
+  verdict.advice.push_back(Inferred("gpurewind tune --host-capacity SIZE checks by replay whether a queue limit keeps pinned memory within SIZE"));
 }
 
 }  // namespace gpurewind

@@ -1,5 +1,7 @@
 #include "replay/diagnose/survey.h"
 
+#include "replay/trace/whole_run.h"
+
 namespace gpurewind {
 namespace {
 
@@ -12,8 +14,12 @@ void AddTables(const Trace& trace, Survey& survey) {
   for (Index index = 0; index < trace.processes.size(); ++index) {
     const Process& process = trace.processes[index];
     if (const MemorySeries pinned = PinnedMemory(process); pinned.requested) {
-      survey.pinned.push_back(
-          {index, PeakOf(pinned.requested), PeakOf(pinned.awaiting), PeakOf(pinned.reserved)});
+      const SummaryPeaks whole =
+          PeaksInSummary(process, trace.names, MemoryLayer::FrameworkPinned, kNoDevice);
+      PinnedPeaks& peaks = survey.pinned.emplace_back(
+          index, std::max(pinned.requested->Peak(), whole.requested), PeakOf(pinned.awaiting),
+          PeakOf(pinned.reserved));
+      if (peaks.reserved) peaks.reserved = std::max(*peaks.reserved, whole.reserved);
     }
     for (const Range& range : process.ranges) {
       if (range.kind != RangeKind::Paced) continue;

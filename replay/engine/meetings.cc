@@ -10,17 +10,26 @@ namespace {
 // Ends of one collective on aligned clocks differ by less than this from a true order.
 constexpr Time kClockError = 20'000;
 
+// Ranks of one collective end closer together than this, across machines too.
+constexpr Time kEndsAgree = 250'000;
+
 using Member = std::pair<Index, Index>;  // a process and a work
+using Sets = std::vector<std::vector<Member>>;
+
+// A profile that states no group puts the collectives of all its groups in one communicator.
+bool IsUnstated(const Communicator& communicator) {
+  return communicator.name == 0 && communicator.rank < 0 && communicator.members.empty();
+}
 
 // Collectives that share a kernel, as a group's do, join their meetings into one.
 class Groups {
  public:
   void Join(Member a, Member b) { parents_[Root(a)] = Root(b); }
 
-  std::vector<std::vector<Member>> Sets() {
+  Sets Joined() {
     std::map<Member, std::vector<Member>> by_root;
     for (const auto& [member, parent] : parents_) by_root[Root(member)].push_back(member);
-    std::vector<std::vector<Member>> sets;
+    Sets sets;
     for (auto& [root, members] : by_root) {
       if (members.size() > 1) sets.push_back(std::move(members));
     }
@@ -37,10 +46,11 @@ class Groups {
   std::map<Member, Member> parents_;
 };
 
-std::vector<std::vector<Member>> MatchCollectives(const Trace& trace,
-                                                  std::span<const StreamOrder* const> orders) {
-  // Communicator, sequence, and for a send or receive, its source and destination.
-  std::map<std::tuple<uint64_t, int64_t, int32_t, int32_t>, Member> first_member;
+// Either those of stated groups, or the others, which are only guessed to belong together.
+Sets MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders,
+                      bool unstated) {
+  // Communicator, sequence, the source and destination of a send or receive, and a guess's kind.
+  std::map<std::tuple<uint64_t, int64_t, int32_t, int32_t, StringId>, Member> first_member;
   Groups groups;
   for (Index index = 0; index < trace.processes.size(); ++index) {
     const Process& process = trace.processes[index];
@@ -52,22 +62,23 @@ std::vector<std::vector<Member>> MatchCollectives(const Trace& trace,
         continue;
       }
       const Communicator& communicator = process.communicators[collective.communicator];
+      if (IsUnstated(communicator) != unstated) continue;
       const std::string_view name = trace.names[collective.name];
       std::pair<int32_t, int32_t> ends(-1, -1);
       if (name == "send") ends = {communicator.rank, collective.peer};
       if (name == "recv") ends = {collective.peer, communicator.rank};
       const Member member(index, work_of[collective.operation]);
       const auto [first, is_new] = first_member.try_emplace(
-          {communicator.identity, collective.sequence, ends.first, ends.second}, member);
+          {communicator.identity, collective.sequence, ends.first, ends.second, unstated ? collective.name : 0}, member);
       if (!is_new) groups.Join(member, first->second);
     }
   }
-  return groups.Sets();
+  return groups.Joined();
 }
 
 // A collective ends at nearly the same moment on all ranks, which gives away their clocks.
 std::vector<Time> AlignClocks(const Trace& trace, std::span<const StreamOrder* const> orders,
-                              const std::vector<std::vector<Member>>& sets) {
+                              const Sets& sets, bool are_guessed) {
   std::vector<std::map<Index, std::vector<Time>>> ahead_of(trace.processes.size());
   for (const std::vector<Member>& members : sets) {
     const Work& first = orders[members[0].first]->works[members[0].second];
@@ -85,16 +96,40 @@ std::vector<Time> AlignClocks(const Trace& trace, std::span<const StreamOrder* c
     offsets[process] = offsets[reference];
     if (has_one_clock && trace.processes[process].host == trace.processes[reference].host) continue;
     std::ranges::sort(differences);
-    offsets[process] -= differences[differences.size() / 2];
+    const Time median = differences[differences.size() / 2];
+    const size_t agreeing = std::ranges::count_if(
+        differences, [&](Time difference) { return std::abs(difference - median) <= kEndsAgree; });
+    if (!are_guessed || 2 * agreeing > differences.size()) offsets[process] -= median;
   }
   return offsets;
+}
+
+// Ranks that ended at different moments were in different groups, and did not wait for each other.
+void AddThoseThatEndTogether(std::vector<Member> guessed, std::span<const StreamOrder* const> orders,
+                             const std::vector<Time>& offsets, Sets& sets) {
+  const auto end_of = [&](const Member& member) {
+    return orders[member.first]->works[member.second].end + offsets[member.first];
+  };
+  std::ranges::sort(guessed, {}, end_of);
+  for (auto first = guessed.begin(); first != guessed.end();) {
+    const auto last = std::find_if(first, guessed.end(), [&](const Member& member) {
+      return end_of(member) - end_of(*first) > kEndsAgree;
+    });
+    if (last - first > 1) std::ranges::sort(sets.emplace_back(first, last));
+    first = last;
+  }
 }
 
 }  // namespace
 
 Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> orders) {
-  const std::vector<std::vector<Member>> sets = MatchCollectives(trace, orders);
-  Meetings meetings{.clock_offsets = AlignClocks(trace, orders, sets)};
+  Sets sets = MatchCollectives(trace, orders, /*unstated=*/false);
+  const Sets guessed = MatchCollectives(trace, orders, /*unstated=*/true);
+  Meetings meetings{.clock_offsets =
+                        AlignClocks(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
+  for (const std::vector<Member>& members : guessed) {
+    AddThoseThatEndTogether(members, orders, meetings.clock_offsets, sets);
+  }
   for (const std::vector<Member>& members : sets) {
     Time last_arrival = 0;
     Time first_end = kNever;

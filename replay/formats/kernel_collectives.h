@@ -34,7 +34,7 @@ class KernelCollectives {
   }
 
   // Call once operations are tied to their calls. Collectives whose group is not stated share one
-  // communicator with no name and no members.
+  // communicator with no name and no members, and meet only where their kinds and ends agree.
   void Finish(Names& names, Process& process);
 
  private:

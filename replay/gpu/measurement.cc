@@ -6,6 +6,7 @@
 
 #include "replay/engine/trace_sink.h"
 #include "replay/gpu/player.h"
+#include "replay/sim/doubts.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/text.h"
@@ -88,6 +89,7 @@ Outcome OutcomeOf(const Plan& plan, const Measurement& measurement, bool runs_ow
   const std::vector<Finding>& findings = measurement.findings;
   if (LacksEvents(*plan.trace)) return Outcome::kUnknown;
   if (std::ranges::any_of(findings, &Finding::is_fault)) return Outcome::kFault;
+  if (!WhyUnknown(plan, measurement.measured.settings, run).empty()) return Outcome::kUnknown;
   if (run.failure() != nullptr || run.keeps_recorded_failure) return Outcome::kOutOfMemory;
   if (std::ranges::count(findings, kHangFinding, &Finding::kind) > 0) return Outcome::kDeadlock;
   return !runs_own_kernels && HasDeviceFault(*plan.trace) ? Outcome::kFault : Outcome::kFits;

@@ -8,6 +8,7 @@
 
 #include "replay/engine/cursor.h"
 #include "replay/engine/trace_sink.h"
+#include "replay/sim/doubts.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/series.h"
@@ -229,7 +230,8 @@ class Simulation {
 
   void Finish(SimulatedProcess& process, Index index, Time from, Time duration) {
     if (settings_.device_time_scale != 1) {
-      duration = std::llround(static_cast<double>(duration) * settings_.device_time_scale);
+      duration = std::llround(std::min(static_cast<double>(duration) * settings_.device_time_scale,
+                                       static_cast<double>(kLargestValue)));
     }
     const SimulatedProcess::WorkState& work = process.StateOf(index);
     for (Index next = work.first_dependent; next != kNoIndex;
@@ -242,7 +244,7 @@ class Simulation {
 
   Outcome OutcomeOf(const Run& run) const {
     const Trace& trace = *plan_.trace;
-    if (LacksEvents(trace)) return Outcome::kUnknown;
+    if (!WhyUnknown(plan_, settings_, run).empty()) return Outcome::kUnknown;
     if (run.failure() != nullptr || run.keeps_recorded_failure) return Outcome::kOutOfMemory;
     // A collective may wait for ever although every thread got to its end.
     for (Index meeting = 0; meeting < arrivals_.size(); ++meeting) {

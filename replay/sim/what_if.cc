@@ -6,11 +6,13 @@
 #include <mutex>
 
 #include "replay/sim/all_cores.h"
+#include "replay/sim/doubts.h"
 #include "replay/trace/endings.h"
 #include "replay/trace/figures.h"
 #include "replay/trace/series.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/text.h"
+#include "replay/trace/whole_run.h"
 
 namespace gpurewind {
 namespace {
@@ -73,14 +75,17 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
       }
     }
   }
-  for (const ProcessPlan& process : plan.processes) {
-    const auto estimated = std::ranges::count_if(process.order.works, &Work::estimated);
-    if (answer.settings.limits.any() &&
-        std::cmp_greater(estimated * 2, process.order.works.size())) {
-      note(
-          "most device times in this trace are estimates, and so are the times predicted from "
-          "them");
-    }
+  const std::vector<Process>& processes = plan.trace->processes;
+  if (std::ranges::any_of(processes, RestsOnEstimates)) {
+    note("device times in this trace are estimates, and so are the times and queue depths "
+         "predicted from them");
+  }
+  if (std::ranges::any_of(processes, IsWindow)) {
+    note("only the kept window is replayed, so these peaks are the window's");
+  }
+  if (IsLooser(answer.settings.limits, plan.recorded.limits)) {
+    note("a limit is looser than the recorded one: a job that polls events, as PyTorch's "
+         "allocators do, keeps its recorded pace here, and may need far more memory live");
   }
   if (!AnySpace(plan, [](const MemorySpace&) { return true; })) {
     note("the trace holds no allocations, so only time is predicted");
@@ -99,7 +104,9 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
         "the job's queue limits kept meeting their deadline and were lifted; a replay does not "
         "model what those waits were for, so it may understate the cost of a limit");
   }
-  if (LacksEvents(*plan.trace)) note("the trace has lost events, so no outcome can be told");
+  if (answer.run.outcome == Outcome::kUnknown) {
+    note(WhyUnknown(plan, answer.settings, answer.run) + ", so no outcome can be told");
+  }
 }
 
 }  // namespace
@@ -252,7 +259,9 @@ WhatIf AskWhatIf(const Plan& plan, const Settings& settings, Keep keep) {
       settings.reuse_at_completion ||
       AnySpace(plan, [](const MemorySpace& space) { return space.defers_frees; });
   if (depends_on_timing && ContentsOf(*plan.trace).operations) {
-    for (const double scale : {1 - kSpeedVariation, 1 + kSpeedVariation}) {
+    const bool is_estimated = std::ranges::any_of(plan.trace->processes, RestsOnEstimates);
+    for (const double scale :
+         {1 - kSpeedVariation, is_estimated ? kEstimateError : 1 + kSpeedVariation}) {
       variant = settings;
       variant.device_time_scale = scale;
       Include(answer.spread, Simulate(plan, variant, Keep::kTotals));

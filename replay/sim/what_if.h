@@ -28,6 +28,9 @@ const Process* UnmodelledFailure(const Plan& plan);
 // Fails, saying what is missing and how to record it, if the trace cannot answer for the settings.
 Status CheckAnswerable(const Plan& plan, const Settings& settings);
 
+// Estimated device times prove nothing, so a result must hold on a device this many times slower.
+inline constexpr double kEstimateError = 100;
+
 // Over replays that differ only by luck: the order of segment addresses, and the device's speed.
 struct Spread {
   std::optional<std::pair<int64_t, int64_t>> peak_reserved;
@@ -41,6 +44,9 @@ struct WhatIf {
   Run run;
   Spread spread;
   std::vector<std::string> caveats;
+
+  // In every replay of its spread.
+  bool always_fits() const { return spread.outcomes == std::vector{Outcome::kFits}; }
 };
 
 void Include(Spread& spread, const Run& run);

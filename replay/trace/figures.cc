@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "replay/trace/series.h"
+#include "replay/trace/whole_run.h"
 
 namespace gpurewind {
 namespace {
@@ -20,8 +21,22 @@ bool AnyGap(const Trace& trace, bool (*matches)(const Gap&)) {
          });
 }
 
-DeviceFigures FiguresOf(const Process& process, const Device& device, bool sees_calls,
-                        bool sees_memory, bool sees_collectives) {
+void RaiseToWholeRun(const SummaryPeaks& whole, DeviceFigures& figures) {
+  if (whole.reserved > figures.peak_reserved.value_or(kLargestValue)) {
+    figures.peak_reserved = whole.reserved;
+  }
+  if (whole.requested <= figures.peak_requested.value_or(0)) return;
+  // A profiler's trace has only rounded sizes, so those are what its summary counts.
+  if (!figures.peak_requested && figures.peak_allocated) {
+    figures.peak_allocated = std::max(*figures.peak_allocated, whole.requested);
+    return;
+  }
+  figures.peak_requested = whole.requested;
+  figures.peak_allocated.reset();
+}
+
+DeviceFigures FiguresOf(const Process& process, const Names& names, const Device& device,
+                        bool sees_calls, bool sees_memory, bool sees_collectives) {
   DeviceFigures figures{.device = device};
   if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
     figures.steps = steps;
@@ -56,6 +71,8 @@ DeviceFigures FiguresOf(const Process& process, const Device& device, bool sees_
     figures.peak_allocated = PeakOf(memory.allocated);
     figures.peak_awaiting = PeakOf(memory.awaiting);
     figures.peak_reserved = PeakOf(memory.reserved);
+    const MemoryLayer layer = has_framework ? MemoryLayer::Framework : MemoryLayer::Direct;
+    RaiseToWholeRun(PeaksInSummary(process, names, layer, device.ordinal), figures);
   }
   return figures;
 }
@@ -71,7 +88,7 @@ std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
     const Process& process = trace.processes[index];
     for (const Device& device : process.devices) {
       DeviceFigures figures =
-          FiguresOf(process, device, sees_calls, is_recording || !process.memory.empty(),
+          FiguresOf(process, trace.names, device, sees_calls, is_recording || !process.memory.empty(),
                     sees_calls || contents.collectives);
       figures.process = index;
       // Traces list every card of the machine, used or not.
@@ -94,6 +111,14 @@ bool LacksEvents(const Trace& trace) {
 bool HoldsOnlySegments(const Trace& trace) {
   return AnyGap(trace, [](const Gap& gap) { return gap.kind == GapKind::NoAllocatorEvents; }) &&
          !ContentsOf(trace).tensor_requests;
+}
+
+bool RestsOnEstimates(const Process& process) {
+  const auto estimated = std::ranges::count(process.operations, Timing::Estimated, &Operation::timing);
+  // A job that dies leaves its last launches untimed, whatever CUPTI does.
+  return estimated > 0 &&
+         (std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) > 0 ||
+          2 * estimated > std::ssize(process.operations));
 }
 
 bool HasDeviceFault(const Trace& trace) {

@@ -31,7 +31,8 @@ struct DeviceFigures {
   int64_t estimated_operations = 0;
 };
 
-// One for each device that a process used.
+// One for each device that a process used. Of a window, requested and reserved memory are the whole
+// run's peaks, and allocated memory is unknown if its peak came earlier. The rest is the window's.
 std::vector<DeviceFigures> FiguresOf(const Trace& trace);
 
 // Empty if something is missing and nobody could count it.
@@ -42,6 +43,9 @@ bool LacksEvents(const Trace& trace);
 
 // Whether a framework's own allocator stood between the job and the recorded requests.
 bool HoldsOnlySegments(const Trace& trace);
+
+// Whether CUPTI was off for some of the run, or most device times are estimates for another reason.
+bool RestsOnEstimates(const Process& process);
 
 bool HasDeviceFault(const Trace& trace);
 

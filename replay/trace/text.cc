@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "schema/shell_word.h"
+
 namespace gpurewind {
 namespace {
 
@@ -69,16 +71,7 @@ std::string ValidUtf8(std::string_view bytes) { return Clean(bytes, false); }
 
 std::string Printable(std::string_view bytes) { return Clean(bytes, true); }
 
-std::string ShellWord(std::string_view text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-+%=.,:/").find(letter) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
+std::string ShellWord(std::string_view text) { return schema::ShellWord(text); }
 
 std::string FormatBytes(int64_t bytes) {
   auto value = static_cast<double>(bytes);

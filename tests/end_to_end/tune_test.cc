@@ -1,74 +1,92 @@
-// What tune tells a user, on traces that are written by hand.
+// What tune and the report tell a user, on traces that are written by hand.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "replay/native/native.h"
-#include "tests/support/job_builder.h"
+#include "replay/trace/text.h"
 #include "tests/support/run_command.h"
+#include "tests/support/training_job.h"
 
 namespace gpurewind {
 namespace {
 
-using test::JobBuilder;
-using test::kMebibyte;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
+using testing::StartsWith;
 
-// Tensors of 11 MiB, each in a segment of 12, fill a card of 240 at the twentieth. Expandable
-// segments would have had room for the one that fails.
 class Tune : public testing::Test {
  protected:
-  void FillCard(bool in_steps) {
-    JobBuilder job(trace_, 1);
-    job.process.devices[0].total_memory = 240 * kMebibyte;
-    for (Time step = 0; step < 20; ++step) {
-      const uint64_t address = (step + 1) << 30;
-      job.Memory(MemoryAction::SegmentAllocate, 100 * step + 1, address, 12 * kMebibyte);
-      job.Memory(MemoryAction::Allocate, 100 * step + 2, address, 11 * kMebibyte);
-      if (!in_steps) continue;
-      job.Launch(0, 100 * step + 3, 100 * step + 8, 100 * step + 20);
-      job.process.ranges.push_back({JobBuilder::At(100 * step), JobBuilder::At(100 * step + 90),
-                                    trace_.names.Intern("step"), 0, 0, 0, RangeKind::Step});
+  // A pinned segment leaves no room for the last step, which is a little larger than the others.
+  void Fragment(int64_t kept_each_step, const std::string& settings = "") const {
+    test::TrainingJob job;
+    job.job.process.facts[kAllocatorSettingsFact] = settings;
+    job.Free(job.Allocate(2400, 90));
+    job.Allocate(600, 91);
+    for (int step = 0; step < 8; ++step) {
+      job.MarkedStep([&] {
+        job.Free(job.Allocate(1000, 1));
+        if (kept_each_step > 0) job.Allocate(kept_each_step, 2);
+      });
     }
-    job.Memory(MemoryAction::OutOfMemory, 2000, 0, 11 * kMebibyte);
-    job.process.memory.back().block = 0;
-    job.process.exit_code = 1;
-    trace_.processes.push_back(std::move(job.process));
-    Normalize(trace_);
-    ASSERT_TRUE(WriteNative(trace_, path_, /*replace=*/false).ok());
+    job.MarkedStep([&] { job.Fail(1900, 1); });
+    ASSERT_TRUE(WriteNative(job.Finish(), path_, /*replace=*/true).ok());
   }
 
-  std::string Output(std::vector<std::string> flags = {}) const {
-    flags.insert(flags.begin(), {test::BuildPath("bin/gpurewind"), "tune", path_});
+  std::string Output(const char* command, std::vector<std::string> flags = {}) const {
+    flags.insert(flags.begin(), {test::BuildPath("bin/gpurewind"), command, path_});
     const test::CommandResult result = test::RunCommand(flags);
     EXPECT_EQ(result.exit_code, 0) << result.err;
     return result.out;
   }
 
-  Trace trace_;
   test::ScratchFolder folder_;
   std::string path_ = folder_ / "run.rewind";
 };
 
-TEST_F(Tune, ALeakingJobIsToldThatASettingOnlyPostponesItsFailure) {
-  FillCard(/*in_steps=*/true);
-  EXPECT_THAT(Output(), AllOf(testing::StartsWith("The job leaks"), HasSubstr("only postpones"),
-                              HasSubstr("expandable_segments:True")));
-  const auto answer = nlohmann::json::parse(Output({"--json"}));
+TEST_F(Tune, ALeakingJobGetsNoSettingAndNoShortfallAnywhere) {
+  Fragment(/*kept_each_step=*/80);
+  const auto offers_nothing = AllOf(HasSubstr("only postpones"), Not(HasSubstr("ALLOC_CONF")),
+                                    Not(HasSubstr("The nearest needs")));
+  EXPECT_THAT(Output("tune"), AllOf(StartsWith("The job leaks"), offers_nothing));
+  EXPECT_THAT(Output("tune", {"--capacity", "100MiB"}), offers_nothing);
+  EXPECT_THAT(Output("report", {"--html"}), offers_nothing);
+  const auto answer = nlohmann::json::parse(Output("tune", {"--json"}));
   EXPECT_THAT(answer.at("leak").get<std::string>(), HasSubstr("left memory behind"));
-  EXPECT_EQ(answer["best"]["outcome"], "fits");
-  // More memory is no cure either.
-  EXPECT_THAT(Output({"--capacity", "100MiB"}),
-              AllOf(testing::StartsWith("The job leaks"), HasSubstr("The nearest needs")));
+  EXPECT_THAT(answer.at("no_setting").get<std::string>(), HasSubstr("leaks"));
+  EXPECT_EQ(answer.at("best"), nullptr);
+  EXPECT_EQ(answer["runs"][0]["outcome"], "fits");
+  EXPECT_EQ(answer["runs"][0]["offered"], false);
 }
 
-TEST_F(Tune, AModelThatIsBeingLoadedIsNoLeak) {
-  FillCard(/*in_steps=*/false);
-  EXPECT_THAT(Output(), AllOf(testing::StartsWith("Try: "), Not(HasSubstr("leak"))));
-  EXPECT_EQ(nlohmann::json::parse(Output({"--json"})).at("leak"), nullptr);
+TEST_F(Tune, APastedSettingRunsNothingFromTheTraceAndKeepsTheJobsOptions) {
+  const std::string mark = folder_ / "mark";
+  for (const std::string& text : {"1$(touch${IFS}" + mark + ")", "1`touch\t" + mark + "`",
+                                  "1'\ntouch\t" + mark + "\n'", "1\x15touch\t" + mark + "\r"}) {
+    Fragment(0, "roundup_power2_divisions:[1:1,>:1],pinned_reserve_segment_size_mb:" + text);
+    const std::string advice = Output("tune");
+    ASSERT_THAT(advice, StartsWith("Try: "));
+    const auto report = nlohmann::json::parse(Output("report", {"--json"}));
+    for (const std::string& line : {advice.substr(5, advice.find('\n') - 5),
+                                    report["verdict"]["figures"].at("apply").get<std::string>()}) {
+      EXPECT_EQ(test::RunCommand({"bash", "-c", line + " printenv PYTORCH_CUDA_ALLOC_CONF"}).out,
+                "roundup_power2_divisions:[1:1,>:1],expandable_segments:True\n");
+    }
+    EXPECT_FALSE(std::filesystem::exists(mark));
+  }
+}
+
+TEST(ShellWord, IsOnePrintableLineThatBashReadsBackWhole) {
+  std::string every_byte;
+  for (int code = 1; code < 128; ++code) every_byte += static_cast<char>(code);
+  for (const std::string& text : {every_byte, std::string("a\n$(echo b)\\'"), std::string("~/!!*")}) {
+    const std::string word = ShellWord(text);
+    EXPECT_EQ(Printable(word), word);
+    EXPECT_EQ(test::RunCommand({"bash", "-c", "printf %s " + word}).out, text);
+  }
 }
 
 }  // namespace

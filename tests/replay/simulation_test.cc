@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "replay/sim/setting_text.h"
-#include "replay/sim/tune.h"
+#include "replay/sim/what_if.h"
 #include "replay/trace/series.h"
 #include "tests/support/job_builder.h"
 
@@ -231,12 +231,10 @@ TEST_F(Replay, LostEventsMakeTheOutcomeUnknown) {
   EXPECT_EQ(CheckBaseline(plan_).reproduced, std::nullopt);
 }
 
-TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproducedAndGivesNoAdvice) {
+TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproduced) {
   RunAhead(3);
   job_.Memory(MemoryAction::OutOfMemory, 40, 0, 64 * kMebibyte);
-  const Tuning tuning = Tune(PlanOf({job_.process}), {}, [](size_t, size_t) {});
-  EXPECT_EQ(tuning.baseline.reproduced, false);
-  EXPECT_FALSE(tuning.has_best);
+  EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).reproduced, false);
 }
 
 // A pool of 64 MiB has one block, which is free again at 100. A second request is made between 90
@@ -272,18 +270,6 @@ TEST_F(CloseCall, AFreeThatCompletedBeforeThePoolsGrantServesIt) {
   job_.Memory(MemoryAction::Allocate, 109, 1, kBlock, 0);
   EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).run.outcome, Outcome::kFits);
   EXPECT_EQ(Play({.device_time_scale = 2}).outcome, Outcome::kOutOfMemory);
-}
-
-TEST_F(Replay, AFailureThatIsNotModelledGetsNoAdvice) {
-  // It caught its out-of-memory error, worked on, and was killed.
-  job_.Memory(MemoryAction::Allocate, 0, 1, kMebibyte);
-  job_.Memory(MemoryAction::OutOfMemory, 1, 0, 4096 * kMebibyte);
-  job_.Launch(0, 2, 7, 20);
-  job_.process.signal = 9;
-  const Tuning tuning =
-      Tune(PlanOf({job_.process}), {.capacity = 1024 * kMebibyte}, [](size_t, size_t) {});
-  EXPECT_EQ(tuning.candidates[0].what_if.run.outcome, Outcome::kFits);
-  EXPECT_FALSE(tuning.has_best);
 }
 
 TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
@@ -339,17 +325,33 @@ TEST_F(Replay, AShareOfTheCapacityIsNeverOneOfPinnedMemory) {
   EXPECT_EQ(*ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMebibyte);
 }
 
-TEST_F(Replay, LiftingARecordedLimitHasNoFlagAndNoSideEffect) {
+TEST_F(Replay, ALooserLimitThanTheRecordedOneIsSaidToBeUnpredictable) {
   LaunchBurst(4);
   trace_.facts[kMaxInflightFact] = "8";
-  const Plan& plan = PlanOf({job_.process});
-  const Tuning tuning = Tune(plan, plan.recorded, [](size_t, size_t) {});
-  const auto lifted = std::ranges::find_if(tuning.candidates, [](const Candidate& candidate) {
-    return !candidate.what_if.settings.limits.any();
-  });
-  ASSERT_NE(lifted, tuning.candidates.end());
-  EXPECT_EQ(lifted->apply, "gpurewind record");
-  EXPECT_THAT(lifted->side_effects, testing::IsEmpty());
+  const auto notes = [&](int64_t limit) {
+    return AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, Keep::kTotals).caveats;
+  };
+  EXPECT_THAT(notes(0), testing::Contains(HasSubstr("looser")));
+  EXPECT_THAT(notes(4), testing::Not(testing::Contains(HasSubstr("looser"))));
+}
+
+// A profile states no groups. Ranks 0 and 1 reduce together, and so do 2 and 3, ever later.
+TEST_F(Replay, CollectivesOfUnstatedGroupsMeetOnlyWhereTheyEndTogether) {
+  for (int rank = 0; rank < 4; ++rank) {
+    JobBuilder job(trace_, 1);
+    for (int round = 1; round <= 5; ++round) {
+      const Time start = 10'000 * round;
+      job.AllReduce(0, round, 0, start, start + 5, start + (rank < 2 ? 100 : 1000 * round));
+    }
+    trace_.processes.push_back(job.process);
+  }
+  Normalize(trace_);
+  const Meetings meetings = MakePlan(trace_).meetings;
+  EXPECT_EQ(meetings.all.size(), 10);
+  for (const Meeting& meeting : meetings.all) {
+    ASSERT_EQ(meeting.size(), 2);
+    EXPECT_EQ(meeting[0].process / 2, meeting[1].process / 2);
+  }
 }
 
 TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
@@ -366,7 +368,7 @@ TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
   job_.process.memory.back().block = kMebibyte;
   job_.Memory(MemoryAction::OutOfMemory, 6, 0, 4096 * kMebibyte);
   EXPECT_EQ(Play({}).outcome, Outcome::kOutOfMemory);
-  EXPECT_FALSE(Tune(plan_, {}, [](size_t, size_t) {}).has_best);
+  EXPECT_FALSE(CheckBaseline(plan_).same_outcome);
 }
 
 TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
@@ -379,21 +381,6 @@ TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
               HasSubstr("no launches"));
   EXPECT_THAT(CheckAnswerable(plan, {.allocator = *ParseAllocator("torch")}).message(),
               HasSubstr("segments"));
-}
-
-TEST_F(Replay, TuneNamesALimitThatCostsNoTimeOrSaysHowMuchIsMissing) {
-  RunAhead(40);
-  const Plan& plan = PlanOf({job_.process});
-  const Tuning roomy = Tune(plan, {.capacity = 640 * kMebibyte}, [](size_t, size_t) {});
-  ASSERT_TRUE(roomy.has_best);
-  EXPECT_TRUE(roomy.candidates[0].always_fits());
-  EXPECT_THAT(roomy.candidates[0].apply, HasSubstr("gpurewind record --max-inflight"));
-  EXPECT_LT(*roomy.candidates[0].slowdown, 1.02);
-
-  // Even a limit of one holds two batches.
-  const Tuning tight = Tune(plan, {.capacity = 100 * kMebibyte}, [](size_t, size_t) {});
-  EXPECT_FALSE(tight.has_best);
-  EXPECT_NEAR(tight.shortfall->bytes, 28 * kMebibyte, 2 * kMebibyte);
 }
 
 }  // namespace

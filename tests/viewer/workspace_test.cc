@@ -7,6 +7,7 @@
 
 #include "replay/native/native.h"
 #include "tests/support/files.h"
+#include "tests/support/training_job.h"
 #include "tests/viewer/jobs.h"
 
 namespace gpurewind::viewer {
@@ -195,8 +196,9 @@ TEST_F(WhatIfInPlace, ChangesTheAllocatorAndTheCapacity) {
   const Trial& trial = Ask({.allocator = "torch:expandable_segments:True", .capacity = "16MiB"});
   ASSERT_NE(trial.timeline, nullptr) << trial.error;
   EXPECT_THAT(ReplayOutcome(*trial.timeline).first, HasSubstr("Out of memory"));
-
-  EXPECT_EQ(trial.answer->apply, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
+  EXPECT_EQ(trial.answer->apply, "");
+  EXPECT_EQ(Ask({.allocator = "torch:expandable_segments:True", .capacity = "1GiB"}).answer->apply,
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
 
   // At its limit the allocator waits for what is awaiting, so three buffers are enough.
   const MemoryTrack& squeezed = Ask({.capacity = "64MiB"}).timeline->memory.value();
@@ -215,6 +217,23 @@ TEST_F(WhatIfInPlace, OffersNoSettingThatWouldGiveTheJobOnlyPartOfIt) {
   workspace_.Close(0);
   workspace_.Add("", std::move(trace));
   EXPECT_EQ(Ask({.allocator = "torch:expandable_segments:True"}).answer->apply, "");
+}
+
+TEST_F(WhatIfInPlace, OffersALeakNoSettingThoughOneFits) {
+  test::TrainingJob job;
+  job.Free(job.Allocate(2400, 90));
+  for (int step = 0; step < 8; ++step) job.MarkedStep([&] { job.Allocate(100, 1); });
+  job.MarkedStep([&] { job.Fail(1900, 2); });
+  workspace_.Close(0);
+  workspace_.Add("", job.Finish());
+  const Trial& trial = Ask({.allocator = "torch:expandable_segments:True"});
+  EXPECT_THAT(ReplayOutcome(*trial.timeline).first, HasSubstr("Fits"));
+  EXPECT_EQ(trial.answer->apply, "");
+  EXPECT_THAT(trial.answer->warnings, ::testing::Contains(HasSubstr("only postpones")));
+
+  workspace_.active().Tune(workspace_.tasks(), {});
+  workspace_.Finish();
+  EXPECT_THAT(workspace_.active().trial().error, HasSubstr("only postpones"));
 }
 
 TEST_F(WhatIfInPlace, SaysWhatIsWrongWithASetting) {

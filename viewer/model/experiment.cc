@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
+#include "replay/diagnose/setting_advice.h"
+#include "replay/sim/apply_line.h"
 #include "replay/sim/setting_text.h"
-#include "replay/sim/tune.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind::viewer {
@@ -33,26 +34,8 @@ void Append(std::string& line, const std::string& words) {
   if (!words.empty()) line += (line.empty() ? "" : " ") + words;
 }
 
-// Empty unless the job can be given all of it: only PyTorch's allocator is set from outside.
-std::string HowToApply(const Plan& plan, const Question& question, const Settings& settings) {
-  const std::string& allocator = question.allocator;
-  const size_t name_end = std::min(allocator.find(':'), allocator.size());
-  std::string line;
-  for (const ProcessPlan& process : plan.processes) {
-    for (const MemorySpace& space : process.memory.spaces) {
-      if (space.is_host || allocator.empty() || allocator == space.recorded_allocator) continue;
-      if (space.layer != MemoryLayer::Framework || allocator.substr(0, name_end) != "torch")
-        return "";
-      line = "PYTORCH_CUDA_ALLOC_CONF=" +
-             ShellWord(allocator.substr(std::min(name_end + 1, allocator.size())));
-    }
-  }
-  if (settings.limits.any()) Append(line, "gpurewind record " + LimitFlags(settings.limits));
-  return line;
-}
-
 Answer Replay(const Document& document, const Plan& plan, const Baseline& baseline,
-              const Question& question, const Settings& settings) {
+              const Prospect& prospect, const Question& question, const Settings& settings) {
   WhatIf what_if = AskWhatIf(plan, settings, Keep::kTrace);
   Answer answer{.question = question, .trace = *std::move(what_if.run.trace)};
   answer.clock = ClockLike(answer.trace, document.clock);
@@ -61,8 +44,15 @@ Answer Replay(const Document& document, const Plan& plan, const Baseline& baseli
     answer.time_after = what_if.run.drained;
   }
 
-  answer.apply = HowToApply(plan, question, settings);
-  answer.command = "gpurewind replay " + ShellWord(document.path);
+  const std::string objection = WhyNotOffered(plan, prospect, baseline, what_if);
+  if (objection.empty()) {
+    answer.apply = ApplyLine(plan, settings).value_or("");
+  } else if (what_if.run.outcome == Outcome::kFits) {
+    answer.warnings.push_back(fmt::format("This is not offered as a cure: {}.", objection));
+  }
+  // A path that begins with a dash would be read as a flag.
+  answer.command = "gpurewind replay " +
+                   ShellWord(document.path.starts_with('-') ? "./" + document.path : document.path);
   if (question.max_inflight == "none") Append(answer.command, "--max-inflight none");
   Append(answer.command, LimitFlags(settings.limits));
   if (!question.allocator.empty())
@@ -102,6 +92,7 @@ Difference Compare(const char* name, int64_t before, int64_t after,
 struct Laboratory::Bench {
   Plan plan;
   Baseline baseline;
+  Prospect prospect;
 };
 
 Laboratory::Laboratory(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
@@ -112,33 +103,33 @@ const Laboratory::Bench& Laboratory::Prepared() {
   std::call_once(once_, [&] {
     bench_ = std::make_unique<Bench>(Bench{MakePlan(document_->trace)});
     if (CheckAnswerable(bench_->plan, {}).ok()) bench_->baseline = CheckBaseline(bench_->plan);
+    bench_->prospect = ProspectOf(document_->trace);
   });
   return *bench_;
 }
 
 Result<Answer> Laboratory::Ask(const Question& question) {
-  const auto& [plan, baseline] = Prepared();
+  const auto& [plan, baseline, prospect] = Prepared();
   ASSIGN_OR_RETURN(const Settings settings, SettingsFor(plan, question));
-  return Replay(*document_, plan, baseline, question, settings);
+  return Replay(*document_, plan, baseline, prospect, question, settings);
 }
 
 Result<Answer> Laboratory::Tune(const Question& question) {
-  const auto& [plan, baseline] = Prepared();
+  const auto& [plan, baseline, prospect] = Prepared();
   Question best{.capacity = question.capacity};
   ASSIGN_OR_RETURN(const Settings base, SettingsFor(plan, best));
-  const Tuning tuning = gpurewind::Tune(plan, base, [](size_t, size_t) {});
-  if (!tuning.has_best) {
-    return Status::Error(tuning.shortfall
-                             ? "No setting fits; the nearest needs " +
-                                   FormatBytes(tuning.shortfall->bytes) + " more"
-                             : "A replay does not fail as the job did, so advice would be a guess");
+  const Advice advice = Advise(plan, base, prospect, [](size_t, size_t) {});
+  if (advice.best() == nullptr) {
+    std::string text = "No setting is offered: " + advice.why_none;
+    if (advice.shortfall) text += "; the nearest needs " + FormatBytes(advice.shortfall->bytes) + " more";
+    return Status::Error(text);
   }
-  const Candidate& candidate = tuning.candidates.front();
+  const Candidate& candidate = *advice.best();
   const Settings& settings = candidate.what_if.settings;
   if (settings.limits.operations > 0)
     best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;
-  Answer answer = Replay(*document_, plan, baseline, best, settings);
+  Answer answer = Replay(*document_, plan, baseline, prospect, best, settings);
   if (candidate.apply.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
   std::ranges::copy(candidate.side_effects, std::back_inserter(answer.notes));
   return answer;

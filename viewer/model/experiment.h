@@ -28,7 +28,7 @@ struct Answer {
   // Until all queued work is done: as recorded, and under the new settings.
   std::optional<Time> time_before;
   std::optional<Time> time_after;
-  std::string apply;    // gives the job these settings; empty if nothing can
+  std::string apply;    // gives the job these settings; empty if nothing can, or they are no cure
   std::string command;  // repeats the replay
   std::vector<std::string> warnings;
   std::vector<std::string> notes;

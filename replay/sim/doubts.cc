@@ -1,0 +1,94 @@
+#include "replay/sim/doubts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "pacing/limit_facts.h"
+#include "replay/trace/figures.h"
+#include "replay/trace/text.h"
+#include "replay/trace/whole_run.h"
+#include "schema/allocator_facts.h"
+
+namespace gpurewind {
+namespace {
+
+using Kind = MemoryStep::Kind;
+
+// A collector frees much at once, but asks for nothing else before it tries again.
+bool FreesWhenRefused(const ProcessPlan& plan, const MemorySpace& space) {
+  const MemoryEvent* refused = nullptr;
+  bool has_freed = false;
+  for (Index row = 0; row < plan.memory.steps.size(); ++row) {
+    const Kind kind = plan.memory.steps.actions[row].kind;
+    const MemoryEvent& event = plan.process->memory[row];
+    if ((refused == nullptr && kind != Kind::kCaughtFailure) || !space.Holds(event)) continue;
+    if (kind == Kind::kCaughtFailure) {
+      refused = &event;
+    } else if (kind == Kind::kFree || kind == Kind::kDeferredFree) {
+      has_freed = true;
+    } else if (kind == Kind::kAllocate) {
+      if (has_freed && event.bytes == refused->bytes) return true;
+      refused = nullptr;
+      has_freed = false;
+    }
+  }
+  return false;
+}
+
+// The peak of the dropped part, if the window says nothing of it under these settings; else 0.
+int64_t EarlierPeak(const Plan& plan, const Settings& settings, const SpaceTotals& replayed) {
+  const Process& process = *plan.processes[replayed.process].process;
+  const MemorySpace& space = *replayed.space;
+  const MemoryTotals& totals = replayed.totals;
+  if (!IsWindow(process) || totals.capacity == kLargestValue) return 0;
+  const SummaryPeaks whole = PeaksInSummary(process, plan.trace->names, space.layer, space.device);
+  const bool has_less_room = totals.capacity < whole.reserved && totals.capacity != space.capacity;
+  const bool runs_as_before =
+      ChooseAllocator(space, settings)->is_recorded && settings.HasTimingOf(plan.recorded);
+  if (runs_as_before && !has_less_room) return 0;
+  if (whole.requested > totals.peak_requested) return whole.requested;
+  if (!has_less_room) return 0;
+  const std::optional<Series> reserved =
+      space.is_host ? PinnedMemory(process).reserved : DeviceReserved(process, space.device);
+  return whole.reserved > PeakOf(reserved) ? whole.reserved : 0;
+}
+
+}  // namespace
+
+std::string WhyUnknown(const Trace& trace) {
+  if (LacksEvents(trace)) return "the trace has lost events";
+  const auto changed_settings = [](const Process& process) {
+    return process.facts.contains(kAllocatorSettingsChangedFact);
+  };
+  return std::ranges::any_of(trace.processes, changed_settings)
+             ? "the job changed its allocator's settings as it ran, and the trace has only the last"
+             : "";
+}
+
+std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& run) {
+  if (std::string reason = WhyUnknown(*plan.trace); !reason.empty()) return reason;
+  if (IsAsRecorded(plan, settings)) return "";
+  if (const SpaceTotals* failure = run.failure()) {
+    return FreesWhenRefused(plan.processes[failure->process], *failure->space)
+               ? "the job frees memory when a request is refused, so what it holds depends on what "
+                 "it is given"
+               : "";
+  }
+  for (const SpaceTotals& space : run.memory) {
+    if (const int64_t peak = EarlierPeak(plan, settings, space); peak > 0) {
+      return fmt::format("the job's peak of {} came before the window that is replayed",
+                         FormatBytes(peak));
+    }
+  }
+  return "";
+}
+
+bool IsLooser(const QueueLimits& limits, const QueueLimits& recorded) {
+  return std::ranges::any_of(kLimitFacts, [&](const auto& fact) {
+    const int64_t before = recorded.*fact.second;
+    return before > 0 && (limits.*fact.second == 0 || limits.*fact.second > before);
+  });
+}
+
+}  // namespace gpurewind
