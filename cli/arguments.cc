@@ -350,6 +350,8 @@ void AddDoctor(CLI::App& app, std::function<int()>& chosen) {
       ->capture_default_str();
   command.add_option("--python", options.python, "The job's interpreter; default: the one on PATH")
       ->type_name("PROGRAM");
+  command.add_flag("--run", options.run,
+                   "Also record a small job on the device, and find the flags that work");
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 

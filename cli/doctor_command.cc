@@ -32,7 +32,7 @@ std::string DoctorText(const std::vector<Check>& checks) {
   }
   const bool is_whole = rows.size() == checks.size();
   return FormatTable(rows, "lll") + (!CanRecord(checks)
-                                         ? "\nHere, record would run a job and not record it.\n"
+                                         ? "\nHere, record cannot record a job.\n"
                                      : is_whole ? "\nHere, record stores all that it can.\n"
                                                 : "\nHere, record works, with the gaps above.\n");
 }

@@ -22,7 +22,4 @@ add_library(supervisor STATIC ${sources})
 target_link_libraries(supervisor PUBLIC container Threads::Threads
   PRIVATE nvidia_headers nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_subdirectory(stacks)
-
-file(GLOB sources CONFIGURE_DEPENDS doctor/*.cc)
-add_library(doctor STATIC ${sources})
-target_link_libraries(doctor PUBLIC supervisor PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+add_subdirectory(doctor)

@@ -55,11 +55,14 @@ void Checkpointer::Follow(const RecordView& record, uint32_t number, Ring& ring)
     NoteTime(entry->time());
   } else if (const auto result = record.As<CallResult>()) {
     if (ring.open_calls.empty() || ring.open_calls.back().first != result->entry()) return;
-    work_.Add(ReturnedCall{ring.open_calls.back().second, *result, number});
+    const ReturnedCall call{ring.open_calls.back().second, *result, number};
+    work_.Add(call);
+    lengths_.Add(call);
     ring.open_calls.pop_back();
     NoteTime(result->time());
   } else if (const auto activity = record.As<Activity>()) {
     work_.Add(*activity);
+    lengths_.Add(*activity);
   } else if (auto change = record.As<MemoryChange>()) {
     if (change->thread() == 0) change->mutate_thread(number);
     memory_.Add(*change);
@@ -136,6 +139,11 @@ Slice Checkpointer::Summary() {
   if (const int64_t steps = memory_.trends().steps(); steps > 0) {
     slice.Append(Blob(id), trend::kSteps);
     slice.Append(Trend(last_time_, steps, steps, 0, id, 0, kNoDevice));
+  }
+  if (const std::vector<MeasuredLength> lengths = lengths_.Lengths(); !lengths.empty()) {
+    slice.Append(Blob(++id), kMeasuredLengths);
+    slice.Append(Attachment(last_time_, 0, id), {reinterpret_cast<const char*>(lengths.data()),
+                                                 lengths.size() * sizeof(MeasuredLength)});
   }
   memory_.held().CompletePoolFrees();
   for (const MemoryChange& change : memory_.held().Changes(last_time_)) slice.Append(change);

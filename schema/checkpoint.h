@@ -8,6 +8,7 @@
 
 #include "schema/chunk.h"
 #include "schema/lasting_records.h"
+#include "schema/measured_lengths.h"
 #include "schema/memory_history.h"
 #include "schema/queued_work.h"
 
@@ -45,6 +46,7 @@ class Checkpointer {
   std::map<uint32_t, Ring> rings_;
   LastingRecords lasting_;
   QueuedWork work_;
+  LengthKeeper lengths_;
   MemoryHistory memory_;
   std::unordered_set<uint32_t> step_names_;
   std::string inline_text_;

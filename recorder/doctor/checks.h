@@ -32,4 +32,10 @@ Check Driver();
 Check DeviceTimes(const PythonFacts& python);
 Check DeviceMemory();
 
+// The CUPTI that the recorder would use in a job of this Python. Empty if there is none.
+std::string CuptiOfJob(const PythonFacts& python);
+
+// The only one that uses the device.
+Check TrialRun(const PythonFacts& python, const std::filesystem::path& ring_parent);
+
 }  // namespace gpurewind::doctor

@@ -141,13 +141,15 @@ std::vector<Check> ExamineMachine(const DoctorSetting& setting) {
   add("native_stacks", "Native stacks at a stall", doctor::NativeStacks());
   add("clock", "Times", Clock());
   add("launcher", "Nodes and tasks", Launcher(launch));
+  if (setting.run) add("run", "A trial run", doctor::TrialRun(python, setting.ring_parent));
   return checks;
 }
 
 bool CanRecord(const std::vector<Check>& checks) {
   return std::ranges::none_of(checks, [](const Check& check) {
     return check.state == Check::State::kMissing &&
-           (check.name == "recorder" || check.name == "rings" || check.name == "output");
+           (check.name == "recorder" || check.name == "rings" || check.name == "output" ||
+ check.name == "run");
   });
 }
 

@@ -1,5 +1,5 @@
-// Finds out what `record` could and could not store on this machine. It changes nothing, and makes
-// no CUDA context.
+// Finds out what `record` could and could not store on this machine. It changes nothing, and unless
+// it is asked to run a job, makes no CUDA context.
 #pragma once
 
 #include <filesystem>
@@ -12,6 +12,7 @@ struct DoctorSetting {
   std::filesystem::path output = ".";
   std::filesystem::path ring_parent = "/dev/shm";
   std::string python;  // the first on PATH if empty
+  bool run = false;
 };
 
 struct Check {

@@ -1,4 +1,5 @@
 #include <cuda.h>
+#include <cupti_version.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <nvml.h>
@@ -11,10 +12,9 @@
 #include <csignal>
 #include <functional>
 
+#include "recorder/cupti_search.h"
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/job_environment.h"
-#include "recorder/supervisor/watch/helper_commands.h"
-#include "recorder/supervisor/watch/kernel_text.h"
 #include "recorder/supported.h"
 #include "schema/file.h"
 
@@ -23,7 +23,6 @@ namespace {
 
 // A driver that is not kept loaded takes many seconds to start on eight cards.
 constexpr int kLongestAnswerSeconds = 60;
-constexpr Time kLongestListing = 10'000'000'000;
 // cuFuncGetName came with this one.
 constexpr int kDriverWithKernelNames = 12030;
 
@@ -105,44 +104,34 @@ Check AskDriver() {
   return Ok(found);
 }
 
-// Where a job would look. A bare name would not do: this program has a search path of its own.
-std::vector<std::string> PlacesOfCupti(const PythonFacts& python) {
-  const auto variable = [](const char* name, const char* otherwise) -> std::string {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : otherwise;
-  };
-  const std::string toolkit = variable("CUDA_HOME", "/usr/local/cuda");
-  const std::string folders =
-      fmt::format("{0}:{1}/lib64:{1}/extras/CUPTI/lib64", variable("LD_LIBRARY_PATH", ""), toolkit);
-  const std::string cache = RunHelpers({{"/sbin/ldconfig", "-p"}}, kLongestListing, false)[0].out;
-  std::vector<std::string> paths;
-  if (python.contains("cupti")) paths.push_back(python.at("cupti"));
-  for (const int major : kCudaMajorVersions) {
-    const std::string name = fmt::format("libcupti.so.{}", major);
-    if (dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr) return {name};
-    for (const std::string_view folder : SplitAt(':', folders)) {
-      paths.push_back(fmt::format("{}/{}", folder, name));
-    }
-    for (const std::string_view line : SplitAt('\n', cache)) {
-      if (line.ends_with("/" + name)) paths.emplace_back(line.substr(line.find('/')));
-    }
-  }
-  return paths;
-}
-
-Check FindCupti(const PythonFacts& python) {
-  for (const std::string& path : PlacesOfCupti(python)) {
-    void* library = dlopen(path.c_str(), RTLD_LAZY);
-    Dl_info place{};
-    if (library == nullptr || dladdr(dlsym(library, "cuptiSubscribe"), &place) == 0) continue;
-    if (std::getenv("CUDA_INJECTION64_PATH") == nullptr) return Ok(place.dli_fname);
+Check AskCupti(const PythonFacts& python) {
+  if (std::getenv("CUDA_INJECTION64_PATH") != nullptr) {
     return Limited(
         "CUDA_INJECTION64_PATH gives CUPTI to another tool, so device times are estimated",
         "unset it, or run without Nsight");
   }
-  return Limited(
-      "no CUPTI, so device times are estimated",
-      "pip install nvidia-cuda-cupti (CUDA 13) or nvidia-cuda-cupti-cu12, or set CUDA_HOME");
+  const std::string path = CuptiOfJob(python);
+  void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY);
+  if (library == nullptr) {
+    return Limited(
+        "this Python has no CUPTI, so device times are estimated, unless a job's CUDA runtime has "
+        "one beside it",
+        "pip install nvidia-cuda-cupti (CUDA 13) or nvidia-cuda-cupti-cu12");
+  }
+  uint32_t version = 0;
+  CallIn<decltype(cuptiGetVersion)>(library, "cuptiGetVersion", CUPTI_SUCCESS, &version);
+  const std::string found = fmt::format("{}, version {}", path, version);
+  if (!CanReadCupti(version)) {
+    return Limited(found + ", which the recorder cannot read", "upgrade gpurewind");
+  }
+  if (CuptiCrashes(version)) {
+    return Limited(found + ", which is known to crash, so device times are estimated",
+                   "use CUPTI 13.0 Update 1 or later");
+  }
+  if (CuptiHangsWithGraphs(version)) {
+    return Limited(found + ", which is stopped at a job's first graph", "use CUPTI 12.6 or later");
+  }
+  return Ok(found);
 }
 
 Check AskNvml() {
@@ -188,7 +177,20 @@ Check Preload() { return InChild(LoadPreload); }
 Check Driver() { return InChild(AskDriver); }
 Check DeviceMemory() { return InChild(AskNvml); }
 Check DeviceTimes(const PythonFacts& python) {
-  return InChild([&] { return FindCupti(python); });
+  return InChild([&] { return AskCupti(python); });
+}
+
+std::string CuptiOfJob(const PythonFacts& python) {
+  // One that is preloaded here is preloaded in the job too.
+  if (Dl_info place{}; dladdr(dlsym(RTLD_DEFAULT, "cuptiGetVersion"), &place) != 0) {
+    return place.dli_fname;
+  }
+  for (const int major : kCudaMajorVersions) {
+    if (python.empty()) break;
+    const FixedPath path = CuptiOfPython(python.at("program").c_str(), python.at("version"), major);
+    if (path.exists()) return path.text;
+  }
+  return "";
 }
 
 }  // namespace gpurewind::doctor

@@ -26,13 +26,9 @@ constexpr char kQuestions[] = R"(
 import sys
 sys.path = [folder for folder in sys.path if folder]
 print("program %s\nversion %d.%d" % (sys.executable, sys.version_info[0], sys.version_info[1]))
-import glob, importlib.util, os, platform, re, sysconfig
+import importlib.util, os, platform, re, sysconfig
 if sysconfig.get_config_var("Py_GIL_DISABLED") or platform.python_implementation() != "CPython":
     print("unusual yes")
-for folder in sys.path + [sys.prefix]:
-    for pattern in ("nvidia/*/lib/libcupti.so.1?", "torch/lib/libcupti*.so.1?", "lib/libcupti.so.1?"):
-        for path in glob.glob(os.path.join(glob.escape(folder), pattern)):
-            print("cupti " + path)
 for name in ("torch", "jax", "tensorflow"):
     spec = importlib.util.find_spec(name)
     if spec and spec.origin:

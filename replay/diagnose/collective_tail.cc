@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "replay/trace/completion.h"
 #include "replay/trace/stream_order.h"
 
 namespace gpurewind {
@@ -121,11 +122,7 @@ std::shared_ptr<const CollectiveTail> TailOf(const Process& process, const Names
         {collective, channel, kNever, FinishOf(process, names, collective, ends, tail)});
   }
   FindStarts(process, ends, tail);
-  tail.knows_starts =
-      std::ranges::count(process.operations, Timing::Measured, &Operation::timing) > 0 &&
-      std::ranges::none_of(process.gaps, [](const Gap& gap) {
-        return gap.kind == GapKind::NoDeviceTimes || gap.kind == GapKind::DroppedActivities;
-      });
+  tail.knows_starts = HasAllDeviceTimes(process);
   return std::make_shared<CollectiveTail>(std::move(tail));
 }
 

@@ -92,6 +92,7 @@ Verdict DiagnoseAttempt(const Job& job) {
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
     NoteWaits(job, *first);
+    NoteRecorder(job, *first);
     AddFallout(job, *first);
   }
   return *std::move(first);

@@ -36,6 +36,7 @@ void NoteHost(const Job& job, Verdict& verdict);
 
 // These add what their diagnoses saw to the verdict of another.
 void NotePinnedBacklog(const Job& job, Verdict& verdict);
+void NoteRecorder(const Job& job, Verdict& verdict);
 void NoteRejectedCalls(const Job& job, Verdict& verdict);
 void NoteWaits(const Job& job, Verdict& verdict);
 

@@ -20,9 +20,9 @@ constexpr double kLongestDuration = 1e15;
 
 class Mean {
  public:
-  void Add(double value) {
-    sum_ += value;
-    ++count_;
+  void Add(double value, double count) {
+    sum_ += value * count;
+    count_ += count;
   }
   double value() const { return sum_ / count_; }
 
@@ -36,7 +36,11 @@ class Estimator {
   Estimator(Process& process, StreamOrder& order)
       : process_(process), order_(order), finished_by_(order.works.size(), kNever) {}
 
-  void Run() {
+  void Run(std::span<const schema::MeasuredLength> earlier) {
+    for (const schema::MeasuredLength& length : earlier) {
+      Learn(length.graph != 0 ? Likeness(0, length.graph) : Likeness(length.name, length.bytes),
+            length.mean, length.count, measured_);
+    }
     for (const Work& work : order_.works) {
       if (!work.estimated) Learn(work, measured_);
     }
@@ -63,11 +67,12 @@ class Estimator {
     return {operation.name, operation.bytes};
   }
 
+  static void Learn(const Likeness& likeness, Time duration, double count, Durations& durations) {
+    durations[likeness].Add(static_cast<double>(duration), count);
+    durations[{likeness.first, kAnySize}].Add(static_cast<double>(duration), count);
+  }
   void Learn(const Work& work, Durations& durations) const {
-    const Likeness likeness = LikenessOf(work);
-    const auto duration = static_cast<double>(work.end - work.start);
-    durations[likeness].Add(duration);
-    durations[{likeness.first, kAnySize}].Add(duration);
+    Learn(LikenessOf(work), work.end - work.start, 1, durations);
   }
 
   double Guess(const Work& work) const {
@@ -189,8 +194,9 @@ class Estimator {
 
 }  // namespace
 
-void EstimateTimes(Process& process, StreamOrder& order) {
-  if (std::ranges::any_of(order.works, &Work::estimated)) Estimator(process, order).Run();
+void EstimateTimes(Process& process, StreamOrder& order,
+                   std::span<const schema::MeasuredLength> earlier) {
+  if (std::ranges::any_of(order.works, &Work::estimated)) Estimator(process, order).Run(earlier);
 }
 
 }  // namespace gpurewind

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "replay/native/collective_kernels.h"
 #include "replay/native/estimate_times.h"
 #include "replay/native/window.h"
 #include "replay/trace/steps.h"
@@ -72,7 +73,10 @@ void JoinActivities(SourceContents& contents, bool is_finished) {
       const LaunchDetail& launch = contents.launches[operation.call];
       if (operation.stream == kNoIndex) operation.stream = call.stream;
       if (!is_finished && call.kind != CallKind::GraphLaunch) {
-        if (operation.name == 0) operation.name = launch.label;
+        // CUPTI's name for a kernel can be stale after a module is loaded again.
+        const bool is_kernel =
+            call.kind == CallKind::Kernel && operation.kind == OperationKind::Kernel;
+        if (operation.name == 0 || (is_kernel && launch.label != 0)) operation.name = launch.label;
         if (operation.bytes <= 0) operation.bytes = launch.bytes;
       }
     }
@@ -161,34 +165,6 @@ void LiftPinnedFailures(Process& process) {
   }
 }
 
-// NCCL launches at the end of a group, and sometimes from a thread of its own, but always on the
-// stream that it was given.
-void TieCollectivesToKernels(Process& process, const Names& names) {
-  if (process.collectives.empty()) return;
-  std::map<Index, std::vector<Index>> kernels;
-  for (Index index = 0; index < process.operations.size(); ++index) {
-    const Operation& operation = process.operations[index];
-    if (operation.call != kNoIndex && process.calls[operation.call].kind == CallKind::Kernel &&
-        names[operation.name].find("nccl") != std::string_view::npos) {
-      kernels[operation.stream].push_back(index);
-    }
-  }
-  for (Collective& collective : process.collectives) {
-    collective.operation = kNoIndex;
-    // An empty collective launches nothing, and among one rank it is a copy at most.
-    if (collective.count == 0) continue;
-    if (collective.communicator != kNoIndex &&
-        process.communicators[collective.communicator].size == 1) {
-      continue;
-    }
-    const std::vector<Index>& candidates = kernels[collective.stream];
-    const auto next = std::ranges::lower_bound(candidates, collective.time, {}, [&](Index index) {
-      return process.IssueTime(process.operations[index]);
-    });
-    if (next != candidates.end()) collective.operation = *next;
-  }
-}
-
 }  // namespace
 
 Process FinishProcess(SourceContents contents, Names& names) {
@@ -208,7 +184,7 @@ Process FinishProcess(SourceContents contents, Names& names) {
   }
   Normalize(process);
   StreamOrder order = FindStreamOrder(process);
-  EstimateTimes(process, order);
+  EstimateTimes(process, order, contents.earlier_lengths);
   CompletePoolFrees(process, order);
   LiftPinnedFailures(process);
   TieCollectivesToKernels(process, names);

@@ -145,9 +145,7 @@ void SourceReader::DispatchRare(const schema::RecordView& record, Ring& ring) {
                                Size(trend->count()), Text(trend->name()), StackOf(trend->stack()),
                                DeviceOrdinal(trend->device())});
   } else if (const auto attachment = record.As<schema::Attachment>()) {
-    process_.attachments.push_back(
-        {Absolute(attachment->time()), attachment->thread(), Text(attachment->name()),
-         std::string(record.payload.substr(sizeof(schema::Attachment)))});
+    ReadAttachment(*attachment, record.payload.substr(sizeof(schema::Attachment)));
   } else if (const auto reading = record.As<schema::Reading>()) {
     session.readings.push_back({Absolute(reading->time()), Size(reading->value()),
                                 Text(reading->name()), Text(reading->subject()), reading->pid()});
@@ -158,6 +156,23 @@ void SourceReader::DispatchRare(const schema::RecordView& record, Ring& ring) {
     session.thread_samples.push_back(
         {Absolute(sample->time()), sample->thread(), sample->pid(), Text(sample->thread_name()),
          Text(sample->state()), StackOf(sample->python_stack()), StackOf(sample->native_stack())});
+  }
+}
+
+void SourceReader::ReadAttachment(const schema::Attachment& record, std::string_view bytes) {
+  const StringId name = Text(record.name());
+  if (names_[name] != schema::kMeasuredLengths) {
+    process_.attachments.push_back(
+        {Absolute(record.time()), record.thread(), name, std::string(bytes)});
+    return;
+  }
+  contents_.earlier_lengths.clear();
+  for (schema::MeasuredLength length{}; bytes.size() >= sizeof length;
+       bytes.remove_prefix(sizeof length)) {
+    std::memcpy(&length, bytes.data(), sizeof length);
+    length.name = Text(length.name);
+    length.bytes = Size(length.bytes);
+    if (length.count > 0 && length.mean >= 0) contents_.earlier_lengths.push_back(length);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "replay/trace/trace.h"
 #include "schema/chunk.h"
+#include "schema/measured_lengths.h"
 
 namespace gpurewind {
 
@@ -41,6 +42,7 @@ struct SourceContents {
   Process process;                     // with no operations yet
   std::vector<LaunchDetail> launches;  // by call
   std::vector<LooseOperation> activities;
+  std::vector<schema::MeasuredLength> earlier_lengths;  // with StringIds for names
   std::vector<LifeEvent> life_events;
   Session session;  // a supervisor's rows
   int64_t unplaced_loss = 0;
@@ -80,6 +82,7 @@ class SourceReader {
   void ReadResult(const schema::CallResult& record, Ring& ring);
   void ReadCollapsed(const schema::CollapsedCalls& record, Ring& ring);
   void ReadActivity(const schema::Activity& record);
+  void ReadAttachment(const schema::Attachment& record, std::string_view bytes);
   void ReadMemory(const schema::MemoryChange& record, Ring& ring);
   void ReadRangeEnd(const schema::RangeEnd& record, Ring& ring);
   void ReadCommunicator(const schema::CommunicatorInfo& record);

@@ -17,8 +17,7 @@ enum class Fate : uint8_t { kDropped, kQueued, kAsItIs };
 // Launches that nothing shows to have finished may as well be the last of a stream that went idle.
 std::set<Index> StreamsThatMayBeStuck(const Process& process, Time from) {
   std::set<Index> streams;
-  const bool has_device_times = std::ranges::any_of(
-      process.operations, [](const Operation& one) { return one.timing != Timing::Estimated; });
+  const bool has_device_times = HasAllDeviceTimes(process);
   for (const Operation& operation : process.operations) {
     if (has_device_times || process.IssueTime(operation) >= from) streams.insert(operation.stream);
   }

@@ -11,4 +11,7 @@ namespace gpurewind {
 // markers, and the start of work that had to come after it.
 std::vector<Time> KnownEnds(const Process& process);
 
+// Whether times were measured to the end, so that an operation with none had not finished.
+bool HasAllDeviceTimes(const Process& process);
+
 }  // namespace gpurewind

@@ -69,7 +69,7 @@ add_custom_command(TARGET standin_driver POST_BUILD
 add_double(runtime cudart 13
   runtime/devices.cc runtime/kernels.cc runtime/memory.cc runtime/streams.cc)
 
-add_double(cupti cupti 13 cupti/activities.cc cupti/callbacks.cc)
+add_double(cupti cupti 13 cupti/activities.cc cupti/callbacks.cc cupti/faults.cc)
 add_double(cublas cublas 13 cublas/cublas.cc)
 add_double(cublaslt cublasLt 13 cublas/cublaslt.cc)
 add_double(cudnn cudnn 9 cudnn/costs.cc cudnn/graph.cc cudnn/legacy.cc)

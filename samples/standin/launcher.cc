@@ -13,6 +13,7 @@
 #include <string>
 
 #include "samples/standin/common/machine.h"
+#include "samples/standin/cupti/faults.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -26,6 +27,8 @@ Runs COMMAND on a stand-in for a GPU: work takes modelled time, and most kernels
   --pinned-memory SIZE      page-locked host memory that a process may hold (default no limit)
   --payload-limit SIZE      larger transfers take their time but move no data (default 1MiB)
   --kernel-timeout SECONDS  a kernel that runs longer fails its context (default no limit)
+  --cupti-version N         what cuptiGetVersion gives, such as 130000
+  --cupti-fault NAME[:N],.. faults of the real CUPTI, each from its Nth record on; see the manual
   --stats FOLDER            each process leaves its counts in FOLDER/PID.json
 )";
 
@@ -67,6 +70,20 @@ std::string ParseSeconds(const char* text) {
     Stop(2, std::string("'") + text + "' is not a number of seconds");
   }
   return std::to_string(static_cast<uint64_t>(seconds * 1e9));
+}
+
+std::string ParseVersion(const std::string& text) {
+  if (text.empty() || text.find_first_not_of("0123456789") != std::string::npos) {
+    Stop(2, "'" + text + "' is not a version of CUPTI, such as 22 or 130001");
+  }
+  return text;
+}
+
+std::string ParseCuptiFaults(const std::string& text) {
+  if (CuptiFaults::Parse(text.c_str())) return text;
+  std::string names;
+  for (const std::string_view name : kCuptiFaultNames) names.append(" ").append(name);
+  Stop(2, "'" + text + "' is not a list of these faults:" + names);
 }
 
 std::string MakeFolder(const char* name) {
@@ -116,6 +133,8 @@ void ReadOptions(int argc, char** argv) {
                             {"pinned-memory", required_argument, nullptr, 'p'},
                             {"payload-limit", required_argument, nullptr, 'l'},
                             {"kernel-timeout", required_argument, nullptr, 't'},
+                            {"cupti-version", required_argument, nullptr, 'v'},
+                            {"cupti-fault", required_argument, nullptr, 'f'},
                             {"stats", required_argument, nullptr, 's'},
                             {"help", no_argument, nullptr, 'h'},
                             {}};
@@ -136,6 +155,12 @@ void ReadOptions(int argc, char** argv) {
         break;
       case 't':
         Set(kKernelTimeoutVariable, ParseSeconds(optarg));
+        break;
+      case 'v':
+        Set(kCuptiVersionVariable, ParseVersion(optarg));
+        break;
+      case 'f':
+        Set(kCuptiFaultsVariable, ParseCuptiFaults(optarg));
         break;
       case 's':
         Set(kStatsVariable, MakeFolder(optarg));

@@ -65,4 +65,5 @@ add_unit_test(nodes_test
 
 add_unit_test(tick_clock_test SOURCES tick_clock_test.cc LIBRARIES records)
 
+add_subdirectory(cupti)
 add_subdirectory(watch)

@@ -22,23 +22,16 @@ struct DeviceActivity {
   uint8_t destination = 0;
 };
 
-// CUDA 12.0 is version 18; from 13.0 on, versions look like 130001.
-constexpr bool CanReadActivitiesOf(uint32_t cupti_version) {
-  return cupti_version >= 18 && cupti_version < 140000;
-}
-
 template <typename Record>
 DeviceActivity ReadAs(const CUpti_Activity& header, schema::OperationKind kind) {
   static_assert(offsetof(Record, start) == 16 && offsetof(Record, end) == 24);
   const auto& record = reinterpret_cast<const Record&>(header);
-  DeviceActivity activity{.correlation = record.correlationId,
+  DeviceActivity activity{.start = record.start,
+                          .end = record.end,
+                          .correlation = record.correlationId,
                           .stream = record.streamId,
                           .device = record.deviceId,
                           .kind = kind};
-  if (record.start != 0 && (record.end == 0 || record.end >= record.start)) {
-    activity.start = record.start;
-    activity.end = record.end;
-  }
   if constexpr (requires { record.bytes; }) activity.bytes = static_cast<int64_t>(record.bytes);
   if constexpr (requires { record.name; }) activity.kernel_name = record.name;
   if constexpr (requires { record.srcKind; }) {

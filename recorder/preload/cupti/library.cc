@@ -2,16 +2,18 @@
 
 #include <dlfcn.h>
 
-#include <climits>
-#include <cstdio>
-#include <cstdlib>
-#include <initializer_list>
+#include <cwchar>
 
+#include "recorder/cupti_search.h"
 #include "recorder/preload/driver/api.h"
+#include "recorder/preload/recording.h"
 #include "recorder/preload/symbols.h"
 #include "recorder/supported.h"
 
 namespace gpurewind::preload {
+
+PER_PROCESS Cupti cupti{};
+
 namespace {
 
 struct Soname {
@@ -22,52 +24,91 @@ struct Soname {
   char text[32];
 };
 
-void* Open(const char* folder, const char* subfolder, int major) {
-  char path[PATH_MAX + 64];
-  std::snprintf(path, sizeof path, "%s%s%s", folder, subfolder, Soname("cupti", major).text);
-  void* library = dlopen(path, RTLD_LAZY);
+void* Open(const char* path) {
+  void* library = path[0] != '\0' ? dlopen(path, RTLD_LAZY) : nullptr;
   if (library == nullptr) dlerror();
   return library;
 }
 
-void* OpenBeside(void* runtime, int major) {
-  char folder[PATH_MAX];
-  if (dlinfo(runtime, RTLD_DI_ORIGIN, folder) != 0) return nullptr;
-  // As conda and CUDA 13's wheels, CUDA 12's wheels, and the toolkit lay it out.
-  for (const char* subfolder : {"/", "/../../cuda_cupti/lib/", "/../extras/CUPTI/lib64/"}) {
-    if (void* library = Open(folder, subfolder, major)) return library;
+// Neither function needs the GIL.
+FixedPath OfThisPython(int major) {
+  const wchar_t* (*get_program)() = nullptr;
+  const char* (*get_version)() = nullptr;
+  if (!FindSymbol(RTLD_DEFAULT, "Py_GetProgramFullPath", get_program) ||
+      !FindSymbol(RTLD_DEFAULT, "Py_GetVersion", get_version)) {
+    return {};
+  }
+  const wchar_t* wide = get_program();
+  FixedPath program;
+  if (wide == nullptr || std::wcstombs(program.text, wide, PATH_MAX) >= PATH_MAX) return {};
+  const char* version = get_version();
+  return CuptiOfPython(program.text, {version, 2 + std::strspn(version + 2, "0123456789")}, major);
+}
+
+// A Python package that comes later brings the wheel's copy, wherever the runtime came from.
+void* OpenJobs(int major, void* runtime) {
+  if (void* library = Open(OfThisPython(major).text)) return library;
+  FixedPath folder;
+  if (runtime == nullptr || dlinfo(runtime, RTLD_DI_ORIGIN, folder.text) != 0) return nullptr;
+  return Open(CuptiBesideRuntime(folder.text, major).text);
+}
+
+void* OpenSystems(int major) {
+  if (void* library = Open(Soname("cupti", major).text)) return library;
+  const char* toolkit = std::getenv("CUDA_HOME");
+  return Open(CuptiUnder(toolkit != nullptr ? toolkit : "/usr/local/cuda",
+                         {"/lib64", "/extras/CUPTI/lib64"}, major)
+                  .text);
+}
+
+void* OpenAnother(bool may_use_systems) {
+  for (const int major : kCudaMajorVersions) {
+    void* runtime = LoadedLibrary(Soname("cudart", major).text);
+    if (runtime == nullptr) continue;
+    void* library = OpenJobs(major, runtime);
+    return library == nullptr && may_use_systems ? OpenSystems(major) : library;
+  }
+  int driver_version = 0;
+  Driver().DriverGetVersion(&driver_version);
+  for (const bool is_systems : {false, true}) {
+    for (const int major : kCudaMajorVersions) {
+      if (major > driver_version / 1000 || (is_systems && !may_use_systems)) continue;
+      if (void* library = is_systems ? OpenSystems(major) : OpenJobs(major, nullptr)) return library;
+    }
   }
   return nullptr;
 }
 
-void* OpenSystems(int major) {
-  if (void* library = Open("", "", major)) return library;
-  const char* toolkit = std::getenv("CUDA_HOME");
-  if (toolkit == nullptr) toolkit = "/usr/local/cuda";
-  if (void* library = Open(toolkit, "/lib64/", major)) return library;
-  return Open(toolkit, "/extras/CUPTI/lib64/", major);
+// Such a profiler's calls pass no hook, so the recorder could not give way to it. PyTorch has a
+// CUPTI even where it exports none.
+bool HasCuptiBuiltIn() {
+  return LoadedLibrary("libtorch_cpu.so") != nullptr ||
+         FindInAnyLibrary("cuptiSubscribe") != nullptr;
 }
 
 }  // namespace
 
-void* LoadCupti() {
+const char* LoadCupti(bool may_use_systems) {
   for (const int major : kCudaMajorVersions) {
-    if (void* library = LoadedLibrary(Soname("cupti", major).text)) return library;
+    if (cupti.library == nullptr) cupti.library = LoadedLibrary(Soname("cupti", major).text);
   }
-  for (const int major : kCudaMajorVersions) {
-    void* runtime = LoadedLibrary(Soname("cudart", major).text);
-    if (runtime == nullptr) continue;
-    void* library = OpenBeside(runtime, major);
-    return library != nullptr ? library : OpenSystems(major);
+  if (cupti.library == nullptr) {
+    if (!may_use_systems && HasCuptiBuiltIn()) return "the job has a CUPTI of its own built in";
+    cupti.library = OpenAnother(may_use_systems);
   }
-  int driver_version = 0;
-  Driver().DriverGetVersion(&driver_version);
-  for (const int major : kCudaMajorVersions) {
-    if (void* library = major <= driver_version / 1000 ? OpenSystems(major) : nullptr) {
-      return library;
-    }
+  if (cupti.library == nullptr) {
+    return may_use_systems ? "libcupti was not found"
+                           : "the job has no libcupti; --device-times always tries the system's";
   }
+#define GPUREWIND_FIND(name) \
+  if (!FindSymbol(cupti.library, "cupti" #name, cupti.name)) return "libcupti lacks cupti" #name;
+  GPUREWIND_CUPTI_CALLS(GPUREWIND_FIND)
+#undef GPUREWIND_FIND
   return nullptr;
+}
+
+void UnloadCupti() {
+  if (void* library = std::exchange(cupti, {}).library) dlclose(library);
 }
 
 }  // namespace gpurewind::preload

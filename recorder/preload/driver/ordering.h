@@ -1,6 +1,7 @@
 // Handlers for contexts, streams, events and graph capture: all that orders work or waits for it.
 #pragma once
 
+#include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/call.h"
 
 namespace gpurewind::preload {
@@ -43,13 +44,20 @@ CUresult QueryEvent(DriverCall& call, CUevent event);
 
 CUresult BeginCapture(DriverCall& call, CUstream stream, auto... /*settings*/) {
   call.On(stream);
-  // Counted first, so that no other thread's marker slips in.
+  StopDeviceTimesForGraph(call.caller());
+  // Counted first, so that no other thread's marker or flush slips in.
   CountCaptures(1);
+  AwaitIdleCupti();
   const CUresult status = call.Run();
   if (status != CUDA_SUCCESS) CountCaptures(-1);
   return status;
 }
 
 CUresult EndCapture(DriverCall& call, CUstream stream, CUgraph* graph);
+
+CUresult InstantiateGraph(DriverCall& call, auto... /*arguments*/) {
+  StopDeviceTimesForGraph(call.caller());
+  return call.Run();
+}
 
 }  // namespace gpurewind::preload

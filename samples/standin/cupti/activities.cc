@@ -22,6 +22,9 @@ namespace {
 
 using KernelRecord = CUpti_ActivityKernel11;
 
+constexpr auto kBufferLimit = CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT;
+constexpr auto kOnHost = CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED;
+
 size_t RecordBytes(CUpti_ActivityKind kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
@@ -132,6 +135,11 @@ struct Recording {
     record.graphId = activity.graph_id;
     record.graphNodeId = activity.graph_node_id;
     const std::lock_guard lock(mutex);
+    if (HasCuptiFaults() && Strikes(CuptiFault::kDroppedRecords)) {
+      ++dropped;
+      return 0;
+    }
+    records_issued.store(records_issued.load() + 1, std::memory_order_relaxed);
     const auto [place, buffer] = Append(record);
     if (place == nullptr) return 0;
     ++buffer->unfinished;
@@ -163,8 +171,22 @@ struct Recording {
   void Deliver(Release release) {
     DriverChannel().CatchUp();
     const std::lock_guard one_at_a_time(delivery_mutex);
+    if (HasCuptiFaults() && !Attribute(kOnHost)) LeakDeviceBuffers(Attribute(kBufferLimit));
     for (const Buffer& buffer : Take(release)) {
       complete.load()(nullptr, 0, buffer.bytes, buffer.size, buffer.used);
+    }
+  }
+
+  size_t Attribute(CUpti_ActivityAttribute attribute) {
+    const std::lock_guard lock(mutex);
+    return attributes[attribute];
+  }
+
+  // A context that has faulted can no longer copy its buffers from the device.
+  void LoseUndeliveredTimes() {
+    if (attributes[kOnHost] != 0) return;
+    for (const Buffer& buffer : buffers) {
+      for (uint64_t* times : buffer.times) times[0] = times[1] = 0;
     }
   }
 
@@ -182,6 +204,7 @@ struct Recording {
     for (const Buffer& buffer : taken) {
       for (uint64_t* times : buffer.times) {
         for (uint64_t& time : std::span(times, 2)) time = time != 0 ? clock.Convert(time) : 0;
+        if (HasCuptiFaults()) SpoilTimes(delivered++, attributes[kBufferLimit], times);
       }
     }
     return taken;
@@ -205,7 +228,8 @@ struct Recording {
   std::recursive_mutex mutex;  // guards the rest; taken after the driver's
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   std::map<CUpti_ActivityAttribute, size_t> attributes = {
-      {CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1}};
+      {CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1}, {kBufferLimit, 250}};
+  uint64_t delivered = 0;
   ClientClock clock;
   std::list<Buffer> buffers;
   std::map<uint64_t, std::pair<uint64_t*, Buffer*>> unfinished;
@@ -317,7 +341,10 @@ void RecordTimes(uint64_t ticket, Nanoseconds start, Nanoseconds end) {
   times[0] = start;
   times[1] = end;
   --buffer->unfinished;
+  if (start == 0 && Strikes(CuptiFault::kLoseAtFault)) The<Recording>().LoseUndeliveredTimes();
 }
+
+bool RecordsKernels() { return The<Recording>().enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]; }
 
 // What has not been flushed is lost.
 void StopRecording() {
@@ -329,6 +356,7 @@ void StopRecording() {
   recording.unfinished.clear();
   recording.buffers.clear();
   recording.clock.Restart(RealTime);
+  records_issued = 0;
 }
 
 namespace api {
@@ -338,6 +366,7 @@ void GetTimestamp(uint64_t* time) { SetIfAsked(time, The<Recording>().clock.read
 void ActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc callback) {
   Require(callback != nullptr, CUPTI_ERROR_INVALID_PARAMETER);
   const std::lock_guard lock(The<Recording>().mutex);
+  if (records_issued > 0 && Strikes(CuptiFault::kStaleClock)) return;
   The<Recording>().clock.Restart(callback);
 }
 
@@ -356,7 +385,11 @@ void ActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
 
 void ActivityEnable(CUpti_ActivityKind kind) { SetEnabled(kind, true); }
 
-void ActivityDisable(CUpti_ActivityKind kind) { SetEnabled(kind, false); }
+void ActivityDisable(CUpti_ActivityKind kind) {
+  HangIf(CuptiFault::kHangInDisable);
+  if (AnyCaptureIsOpen()) CrashIf(CuptiFault::kBreakCapture);
+  SetEnabled(kind, false);
+}
 
 void ActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
   AttachToDriver();
@@ -371,6 +404,8 @@ void ActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
 void ActivityFlushAll(uint32_t flag) {
   Recording& recording = The<Recording>();
   Require(recording.request != nullptr, CUPTI_ERROR_INVALID_OPERATION);
+  CrashIf(CuptiFault::kCrashInFlush);
+  if (AnyCaptureIsOpen()) CrashIf(CuptiFault::kBreakCapture);
   recording.Deliver(flag == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED ? Recording::kAll
                                                              : Recording::kFinished);
 }

@@ -20,6 +20,7 @@ struct Subscriber {
 // A subscriber is never freed, since another thread may still be inside its callback.
 std::atomic<Subscriber*> subscriber = nullptr;
 std::atomic<uint32_t> next_correlation = 1;
+std::atomic<int> open_captures = 0;
 
 struct ThreadState {
   // Of the outermost call, from when something first refers to it.
@@ -76,6 +77,15 @@ void NotifyOfContext(const Subscriber* listener) {
   }
 }
 
+int RunFaulty(const Call& call, int (*run)(const Call&)) {
+  const std::string_view symbol = call.symbol;
+  if (symbol.starts_with("cuGraphLaunch") && RecordsKernels()) HangIf(CuptiFault::kHangWithGraphs);
+  const int status = run(call);
+  if (symbol.starts_with("cuStreamBeginCapture") && status == CUDA_SUCCESS) ++open_captures;
+  if (symbol.starts_with("cuStreamEndCapture") && open_captures > 0) --open_captures;
+  return status;
+}
+
 class Tracer final : public Observer {
  public:
   // Driver calls made inside a runtime call share its correlation id.
@@ -91,7 +101,7 @@ class Tracer final : public Observer {
     }
     if (records) RecordExternalIds(thread.Correlation());
     const Nanoseconds start = records ? Now() : 0;
-    int status = run(call);
+    int status = layer == Layer::kDriver && HasCuptiFaults() ? RunFaulty(call, run) : run(call);
     if (thread.changed_context != nullptr) NotifyOfContext(listener);
     if (records) RecordCall(layer, call.callback_id, thread.Correlation(), start, status);
     if (notify && listener == subscriber) {
@@ -153,11 +163,20 @@ int Enter(const Call& call) {
 
 void AttachToDriver() { DriverChannel().SetObserver(&The<Tracer>()); }
 
+void Unobserved(void (*calls)()) {
+  const bool before = std::exchange(thread.in_callback, true);
+  calls();
+  thread.in_callback = before;
+}
+
+bool AnyCaptureIsOpen() { return open_captures > 0; }
+
 namespace api {
 
 void GetVersion(uint32_t* version) {
   Require(version != nullptr, CUPTI_ERROR_INVALID_PARAMETER);
-  *version = CUPTI_API_VERSION;
+  const char* chosen = std::getenv(kCuptiVersionVariable);
+  *version = chosen != nullptr ? std::strtoul(chosen, nullptr, 10) : CUPTI_API_VERSION;
 }
 
 CUptiResult GetLastError() { return std::exchange(last_error, CUPTI_SUCCESS); }

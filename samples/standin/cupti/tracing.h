@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "samples/standin/common/driver_client.h"
+#include "samples/standin/cupti/faults.h"
 
 namespace gpurewind::standin {
 
@@ -31,6 +32,22 @@ class CallSwitches {
 
 // callbacks.cc
 void AttachToDriver();
+// Runs CUPTI's own calls to the driver, of which no subscriber hears.
+void Unobserved(void (*calls)());
+bool AnyCaptureIsOpen();
+
+// faults.cc
+extern constinit std::atomic<uint64_t> records_issued;
+inline bool HasCuptiFaults() {
+  static const bool kHasAny = std::getenv(kCuptiFaultsVariable) != nullptr;
+  return kHasAny;
+}
+bool Strikes(CuptiFault fault);
+void HangIf(CuptiFault fault);
+void CrashIf(CuptiFault fault);
+// `times` are the start and end of the record of that number.
+void SpoilTimes(uint64_t record, size_t buffer_limit, uint64_t* times);
+void LeakDeviceBuffers(size_t buffer_limit);
 
 // activities.cc
 extern constinit CallSwitches recorded_calls;
@@ -38,6 +55,7 @@ void RecordExternalIds(uint32_t correlation);
 void RecordCall(Layer layer, uint32_t id, uint32_t correlation, Nanoseconds start, int status);
 uint64_t RecordIssue(const Activity& activity, uint32_t correlation);
 void RecordTimes(uint64_t ticket, Nanoseconds start, Nanoseconds end);
+bool RecordsKernels();
 void StopRecording();
 
 // Generated.
