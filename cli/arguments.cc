@@ -200,6 +200,10 @@ void AddReport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("report", "Say how a job ended, with its figures");
   ReportOptions& options = Bind(command, RunReport, chosen);
   command.add_option("trace", options.trace, kTraceHelp);
+  command
+      .add_option("--job", options.selection.job,
+                  "Of unrelated jobs that shared one -o, only that of this process")
+      ->type_name("PID");
   AddSelectionFlags(command, options.selection);
   CLI::Option* json = command.add_flag("--json", options.json, "Print one JSON object");
   command

@@ -31,8 +31,7 @@ std::string DoctorText(const std::vector<Check>& checks) {
     if (!check.remedy.empty()) rows.push_back({"", "", "to mend: " + check.remedy});
   }
   const bool is_whole = rows.size() == checks.size();
-  return FormatTable(rows, "lll") + (!CanRecord(checks)
-                                         ? "\nHere, record cannot record a job.\n"
+  return FormatTable(rows, "lll") + (!CanRecord(checks) ? "\nHere, record cannot record a job.\n"
                                      : is_whole ? "\nHere, record stores all that it can.\n"
                                                 : "\nHere, record works, with the gaps above.\n");
 }

@@ -33,6 +33,7 @@ int RunRecord(const RecordArguments& arguments) {
   // What was captured is of no use without its beginning.
   options.max_disk += kCapturingProcesses * std::min(options.capture_limit, kNoDiskLimit);
   if (const auto& text = arguments.max_disk_text) {
+    options.spares_disk = false;
     options.max_disk = *text == "none" ? kNoDiskLimit : ParseBytes(*text).value_or(0);
     if (options.max_disk < schema::kSmallestMaxDisk) {
       return Fail(Status::Error("--max-disk takes none, or a size from " +
@@ -40,7 +41,7 @@ int RunRecord(const RecordArguments& arguments) {
                   kWrongUsage);
     }
   }
-  return Fail(RecordAndExit(options));
+  return Fail(RecordAndExit(std::move(options)));
 }
 
 }  // namespace gpurewind

@@ -203,7 +203,8 @@ std::string DeviceText(const Trace& trace, const DeviceSurvey& figures) {
   }
   const bool is_window = IsWindow(trace.processes[figures.process]);
   if (is_window) {
-    rows.push_back({"kept window", "work, queue and awaiting are its own; other peaks, the whole run's"});
+    rows.push_back(
+        {"kept window", "work, queue and awaiting are its own; other peaks, the whole run's"});
   }
   std::erase_if(rows, [](const std::vector<std::string>& row) { return row[1].empty(); });
   text += '\n' + FormatTable(rows, "ll", "  ");

@@ -58,7 +58,8 @@ std::string ApplyText(const Candidate& candidate) {
 
 // Whether it changes all that `other` does, and more.
 bool Includes(const Candidate& candidate, const Candidate& other) {
-  return candidate.apply.starts_with(other.apply + ' ') || candidate.apply.ends_with(' ' + other.apply);
+  return candidate.apply.starts_with(other.apply + ' ') ||
+         candidate.apply.ends_with(' ' + other.apply);
 }
 
 std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {

@@ -1,5 +1,5 @@
-// Finds the CUPTI that belongs to a job, for the recorder and for `doctor` alike. The loader gives a
-// library that is loaded to everyone who asks for its name, so loading any other copy could keep
+// Finds the CUPTI that belongs to a job, for the recorder and for `doctor` alike. The loader gives
+// a library that is loaded to everyone who asks for its name, so loading any other copy could keep
 // the job from importing PyTorch later. It needs only glibc.
 #pragma once
 
@@ -79,7 +79,8 @@ inline FixedPath CuptiOfPython(const char* program, std::string_view version, in
   const char* home = std::getenv("HOME");
   const FixedPath user{home != nullptr ? home : "", "/.local"};
   FixedPath real;
-  const std::string_view base = realpath(program, real.text) != nullptr ? prefix_of(real.text) : own;
+  const std::string_view base =
+      realpath(program, real.text) != nullptr ? prefix_of(real.text) : own;
   for (const std::string_view prefix : {is_virtual ? own : user.text, {user.text}, base}) {
     for (const auto& [before, after] : {std::pair("/lib/python", "/site-packages"),
                                         std::pair("/local/lib/python", "/dist-packages")}) {

@@ -142,8 +142,7 @@ Slice Checkpointer::Summary() {
   }
   if (const std::vector<MeasuredLength> lengths = lengths_.Lengths(); !lengths.empty()) {
     slice.Append(Blob(++id), kMeasuredLengths);
-    slice.Append(Attachment(last_time_, 0, id), {reinterpret_cast<const char*>(lengths.data()),
-                                                 lengths.size() * sizeof(MeasuredLength)});
+    slice.Append(Attachment(last_time_, 0, id), BytesOf(lengths));
   }
   memory_.held().CompletePoolFrees();
   for (const MemoryChange& change : memory_.held().Changes(last_time_)) slice.Append(change);

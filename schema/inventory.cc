@@ -49,13 +49,7 @@ Chunk ClosingChunk(const Source& source, const std::set<std::string>& stems) {
   return chunk;
 }
 
-std::set<std::string> StemsOfSession(const fs::path& folder, std::string_view session) {
-  std::set<std::string> stems;
-  for (const auto& [stem, file] : LastParts(folder, session)) stems.insert(stem);
-  return stems;
-}
-
-Status CloseAbandonedFiles(const fs::path& folder, const Source& supervisor) {
+Status CloseFilesOfSession(const fs::path& folder, const Source& supervisor) {
   std::set<std::string> stems;
   for (const auto& [stem, file] : LastParts(folder, supervisor.session)) {
     stems.insert(stem);

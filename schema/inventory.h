@@ -22,10 +22,6 @@ inline constexpr char kInventoryFactPrefix[] = "inventory.";
 inline constexpr char kClosesFilesFact[] = "inventory.closes_files";
 // Followed by the stem of a source that must be there.
 inline constexpr char kSourceFactPrefix[] = "inventory.source.";
-// The session that began the folder into which this one was recorded.
-inline constexpr char kFirstSessionFact[] = "inventory.first_session";
-// The run's name, if no other run has it.
-inline constexpr char kRunNameFact[] = "inventory.run";
 // In a pack, each followed by a session: the roster named it, or it had a session file.
 inline constexpr char kRosterFactPrefix[] = "inventory.roster.";
 inline constexpr char kOpenSessionFactPrefix[] = "inventory.open.";
@@ -33,13 +29,10 @@ inline constexpr char kOpenSessionFactPrefix[] = "inventory.open.";
 // It lists `stems`, and says nothing new when repeated.
 Chunk ClosingChunk(const Source& source, const std::set<std::string>& stems = {});
 
-// Those of the session's sources that have a file in the folder.
-std::set<std::string> StemsOfSession(const std::filesystem::path& folder, std::string_view session);
+// Closes those of the session's files that are still open, and the supervisor's last.
+Status CloseFilesOfSession(const std::filesystem::path& folder, const Source& supervisor);
 
-// Does for a supervisor that was killed what it would have done at its end.
-Status CloseAbandonedFiles(const std::filesystem::path& folder, const Source& supervisor);
-
-// Of any file of a trace folder.
+// Of any file of a trace folder, or a stem.
 std::string SessionOfFile(const std::filesystem::path& file);
 
 std::set<std::string> SessionsInRoster(const std::filesystem::path& folder);

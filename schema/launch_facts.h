@@ -12,6 +12,8 @@ inline constexpr char kRestartFact[] = "session.restart";
 // Present if the command that `record` was given is itself one of so many ranks.
 inline constexpr char kTaskRankFact[] = "session.task_rank";
 inline constexpr char kTaskCountFact[] = "session.task_count";
+// Present if no launcher, variable or flag spoke of other commands of the same run.
+inline constexpr char kAloneFact[] = "session.alone";
 
 // Session facts that a reader adds if the trace has several clocks. The shift has been added to
 // the session's times. The error is absent if nothing ties its clock to the others.

@@ -11,6 +11,16 @@ constexpr size_t kMostLikenesses = 4096;
 
 }  // namespace
 
+std::vector<MeasuredLength> ParseLengths(std::string_view bytes) {
+  std::vector<MeasuredLength> lengths(bytes.size() / sizeof(MeasuredLength));
+  bytes.copy(reinterpret_cast<char*>(lengths.data()), lengths.size() * sizeof(MeasuredLength));
+  return lengths;
+}
+
+std::string_view BytesOf(const std::vector<MeasuredLength>& lengths) {
+  return {reinterpret_cast<const char*>(lengths.data()), lengths.size() * sizeof(MeasuredLength)};
+}
+
 LengthKeeper::Launch* LengthKeeper::LaunchOf(uint32_t correlation) {
   if (correlation == 0) return nullptr;
   latest_.resize(kLatestLaunches);

@@ -22,6 +22,9 @@ struct MeasuredLength {
 };
 static_assert(sizeof(MeasuredLength) == 32);
 
+std::vector<MeasuredLength> ParseLengths(std::string_view bytes);
+std::string_view BytesOf(const std::vector<MeasuredLength>& lengths);
+
 class LengthKeeper {
  public:
   // A call and its activities may come in any order.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schema/inventory.h"
 #include "schema/trace_folder.h"
 
 namespace gpurewind::schema {
@@ -33,7 +34,12 @@ Status RollingStore::Append(const Chunk& chunk) {
 }
 
 void RollingStore::End(const Source& source) {
-  sources_.erase(source);
+  // What cannot be closed now is closed at the session's end.
+  if (const auto ended = sources_.extract(source)) {
+    const std::string closing = EncodeChunk(ClosingChunk(source));
+    limit_.MakeRoom(std::ssize(closing));
+    std::ignore = AppendWhole(folder_ / PartName(source, ended.mapped().part), closing);
+  }
   limit_.NoteEnded(StemOf(source));
 }
 

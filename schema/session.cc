@@ -13,6 +13,7 @@
 #include <random>
 
 #include "schema/facts.h"
+#include "schema/inventory.h"
 
 namespace gpurewind::schema {
 namespace {
@@ -24,6 +25,8 @@ using namespace std::chrono_literals;
 constexpr std::string_view kRingFolderPrefix = "gpurewind-";
 // In a ring folder, two lines: the mount namespace in which the second is the trace's path.
 constexpr char kOwnerFile[] = "trace";
+// Stands in for the trace's folder until that has been opened. Nothing can be written below it.
+constexpr char kNoFolder[] = "/dev/null";
 // Some cluster file systems keep locks to one machine, so the session file is also touched.
 constexpr Time kHeartbeat = 10'000'000'000;
 constexpr auto kLongestSilence = 60s;
@@ -187,7 +190,7 @@ void TakeIn(const fs::path& session_file, RingRecovery& recovery) {
     recovery.still_recording |= peek.has_writers();
   } else if (drain.has_writers()) {
     recovery.still_recording = true;
-  } else {
+  } else if (CloseFilesOfSession(session_file.parent_path(), {session, host}).ok()) {
     RemoveSession(session_file, ring_folder);
   }
 }
@@ -230,24 +233,45 @@ Result<Session> Session::Prepare(const fs::path& trace_folder, const fs::path& r
   std::error_code error;
   const fs::path folder = fs::absolute(trace_folder, error);
   if (error) return Status::Error(trace_folder.string() + ": " + error.message());
+  ASSIGN_OR_RETURN(File held_folder, File::Open(kNoFolder, O_RDONLY));
   const fs::path ring_folder = fs::absolute(ring_parent, error) / RingFolderName(source.session);
   if (mkdir(ring_folder.c_str(), 0700) != 0) return SystemError(ring_folder, "create");
   Result<File> budget = FillRingFolder(ring_folder, folder, ring_budget);
-  if (budget.ok()) return Session(folder, std::move(*budget), source);
+  if (budget.ok()) return Session(folder, std::move(held_folder), std::move(*budget), source);
   fs::remove_all(ring_folder, error);
   return budget.status();
 }
 
 Status Session::Enter() {
+  ASSIGN_OR_RETURN(const File folder, File::Open(first_name_, O_RDONLY | O_DIRECTORY));
+  if (dup3(folder.descriptor(), held_folder_.descriptor(), O_CLOEXEC) < 0) {
+    return SystemError(first_name_, "open");
+  }
   // So the trace opens, however early a kill comes. Readers drop the writer's own copy.
-  RETURN_IF_ERROR(ChunkStore(trace_folder_).Append(opening_));
-  ASSIGN_OR_RETURN(File file, File::Open(trace_folder_ / (name() + kSessionSuffix),
-                                         O_WRONLY | O_CREAT | O_EXCL));
+  RETURN_IF_ERROR(ChunkStore(first_name_).Append(opening_));
+  ASSIGN_OR_RETURN(
+      File file, File::Open(first_name_ / (name() + kSessionSuffix), O_WRONLY | O_CREAT | O_EXCL));
   file.Lock();
   const Status written = file.Write(fmt::format("{}\n{}\n", source_.host, ring_folder_.string()));
   if (!written.ok()) unlink(file.path().c_str());
   file_ = std::move(file);
   return written;
+}
+
+fs::path Session::HeldFolder() const {
+  return fmt::format("/proc/self/fd/{}", held_folder_.descriptor());
+}
+
+fs::path Session::trace_folder() const {
+  std::error_code error;
+  const fs::path now = fs::read_symlink(HeldFolder(), error);
+  return error || now == kNoFolder || now.native().ends_with(" (deleted)") ? first_name_ : now;
+}
+
+Status Session::NamingFolder(const Status& status) const {
+  const std::string held = HeldFolder();
+  if (!status.message().starts_with(held)) return status;
+  return Status::Error(trace_folder().string() + status.message().substr(held.size()));
 }
 
 void Session::Discard() const {
@@ -265,16 +289,18 @@ Chunk Session::ChunkWith(const ProcessEnd& end) const {
   return chunk;
 }
 
-Session::Session(fs::path trace_folder, File budget, const Source& source)
+Session::Session(fs::path trace_folder, File held_folder, File budget, const Source& source)
     : source_(source),
-      trace_folder_(std::move(trace_folder)),
+      first_name_(std::move(trace_folder)),
+      held_folder_(std::move(held_folder)),
       budget_(std::move(budget)),
       ring_folder_(budget_.path().parent_path()),
-      store_(std::make_unique<RollingStore>(trace_folder_, source)),
+      store_(std::make_unique<RollingStore>(HeldFolder(), source)),
       writer_(std::bind_front(&RollingStore::Append, store_.get()), source, ClockOffset()),
       drain_(ring_folder_, source.session, source.host) {
   // Even a session that records nothing leaves a trace that opens.
   writer_.Write(kDefinitionRing, Fact(writer_.Text(kOriginFact), writer_.Text(kRecordedOrigin)));
+  writer_.Write(kDefinitionRing, Fact(writer_.Text(kClosesFilesFact), 0));
   opening_ = writer_.pending();
 }
 
@@ -284,10 +310,10 @@ Status Session::Drain(const std::function<void(const Chunk&)>& peek, Time patien
     last_heartbeat_ = Now();
   }
   if (const int64_t removed = disk_limit().TakeRemovedCount(); removed > 0) {
-    const uint32_t reason = writer_.Text("whole processes, to stay within --max-disk");
+    const uint32_t reason = writer_.Text(kRemovedWhole);
     writer_.Write(kDefinitionRing, Gap(0, kNever, removed, reason, GapKind::Trimmed));
   }
-  RETURN_IF_ERROR(writer_.Flush());
+  RETURN_IF_ERROR(NamingFolder(writer_.Flush()));
   const Status status = drain_.Drain(
       [&](const Chunk& chunk) {
         if (peek) peek(chunk);
@@ -295,7 +321,7 @@ Status Session::Drain(const std::function<void(const Chunk&)>& peek, Time patien
       },
       patience);
   for (const Source& source : drain_.ended()) store_->End(source);
-  return status;
+  return NamingFolder(status);
 }
 
 Status Session::End() {
@@ -303,7 +329,9 @@ Status Session::End() {
     LeaveBehind(writer_.pending());
     return drained;
   }
-  if (!drain_.has_writers()) RemoveSession(trace_folder_ / (name() + kSessionSuffix), ring_folder_);
+  if (drain_.has_writers()) return {};
+  RETURN_IF_ERROR(NamingFolder(CloseFilesOfSession(HeldFolder(), source_)));
+  RemoveSession(HeldFolder() / (name() + kSessionSuffix), ring_folder_);
   return {};
 }
 

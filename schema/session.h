@@ -30,7 +30,8 @@ class Session {
   Status Enter();
 
   const std::string& name() const { return source_.session; }
-  const std::filesystem::path& trace_folder() const { return trace_folder_; }
+  // Where it is now: a trace may be renamed while it is recorded. Any thread may call this.
+  std::filesystem::path trace_folder() const;
 
   // The value for kRingFolderVariable.
   const std::filesystem::path& ring_folder() const { return ring_folder_; }
@@ -59,10 +60,15 @@ class Session {
   Chunk ChunkWith(const ProcessEnd& end) const;
 
  private:
-  Session(std::filesystem::path trace_folder, File budget, const Source& source);
+  Session(std::filesystem::path trace_folder, File held_folder, File budget, const Source& source);
+
+  // Leads to the folder that Enter found, whatever has its name by now.
+  std::filesystem::path HeldFolder() const;
+  Status NamingFolder(const Status& status) const;
 
   Source source_;
-  std::filesystem::path trace_folder_;
+  std::filesystem::path first_name_;  // of the trace's folder
+  File held_folder_;
   Chunk opening_;
   Time last_heartbeat_ = 0;
   // Both are held for their locks.

@@ -9,9 +9,11 @@
 #include <algorithm>
 
 #include "recorder/doctor/checks.h"
+#include "recorder/supervisor/budgets.h"
+#include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/recorder.h"
 #include "recorder/supervisor/watch/cgroup.h"
+#include "schema/session.h"
 
 namespace gpurewind {
 namespace {
@@ -35,7 +37,8 @@ std::string Size(int64_t bytes) {
 Check Rings(const fs::path& folder, const Launch& launch) {
   constexpr char kRemedy[] =
       "give a container --shm-size 1g or more, or name another tmpfs with --rings";
-  const Result<int64_t> budget = RingBudget(folder, launch.tasks_here);
+  const std::optional<int64_t> memory_limit = MemoryLimitOf({});
+  const Result<int64_t> budget = RingBudget(folder, memory_limit, launch.tasks_here);
   if (!budget.ok()) return Missing(budget.status().message(), kRemedy);
   if (access(folder.c_str(), W_OK) != 0)
     return Missing(SystemError(folder, "write").message(), kRemedy);
@@ -52,7 +55,11 @@ Check Rings(const fs::path& folder, const Launch& launch) {
                    "name a tmpfs with --rings");
   }
   if (*budget * launch.tasks_here < kAmpleRings) {
-    return Limited(found + ", so bursts of calls may be lost", kRemedy);
+    const Result<int64_t> unlimited = RingBudget(folder, std::nullopt, launch.tasks_here);
+    return Limited(found + ", so bursts of calls may be lost",
+                   unlimited.ok() && *unlimited > *budget
+                       ? "raise the job's memory limit, of which rings take 2%"
+                       : kRemedy);
   }
   return Ok(found);
 }
@@ -75,18 +82,18 @@ Check Output(const fs::path& output) {
     return Missing(SystemError(folder, "write").message(), kRemedy);
   const auto room = static_cast<int64_t>(fs::space(folder, error).available);
   const std::string found = fmt::format("{} free in {}", Size(room), folder.string());
-  if (error || room >= kDefaultMaxDisk) return Ok(found);
+  const int64_t budget = DiskBudget(folder, kDefaultMaxDisk);
+  if (error || budget == kDefaultMaxDisk) return Ok(found);
   return (room < kMebibyte ? Missing : Limited)(
-      fmt::format("{}; a node may need {}", found, Size(kDefaultMaxDisk)),
-      "make room, name another place with -o, or lower --max-disk");
+      fmt::format("{}, so a trace keeps only its last {}", found, Size(budget)),
+      "make room, name another place with -o, or give --max-disk");
 }
 
 Check MemoryLimit() {
   constexpr char kRemedy[] =
       "mount /sys/fs/cgroup, read-only if need be, or name the job's with --cgroup";
   constexpr char kLoss[] = "; a kill for want of memory will be reported as `killed`";
-  const Result<MemoryCgroup> cgroup =
-      MemoryCgroup::Find(ReadProcFile(getpid(), "cgroup"), ReadProcFile(getpid(), "mountinfo"));
+  const Result<MemoryCgroup> cgroup = MemoryCgroup::OwnOr({});
   if (!cgroup.ok()) return Missing(cgroup.status().message() + kLoss, kRemedy);
   const std::string found =
       fmt::format("cgroup v{} at {}", cgroup->version(), cgroup->folder().string());
@@ -149,7 +156,7 @@ bool CanRecord(const std::vector<Check>& checks) {
   return std::ranges::none_of(checks, [](const Check& check) {
     return check.state == Check::State::kMissing &&
            (check.name == "recorder" || check.name == "rings" || check.name == "output" ||
- check.name == "run");
+            check.name == "run");
   });
 }
 

@@ -175,8 +175,8 @@ Check RunIn(const fs::path& folder, const PythonFacts& python) {
                    fmt::format("record with {}", fmt::join(flags, " ")));
   }
   return Ok(fmt::format("with the default flags, recorded kernels, copies and a graph of {}{}{}",
-                        fmt::join(names, " and "), gaps.empty() ? "" : "; not covered: ",
-                        fmt::join(gaps, "; ")));
+                        fmt::join(names, " and "),
+                        gaps.empty() ? "" : "; not covered: ", fmt::join(gaps, "; ")));
 }
 
 }  // namespace

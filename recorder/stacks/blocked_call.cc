@@ -53,9 +53,9 @@ std::optional<BlockedCall> BlockedCallOf(const std::filesystem::path& task) {
 }
 
 bool SurvivesStop(const BlockedCall& call) {
-  constexpr long kRestarted[] = {SYS_futex,  SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,
-                                 SYS_ppoll,  SYS_select,    SYS_pselect6,        SYS_wait4,
-                                 SYS_waitid, SYS_pause,     SYS_rt_sigsuspend,   SYS_flock,
+  constexpr long kRestarted[] = {SYS_futex,  SYS_nanosleep,      SYS_clock_nanosleep, SYS_poll,
+                                 SYS_ppoll,  SYS_select,         SYS_pselect6,        SYS_wait4,
+                                 SYS_waitid, SYS_pause,          SYS_rt_sigsuspend,   SYS_flock,
                                  SYS_fcntl,  SYS_restart_syscall};
   return call.number < 0 || std::ranges::count(kRestarted, call.number) > 0;
 }

@@ -116,6 +116,8 @@ Launch DescribeLaunch(const std::vector<std::string>& command, const std::string
     launch.world_size = tasks;
   }
   launch.has_peers = tasks > 1 || !node.empty() || (!nodes.empty() && nodes != "1");
+  launch.is_alone =
+      !launch.has_peers && (rank < 0 || tasks == 1) && run_id.empty() && elastic_run.empty();
 
   if (!elastic_run.empty()) {
     launch.launcher = "torchrun";

@@ -28,6 +28,7 @@ struct Launch {
   int32_t world_size = -1;  // in that case
   int32_t tasks_here = 1;   // commands that share this node's memory and disk limit
   bool has_peers = false;
+  bool is_alone = false;  // nothing ties it to another command that runs at the same time
 };
 
 // Looks a name up, as getenv does.

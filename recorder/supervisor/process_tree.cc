@@ -128,10 +128,11 @@ void ProcessTree::NoteLeftRunning() {
   }
   if (unfollowed.empty()) return;
   // Where nothing has used CUDA yet, the job's real work is likely still to come.
-  WriteGap(has_recorded_ ? schema::GapKind::NoHostEvidence : schema::GapKind::MissedCalls,
-           fmt::format("pid {}{} outlived the recording, so later CUDA work there is not recorded",
-                       unfollowed[0],
-                       unfollowed.size() > 1 ? fmt::format(" and {} more", unfollowed.size() - 1) : ""));
+  WriteGap(
+      has_recorded_ ? schema::GapKind::NoHostEvidence : schema::GapKind::MissedCalls,
+      fmt::format("pid {}{} outlived the recording, so later CUDA work there is not recorded",
+                  unfollowed[0],
+                  unfollowed.size() > 1 ? fmt::format(" and {} more", unfollowed.size() - 1) : ""));
 }
 
 void ProcessTree::WriteGap(schema::GapKind kind, const std::string& reason) {

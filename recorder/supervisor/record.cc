@@ -10,6 +10,7 @@
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/recorder.h"
 #include "recorder/supervisor/say.h"
+#include "schema/shell_word.h"
 
 namespace gpurewind {
 namespace {
@@ -44,20 +45,23 @@ fs::path DefaultName(const Launch& launch) {
 
 }  // namespace
 
-Status RecordAndExit(const RecordOptions& options) {
+Status RecordAndExit(RecordOptions options) {
   if (options.command.empty()) return Status::Error("no command to record");
   Launch launch = DescribeLaunch(options.command, options.run_id, schema::HostName(), std::getenv);
-  const fs::path output = options.output.empty() ? DefaultName(launch) : options.output;
-  // Whoever names no output has no trace in mind that a second run could spoil.
-  if (options.output.empty()) launch.naming = Launch::Naming::kByUser;
+  if (options.output.empty()) {
+    options.output = DefaultName(launch);
+    // Whoever names no output has no trace in mind that a second run could spoil.
+    launch.naming = Launch::Naming::kByUser;
+  }
+  const fs::path& output = options.output;
   JobRunner job;
 
   const Result<fs::path> library = FindPreloadLibrary();
   if (!library.ok()) RunUnrecorded(job, options, library.status());
-  Result<std::unique_ptr<Recorder>> opened = Recorder::Open(output, options, launch, job.witness());
+  Result<std::unique_ptr<Recorder>> opened = Recorder::Open(options, launch, job.witness());
   if (!opened.ok()) RunUnrecorded(job, options, opened.status());
   Recorder& recorder = **opened;
-  const std::optional<Admission> admission = recorder.Enter(launch, options.replace);
+  const std::optional<Admission> admission = recorder.Enter(options);
   if (!admission) {
     Say(output.string() + ": its file system is slow to answer; the job starts meanwhile");
   } else if (admission->kind == Admission::Kind::kRefused) {
@@ -74,9 +78,11 @@ Status RecordAndExit(const RecordOptions& options) {
       job.Start(options.command, JobVariables(options, *library, recorder.ring_folder()));
   if (pid < 0) {
     const Status failure = SystemError(options.command[0], "supervise");
+    recorder.NoteJobStart(false);
     recorder.Finish();
     RunUnrecorded(job, options, failure);
   }
+  recorder.NoteJobStart(job.has_run());
   recorder.Follow(pid, start, options.command);
   const ProcessNotice end =
       job.Wait([&](const ProcessNotice& orphan) { recorder.Note(orphan); },
@@ -89,20 +95,22 @@ Status RecordAndExit(const RecordOptions& options) {
     session.LeaveBehind(session.ChunkWith({end.time, end.pid, end.exit_code, end.signal}));
   }
 
-  const bool is_alone =
+  const bool is_only_session =
       admission && admission->kind == Admission::Kind::kFirst && !launch.has_peers;
-  if (is_stored && !job.has_run() && is_alone) {
+  if (is_stored && !job.has_run() && is_only_session) {
     std::ignore = schema::EmptyTraceFolder(output);
     rmdir(output.c_str());
   } else if (is_stored) {
     // Whoever pressed Ctrl-C or closed the pipe knows why the job ended.
     const bool has_failed = end.exit_code != 0 && end.signal != SIGINT && end.signal != SIGPIPE;
-    if ((has_failed || recorder.watch().has_killed()) &&
-        ClaimReport(output, recorder.session().name(), "end") &&
-        !job.RunAside({OwnExecutable(), "report", "--", output}, kLongestReport)) {
-      Say("the report takes too long to wait for; run gpurewind report " + output.string());
+    const std::string name = recorder.TraceName();
+    std::vector<std::string> report = recorder.ReportArguments();
+    report.insert(report.begin(), OwnExecutable());
+    if ((has_failed || recorder.watch().has_killed()) && recorder.ClaimReport("end") &&
+        !job.RunAside(report, kLongestReport)) {
+      Say("the report takes too long to wait for; run gpurewind report " + schema::ShellWord(name));
     }
-    Say("recorded " + output.string());
+    Say("recorded " + name);
   }
   job.DismissWitness();
   ExitLike(end);

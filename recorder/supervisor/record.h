@@ -21,6 +21,7 @@ struct RecordOptions {
   bool expose_allocations = false;
   int64_t capture_limit = 0;                   // for each process; 0 captures no kernels
   int64_t max_disk = schema::kDefaultMaxDisk;  // for this machine
+  bool spares_disk = true;  // `max_disk` is then lowered to a share of the free space
   Pacing pacing;
   WatchOptions watch;
   std::filesystem::path ring_parent = "/dev/shm";
@@ -29,6 +30,6 @@ struct RecordOptions {
 // Ends this process as the job ended: with its exit code, or by its signal. If recording cannot
 // start, it says so and runs the job all the same. It returns only to refuse, before the job has
 // started, to overwrite what is at the output path.
-Status RecordAndExit(const RecordOptions& options);
+Status RecordAndExit(RecordOptions options);
 
 }  // namespace gpurewind

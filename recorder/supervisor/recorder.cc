@@ -3,26 +3,20 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "pacing/limit_facts.h"
+#include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/say.h"
 #include "schema/launch_facts.h"
-#include "schema/ring_writer.h"
 
 namespace gpurewind {
 namespace {
 
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
-
-// The job needs shared memory too: DataLoader workers and NCCL both live on it.
-constexpr int64_t kShareOfFreeSpace = 4;
-constexpr int64_t kLargestBudget = 1 << 30;
-constexpr int64_t kSmallestBudget = 4 * schema::ProcessWriter::kSmallestFile;
 
 constexpr milliseconds kLongestPause{20};
 constexpr milliseconds kShortestPause{1};
@@ -81,52 +75,51 @@ std::string ClockName() {
 
 }  // namespace
 
-Result<int64_t> RingBudget(const fs::path& ring_parent, int32_t tasks_here) {
-  struct statvfs space{};
-  if (statvfs(ring_parent.c_str(), &space) != 0) return SystemError(ring_parent, "use");
-  // A tmpfs with no size limit reports no blocks at all.
-  const int64_t share =
-      space.f_blocks == 0
-          ? kLargestBudget
-          : static_cast<int64_t>(space.f_bavail * space.f_frsize / kShareOfFreeSpace);
-  const int64_t budget = std::min(share, kLargestBudget) / tasks_here;
-  if (budget < kSmallestBudget) return Status::Error(ring_parent.string() + ": is almost full");
-  return budget;
-}
-
-Result<std::unique_ptr<Recorder>> Recorder::Open(const fs::path& trace_folder,
-                                                 const RecordOptions& options, const Launch& launch,
+Result<std::unique_ptr<Recorder>> Recorder::Open(const RecordOptions& options, const Launch& launch,
                                                  pid_t ignored_child) {
   const fs::path& ring_parent = options.ring_parent;
-  if (!RingBudget(ring_parent, launch.tasks_here).ok()) {
-    StartSweep(ring_parent).wait_for(kStartPatience);
-  }
-  ASSIGN_OR_RETURN(const int64_t budget, RingBudget(ring_parent, launch.tasks_here));
+  const auto find_budget = [&] {
+    return RingBudget(ring_parent, MemoryLimitOf(options.watch.cgroup), launch.tasks_here);
+  };
+  if (!find_budget().ok()) StartSweep(ring_parent).wait_for(kStartPatience);
+  ASSIGN_OR_RETURN(const int64_t budget, find_budget());
   ASSIGN_OR_RETURN(schema::Session session,
-                   schema::Session::Prepare(trace_folder, ring_parent, budget));
-  session.disk_limit().set_bytes(options.max_disk);
-  WatchOptions watch = options.watch;
-  watch.claim_report =
-      std::bind_front(ClaimReport, session.trace_folder(), session.name(), "stall");
-  auto recorder = std::make_unique<Recorder>(std::move(session), watch, ignored_child);
+                   schema::Session::Prepare(options.output, ring_parent, budget));
+  auto recorder = std::make_unique<Recorder>(std::move(session), options, launch, ignored_child);
   if (!recorder->notices_.ok()) {
     recorder->session_.Discard();
     return recorder->notices_.status();
   }
-  recorder->NoteLaunch(launch);
+  recorder->NoteLaunch();
   return recorder;
 }
 
-Recorder::Recorder(schema::Session session, const WatchOptions& watch, pid_t ignored_child)
+Recorder::Recorder(schema::Session session, const RecordOptions& options, Launch launch,
+                   pid_t ignored_child)
     : session_(std::move(session)),
+      given_name_(options.output),
+      launch_(std::move(launch)),
       notices_(OpenNotices(session_.ring_folder())),
       tree_(session_.writer(), ignored_child),
-      watch_(watch, session_.trace_folder(), session_.ring_folder()) {}
+      watch_(WithReports(options.watch), session_.ring_folder()) {}
 
-std::optional<Admission> Recorder::Enter(const Launch& launch, bool replace) {
-  admission_ = StartAside([=, this] { return Admit(session_, launch, replace); });
+WatchOptions Recorder::WithReports(WatchOptions options) const {
+  options.claim_report = [this] { return ClaimReport("stall"); };
+  options.report_arguments = [this] { return ReportArguments(); };
+  options.trace_name = [this] { return TraceName(); };
+  return options;
+}
+
+std::optional<Admission> Recorder::Enter(const RecordOptions& options) {
+  admission_ = StartAside([options, this] {
+    Admission admission = Admit(session_, launch_, options.replace);
+    session_.disk_limit().set_bytes(options.spares_disk
+                                        ? DiskBudget(session_.trace_folder(), options.max_disk)
+                                        : options.max_disk);
+    return admission;
+  });
   if (admission_.wait_for(kStartPatience) != std::future_status::ready) return std::nullopt;
-  if (admission_.get().is_in()) {
+  if (admission_.get().is_in() || admission_.get().kind == Admission::Kind::kReplacing) {
     sweep_ = StartSweep(ring_folder().parent_path());
   } else {
     session_.Discard();
@@ -134,18 +127,46 @@ std::optional<Admission> Recorder::Enter(const Launch& launch, bool replace) {
   return admission_.get();
 }
 
+void Recorder::NoteJobStart(bool has_started) {
+  if (admission_.wait_for(milliseconds(0)) == std::future_status::ready &&
+      admission_.get().is_in()) {
+    return;
+  }
+  admission_ = StartAside([asked = admission_, has_started, this] {
+    const bool is_replacing = asked.get().kind == Admission::Kind::kReplacing;
+    return is_replacing ? ReplaceTrace(session_, launch_, has_started) : asked.get();
+  });
+}
+
+bool Recorder::ClaimReport(const std::string& occasion) const {
+  return launch_.is_alone ||
+         gpurewind::ClaimReport(session_.trace_folder(), session_.name(), occasion);
+}
+
+std::vector<std::string> Recorder::ReportArguments() const {
+  if (!launch_.is_alone) return {"report", "--", TraceName()};
+  return {"report", "--job", std::to_string(job_), "--", TraceName()};
+}
+
+fs::path Recorder::TraceName() const {
+  const fs::path folder = session_.trace_folder();
+  std::error_code ignored;
+  return fs::equivalent(given_name_, folder, ignored) ? given_name_ : folder;
+}
+
 void Recorder::NoteFact(std::string_view key, std::string_view value) {
   schema::SourceWriter& writer = session_.writer();
   writer.Write(schema::kDefinitionRing, schema::Fact(writer.Text(key), writer.Text(value)));
 }
 
-void Recorder::NoteLaunch(const Launch& launch) {
+void Recorder::NoteLaunch() {
   NoteFact(kClockFact, ClockName());
-  if (!launch.launcher.empty()) NoteFact(kLauncherFact, launch.launcher);
-  NoteFact(kRestartFact, launch.restart);
-  if (launch.rank < 0) return;
-  NoteFact(kTaskRankFact, std::to_string(launch.rank));
-  NoteFact(kTaskCountFact, std::to_string(launch.world_size));
+  if (!launch_.launcher.empty()) NoteFact(kLauncherFact, launch_.launcher);
+  NoteFact(kRestartFact, launch_.restart);
+  if (launch_.is_alone) NoteFact(kAloneFact, "1");
+  if (launch_.rank < 0) return;
+  NoteFact(kTaskRankFact, std::to_string(launch_.rank));
+  NoteFact(kTaskCountFact, std::to_string(launch_.world_size));
 }
 
 void Recorder::NoteLimits(const QueueLimits& limits) {
@@ -155,6 +176,7 @@ void Recorder::NoteLimits(const QueueLimits& limits) {
 }
 
 void Recorder::Follow(pid_t job, Time start, const std::vector<std::string>& command) {
+  job_ = job;
   tree_.AddJob(job, start, command);
   watch_.Start([this](const ProcessNotice& death) { Note(death); });
   try {
@@ -214,7 +236,7 @@ void Recorder::ReadNotices() {
 bool Recorder::HasPlace() {
   if (admission_.wait_for(milliseconds(0)) != std::future_status::ready) return false;
   const Admission& admission = admission_.get();
-  if (!admission.is_in() && !std::exchange(has_failed_, true)) {
+  if (!admission.why_not.ok() && !std::exchange(has_failed_, true)) {
     Say(admission.why_not.message() + "; the job goes on, and is not recorded");
   }
   return admission.is_in();
@@ -286,7 +308,8 @@ void Recorder::StoreRest() {
   admission_.wait();
   if (!HasPlace()) return session_.Discard();
   const Time deadline = schema::Now() + kGrace;
-  for (Drain(); (session_.rings().has_writers() || !tree_.Living().empty()) && !is_failing_ && schema::Now() < deadline;
+  for (Drain(); (session_.rings().has_writers() || !tree_.Living().empty()) && !is_failing_ &&
+                schema::Now() < deadline;
        Drain()) {
     std::this_thread::sleep_for(kLongestPause);
   }

@@ -17,9 +17,6 @@
 
 namespace gpurewind {
 
-// The bytes that the rings of one of `tasks_here` commands may take.
-Result<int64_t> RingBudget(const std::filesystem::path& ring_parent, int32_t tasks_here);
-
 class Recorder {
  public:
   enum class Outcome {
@@ -30,10 +27,10 @@ class Recorder {
 
   // Makes the rings, and leaves the trace's file system alone. `ignored_child` is no part of the
   // job.
-  static Result<std::unique_ptr<Recorder>> Open(const std::filesystem::path& trace_folder,
-                                                const RecordOptions& options, const Launch& launch,
+  static Result<std::unique_ptr<Recorder>> Open(const RecordOptions& options, const Launch& launch,
                                                 pid_t ignored_child);
-  Recorder(schema::Session session, const WatchOptions& watch, pid_t ignored_child);
+  Recorder(schema::Session session, const RecordOptions& options, Launch launch,
+           pid_t ignored_child);
 
   const std::filesystem::path& ring_folder() const { return session_.ring_folder(); }
   const schema::Session& session() const { return session_; }
@@ -41,7 +38,16 @@ class Recorder {
 
   // Asks for a place in the trace. Gives nothing if the answer is slow; the records then wait in
   // the rings. After a refusal the rings are gone.
-  std::optional<Admission> Enter(const Launch& launch, bool replace);
+  std::optional<Admission> Enter(const RecordOptions& options);
+  // An old trace is replaced only now, and only if the job has started.
+  void NoteJobStart(bool has_started);
+
+  // False if another of the run's commands prints the report on this occasion.
+  bool ClaimReport(const std::string& occasion) const;
+  // What `gpurewind` must be given to report on this job.
+  std::vector<std::string> ReportArguments() const;
+  // The trace's present name, as the user gave it if that still holds.
+  std::filesystem::path TraceName() const;
 
   // Call before Follow.
   void NoteLimits(const QueueLimits& limits);
@@ -56,7 +62,8 @@ class Recorder {
 
  private:
   void NoteFact(std::string_view key, std::string_view value);
-  void NoteLaunch(const Launch& launch);
+  void NoteLaunch();
+  WatchOptions WithReports(WatchOptions options) const;
   void Loop();
   void Drain();
   void ReadNotices();
@@ -65,6 +72,9 @@ class Recorder {
   bool AwaitThread();
 
   schema::Session session_;
+  const std::filesystem::path given_name_;
+  const Launch launch_;
+  pid_t job_ = -1;
   Result<File> notices_;
   ProcessTree tree_;
   std::shared_future<Admission> admission_;

@@ -92,21 +92,25 @@ Admission Enter(schema::Session& session, const Line& own, Kind kind) {
   return {status.ok() ? kind : Kind::kFailed, status};
 }
 
-Admission BeginTrace(schema::Session& session, const Line& own, bool replace) {
-  const fs::path& folder = session.trace_folder();
-  if (Status allowed = schema::MayBeginTrace(folder, replace); !allowed.ok()) {
-    return {Kind::kRefused, allowed};
-  }
-  if (Status emptied = schema::EmptyTraceFolder(folder); !emptied.ok()) {
+Admission EnterEmptied(schema::Session& session, const Line& own) {
+  if (Status emptied = schema::EmptyTraceFolder(session.trace_folder()); !emptied.ok()) {
     return {Kind::kFailed, emptied};
   }
   return Enter(session, own, Kind::kFirst);
 }
 
+Admission BeginTrace(schema::Session& session, const Line& own, bool replace) {
+  const fs::path folder = session.trace_folder();
+  if (Status allowed = schema::MayBeginTrace(folder, replace); !allowed.ok()) {
+    return {Kind::kRefused, allowed};
+  }
+  return schema::HoldsRecording(folder) ? Admission{Kind::kReplacing} : EnterEmptied(session, own);
+}
+
 }  // namespace
 
 Admission Admit(schema::Session& session, const Launch& launch, bool replace) {
-  const fs::path& folder = session.trace_folder();
+  const fs::path folder = session.trace_folder();
   std::error_code ignored;
   if (Status made = schema::MakePrivateFolder(folder); !made.ok()) {
     return {fs::exists(folder, ignored) ? Kind::kRefused : Kind::kFailed, made};
@@ -135,7 +139,15 @@ Admission Admit(schema::Session& session, const Launch& launch, bool replace) {
   const Admission admission = BelongsThere(folder, launch, own, replace)
                                   ? Enter(session, own, Kind::kJoined)
                                   : BeginTrace(session, own, replace);
-  rmdir(turn.c_str());
+  if (admission.kind != Kind::kReplacing) rmdir(turn.c_str());
+  return admission;
+}
+
+Admission ReplaceTrace(schema::Session& session, const Launch& launch, bool has_job_started) {
+  const Admission admission = has_job_started
+                                  ? EnterEmptied(session, LineOf(session.name(), launch))
+                                  : Admission{Kind::kWithdrawn};
+  rmdir((session.trace_folder() / schema::kTurnFolder).c_str());
   return admission;
 }
 

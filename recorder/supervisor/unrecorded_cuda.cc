@@ -76,9 +76,9 @@ const char* Obstacle(pid_t pid, const std::string& environment, std::string_view
   }
   // Programs that set their title overwrite their whole environment in /proc.
   if (rings.empty()) return is_asked_for ? "its environment was cleared" : "";
-  const bool lacks_rings =
-      access(fmt::format("/proc/{}/root{}", pid, rings).c_str(), F_OK) != 0 && errno == ENOENT &&
-      access(fmt::format("/proc/{}/root/", pid).c_str(), F_OK) == 0;
+  const bool lacks_rings = access(fmt::format("/proc/{}/root{}", pid, rings).c_str(), F_OK) != 0 &&
+                           errno == ENOENT &&
+                           access(fmt::format("/proc/{}/root/", pid).c_str(), F_OK) == 0;
   return lacks_rings ? "the rings' folder is not mounted where it runs" : "";
 }
 
@@ -158,7 +158,8 @@ void UnrecordedCuda::LookAt(pid_t pid, Time now, Suspect& suspect) {
     // In a container even root may not look into another user's processes.
     const std::optional<ProcessStatus> status = StatusOf(pid);
     if (user != geteuid() && status && status->resident > 0 && status->cpu >= kCpuWithoutCuda) {
-      find(fmt::format("pid {} runs as another user, so any CUDA work of its is not recorded", pid));
+      find(
+          fmt::format("pid {} runs as another user, so any CUDA work of its is not recorded", pid));
     }
     return;
   }
@@ -167,7 +168,8 @@ void UnrecordedCuda::LookAt(pid_t pid, Time now, Suspect& suspect) {
   // The stack comes last, so without it the process ended while the list was being read.
   if (!Holds(mappings, "[stack]")) return;
   const bool is_other_user = user != 0 && user != geteuid();
-  const char* obstacle = Obstacle(pid, environment, mappings, is_other_user, HasNoLoader(auxiliary_vector), age);
+  const char* obstacle =
+      Obstacle(pid, environment, mappings, is_other_user, HasNoLoader(auxiliary_vector), age);
   // After an exec, the two files may be of different programs.
   const std::string now_running = ReadProcFile(pid, "auxv");
   if (obstacle == nullptr || (!now_running.empty() && now_running != auxiliary_vector)) return;

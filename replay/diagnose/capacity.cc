@@ -36,9 +36,12 @@ void ExplainCapacity(const MemoryCase& facts, Verdict& verdict) {
         FormatBytes(*memory.limit))));
   }
   verdict.advice.push_back(Inferred(
-      memory.is_on_host ? "pin fewer or smaller buffers, or give the job more host memory"
-                        : fmt::format("hold less at once: a smaller batch, lower precision{}; or use a larger device",
-                                      memory.is_sharded ? " or activation checkpointing" : ", activation checkpointing or sharding")));
+      memory.is_on_host
+          ? "pin fewer or smaller buffers, or give the job more host memory"
+          : fmt::format(
+                "hold less at once: a smaller batch, lower precision{}; or use a larger device",
+                memory.is_sharded ? " or activation checkpointing"
+                                  : ", activation checkpointing or sharding")));
 }
 
 }  // namespace gpurewind

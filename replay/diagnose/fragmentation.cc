@@ -34,8 +34,9 @@ void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict) {
         "pin buffers of one size and reuse them: a cached block serves only its own size class"));
     return;
   }
-  verdict.advice.push_back(Inferred(
-      "in the job, make long-lived tensors before the large temporary ones, and the largest first"));
+  verdict.advice.push_back(
+      Inferred("in the job, make long-lived tensors before the large temporary ones, and the "
+               "largest first"));
 }
 
 }  // namespace gpurewind

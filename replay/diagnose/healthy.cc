@@ -12,8 +12,9 @@ std::optional<Verdict> Healthy(const Job& job) {
     return Verdict{
         .summary = "The job exited with code 0, but the trace may lack some of its CUDA work.",
         .evidence = std::move(unrecorded),
-        .advice = {Inferred("put gpurewind record directly before the program that uses CUDA: after "
-                            "any change of user or of the environment, and before any &")}};
+        .advice = {
+            Inferred("put gpurewind record directly before the program that uses CUDA: after "
+                     "any change of user or of the environment, and before any &")}};
   }
   Verdict verdict{.kind = "healthy", .summary = "The job finished with exit code 0."};
   int64_t survived = 0;

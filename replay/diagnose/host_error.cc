@@ -71,8 +71,9 @@ std::optional<Verdict> HostError(const Job& job) {
                         ? Observed(Quoted(error->text), verdict.place)
                         : Inferred(Quoted(error->text), verdict.place);
     if (is_python && !origin.was_uncaught) {
-      verdict.evidence.push_back(Inferred(
-          "that is the last exception that it printed; the trace does not prove that it died of it"));
+      verdict.evidence.push_back(
+          Inferred("that is the last exception that it printed; the trace does not prove that it "
+                   "died of it"));
     }
     if (error->kind == PrintedError::Kind::kMessage) {
       verdict.cause = Inferred("its last words were: " + Quoted(error->text), verdict.place);

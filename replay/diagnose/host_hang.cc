@@ -116,8 +116,8 @@ std::optional<LockWait> FindLockWait(const std::vector<StalledThread>& threads,
   if (principal.state().starts_with('T')) return std::nullopt;
   std::optional<LockWait> found;
   for (const StalledThread& thread : threads) {
-    const bool is_lesser = principal.IsTrainer() && !thread.IsTrainer() &&
-                           !thread.outside->IsWorker(thread.pid());
+    const bool is_lesser =
+        principal.IsTrainer() && !thread.IsTrainer() && !thread.outside->IsWorker(thread.pid());
     if (!thread.WaitsForFileLock() || is_lesser) continue;
     const auto holder = std::ranges::find_if(threads, [&](const StalledThread& other) {
       return other.outside == thread.outside && other.is_main() &&
@@ -322,9 +322,9 @@ std::optional<Verdict> HostHang(const Job& job) {
   }
   if (doubt) verdict.evidence.push_back(*doubt);
   if (hang->IsDoubtful() && hang->until != kNever) {
-    verdict.evidence.push_back(Observed(
-        fmt::format("after {} of quiet, a signal ended it", FormatDuration(hang->until - hang->since)),
-        {kNoIndex, hang->until}));
+    verdict.evidence.push_back(Observed(fmt::format("after {} of quiet, a signal ended it",
+                                                    FormatDuration(hang->until - hang->since)),
+                                        {kNoIndex, hang->until}));
   }
   if (lock) verdict.evidence.push_back(DescribeLockWait(*lock->waiter));
 
@@ -343,7 +343,8 @@ std::optional<Verdict> HostHang(const Job& job) {
   if (doubt) return verdict;
 
   if (!lock) verdict.ranks = RanksAtFault(threads, principals);
-  if (lock && lock->holder != nullptr) verdict.ranks = principal->outside->RanksOf(principal->pid());
+  if (lock && lock->holder != nullptr)
+    verdict.ranks = principal->outside->RanksOf(principal->pid());
   verdict.against = {
       Observed(fmt::format("a stuck device: {}", WhyNotTheDevice(job, *hang))),
       Observed("slow work: no process was seen computing, growing, or using files, pipes or TCP")};

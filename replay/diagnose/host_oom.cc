@@ -110,9 +110,10 @@ std::optional<Verdict> HostOom(const Job& job) {
     if (const std::optional<int32_t> rank = HeaviestRank(outside, memory)) verdict.ranks = {*rank};
   } else {
     const PrintedError& error = *origin.error;
-    verdict.cause = {origin.was_uncaught ? Basis::kObserved : Basis::kInferred,
-                     Quoted(error.text) + (error.site.empty() ? "" : ", at " + Printable(error.site)),
-                     verdict.place};
+    verdict.cause = {
+        origin.was_uncaught ? Basis::kObserved : Basis::kInferred,
+        Quoted(error.text) + (error.site.empty() ? "" : ", at " + Printable(error.site)),
+        verdict.place};
   }
   DescribeHostMemory(outside, memory, verdict);
   if (!memory.holders.empty()) NoteGrowth(outside, memory, verdict);

@@ -209,10 +209,12 @@ class GrowthFinder {
     std::ranges::sort(lengths);
     const int64_t work = lengths[(count - 1) / 2] *
                          std::max(activity.allocations, activity.kernels) / activity.allocations;
-    if (!PassesOverModel(lifetimes_.first(begin), count, work) || (!computes && in_most(activity.copies))) {
+    if (!PassesOverModel(lifetimes_.first(begin), count, work) ||
+        (!computes && in_most(activity.copies))) {
       return Kind::kNone;
     }
-    if (std::ranges::all_of(activity.stacks, [&](StackId stack) { return IsInModel(names_, stack); })) {
+    if (std::ranges::all_of(activity.stacks,
+                            [&](StackId stack) { return IsInModel(names_, stack); })) {
       return in_most(activity.temporaries) ? Kind::kUnclear : Kind::kNone;
     }
     if (HasGivenBackAsMuch(begin, rounds.back(), activity)) {
@@ -266,8 +268,7 @@ Growth FindGrowth(const Process& process, const Names& names, std::span<const Li
   };
   // What repeats within a step that the job has marked is a layer or a micro-batch.
   const bool is_in_step = std::ranges::any_of(process.ranges, [&](const Range& range) {
-    return IsNamedStep(range) && range.start <= failure.time &&
-           failure.time <= range.end;
+    return IsNamedStep(range) && range.start <= failure.time && failure.time <= range.end;
   });
   if (!is_in_step && best.kind != Kind::kEachStep) consider(finder.InRepetition());
   consider(GrowthInTrends(process, names, failure));

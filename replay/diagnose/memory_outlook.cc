@@ -107,7 +107,8 @@ int64_t RestOfStep(std::span<const Lifetime> lifetimes, size_t counterpart) {
   const size_t last = lifetimes.size() - 1;
   double before = 1;
   double now = 1;
-  for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1}); ++back) {
+  for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1});
+       ++back) {
     const Lifetime& earlier = lifetimes[counterpart - back];
     if (earlier.stack != lifetimes[last - back].stack) break;
     before += static_cast<double>(earlier.bytes);
@@ -156,7 +157,8 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
     outlook.still_to_come += (most - least) / (std::ssize(peaks) - 2);
   }
   outlook.kept_each_step = RiseEachStep(floors);
-  outlook.larger_each_step = std::max(RiseEachStep(peaks), RiseOfLastLine(lifetimes, starts.back()));
+  outlook.larger_each_step =
+      std::max(RiseEachStep(peaks), RiseOfLastLine(lifetimes, starts.back()));
   if (outlook.steps <= kMostMicroBatches) {
     outlook.unapplied_gradients =
         UnappliedGradients(FindAutogradThreads(process, names), lifetimes, starts[1]);

@@ -81,7 +81,8 @@ Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from
     const int64_t rounds = std::ssize(*starts) - 1;
     const auto each = static_cast<int64_t>(starts->back() - starts->front()) / rounds;
     const std::span looped = lifetimes.subspan(starts->front(), starts->back() - starts->front());
-    const bool is_running = std::ranges::count(looped, lifetimes.back().stack, &Lifetime::stack) > 0;
+    const bool is_running =
+        std::ranges::count(looped, lifetimes.back().stack, &Lifetime::stack) > 0;
     if ((is_running || rounds >= kFewestStepsOfEndedLoop) &&
         PassesOverModel(lifetimes.first(starts->front()), rounds, is_line ? each : 0)) {
       return *starts;

@@ -72,7 +72,8 @@ Explanation Choose(const MemoryCase& facts) {
   });
   // No cure for another part lasts beside a leak.
   if (std::ranges::count(suspects, &ExplainLeak, &Suspect::explain) > 0) {
-    std::erase_if(suspects, [](const Suspect& other) { return other.explain == ExplainFragmentation; });
+    std::erase_if(suspects,
+                  [](const Suspect& other) { return other.explain == ExplainFragmentation; });
   }
   if (!suspects.empty()) return std::ranges::max(suspects, {}, &Suspect::bytes).explain;
   return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;

@@ -63,11 +63,12 @@ std::optional<Sign> SignInLastWords(const Origin& origin) {
   if (!is_cupti && !origin.error->Mentions({kPreload})) return std::nullopt;
   // The hooks are in the backtrace of any error of a call that passes through them.
   if (!is_cupti && origin.error->kind == PrintedError::Kind::kNative) return std::nullopt;
-  return Sign{Observed(fmt::format("the error of {} names {}: {}", origin.Label(),
-                                   is_cupti ? "CUPTI, which the recorder had loaded" : "the recorder",
-                                   Quoted(origin.error->text)),
-                       origin.place()),
-              is_cupti};
+  return Sign{
+      Observed(fmt::format("the error of {} names {}: {}", origin.Label(),
+                           is_cupti ? "CUPTI, which the recorder had loaded" : "the recorder",
+                           Quoted(origin.error->text)),
+               origin.place()),
+      is_cupti};
 }
 
 // The innermost frame that is not the C library's own waiting.
@@ -94,12 +95,12 @@ std::optional<Sign> SignOfHang(const Outside& outside) {
         thread.is_main() || std::ranges::any_of(member->digest.open_calls, [&](const Call& call) {
           return member->process.threads[call.thread].id == thread.last->thread_id;
         });
-    const bool is_paced = std::ranges::count(member->digest.open_ranges, RangeKind::Paced,
-                                             &Range::kind) > 0;
+    const bool is_paced =
+        std::ranges::count(member->digest.open_ranges, RangeKind::Paced, &Range::kind) > 0;
     const bool is_cupti = HasAnyOf(names[frame->file], {kCupti}) && RecorderLoadedCupti(*member);
     // The hooks of waiting for a child, and of writing, only pass the call on.
-    const bool is_recorder = HasAnyOf(names[frame->file], {kPreload}) && !is_paced &&
-                             !member->digest.open_calls.empty();
+    const bool is_recorder =
+        HasAnyOf(names[frame->file], {kPreload}) && !is_paced && !member->digest.open_calls.empty();
     if (!is_jobs || (!is_cupti && !is_recorder)) continue;
     return Sign{Observed(fmt::format("a thread of {} stood still inside {}: {}", member->Label(),
                                      is_cupti ? "CUPTI" : "the recorder",
@@ -109,8 +110,8 @@ std::optional<Sign> SignOfHang(const Outside& outside) {
   }
   for (const Member& member : outside.job().members) {
     if (member.process.session == outside.index() && IsUnderWay(member, kAttachingCuptiFact)) {
-      return Sign{Observed(fmt::format("the recorder never finished starting CUPTI in {}",
-                                       member.Label()))};
+      return Sign{Observed(
+          fmt::format("the recorder never finished starting CUPTI in {}", member.Label()))};
     }
   }
   return std::nullopt;
@@ -146,10 +147,11 @@ void NoteRecorder(const Job& job, Verdict& verdict) {
     verdict.advice.push_back(retry);
     return;
   }
-  verdict.cause = Inferred(
-      fmt::format("{} is the likely cause, and not the job's own code",
-                  sign->is_cupti ? "CUPTI, which the recorder uses for device times," : "the recorder"),
-      sign->evidence.place);
+  verdict.cause =
+      Inferred(fmt::format("{} is the likely cause, and not the job's own code",
+                           sign->is_cupti ? "CUPTI, which the recorder uses for device times,"
+                                          : "the recorder"),
+               sign->evidence.place);
   verdict.advice = {retry};
 }
 

@@ -51,9 +51,9 @@ void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
   if (!IsWorthReplaying(facts.job)) {
     verdict.advice.insert(
         verdict.advice.begin(),
-        Inferred(fmt::format("gpurewind tune checks by replay whether {} cures it",
-                             prospect.cure == Search::kLimits ? "a queue limit"
-                                                              : "an allocator setting")));
+        Inferred(fmt::format(
+            "gpurewind tune checks by replay whether {} cures it",
+            prospect.cure == Search::kLimits ? "a queue limit" : "an allocator setting")));
     return;
   }
   const Plan plan = MakePlan(facts.job.trace);

@@ -37,7 +37,9 @@ void NotePinnedBacklog(const Job& job, Verdict& verdict) {
   verdict.evidence.push_back(Observed(fmt::format(
       "the host had run ahead of the device: {} of pinned memory was held by queued copies",
       FormatBytes(awaiting))));
-  verdict.advice.push_back(Inferred("gpurewind tune --host-capacity SIZE checks by replay whether a queue limit keeps pinned memory within SIZE"));
+  verdict.advice.push_back(
+      Inferred("gpurewind tune --host-capacity SIZE checks by replay whether a queue limit keeps "
+               "pinned memory within SIZE"));
 }
 
 }  // namespace gpurewind

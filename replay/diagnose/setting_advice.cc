@@ -151,9 +151,10 @@ std::string WhyNotThisOne(const Plan& plan, const Prospect& prospect, const What
   if (!AddressesCause(plan, prospect, settings)) return "it leaves the cause as it is";
   if (!what_if.always_fits()) return "it fits only with luck in addresses or the device's speed";
   if (!LeavesMargin(plan, prospect, what_if)) {
-    return fmt::format("it gets past the failure, but leaves less than the {} that the rest of the "
-                       "run may need",
-                       FormatBytes(prospect.margin));
+    return fmt::format(
+        "it gets past the failure, but leaves less than the {} that the rest of the "
+        "run may need",
+        FormatBytes(prospect.margin));
   }
   return "";
 }
@@ -245,9 +246,9 @@ Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
   Advice advice{Tune(plan, base, on_progress, search)};
   std::vector<Candidate>& candidates = advice.tuning.candidates;
   // Only a setting that cures something in the replay is advice about a job that failed.
-  if (const WhatIf& first = candidates.front().what_if; UnmodelledFailure(plan) != nullptr &&
-      first.run.outcome == Outcome::kFits && candidates.front().apply.empty() &&
-      prospect.cure == Search::kAll) {
+  if (const WhatIf& first = candidates.front().what_if;
+      UnmodelledFailure(plan) != nullptr && first.run.outcome == Outcome::kFits &&
+      candidates.front().apply.empty() && prospect.cure == Search::kAll) {
     advice.why_none = "the job did not fail for want of memory that a replay models";
   } else {
     advice.why_none = WhyNoneIsOffered(plan, prospect, advice.tuning.baseline);

@@ -16,9 +16,9 @@ void AddTables(const Trace& trace, Survey& survey) {
     if (const MemorySeries pinned = PinnedMemory(process); pinned.requested) {
       const SummaryPeaks whole =
           PeaksInSummary(process, trace.names, MemoryLayer::FrameworkPinned, kNoDevice);
-      PinnedPeaks& peaks = survey.pinned.emplace_back(
-          index, std::max(pinned.requested->Peak(), whole.requested), PeakOf(pinned.awaiting),
-          PeakOf(pinned.reserved));
+      PinnedPeaks& peaks =
+          survey.pinned.emplace_back(index, std::max(pinned.requested->Peak(), whole.requested),
+                                     PeakOf(pinned.awaiting), PeakOf(pinned.reserved));
       if (peaks.reserved) peaks.reserved = std::max(*peaks.reserved, whole.reserved);
     }
     for (const Range& range : process.ranges) {

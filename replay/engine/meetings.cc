@@ -68,8 +68,10 @@ Sets MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> or
       if (name == "send") ends = {communicator.rank, collective.peer};
       if (name == "recv") ends = {collective.peer, communicator.rank};
       const Member member(index, work_of[collective.operation]);
-      const auto [first, is_new] = first_member.try_emplace(
-          {communicator.identity, collective.sequence, ends.first, ends.second, unstated ? collective.name : 0}, member);
+      const auto [first, is_new] =
+          first_member.try_emplace({communicator.identity, collective.sequence, ends.first,
+                                    ends.second, unstated ? collective.name : 0},
+                                   member);
       if (!is_new) groups.Join(member, first->second);
     }
   }
@@ -105,7 +107,8 @@ std::vector<Time> AlignClocks(const Trace& trace, std::span<const StreamOrder* c
 }
 
 // Ranks that ended at different moments were in different groups, and did not wait for each other.
-void AddThoseThatEndTogether(std::vector<Member> guessed, std::span<const StreamOrder* const> orders,
+void AddThoseThatEndTogether(std::vector<Member> guessed,
+                             std::span<const StreamOrder* const> orders,
                              const std::vector<Time>& offsets, Sets& sets) {
   const auto end_of = [&](const Member& member) {
     return orders[member.first]->works[member.second].end + offsets[member.first];

@@ -56,6 +56,12 @@ Status WriteNotes(const OpenedFolder& opened, schema::SourceWriter& writer) {
     writer.Write(kDefinitionRing, schema::Fact(writer.Text(key), writer.Text("1")));
   };
   write_fact(kFinishedFact);
+  write_fact(schema::kClosesFilesFact);
+  for (const std::string& session : opened.notes.roster)
+    write_fact(schema::kRosterFactPrefix + session);
+  for (const std::string& session : opened.notes.open_sessions) {
+    write_fact(schema::kOpenSessionFactPrefix + session);
+  }
   if (opened.recovery.still_recording) write_fact(kStillRecordingFact);
   for (const std::string& host : opened.recovery.hosts_with_missing_rings) {
     const std::string reason =

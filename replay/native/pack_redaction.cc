@@ -6,6 +6,7 @@
 
 #include "schema/inventory.h"
 #include "schema/launch_facts.h"
+#include "schema/measured_lengths.h"
 #include "schema/ring_layout.h"
 #include "schema/secrets.h"
 
@@ -71,6 +72,7 @@ std::string ChunkRedactor::StandInForDamage(std::string_view damaged) {
 schema::Chunk ChunkRedactor::Redacted(const schema::Chunk& chunk) {
   const bool is_first = sources_.empty();
   source_ = &sources_[chunk.source];
+  source_->is_closing = (chunk.flags & schema::kClosingFlag) != 0;
   definitions_ = {schema::kDefinitionRing, schema::kUnnumberedSequence};
   // A reader may begin at a checkpoint, and skips those that it passes.
   if (Has(chunk.flags, ChunkFlag::kFirstOfCheckpoint)) source_->defined.clear();
@@ -120,8 +122,10 @@ void ChunkRedactor::Append(const schema::RecordView& record, schema::Slice& slic
     slice.Append(*entry);
   } else if (const auto blob = record.As<schema::Blob>()) {
     const std::string_view text = record.payload.substr(sizeof(schema::Blob));
-    if (blob->id() == schema::kInlineText)
+    if (blob->id() == schema::kInlineText) {
+      if (source_->is_closing) return slice.Append(*blob, text);
       return slice.Append(*blob, redactor_.Name(MaskSecrets(text)));
+    }
     source_->originals[blob->id()] = names_.Intern(text);
     slice.Append(schema::Blob(schema::kUnfinishedText));
   } else if (!AppendNamed<schema::Activity, schema::RangeBegin, schema::CollapsedCalls,
@@ -175,8 +179,10 @@ void ChunkRedactor::AppendRare(const schema::RecordView& record, schema::Slice& 
     sample->mutate_thread_name(Changed(sample->thread_name(), &Redactor::ThreadName));
     sample->mutate_state(Changed(sample->state()));
     slice.Append(*sample);
-  } else if (record.As<schema::Attachment>() &&
-             !std::exchange(source_->has_dropped_captures, true)) {
+  } else if (const auto attachment = record.As<schema::Attachment>();
+             attachment && Original(attachment->name()) == schema::kMeasuredLengths) {
+    AppendLengths(*attachment, record.payload.substr(sizeof(schema::Attachment)), slice);
+  } else if (attachment && !std::exchange(source_->has_dropped_captures, true)) {
     slice.Append(schema::Gap(0, kNever, kUnknownSize,
                              Defined("dropped by pack; --no-redact keeps them"),
                              schema::GapKind::NotCaptured));
@@ -197,6 +203,14 @@ void ChunkRedactor::AppendStack(const schema::RecordView& record, schema::Slice&
   }
   slice.AppendRaw(record.kind, record.payload.substr(0, sizeof(schema::Stack)),
                   {bytes.data(), bytes.size()});
+}
+
+void ChunkRedactor::AppendLengths(schema::Attachment attachment, std::string_view bytes,
+                                  schema::Slice& slice) {
+  std::vector<schema::MeasuredLength> lengths = schema::ParseLengths(bytes);
+  for (schema::MeasuredLength& length : lengths) length.name = Changed(length.name);
+  attachment.mutate_name(Defined(schema::kMeasuredLengths));
+  slice.Append(attachment, schema::BytesOf(lengths));
 }
 
 // A copy, as `names_` moves its strings when it grows.

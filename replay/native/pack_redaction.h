@@ -37,6 +37,7 @@ class ChunkRedactor {
     std::unordered_map<uint32_t, StringId> originals;  // by Blob
     std::unordered_set<StringId> defined;              // since the last checkpoint began or ended
     bool has_dropped_captures = false;
+    bool is_closing = false;  // its texts are then only the stems of files
   };
 
   schema::Chunk Redacted(const schema::Chunk& chunk);
@@ -45,6 +46,7 @@ class ChunkRedactor {
   bool AppendNamed(const schema::RecordView& record, schema::Slice& slice);
   void AppendRare(const schema::RecordView& record, schema::Slice& slice);
   void AppendStack(const schema::RecordView& record, schema::Slice& slice);
+  void AppendLengths(schema::Attachment attachment, std::string_view bytes, schema::Slice& slice);
   std::string StandInForDamage(std::string_view damaged);
 
   std::string Original(uint32_t blob) const;

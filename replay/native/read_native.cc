@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "replay/native/finish_recording.h"
+#include "replay/native/missing_files.h"
 #include "replay/native/native.h"
 #include "replay/native/open_folder.h"
 #include "replay/native/reading_plan.h"
@@ -14,6 +15,7 @@
 #include "replay/trace/endings.h"
 #include "replay/trace/steps.h"
 #include "replay/trace/text.h"
+#include "schema/inventory.h"
 #include "schema/session.h"
 
 namespace gpurewind {
@@ -48,6 +50,8 @@ Number TakeNumber(Facts& facts, const char* key, Number otherwise) {
 // Gathers chunks of any sources, in any order of files, into a Trace.
 class Assembler {
  public:
+  explicit Assembler(FolderNotes notes = {}) : files_(std::move(notes)) {}
+
   Result<Trace> Read(SourceIndex& index, std::string_view name, const ReadOptions& options) && {
     ReadingPlan plan(index, options);
     for (size_t number = 0; number < plan.sources().size(); ++number) {
@@ -59,8 +63,10 @@ class Assembler {
               .first->second;
       reader.contents().process.host = trace_.names.Intern(source.host);
       plan.ReadFirst(number, reader, trace_.names);
+      files_.Add(source, stored.is_closed, stored.is_torn, reader.contents().process.facts);
     }
     index.ReportDamage(trace_);
+    for (const FileFault& fault : files_.Find(CountRemovedProcesses())) Note(fault, name);
     ASSIGN_OR_RETURN(Trace trace, std::move(*this).Finish(name));
     RETURN_IF_ERROR(plan.Complete(trace, name));
     return trace;
@@ -111,7 +117,41 @@ class Assembler {
 
     Time clock_offset;
     std::map<std::pair<int32_t, int64_t>, SourceReader> readers;  // by pid and image
+    std::set<int32_t> incomplete;  // pids whose file is cut or missing
   };
+
+  int64_t CountRemovedProcesses() {
+    int64_t removed = 0;
+    for (auto& [id, session] : sessions_) {
+      const auto supervisor = session.readers.find({0, 0});
+      if (supervisor == session.readers.end()) continue;
+      for (const Gap& gap : supervisor->second.contents().process.gaps) {
+        if (trace_.names[gap.reason] == schema::kRemovedWhole) removed += gap.count;
+      }
+    }
+    return removed;
+  }
+
+  void Note(const FileFault& fault, std::string_view name) {
+    const std::string session = schema::SessionOfFile(fault.stem);
+    const std::string file = fmt::format("{}: {}{}", name, fault.stem, schema::kChunksSuffix);
+    switch (fault.kind) {
+      case FileFault::Kind::kForeign:
+        sessions_.erase(session);
+        return NoteGap(GapKind::NoHostEvidence, file, "a file of another run was left out");
+      case FileFault::Kind::kOtherRun:
+        return Warn(file + ": was recorded elsewhere, and may be of another run");
+      case FileFault::Kind::kMissing:
+        NoteGap(GapKind::CutOff, file, "a file of the trace is missing or empty");
+        break;
+      case FileFault::Kind::kCut:
+        NoteGap(GapKind::CutOff, file, "a file of the trace is cut short");
+        break;
+    }
+    const auto found = sessions_.find(session);
+    const auto pid = LeadingNumber<int32_t>(fault.stem.substr(fault.stem.rfind('.') + 1));
+    if (found != sessions_.end() && pid) found->second.incomplete.insert(*pid);
+  }
 
   // Returns its place among the trace's sessions, or kNoIndex if no supervisor wrote these sources.
   Index TakeOutsideView(Sources& session) {
@@ -165,6 +205,12 @@ class Assembler {
         Apply(hearsay, *subject);
       }
     }
+    for (const int32_t pid : session.incomplete) {
+      if (Process* process = last_image[pid]) {
+        process->gaps.push_back({.reason = trace_.names.Intern("a process's last records are lost"),
+                                 .kind = GapKind::CutOff});
+      }
+    }
     for (Process& process : without_cuda) trace_.processes.push_back(std::move(process));
 
     for (auto& [key, reader] : session.readers) {
@@ -183,6 +229,7 @@ class Assembler {
     }
   }
 
+  MissingFiles files_;
   Trace trace_;
   std::map<std::string, Sources> sessions_;
   std::vector<Time> wall_offsets_;  // of the trace's sessions, if they are a recording's
@@ -199,7 +246,7 @@ int64_t DefaultMostRecords() {
 Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& options) {
   ASSIGN_OR_RETURN(OpenedFolder opened, OpenFolder(folder));
   const schema::RingRecovery& recovery = opened.recovery;
-  Assembler assembler;
+  Assembler assembler(opened.notes);
   SourceIndex index;
   for (auto& [path, file] : opened.files) {
     RETURN_IF_ERROR(index.AddFile(std::move(file), path.string()));

@@ -173,13 +173,17 @@ void ReadingPlan::ReadAgain(size_t source, Time shift, Process& process, Names& 
   whole.session = process.session;
   whole.attempt = process.attempt;
   whole.facts = std::move(process.facts);
+  // Only the whole trace tells that a file is cut.
+  const auto is_cut = [](const Gap& gap) { return gap.kind == GapKind::CutOff; };
+  std::erase_if(whole.gaps, is_cut);
+  std::ranges::copy_if(process.gaps, std::back_inserter(whole.gaps), is_cut);
   process = std::move(whole);
   Normalize(process);
 }
 
 Status ReadingPlan::CompleteOutline(Trace& trace, std::string_view name) {
   const Selection& selection = options_.selection;
-  RETURN_IF_ERROR(Narrow(trace, {.ranks = selection.ranks}, name));
+  RETURN_IF_ERROR(Narrow(trace, {.ranks = selection.ranks, .job = selection.job}, name));
   std::vector<size_t> chosen;
   std::map<Index, std::pair<size_t, Time>> origins;  // a process's source, and its clock's shift
   int64_t records = 0;

@@ -8,6 +8,8 @@
 #include <set>
 
 #include "replay/native/window.h"
+#include "replay/trace/endings.h"
+#include "replay/trace/separate_jobs.h"
 #include "replay/trace/text.h"
 
 namespace gpurewind {
@@ -34,6 +36,39 @@ void AlignRanks(Trace& trace) {
     }
     if (from > own) KeepFrom(process, from, "another rank's window begins later", trace.names);
   }
+}
+
+Status KeepJob(Trace& trace, int32_t pid) {
+  const std::vector<int32_t> jobs = FindSeparateJobs(trace);
+  std::set<int32_t> wanted;
+  for (const Process& process : trace.processes) {
+    if (process.pid == pid && process.session < jobs.size()) wanted.insert(jobs[process.session]);
+  }
+  if (wanted.empty()) return Status::Error(fmt::format("has no job with pid {}", pid));
+  const auto is_other = [&](Index session) {
+    return session < jobs.size() && !wanted.contains(jobs[session]);
+  };
+  if (std::erase_if(trace.processes, [&](const Process& one) { return is_other(one.session); }) ==
+      0) {
+    return {};
+  }
+  std::vector<Session> kept;
+  std::vector<Index> places;
+  for (Index session = 0; session < jobs.size(); ++session) {
+    places.push_back(static_cast<Index>(kept.size()));
+    if (!is_other(session)) kept.push_back(std::move(trace.sessions[session]));
+  }
+  trace.sessions = std::move(kept);
+  const int32_t first = std::ranges::min_element(trace.processes, {}, &Process::attempt)->attempt;
+  for (Process& process : trace.processes) {
+    process.attempt -= first;
+    if (process.session < places.size()) process.session = places[process.session];
+  }
+  if (std::ranges::all_of(trace.processes,
+                          [](const Process& one) { return !one.is_job || one.end; })) {
+    trace.facts.erase(kStillRecordingFact);
+  }
+  return {};
 }
 
 }  // namespace
@@ -132,6 +167,10 @@ Status Narrow(Trace& trace, const Selection& selection, std::string_view name) {
   const auto about = [&](std::string_view failure) {
     return Status::Error(fmt::format("{}: {}", Printable(name), failure));
   };
+  if (selection.job) {
+    if (const Status kept = KeepJob(trace, *selection.job); !kept.ok())
+      return about(kept.message());
+  }
   if (const Status kept = KeepRanks(trace, selection.ranks); !kept.ok())
     return about(kept.message());
   if (selection.last) {

@@ -15,8 +15,9 @@ struct Selection {
   std::optional<Time> last;    // counted back from EndOfRun
   // Where storage was bounded, ranks' windows begin at different times. A replay needs one.
   bool aligns_ranks = false;
+  std::optional<int32_t> job;  // a pid of the one to keep, of several that shared an output
 
-  bool narrows() const { return !ranks.empty() || last; }
+  bool narrows() const { return !ranks.empty() || last || job; }
 };
 
 // Reads 3, or 0,4-7.

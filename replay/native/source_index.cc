@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "schema/inventory.h"
+
 namespace gpurewind {
 namespace {
 
@@ -76,6 +78,7 @@ Status SourceIndex::Scan() {
   const Input& file = files_.back();
   size_t released = 0;
   size_t sound_until = 0;
+  std::optional<uint64_t> last_source;
   const auto damage =
       schema::ScanChunks(file.bytes, [&](const schema::ChunkOutline& chunk, size_t at) {
         const auto [place, is_new] = places_.try_emplace(chunk.source, sources_.size());
@@ -97,6 +100,9 @@ Status SourceIndex::Scan() {
                .is_after_checkpoint = is_checkpoint || (is_new && follows_damage)});
         }
         runs.back().size += chunk.size;
+        source.is_closed = (chunk.flags & schema::kClosingFlag) != 0;
+        source.is_torn = false;
+        last_source = chunk.source;
         if (!is_checkpoint) {
           runs.back().records += chunk.records;
           source.last_time = std::max(source.last_time, chunk.last_time);
@@ -111,6 +117,10 @@ Status SourceIndex::Scan() {
     return Status::Error(fmt::format("{}: {}", file.name, damage.status().message()));
   }
   for (const schema::Damage& place : *damage) Note(number, place);
+  if (sound_until == file.bytes.size()) return {};
+  if (const auto torn = schema::OutlineOf(file.bytes.substr(sound_until)))
+    last_source = torn->source;
+  if (last_source && places_.contains(*last_source)) sources_[places_[*last_source]].is_torn = true;
   return {};
 }
 
@@ -144,6 +154,7 @@ std::vector<StoredSource> SourceIndex::TakeSources() {
     const std::tuple key(source.session, source.pid, source.image);
     if (const auto same = ordered.find(key); same != ordered.end()) {
       std::ranges::copy(found.runs, std::back_inserter(same->second.runs));
+      same->second.is_closed |= found.is_closed;
     } else {
       ordered.emplace(key, std::move(found));
     }

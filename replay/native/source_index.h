@@ -27,6 +27,8 @@ struct StoredSource {
   schema::Source source;
   Time clock_offset = 0;  // its session's
   Time last_time = 0;
+  bool is_closed = false;  // its last chunk says that it is the last
+  bool is_torn = false;    // a file ends within its last chunk
   std::vector<Run> runs;
 
   int64_t RecordsFrom(size_t run) const;

@@ -167,9 +167,7 @@ void SourceReader::ReadAttachment(const schema::Attachment& record, std::string_
     return;
   }
   contents_.earlier_lengths.clear();
-  for (schema::MeasuredLength length{}; bytes.size() >= sizeof length;
-       bytes.remove_prefix(sizeof length)) {
-    std::memcpy(&length, bytes.data(), sizeof length);
+  for (schema::MeasuredLength length : schema::ParseLengths(bytes)) {
     length.name = Text(length.name);
     length.bytes = Size(length.bytes);
     if (length.count > 0 && length.mean >= 0) contents_.earlier_lengths.push_back(length);

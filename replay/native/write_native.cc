@@ -4,6 +4,7 @@
 #include <set>
 
 #include "replay/native/native.h"
+#include "schema/inventory.h"
 #include "schema/ring_layout.h"
 #include "schema/source_writer.h"
 #include "schema/trace_folder.h"
@@ -24,7 +25,7 @@ class RowWriter {
       : names_(names), out_(sink, std::move(source), 0) {}
 
   Status WriteWholeTrace(const Trace& trace) {
-    WriteFacts({{kFinishedFact, "yes"}});
+    WriteFacts({{kFinishedFact, "yes"}, {schema::kClosesFilesFact, "yes"}});
     WriteFacts(trace.facts);
     for (const Gap& gap : trace.gaps) Write(gap);
     return out_.Flush();
@@ -224,20 +225,27 @@ class RowWriter {
 
 Status WriteChunks(const Trace& trace, const schema::ChunkSink& sink) {
   RETURN_IF_ERROR(RowWriter(sink, trace.names, {kSession}).WriteWholeTrace(trace));
+  std::set<std::string> stems;
+  const auto close = [&](const schema::Source& source) {
+    stems.insert(schema::StemOf(source));
+    return sink(schema::ClosingChunk(source));
+  };
   for (size_t index = 0; index < trace.sessions.size(); ++index) {
     const Session& session = trace.sessions[index];
     // Padded, as a reader takes sessions in the order of their names.
     const schema::Source source{fmt::format("{}-{:06}", kSession, index),
                                 std::string(trace.names[session.host])};
     RETURN_IF_ERROR(RowWriter(sink, trace.names, source).WriteSession(session));
+    RETURN_IF_ERROR(close(source));
   }
   // Numbered in place of pids, which may be unknown or repeated.
   int32_t number = 0;
   for (const Process& process : trace.processes) {
     const schema::Source source{kSession, std::string(trace.names[process.host]), ++number};
     RETURN_IF_ERROR(RowWriter(sink, trace.names, source).WriteProcess(process));
+    RETURN_IF_ERROR(close(source));
   }
-  return {};
+  return sink(schema::ClosingChunk({kSession}, stems));
 }
 
 }  // namespace

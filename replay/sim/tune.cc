@@ -42,7 +42,8 @@ const MemorySpace* MainSpace(const Plan& plan) {
 // PyTorch's options are names, numbers and lists of them. It would not have started with others.
 bool IsWellFormed(std::string_view option) {
   return std::ranges::all_of(option, [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view("_.:,[]>").find(letter) != std::string::npos;
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_.:,[]>").find(letter) != std::string::npos;
   });
 }
 
@@ -209,8 +210,8 @@ Tuning Tune(const Plan& plan, const Settings& base,
         run.outcome != Outcome::kFits, !candidate.what_if.always_fits(), !candidate.apply.empty(),
         headroom < kBrim,
         std::llround(std::floor(std::max(candidate.slowdown.value_or(1) - 1, 0.0) / kSlowdownStep)),
-        -std::llround(std::floor(headroom / kHeadroomStep)),
-        candidate.side_effects.size(), retries, index);
+        -std::llround(std::floor(headroom / kHeadroomStep)), candidate.side_effects.size(), retries,
+        index);
     ranked.emplace_back(rank, std::move(candidate));
   }
   std::ranges::sort(ranked, {}, &std::pair<Rank, Candidate>::first);

@@ -77,15 +77,17 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
   }
   const std::vector<Process>& processes = plan.trace->processes;
   if (std::ranges::any_of(processes, RestsOnEstimates)) {
-    note("device times in this trace are estimates, and so are the times and queue depths "
-         "predicted from them");
+    note(
+        "device times in this trace are estimates, and so are the times and queue depths "
+        "predicted from them");
   }
   if (std::ranges::any_of(processes, IsWindow)) {
     note("only the kept window is replayed, so these peaks are the window's");
   }
   if (IsLooser(answer.settings.limits, plan.recorded.limits)) {
-    note("a limit is looser than the recorded one: a job that polls events, as PyTorch's "
-         "allocators do, keeps its recorded pace here, and may need far more memory live");
+    note(
+        "a limit is looser than the recorded one: a job that polls events, as PyTorch's "
+        "allocators do, keeps its recorded pace here, and may need far more memory live");
   }
   if (!AnySpace(plan, [](const MemorySpace&) { return true; })) {
     note("the trace holds no allocations, so only time is predicted");

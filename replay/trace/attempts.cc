@@ -6,6 +6,7 @@
 #include <set>
 
 #include "replay/trace/endings.h"
+#include "replay/trace/separate_jobs.h"
 #include "replay/trace/text.h"
 #include "schema/launch_facts.h"
 
@@ -69,10 +70,10 @@ void AddImage(Process& process, Life& life) {
                       NumberFact(process.facts, "env.TORCHELASTIC_RESTART_COUNT").value_or(0)});
 }
 
-Lives GatherLives(Trace& trace) {
+Lives GatherLives(Trace& trace, const std::vector<int32_t>& jobs, int32_t job) {
   Lives lives;
   for (Process& process : trace.processes) {
-    if (process.pid && process.session < trace.sessions.size()) {
+    if (process.pid && process.session < jobs.size() && jobs[process.session] == job) {
       AddImage(process, lives[{process.session, *process.pid}]);
     }
   }
@@ -88,6 +89,7 @@ Lives GatherLives(Trace& trace) {
         life.restarts.first, NumberFact(trace.sessions[key.first].facts, kRestartFact).value_or(0));
   }
   for (Index session = 0; session < trace.sessions.size(); ++session) {
+    if (jobs[session] != job) continue;
     for (const Observation& seen : trace.sessions[session].observations) {
       const auto life = lives.find({session, seen.pid});
       if (life == lives.end() || trace.names[seen.name] != kWorldSizeSeen) continue;
@@ -240,21 +242,32 @@ void NoteMissingRanks(const Round& attempt, std::string_view which, Trace& trace
       {start, std::max(start, end), missing, trace.names.Intern(reason), GapKind::MissingNode});
 }
 
-}  // namespace
-
-void FindAttempts(Trace& trace) {
-  Lives lives = GatherLives(trace);
+// Gives the number of the next job's first attempt.
+int32_t NumberAttempts(Lives lives, int32_t first, bool is_only_job, Trace& trace) {
   CorrectRanks(trace, lives);
   const std::vector<Life*> leaders = FindLeaders(lives);
   const std::vector<Round> attempts =
       FindRounds(leaders, trace.facts.contains(kStillRecordingFact));
   for (const auto& [key, life] : lives) {
-    const int32_t attempt = AttemptOf(life, leaders);
+    const int32_t attempt = first + AttemptOf(life, leaders);
     for (Process* image : life.images) image->attempt = attempt;
   }
-  for (size_t number = 0; number < attempts.size(); ++number) {
-    NoteMissingRanks(attempts[number],
-                     attempts.size() > 1 ? fmt::format(" in attempt {}", number) : "", trace);
+  const bool is_only_attempt = is_only_job && attempts.size() == 1;
+  int32_t number = first;
+  for (const Round& attempt : attempts) {
+    NoteMissingRanks(attempt, is_only_attempt ? "" : fmt::format(" in attempt {}", number), trace);
+    ++number;
+  }
+  return number;
+}
+
+}  // namespace
+
+void FindAttempts(Trace& trace) {
+  const std::vector<int32_t> jobs = FindSeparateJobs(trace);
+  const int32_t last_job = jobs.empty() ? 0 : std::ranges::max(jobs);
+  for (int32_t job = 0, attempt = 0; job <= last_job; ++job) {
+    attempt = NumberAttempts(GatherLives(trace, jobs, job), attempt, last_job == 0, trace);
   }
 }
 

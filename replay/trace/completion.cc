@@ -56,8 +56,9 @@ std::vector<Time> KnownEnds(const Process& process) {
 }
 
 bool HasAllDeviceTimes(const Process& process) {
-  return std::ranges::any_of(process.operations,
-                             [](const Operation& one) { return one.timing != Timing::Estimated; }) &&
+  return std::ranges::any_of(
+             process.operations,
+             [](const Operation& one) { return one.timing != Timing::Estimated; }) &&
          std::ranges::none_of(process.gaps, [](const Gap& gap) {
            return gap.kind == GapKind::NoDeviceTimes || gap.kind == GapKind::DroppedActivities;
          });

@@ -88,8 +88,8 @@ std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
     const Process& process = trace.processes[index];
     for (const Device& device : process.devices) {
       DeviceFigures figures =
-          FiguresOf(process, trace.names, device, sees_calls, is_recording || !process.memory.empty(),
-                    sees_calls || contents.collectives);
+          FiguresOf(process, trace.names, device, sees_calls,
+                    is_recording || !process.memory.empty(), sees_calls || contents.collectives);
       figures.process = index;
       // Traces list every card of the machine, used or not.
       if (figures.operations > 0 || figures.collectives > 0 || figures.peak_reserved > 0 ||
@@ -114,7 +114,8 @@ bool HoldsOnlySegments(const Trace& trace) {
 }
 
 bool RestsOnEstimates(const Process& process) {
-  const auto estimated = std::ranges::count(process.operations, Timing::Estimated, &Operation::timing);
+  const auto estimated =
+      std::ranges::count(process.operations, Timing::Estimated, &Operation::timing);
   // A job that dies leaves its last launches untimed, whatever CUPTI does.
   return estimated > 0 &&
          (std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) > 0 ||

@@ -8,7 +8,6 @@
 #include "replay/trace/redact_paths.h"
 #include "schema/facts.h"
 #include "schema/host_evidence.h"
-#include "schema/inventory.h"
 #include "schema/launch_facts.h"
 #include "schema/secret_names.h"
 #include "schema/step_names.h"
@@ -202,7 +201,7 @@ std::string Redactor::FactKey(std::string_view key) {
 
 std::string Redactor::FactValue(std::string_view key, std::string_view value) {
   if (key == kClockFact) return Alias("clock", value);
-  if (key == "env.SLURM_JOB_ID" || key == schema::kRunNameFact) return Alias("run", value);
+  if (key == "env.SLURM_JOB_ID") return Alias("run", value);
   return Subject(value);
 }
 

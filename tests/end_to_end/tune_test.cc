@@ -82,7 +82,8 @@ TEST_F(Tune, APastedSettingRunsNothingFromTheTraceAndKeepsTheJobsOptions) {
 TEST(ShellWord, IsOnePrintableLineThatBashReadsBackWhole) {
   std::string every_byte;
   for (int code = 1; code < 128; ++code) every_byte += static_cast<char>(code);
-  for (const std::string& text : {every_byte, std::string("a\n$(echo b)\\'"), std::string("~/!!*")}) {
+  for (const std::string& text :
+       {every_byte, std::string("a\n$(echo b)\\'"), std::string("~/!!*")}) {
     const std::string word = ShellWord(text);
     EXPECT_EQ(Printable(word), word);
     EXPECT_EQ(test::RunCommand({"bash", "-c", "printf %s " + word}).out, text);

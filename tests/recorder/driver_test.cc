@@ -192,7 +192,9 @@ TEST_F(RecordedDriver, GivesCuptiUpToTheJobsProfiler) {
   EXPECT_EQ(RecordScenario({"Profiler"}).out, "seen 3\n");
   EXPECT_EQ(CountTimed(Timing::Measured), 2);
   EXPECT_EQ(CountTimed(Timing::Estimated), 3);
-  EXPECT_THAT(Gaps(), ElementsAre(::testing::StartsWith("NoDeviceTimes: the job's own profiler uses CUPTI")));
+  EXPECT_THAT(
+      Gaps(),
+      ElementsAre(::testing::StartsWith("NoDeviceTimes: the job's own profiler uses CUPTI")));
 
   EXPECT_EQ(RecordScenario({"Profiler", "first"}, {"--force"}).out, "seen 3\n");
   EXPECT_EQ(CountTimed(Timing::Estimated), 5);

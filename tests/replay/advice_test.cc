@@ -180,7 +180,8 @@ TEST_F(Fragmented, NotIfTheRestOfTheStepWouldFillTheCard) {
   Allocate(500, 5);
   for (int step = 0; step < 8; ++step) {
     MarkedStep([&] {
-      for (const Tensor& tensor : {Allocate(400, 2), Allocate(400, 3), Allocate(400, 4)}) Free(tensor);
+      for (const Tensor& tensor : {Allocate(400, 2), Allocate(400, 3), Allocate(400, 4)})
+        Free(tensor);
     });
   }
   MarkedStep([&] { Fail(1100, 2); });
@@ -371,7 +372,8 @@ TEST_F(Advising, APeakBeforeTheWindowIsReportedAndNothingIsSaidToFit) {
     EXPECT_EQ(figures.peak_allocated, std::nullopt);
 
     EXPECT_EQ(Tuned(trace).tuning.baseline.run.outcome, Outcome::kFits);
-    EXPECT_EQ(Simulate(plan_, {.capacity = 3500 * kMebibyte}, Keep::kTotals).outcome, Outcome::kFits);
+    EXPECT_EQ(Simulate(plan_, {.capacity = 3500 * kMebibyte}, Keep::kTotals).outcome,
+              Outcome::kFits);
     const Advice advice = Tuned(trace, 1000);
     EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kUnknown);
     EXPECT_THAT(advice.why_none, HasSubstr("peak of 2.93 GiB came before the window"));

@@ -329,7 +329,8 @@ TEST_F(Replay, ALooserLimitThanTheRecordedOneIsSaidToBeUnpredictable) {
   LaunchBurst(4);
   trace_.facts[kMaxInflightFact] = "8";
   const auto notes = [&](int64_t limit) {
-    return AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, Keep::kTotals).caveats;
+    return AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, Keep::kTotals)
+        .caveats;
   };
   EXPECT_THAT(notes(0), testing::Contains(HasSubstr("looser")));
   EXPECT_THAT(notes(4), testing::Not(testing::Contains(HasSubstr("looser"))));

@@ -32,7 +32,8 @@ class TrainingJob {
   Tensor Allocate(int64_t size, uint32_t line, std::string_view function = "main") {
     auto hole = holes_.end();
     for (auto each = holes_.begin(); each != holes_.end(); ++each) {
-      if (each->second >= size && (hole == holes_.end() || each->second < hole->second)) hole = each;
+      if (each->second >= size && (hole == holes_.end() || each->second < hole->second))
+        hole = each;
     }
     Tensor tensor{next_segment_, size};
     if (hole == holes_.end()) {

@@ -54,7 +54,10 @@ def exact_pytorch(check: Check) -> None:
     env = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
     jobs = TorchJobs(
         check,
-        {name: TorchJob(["frameworks/exact_steps.py", name], CAPTURE, env) for name in replay_flags},
+        {
+            name: TorchJob(["frameworks/exact_steps.py", name], CAPTURE, env)
+            for name in replay_flags
+        },
     )
 
     def compare(name: str) -> str:

@@ -168,7 +168,9 @@ class Command:
                     texts.append(output.read().decode(errors="replace"))
             self.ended = subprocess.CompletedProcess(self.words, self.process.returncode, *texts)
             shown = [self.title, *(text[-200_000:].rstrip() for text in texts)]
-            self.check.note("\n".join([*filter(None, shown), f"exit code {self.ended.returncode}\n"]))
+            self.check.note(
+                "\n".join([*filter(None, shown), f"exit code {self.ended.returncode}\n"])
+            )
         return self.ended
 
 

@@ -78,7 +78,9 @@ class Run:
         self.save_if_possible()
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
             folder = Path(scratch)
-            check = Check(self.machine, row, folder, log, deadline, self.save_if_possible, only_parts)
+            check = Check(
+                self.machine, row, folder, log, deadline, self.save_if_possible, only_parts
+            )
             check.perform(planned.body)
             row.seconds = round(time.monotonic() - start, 1)
             if row is self.rows[planned.name]:

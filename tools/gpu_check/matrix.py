@@ -55,7 +55,8 @@ def run_matrix(
 ) -> TorchJobs:
     """Leaves the jobs in `more` to the caller."""
     runs: dict[str, tuple[str, str | None]] = {
-        f"limit-{limit}": (limit, None) for limit in (["none", "8"] if check.machine.brief else LIMITS)
+        f"limit-{limit}": (limit, None)
+        for limit in (["none", "8"] if check.machine.brief else LIMITS)
     }
     for name, setting in allocators.items():
         limits = ["8"] if check.machine.brief else ["none", "8"]

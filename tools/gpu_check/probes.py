@@ -43,7 +43,9 @@ def doctor(check: Check) -> str:
     check.row.figures.update(found)
     run = found.pop("run")
     require(run["state"] == "ok", f"{run['found']}; {run['remedy']}")
-    lacking = [f"{name} is {each['state']}" for name, each in found.items() if each["state"] != "ok"]
+    lacking = [
+        f"{name} is {each['state']}" for name, each in found.items() if each["state"] != "ok"
+    ]
     return "; ".join([run["found"], *lacking])
 
 
@@ -94,7 +96,9 @@ def overlap(check: Check) -> None:
 
     def recorded() -> str:
         job = (check.program("gpu_probe"), "overlap")
-        _, ended = check.record("overlap", *job, env={**check.native_environment(), **connections(8)})
+        _, ended = check.record(
+            "overlap", *job, env={**check.native_environment(), **connections(8)}
+        )
         return judge(dict(answers(ended)), ask(check, "overlap", env=connections(8))["with_marker"])
 
     check.part("1 connection", plain, 1)

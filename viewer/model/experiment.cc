@@ -121,7 +121,8 @@ Result<Answer> Laboratory::Tune(const Question& question) {
   const Advice advice = Advise(plan, base, prospect, [](size_t, size_t) {});
   if (advice.best() == nullptr) {
     std::string text = "No setting is offered: " + advice.why_none;
-    if (advice.shortfall) text += "; the nearest needs " + FormatBytes(advice.shortfall->bytes) + " more";
+    if (advice.shortfall)
+      text += "; the nearest needs " + FormatBytes(advice.shortfall->bytes) + " more";
     return Status::Error(text);
   }
   const Candidate& candidate = *advice.best();

@@ -1,5 +1,5 @@
-// gpurewind-trial [CUPTI]: the job that `doctor --run` records. It runs kernels, copies and a graph,
-// with the CUPTI that a real job would bring.
+// gpurewind-trial [CUPTI]: the job that `doctor --run` records. It runs kernels, copies and a
+// graph, with the CUPTI that a real job would bring.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <dlfcn.h>

@@ -71,7 +71,8 @@ void OnDriverCall(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId 
     if (std::exchange(latest, call.correlationId) != call.correlationId) {
       launch_times.Note(call.correlationId, QuickNow());
     }
-    if (!cupti_counts.has_new_work.load(std::memory_order_relaxed)) cupti_counts.has_new_work = true;
+    if (!cupti_counts.has_new_work.load(std::memory_order_relaxed))
+      cupti_counts.has_new_work = true;
   }
   if (!this_thread.in_driver && IsAudited(call.functionName)) ++cupti_counts.missed_calls;
 }

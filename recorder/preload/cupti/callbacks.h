@@ -1,5 +1,5 @@
-// What CUPTI calls: it checks and stores each activity record, and counts the driver calls that went
-// past the hooks.
+// What CUPTI calls: it checks and stores each activity record, and counts the driver calls that
+// went past the hooks.
 #pragma once
 
 #include <atomic>

@@ -5,8 +5,8 @@
 #include <cerrno>
 
 #include "recorder/preload/cupti/callbacks.h"
-#include "recorder/preload/cupti/own_threads.h"
 #include "recorder/preload/cupti/losses.h"
+#include "recorder/preload/cupti/own_threads.h"
 #include "recorder/preload/cupti/trust.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
@@ -204,7 +204,8 @@ const char* Subscribe(Message& message) {
   }
   const CUptiResult status = SubscribeToDriverCalls(tracer.subscriber);
   if (status == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return "another tool uses CUPTI";
-  return status != CUPTI_SUCCESS ? message.Of("cuptiSubscribe failed with error ", status) : nullptr;
+  return status != CUPTI_SUCCESS ? message.Of("cuptiSubscribe failed with error ", status)
+                                 : nullptr;
 }
 
 const char* StartTracing(Message& message) {

@@ -73,7 +73,8 @@ void* OpenAnother(bool may_use_systems) {
   for (const bool is_systems : {false, true}) {
     for (const int major : kCudaMajorVersions) {
       if (major > driver_version / 1000 || (is_systems && !may_use_systems)) continue;
-      if (void* library = is_systems ? OpenSystems(major) : OpenJobs(major, nullptr)) return library;
+      if (void* library = is_systems ? OpenSystems(major) : OpenJobs(major, nullptr))
+        return library;
     }
   }
   return nullptr;

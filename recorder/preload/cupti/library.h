@@ -35,8 +35,8 @@ struct Cupti {
 // All null until it is loaded, and in the child of a fork.
 [[gnu::visibility("hidden")]] extern constinit Cupti cupti;
 
-// Takes the copy that is loaded, else the job's own, else, if it may, the system's. Gives the reason
-// for a failure, or null.
+// Takes the copy that is loaded, else the job's own, else, if it may, the system's. Gives the
+// reason for a failure, or null.
 const char* LoadCupti(bool may_use_systems);
 // For a CUPTI that could not be used, so that it stands in the way of no other.
 void UnloadCupti();

@@ -69,7 +69,8 @@ bool OnlyOwnThreadsAreLeft() {
   if (char first = 0; readlink("/proc/self/exe", &first, 1) >= 0 || errno != ENOENT) return false;
   bool has_others = false;
   const bool is_listed = ForEachThread([&](pid_t thread) {
-    has_others |= thread != getpid() && std::ranges::count(own_threads, thread) == 0;
+    has_others |= thread != getpid() &&
+                  std::ranges::none_of(own_threads, [&](pid_t own) { return own == thread; });
   });
   return is_listed && !has_others;
 }

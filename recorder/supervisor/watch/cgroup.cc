@@ -121,6 +121,11 @@ Result<MemoryCgroup> MemoryCgroup::At(const fs::path& folder) {
   return MemoryCgroup(path, version);
 }
 
+Result<MemoryCgroup> MemoryCgroup::OwnOr(const std::filesystem::path& folder) {
+  if (!folder.empty()) return At(folder);
+  return Find(ReadProcFile(getpid(), "cgroup"), ReadProcFile(getpid(), "mountinfo"));
+}
+
 std::vector<CgroupLevel> MemoryCgroup::Read() const {
   std::vector<CgroupLevel> levels = {ReadLevel(folder_, version_)};
   for (fs::path above = folder_.parent_path();

@@ -25,6 +25,8 @@ class MemoryCgroup {
   // From the texts of a process's `cgroup` and `mountinfo` files.
   static Result<MemoryCgroup> Find(std::string_view membership, std::string_view mounts);
   static Result<MemoryCgroup> At(const std::filesystem::path& folder);
+  // This process's own, unless `folder` names another.
+  static Result<MemoryCgroup> OwnOr(const std::filesystem::path& folder);
 
   // The job's own first, then each ancestor that has a limit.
   std::vector<CgroupLevel> Read() const;

@@ -47,7 +47,8 @@ void CgroupStrangers::Look(const fs::path& cgroup, bool has_new_kill, EvidenceLo
   const std::set<pid_t> listed = ProcessesIn(cgroup);
   for (const pid_t pid : listed) {
     const auto [member, is_new] = members_.try_emplace(pid);
-    if (is_new) member->second = {pid != getpid() && !IsBelow(pid, getpid()), IsBelow(getpid(), pid)};
+    if (is_new)
+      member->second = {pid != getpid() && !IsBelow(pid, getpid()), IsBelow(getpid(), pid)};
   }
   int64_t strangers = 0;
   for (auto& [pid, member] : members_) {

@@ -13,7 +13,8 @@ std::map<pid_t, pid_t> LockHolders(std::string_view locks) {
     const std::vector<std::string_view> fields = SplitAt(' ', line);
     if (fields.size() <= kPidField + 1) continue;
     const bool waits = fields[1] == "->";
-    const auto pid = static_cast<pid_t>(LeadingNumber(fields[kPidField + (waits ? 1 : 0)]).value_or(0));
+    const auto pid =
+        static_cast<pid_t>(LeadingNumber(fields[kPidField + (waits ? 1 : 0)]).value_or(0));
     if (!waits) holder = pid;
     if (waits && pid > 0 && holder > 0) holders[pid] = holder;
   }

@@ -52,10 +52,7 @@ int64_t BytesOnSharedMemory(const fs::path& folder) {
 HostWatch::HostWatch(const WatchOptions& options, fs::path ring_folder, const JobView& job,
                      EvidenceLog& log)
     : ring_folder_(std::move(ring_folder)), job_(job), log_(log) {
-  Result<MemoryCgroup> cgroup = options.cgroup.empty()
-                                    ? MemoryCgroup::Find(ReadProcFile(getpid(), "cgroup"),
-                                                         ReadProcFile(getpid(), "mountinfo"))
-                                    : MemoryCgroup::At(options.cgroup);
+  Result<MemoryCgroup> cgroup = MemoryCgroup::OwnOr(options.cgroup);
   if (cgroup.ok()) {
     log_.SetFact(host::kCgroupFact, cgroup->folder());
     log_.SetFact(host::kCgroupVersionFact, std::to_string(cgroup->version()));

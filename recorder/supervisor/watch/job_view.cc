@@ -30,7 +30,8 @@ bool IsWork(CallKind kind) {
 }
 
 // `call` is the latest entry of the record's ring.
-void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call, schema::CallEntry& call, DeviceUse& use, LaunchQueues& queues) {
+void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call,
+                schema::CallEntry& call, DeviceUse& use, LaunchQueues& queues) {
   const auto progress_at = [&](Time time) {
     use.last_progress = std::max(use.last_progress, std::min(time, now));
   };
@@ -90,8 +91,9 @@ void JobView::NoteRecords(const schema::Chunk& chunk) {
   for (const schema::Slice& slice : chunk.slices) {
     bool is_in_call = use.rings_in_calls.erase(slice.ring) > 0;
     schema::CallEntry& call = queued.open_calls[slice.ring];
-    slice.ForEach(
-        [&](const schema::RecordView& record) { NoteRecord(record, now, is_in_call, call, use, queued.queues); });
+    slice.ForEach([&](const schema::RecordView& record) {
+      NoteRecord(record, now, is_in_call, call, use, queued.queues);
+    });
     if (is_in_call) use.rings_in_calls.insert(slice.ring);
   }
 }
@@ -110,7 +112,8 @@ DeviceSilence JobView::SilenceAllowed(Time stall_after, Time now) const {
   const std::lock_guard lock(mutex_);
   DeviceSilence most{stall_after, stall_after};
   for (const auto& [pid, use] : device_use_) {
-    const DeviceSilence own = queued_.at(pid).queues.SilenceAllowed(stall_after, use.IsWaiting(now));
+    const DeviceSilence own =
+        queued_.at(pid).queues.SilenceAllowed(stall_after, use.IsWaiting(now));
     most = {std::max(most.likely, own.likely), std::max(most.longest, own.longest)};
   }
   return most;

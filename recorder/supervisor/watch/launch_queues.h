@@ -1,5 +1,6 @@
-// Follows a process's unfinished operations, to tell a busy device from a hung one. Only markers and
-// synchronisations show that work has finished, and many operations may lie between two of them.
+// Follows a process's unfinished operations, to tell a busy device from a hung one. Only markers
+// and synchronisations show that work has finished, and many operations may lie between two of
+// them.
 #pragma once
 
 #include <deque>

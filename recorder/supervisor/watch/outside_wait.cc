@@ -35,7 +35,8 @@ bool TalksWithinJob(const ThreadStacks& thread) {
          IsIn(thread.python, {"multiprocessing/resource_sharer", "multiprocessing/forkserver"}) ||
          IsIn(thread.native, {"c10d::TCPStore", "c10d::detail::", "c10d::tcputil", "c10d::Work",
                               "gloo::", "/libnccl", "/libmpi", "/libpmix", "/libcuda.so"}) ||
-         (thread.thread != thread.pid && HoldsAny(thread.name, {"gloo", "tcpstore", "nccl", "NCCL"}));
+         (thread.thread != thread.pid &&
+          HoldsAny(thread.name, {"gloo", "tcpstore", "nccl", "NCCL"}));
 }
 
 // It has nothing to do until one of its descriptors is ready.
@@ -46,8 +47,8 @@ bool IsIdleEventLoop(const ThreadStacks& thread) {
 }
 
 bool Flushes(const ThreadStacks& thread) {
-  constexpr int64_t kFlushes[] = {SYS_fsync, SYS_fdatasync, SYS_sync,
-                                  SYS_syncfs, SYS_msync,    SYS_sync_file_range};
+  constexpr int64_t kFlushes[] = {SYS_fsync,  SYS_fdatasync, SYS_sync,
+                                  SYS_syncfs, SYS_msync,     SYS_sync_file_range};
   return std::ranges::count(kFlushes, thread.system_call) > 0 ||
          HoldsAny(thread.state, {"balance_dirty_pages"});
 }
@@ -107,11 +108,10 @@ const char* WaitOf(const StillProcess& process, const std::vector<StillProcess>&
       const bool counts = is_known || (role.leads && is_idle_loop) ||
                           (role.leads && !has_peers && !is_serving && !socket.is_unix);
       if (socket.peer == SocketPeer::kClients && counts && role.leads) return host::kQuietClients;
-      const bool is_service =
-          socket.peer == SocketPeer::kOutside
-              ? counts || (is_main && !role.waits_for_device)
-              : socket.peer == SocketPeer::kHelper && is_main && is_known && role.leads &&
-                    !WaitsForJob(processes, socket.helper);
+      const bool is_service = socket.peer == SocketPeer::kOutside
+                                  ? counts || (is_main && !role.waits_for_device)
+                                  : socket.peer == SocketPeer::kHelper && is_main && is_known &&
+                                        role.leads && !WaitsForJob(processes, socket.helper);
       if (is_service) wait = host::kQuietService;
     }
   }

@@ -1,5 +1,5 @@
-// Tells whether a job in which nothing moves is waiting for something outside it: a client, a remote
-// service, or a disk that takes its checkpoint. A wait for another rank is no such thing.
+// Tells whether a job in which nothing moves is waiting for something outside it: a client, a
+// remote service, or a disk that takes its checkpoint. A wait for another rank is no such thing.
 #pragma once
 
 #include <optional>

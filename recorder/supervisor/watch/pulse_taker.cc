@@ -111,15 +111,16 @@ std::vector<ProcessPulse> PulseTaker::Take(Time now, Time last_device_progress) 
     const int64_t written = traffic.written - std::exchange(known.written, traffic.written);
     const int64_t writes = traffic.writes - std::exchange(known.writes, traffic.writes);
     if (written >= kSmallestBlock * std::max<int64_t>(writes, 1)) known.saved += written;
-    ProcessPulse& pulse = pulses.emplace_back(ProcessPulse{.pid = pid,
-                                                           .cpu = status->cpu,
-                                                           .read = traffic.read,
-                                                           .written = traffic.written,
-                                                           .saved = known.saved,
-                                                           .resident = status->resident,
-                                                           .streamed = connections_.BytesOf(pid),
-                                                           .waits_for_device = role.waits_for_device,
-                                                           .is_launcher = role.is_launcher});
+    ProcessPulse& pulse =
+        pulses.emplace_back(ProcessPulse{.pid = pid,
+                                         .cpu = status->cpu,
+                                         .read = traffic.read,
+                                         .written = traffic.written,
+                                         .saved = known.saved,
+                                         .resident = status->resident,
+                                         .streamed = connections_.BytesOf(pid),
+                                         .waits_for_device = role.waits_for_device,
+                                         .is_launcher = role.is_launcher});
     if (socket_counts_) {
       const SocketCounts::Row& counts = socket_counts_->As<SocketCounts>().RowOf(pid);
       pulse.streamed += counts.bytes;

@@ -35,7 +35,8 @@ void ReadInet(const fs::path& file, Socket::Family family, Sockets& sockets,
   const std::string text = ReadKernelFile(file);
   for (const std::string_view line : SplitAt('\n', text)) {
     const Fields fields = SplitAt(' ', line);
-    const ino_t inode = fields.size() > kInetInode ? LeadingNumber(fields[kInetInode]).value_or(0) : 0;
+    const ino_t inode =
+        fields.size() > kInetInode ? LeadingNumber(fields[kInetInode]).value_or(0) : 0;
     if (inode == 0) continue;
     Socket& socket = sockets[inode] = {family, fields[kState] == kListenState};
     const std::string_view port = fields[kRemote].substr(fields[kRemote].find(':') + 1);
@@ -58,7 +59,8 @@ OpenFiles OpenFilesOf(pid_t pid) {
     const std::string target = fs::read_symlink(folder / std::to_string(file), closed);
     files.has_rdma_device |= target.starts_with("/dev/infiniband/uverbs");
     if (!target.starts_with(kSocket)) continue;
-    files.sockets[file] = LeadingNumber(std::string_view(target).substr(kSocket.size())).value_or(0);
+    files.sockets[file] =
+        LeadingNumber(std::string_view(target).substr(kSocket.size())).value_or(0);
   }
   return files;
 }

@@ -134,7 +134,8 @@ void TakePythonStacks(std::map<pid_t, Threads>& processes, const std::atomic<boo
       commands.push_back(
           {program, "dump", "--json", "--nonblocking", "--pid", std::to_string(pid)});
     }
-    const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
+    const std::vector<HelperOutput> outputs =
+        RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
     std::vector<pid_t> failed;
     for (size_t i = 0; i < wanted.size(); ++i) {
       const pid_t pid = wanted[i];
@@ -150,8 +151,8 @@ void TakePythonStacks(std::map<pid_t, Threads>& processes, const std::atomic<boo
   }
 }
 
-void TakeNativeStacks(std::map<pid_t, Threads>& processes, bool may_stop, const std::atomic<bool>& cancel,
-                      EvidenceLog& log) {
+void TakeNativeStacks(std::map<pid_t, Threads>& processes, bool may_stop,
+                      const std::atomic<bool>& cancel, EvidenceLog& log) {
   const fs::path program = FindHelper("gpurewind-stacks");
   if (program.empty()) {
     log.NoteMissing("native stacks: gpurewind-stacks is not installed");
@@ -164,7 +165,8 @@ void TakeNativeStacks(std::map<pid_t, Threads>& processes, bool may_stop, const 
     if (may_stop) command.emplace_back("--may-stop");
     command.push_back(std::to_string(pid));
   }
-  const std::vector<HelperOutput> outputs = RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
+  const std::vector<HelperOutput> outputs =
+      RunHelpers(commands, kHelperLimit, cancel, HelperRights::kMayTrace);
   auto output = outputs.begin();
   for (auto& [pid, threads] : processes) {
     std::string error = AddNativeStacks(output->out, threads);
@@ -183,7 +185,8 @@ Threads TakeStacks(const std::vector<pid_t>& pids, StackDepth depth,
     if (Threads threads = ReadThreads(pid); !threads.empty()) processes[pid] = std::move(threads);
   }
   TakePythonStacks(processes, cancel, log);
-  if (depth != StackDepth::kPython) TakeNativeStacks(processes, depth == StackDepth::kNative, cancel, log);
+  if (depth != StackDepth::kPython)
+    TakeNativeStacks(processes, depth == StackDepth::kNative, cancel, log);
   Threads all;
   for (auto& [pid, threads] : processes) {
     for (ThreadStacks& thread : threads) {

@@ -42,10 +42,9 @@ std::string Seconds(Time length) {
 
 }  // namespace
 
-StallWatch::StallWatch(WatchOptions options, std::filesystem::path trace_folder,
-const std::filesystem::path& ring_folder, const JobView& job, EvidenceLog& log, StoreAll store_all)
+StallWatch::StallWatch(WatchOptions options, const std::filesystem::path& ring_folder,
+                       const JobView& job, EvidenceLog& log, StoreAll store_all)
     : options_(std::move(options)),
-      trace_folder_(std::move(trace_folder)),
       job_(job),
       log_(log),
       store_all_(std::move(store_all)),
@@ -152,7 +151,8 @@ void StallWatch::LookAtLull(Time now) {
   std::vector<std::vector<StackFrame>> stacks;
   int64_t traffic = 0;
   bool all_sleep = true;
-  for (ThreadStacks& thread : TakeRound(now, host::kBecauseOfWait, Workers(), StackDepth::kPython)) {
+  for (ThreadStacks& thread :
+       TakeRound(now, host::kBecauseOfWait, Workers(), StackDepth::kPython)) {
     if (thread.thread != thread.pid) continue;
     if (!thread.python.empty()) stacks.push_back(std::move(thread.python));
     all_sleep &= !thread.state.starts_with('R');
@@ -206,9 +206,10 @@ void StallWatch::BeginSpell(Time now, Stillness stillness) {
   if (spell_.waits_outside) {
     log_.Observe(now, wait->name, wait->pid, length);
     // A server or a notebook idles by design.
-    if (std::string_view(wait->name) == host::kQuietService && stillness != Stillness::kOthersWork &&
-        ++notices_ <= kMostReports) {
-      Say(fmt::format("pid {} has waited for {} on a socket that leads to no rank; the job is left "
+    if (std::string_view(wait->name) == host::kQuietService &&
+        stillness != Stillness::kOthersWork && ++notices_ <= kMostReports) {
+      Say(
+          fmt::format("pid {} has waited for {} on a socket that leads to no rank; the job is left "
                       "running",
                       wait->pid, Seconds(length)));
     }
@@ -296,13 +297,15 @@ void StallWatch::Announce(Time now, const std::string& news) {
 }
 
 void StallWatch::PrintReport() {
-  const HelperOutput report = RunHelpers({{OwnExecutable(), "report", "--", trace_folder_}},
-                                         kLongestReport, ticker_.is_stopping())[0];
+  std::vector<std::string> command = options_.report_arguments();
+  command.insert(command.begin(), OwnExecutable());
+  const HelperOutput report = RunHelpers({command}, kLongestReport, ticker_.is_stopping())[0];
   if (ticker_.is_stopping()) return;
   Say(
       fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "
                   "run: gpurewind report {}",
-                  report.out.empty() ? report.err : report.out, schema::ShellWord(trace_folder_.string())));
+                  report.out.empty() ? report.err : report.out,
+                  schema::ShellWord(options_.trace_name().string())));
 }
 
 void StallWatch::KillJob() {

@@ -15,9 +15,8 @@ class StallWatch {
   // `store_all` starts to bring all evidence to disk, and gives a test of whether it has arrived.
   using StoreAll = std::function<std::function<bool()>()>;
 
-  StallWatch(WatchOptions options, std::filesystem::path trace_folder,
-             const std::filesystem::path& ring_folder, const JobView& job, EvidenceLog& log,
-             StoreAll store_all);
+  StallWatch(WatchOptions options, const std::filesystem::path& ring_folder, const JobView& job,
+             EvidenceLog& log, StoreAll store_all);
 
   void Start();
   void Finish();
@@ -79,7 +78,6 @@ class StallWatch {
   void KillJob();
 
   const WatchOptions options_;
-  const std::filesystem::path trace_folder_;
   const JobView& job_;
   EvidenceLog& log_;
   StoreAll store_all_;

@@ -10,11 +10,10 @@
 
 namespace gpurewind {
 
-Watch::Watch(const WatchOptions& options, const std::filesystem::path& trace_folder,
-             const std::filesystem::path& ring_folder)
+Watch::Watch(const WatchOptions& options, const std::filesystem::path& ring_folder)
     : host_(options, ring_folder, job_, log_),
       gpus_(job_, log_),
-      stalls_(options, trace_folder, ring_folder, job_, log_, [this] { return StoreAll(); }) {}
+      stalls_(options, ring_folder, job_, log_, [this] { return StoreAll(); }) {}
 
 void Watch::Start(HostWatch::OnDeath on_unreaped) {
   host_.Start(std::move(on_unreaped));

@@ -12,8 +12,7 @@ namespace gpurewind {
 class Watch {
  public:
   // Call before the job starts. It starts no thread.
-  Watch(const WatchOptions& options, const std::filesystem::path& trace_folder,
-        const std::filesystem::path& ring_folder);
+  Watch(const WatchOptions& options, const std::filesystem::path& ring_folder);
 
   // `on_unreaped` hears, on any thread, of a death of which no parent has told.
   void Start(HostWatch::OnDeath on_unreaped);

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "schema/records.h"
 
@@ -16,6 +18,8 @@ struct WatchOptions {
   bool stderr_tail = true;
   // False if another of the run's commands prints the report of a stall.
   std::function<bool()> claim_report = [] { return true; };
+  std::function<std::vector<std::string>()> report_arguments;
+  std::function<std::filesystem::path()> trace_name;
   std::filesystem::path cgroup;  // the supervisor's own if empty
 };
 

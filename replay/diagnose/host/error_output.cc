@@ -109,7 +109,7 @@ class ErrorParser {
               .pid = seen.pid,
               .time = seen.time,
               .is_in_thread = is_in_thread,
- .was_logged = seen.time == previous_time_};
+              .was_logged = seen.time == previous_time_};
   }
 
   void ReadTraceback(std::string_view line) {

@@ -49,7 +49,8 @@ std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from,
   return nearest;
 }
 
-// The kernel picks the largest process, give or take a bias, so a far smaller one was not its victim.
+// The kernel picks the largest process, give or take a bias, so a far smaller one was not its
+// victim.
 constexpr int64_t kSmallestRivalShare = 4;
 
 // Whether strangers in the job's cgroup can account for all of the `kills` counted in that time.
@@ -65,7 +66,9 @@ bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
       other_sessions.insert(process.pid.value_or(0));
     }
   }
-  const auto is_then = [&](const Observation* seen) { return seen->time >= from && seen->time <= to; };
+  const auto is_then = [&](const Observation* seen) {
+    return seen->time >= from && seen->time <= to;
+  };
   const int64_t size =
       outside.Of(host::kProportionalMemory, "", origin.pid).Highest(from, to).value_or(0);
   const int64_t rivals =

@@ -35,7 +35,7 @@ HostMemory HostMemoryAt(const Outside& outside, Time death);
 enum class OomKill {
   kUnknown,  // the counter could not be read
   kNo,
-  kYes,  // the kill count of the job's cgroup rose as this process died
+  kYes,              // the kill count of the job's cgroup rose as this process died
   kPerhapsAnothers,  // it rose, and a process outside the job may account for that
 };
 

@@ -78,8 +78,8 @@ bool IsFatal(const PrintedError& error, const Outside& outside, const Process& p
   const bool is_recent = *process.end - error.time < kLongestExitAfterMessage;
   if (error.kind != PrintedError::Kind::kPython) return is_recent && !WasKilledFromOutside(process);
   if (error.is_in_thread) return false;
-  // Python exits with 1 after an uncaught exception. Otherwise it was caught, and is a cause only if
-  // the process then left at once.
+  // Python exits with 1 after an uncaught exception. Otherwise it was caught, and is a cause only
+  // if the process then left at once.
   if (!process.signal) {
     return (error.reaches_top && process.exit_code == 1) ||
            *process.end - error.time < ExitTime(outside, process);
@@ -179,9 +179,10 @@ Origin HostCase::OriginOf(const Member& member) const {
     origin.earlier_error = std::move(error);
     return origin;
   }
-  origin.was_uncaught = error->kind == PrintedError::Kind::kNative ||
-                        (error->reaches_top && process.exit_code == 1 && !error->was_followed &&
-                         !error->was_logged && end - error->time < ExitTime(*origin.outside, process));
+  origin.was_uncaught =
+      error->kind == PrintedError::Kind::kNative ||
+      (error->reaches_top && process.exit_code == 1 && !error->was_followed && !error->was_logged &&
+       end - error->time < ExitTime(*origin.outside, process));
   if (error->kind != PrintedError::Kind::kMessage) origin.time = error->time;
   origin.error = std::move(error);
   return origin;

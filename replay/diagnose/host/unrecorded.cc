@@ -32,10 +32,9 @@ std::vector<Claim> UnrecordedCudaOf(const Job& job) {
       // One that ran beside the job's work, and had no part in it, is a helper such as TensorBoard.
       const Member* member = outside.MemberOf(left->pid);
       if (left->time < last_work && (member == nullptr || !member->digest.last_work)) continue;
-      claims.push_back(
-          Observed(fmt::format("{} was still running when the recording ended",
-                               outside.Label(left->pid)),
-                   outside.At(left->pid, std::nullopt)));
+      claims.push_back(Observed(
+          fmt::format("{} was still running when the recording ended", outside.Label(left->pid)),
+          outside.At(left->pid, std::nullopt)));
     }
   }
   return claims;

@@ -30,9 +30,10 @@ enum class CuptiFault {
 
 // In the enum's order.
 inline constexpr std::string_view kCuptiFaultNames[] = {
-    "zero-times",      "wild-time",       "early-times",      "overlapping-times",
-    "dropped-records", "leak",            "lose-at-fault",    "stale-clock",
-    "crash-in-flush",  "hang-in-disable", "hang-with-graphs", "break-capture"};
+    "zero-times",        "wild-time",        "early-times",
+    "overlapping-times", "dropped-records",  "leak",
+    "lose-at-fault",     "stale-clock",      "crash-in-flush",
+    "hang-in-disable",   "hang-with-graphs", "break-capture"};
 
 // For each fault that is on, the number of records after which it begins.
 struct CuptiFaults {

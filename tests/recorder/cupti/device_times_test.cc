@@ -74,11 +74,11 @@ TEST_F(DeviceTimesTest, AlwaysGoesOnAndItsBuffersTakeNoDeviceMemory) {
 }
 
 TEST_F(DeviceTimesTest, StopsAtTheFirstSignOfTroubleAndKeepsNoWrongTime) {
-  for (const auto& [fault, reason] : std::map<std::string, std::string>{
-           {"zero-times:30", "when it gave no times"},
-           {"wild-time:30", "when it gave a wrong time"},
-           {"early-times:30", "when it gave a wrong time"},
-           {"dropped-records:30", "when it dropped records"}}) {
+  for (const auto& [fault, reason] :
+       std::map<std::string, std::string>{{"zero-times:30", "when it gave no times"},
+                                          {"wild-time:30", "when it gave a wrong time"},
+                                          {"early-times:30", "when it gave a wrong time"},
+                                          {"dropped-records:30", "when it dropped records"}}) {
     SCOPED_TRACE(fault);
     ASSERT_EQ(Run({"--cupti-fault", fault}, {"PastTheStop", "50"}).exit_code, 0);
     EXPECT_THAT(Gaps(), Contains(HasSubstr(reason)));
@@ -119,10 +119,10 @@ TEST_F(DeviceTimesTest, LeavesTheReleaseThatCrashesAloneAndElseOwnsUpToTheCrash)
 }
 
 TEST_F(DeviceTimesTest, StopsBeforeAGraphThatIsNotSafe) {
-  EXPECT_EQ(
-      Run({"--cupti-version", "23", "--cupti-fault", "hang-with-graphs,break-capture"}, {"OneGraph"})
-          .exit_code,
-      0);
+  EXPECT_EQ(Run({"--cupti-version", "23", "--cupti-fault", "hang-with-graphs,break-capture"},
+                {"OneGraph"})
+                .exit_code,
+            0);
   EXPECT_THAT(Gaps(), ElementsAre(HasSubstr("before CUDA 12.6")));
   EXPECT_EQ(Count(Timing::Measured), 2);
 
@@ -151,8 +151,9 @@ TEST_F(DeviceTimesTest, NeitherFlushesNorStopsDuringACapture) {
 }
 
 TEST_F(DeviceTimesTest, ACuptiThatCannotBeStoppedDoesNotHoldTheJob) {
-  EXPECT_EQ(Run({"--cupti-version", "23", "--cupti-fault", "hang-in-disable"}, {"OneGraph"}).exit_code,
-            0);
+  EXPECT_EQ(
+      Run({"--cupti-version", "23", "--cupti-fault", "hang-in-disable"}, {"OneGraph"}).exit_code,
+      0);
   EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "healthy");
 }
 
@@ -196,8 +197,10 @@ TEST(CuptiBudget, EndsAtEachOfItsBounds) {
   constexpr Time kMinute = 60'000'000'000;
   EXPECT_EQ(SpentBudget({249'999, 9 * kMinute, 50'000, 200'000'000}), nullptr);
   EXPECT_THAT(SpentBudget({.records = 250'000}), HasSubstr("250,000"));
-  EXPECT_THAT(SpentBudget({.records = 1, .since_first_record = 10 * kMinute}), HasSubstr("ten min"));
-  EXPECT_THAT(SpentBudget({.records_flushed = 10, .flush_cpu_time = 200'000'000}), HasSubstr("slow"));
+  EXPECT_THAT(SpentBudget({.records = 1, .since_first_record = 10 * kMinute}),
+              HasSubstr("ten min"));
+  EXPECT_THAT(SpentBudget({.records_flushed = 10, .flush_cpu_time = 200'000'000}),
+              HasSubstr("slow"));
 }
 
 TEST(RecorderAsCause, AnErrorThatNamesCuptiIsOursOnlyIfWeLoadedIt) {

@@ -15,8 +15,7 @@ constexpr uint32_t kKernelName = 1;
 struct Launches {
   void Add(int64_t threads, uint32_t correlation) {
     now += 1'000'000;
-    calls.Append(
-        schema::CallEntry(now, 0, threads, 0, kKernelName, 0, 0, 0, CallKind::Kernel, 0));
+    calls.Append(schema::CallEntry(now, 0, threads, 0, kKernelName, 0, 0, 0, CallKind::Kernel, 0));
     calls.Append(schema::CallResult(now + 1, sequence, 0, correlation));
     sequence += 2;
   }

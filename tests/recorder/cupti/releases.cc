@@ -1,4 +1,5 @@
-// Built as two releases of CUPTI that refuse every subscriber, and as a package that needs the newer.
+// Built as two releases of CUPTI that refuse every subscriber, and as a package that needs the
+// newer.
 #if defined(OLDER) || defined(NEWER)
 
 #define REFUSE(name) \

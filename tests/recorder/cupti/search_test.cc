@@ -65,10 +65,10 @@ TEST_F(CuptiSearch, TheSystemsCopyStandsInNoPackagesWay) {
 }
 
 TEST_F(CuptiSearch, KnowsTheLayoutsBesideARuntime) {
-  for (const auto& [runtime, cupti] : std::map<std::string, std::string>{
-           {"conda/lib", "conda/lib"},
-           {"nvidia/cuda_runtime/lib", "nvidia/cuda_cupti/lib"},
-           {"cuda/lib64", "cuda/extras/CUPTI/lib64"}}) {
+  for (const auto& [runtime, cupti] :
+       std::map<std::string, std::string>{{"conda/lib", "conda/lib"},
+                                          {"nvidia/cuda_runtime/lib", "nvidia/cuda_cupti/lib"},
+                                          {"cuda/lib64", "cuda/extras/CUPTI/lib64"}}) {
     fs::create_directories(folder_ / runtime);
     const fs::path library = AddCupti(folder_ / cupti);
     EXPECT_TRUE(fs::equivalent(CuptiBesideRuntime((folder_ / runtime).string(), 12).text, library));

@@ -66,8 +66,8 @@ void AskHints(Probe& probe);   // numbers: an alignment, then as above
 void AskKernelHandles(Probe& probe);
 
 // workloads.cc
-void RunLaunches(Probe& probe);  // numbers: how many
-void RunGraphs(Probe& probe);    // numbers: the most kernels, and the most seconds
+void RunLaunches(Probe& probe);   // numbers: how many
+void RunGraphs(Probe& probe);     // numbers: the most kernels, and the most seconds
 void RunUntilHung(Probe& probe);  // numbers: the kernels before the hung one, and those behind it
 
 // cupti_finalize.cc

@@ -1,0 +1,58 @@
+#include "recorder/supervisor/budgets.h"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include "recorder/supervisor/watch/cgroup.h"
+#include "schema/disk_limit.h"
+#include "schema/file.h"
+#include "schema/ring_writer.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The job needs shared memory too: DataLoader workers and NCCL both live on it.
+constexpr int64_t kShareOfSharedMemory = 4;
+// Rings are charged to the job's cgroup, and cannot be paged out.
+constexpr int64_t kShareOfMemoryLimit = 50;
+constexpr int64_t kLargestRings = 1 << 30;
+constexpr int64_t kSmallestRings = 4 * schema::ProcessWriter::kSmallestFile;
+// The job's checkpoints go to the same disk.
+constexpr int64_t kShareOfDisk = 10;
+
+// A tmpfs with no size limit reports no blocks at all.
+Result<int64_t> FreeSpace(const fs::path& folder) {
+  struct statvfs space{};
+  if (statvfs(folder.c_str(), &space) != 0) return SystemError(folder, "use");
+  return space.f_blocks == 0 ? INT64_MAX : static_cast<int64_t>(space.f_bavail * space.f_frsize);
+}
+
+}  // namespace
+
+std::optional<int64_t> MemoryLimitOf(const fs::path& cgroup) {
+  const Result<MemoryCgroup> found = MemoryCgroup::OwnOr(cgroup);
+  std::optional<int64_t> lowest;
+  for (const CgroupLevel& level : found.ok() ? found->Read() : std::vector<CgroupLevel>()) {
+    if (level.limit && (!lowest || level.limit < lowest)) lowest = level.limit;
+  }
+  return lowest;
+}
+
+Result<int64_t> RingBudget(const fs::path& ring_parent, std::optional<int64_t> memory_limit,
+                           int32_t tasks_here) {
+  ASSIGN_OR_RETURN(const int64_t room, FreeSpace(ring_parent));
+  const int64_t budget = std::min(room / kShareOfSharedMemory, kLargestRings) / tasks_here;
+  if (budget < kSmallestRings) return Status::Error(ring_parent.string() + ": is almost full");
+  return std::clamp(memory_limit.value_or(INT64_MAX) / kShareOfMemoryLimit / tasks_here,
+                    kSmallestRings, budget);
+}
+
+int64_t DiskBudget(const fs::path& folder, int64_t wanted) {
+  const Result<int64_t> room = FreeSpace(folder);
+  return room.ok() ? std::clamp(*room / kShareOfDisk, schema::kSmallestMaxDisk, wanted) : wanted;
+}
+
+}  // namespace gpurewind
