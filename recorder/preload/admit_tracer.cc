@@ -1,12 +1,12 @@
 // Lets a stalled job's stacks be read where Yama lets only ancestors trace a process. The tracer is
 // a sibling of the job whose only descendants read stacks: see recorder/stacks/serve.h.
-#include <pthread.h>
 #include <sys/prctl.h>
 
 #include <cerrno>
 #include <cstdlib>
 
 #include "recorder/job_messages.h"
+#include "recorder/preload/symbols.h"
 
 namespace gpurewind::preload {
 namespace {
@@ -25,7 +25,7 @@ void AdmitTracer() {
   if (const long pid = text != nullptr ? std::strtol(text, nullptr, 10) : 0; pid > 0) {
     tracer = pid;
     AdmitTracer();
-    pthread_atfork(nullptr, nullptr, AdmitTracer);
+    CallInForkedChildren(AdmitTracer);
   }
   errno = jobs_errno;
 }

@@ -21,9 +21,6 @@
 extern "C" {
 [[gnu::visibility("hidden")]] extern char __start_gpurewind_per_process[];
 [[gnu::visibility("hidden")]] extern char __stop_gpurewind_per_process[];
-// What glibc's pthread_atfork calls. Through that, the reference would be one that musl cannot
-// meet.
-[[gnu::weak]] int __register_atfork(void (*)(), void (*)(), void (*)(), void* library);
 }
 
 namespace gpurewind::preload {
@@ -83,7 +80,7 @@ void ReadSettings() {
   Settings& settings = known_settings;
   const char* folder = std::getenv(schema::kRingFolderVariable);
   if (folder == nullptr || !RunsOnGlibc() || pthread_key_create(&thread_exit_key, EndThread) != 0 ||
-      __register_atfork(nullptr, nullptr, ForgetParent, nullptr) != 0) {
+      !CallInForkedChildren(ForgetParent)) {
     return;
   }
   std::snprintf(settings.ring_folder, sizeof settings.ring_folder, "%s", folder);

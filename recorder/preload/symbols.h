@@ -6,11 +6,18 @@
 // musl lacks these. A job may start a program that uses it, and that must still load this library.
 #pragma weak dladdr1
 #pragma weak dlvsym
+// What glibc's pthread_atfork calls. Through that, the reference could not be weak.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak]] int __register_atfork(void (*)(), void (*)(), void (*)(), void* library);
 
 namespace gpurewind::preload {
 
 // NVIDIA's driver needs glibc, so elsewhere every hook only passes its call on.
 inline bool RunsOnGlibc() { return &dlvsym != nullptr; }
+
+inline bool CallInForkedChildren(void (*handler)()) {
+  return RunsOnGlibc() && __register_atfork(nullptr, nullptr, handler, nullptr) == 0;
+}
 
 using Dlsym = void* (*)(void*, const char*);
 Dlsym LibcDlsym();

@@ -160,7 +160,7 @@ TEST_F(Hooks, EachLayerCanBeTurnedOffAndTheReportSaysSo) {
       EXPECT_THAT(job().ranges, IsEmpty());
       EXPECT_THAT(job().communicators, IsEmpty());
       EXPECT_THAT(job().workspaces, IsEmpty());
-      if (is_safe) EXPECT_THAT(job().progress, IsEmpty());
+      EXPECT_TRUE(!is_safe || job().progress.empty());
       EXPECT_THAT(NotCovered(), Contains(AllOf(HasSubstr("NCCL"), HasSubstr("turned off"))));
     }
   }

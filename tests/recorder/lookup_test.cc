@@ -9,6 +9,7 @@
 
 #include "recorder/preload/containers.h"
 #include "recorder/preload/cupti/activity.h"
+#include "recorder/supported.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {
@@ -147,7 +148,7 @@ TEST(RealCupti, StepsThroughRecordsThatWeRead) {
   ASSERT_NE(library, nullptr) << dlerror();
   uint32_t version = 0;
   reinterpret_cast<CUptiResult (*)(uint32_t*)>(dlsym(library, "cuptiGetVersion"))(&version);
-  EXPECT_TRUE(preload::CanReadActivitiesOf(version));
+  EXPECT_TRUE(CanReadCupti(version));
 
   // Built from the newest structures, and read through the oldest that are supported.
   struct {

@@ -1,6 +1,7 @@
 #include "samples/standin/driver/engine.h"
 
 #include <algorithm>
+#include <utility>
 #include <chrono>
 
 #include "samples/standin/common/xid_log.h"
@@ -163,8 +164,7 @@ void Engine::Wait(OperationPtr operation) {  // NOLINT(performance-unnecessary-v
 }
 
 void Engine::WakeAt(Nanoseconds time) {
-  std::call_once(timekeeper_started_,
-                 [this] { StartThread("standin-device", [this] { KeepTime(); }); });
+  if (!std::exchange(has_timekeeper_, true)) StartThread("standin-device", [this] { KeepTime(); });
   if (alarms_.empty() || time < alarms_.top()) alarm_set_.notify_one();
   alarms_.push(time);
 }
@@ -179,10 +179,13 @@ void Engine::Sleep(std::condition_variable& condition, Nanoseconds until) {
   lock.release();
 }
 
+// It ends when the device has been idle for a while: a device keeps no process alive.
 void Engine::KeepTime() {
+  constexpr Nanoseconds kLongestIdle = 1'000'000'000;
   const std::lock_guard lock(mutex);
-  while (true) {
+  for (Nanoseconds last_alarm = Now(); has_timekeeper_;) {
     const Nanoseconds now = Now();
+    if (!alarms_.empty() || !held_.empty()) last_alarm = now;
     while (!alarms_.empty() && alarms_.top() <= now) alarms_.pop();
     CatchUp();
     Nanoseconds next = alarms_.empty() ? kNever : alarms_.top();
@@ -190,7 +193,8 @@ void Engine::KeepTime() {
       const Nanoseconds age = now - operation->start;
       next = std::min(next, now + std::clamp(age / 8, kShortestPoll, kLongestPoll));
     }
-    Sleep(alarm_set_, next);
+    has_timekeeper_ = next != kNever || now - last_alarm < kLongestIdle;
+    if (has_timekeeper_) Sleep(alarm_set_, next != kNever ? next : last_alarm + kLongestIdle);
   }
 }
 

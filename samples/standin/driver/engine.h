@@ -84,7 +84,7 @@ class Engine {
   std::condition_variable alarm_set_;
   std::condition_variable end_found_;
   std::condition_variable host_function_due_;
-  std::once_flag timekeeper_started_;
+  bool has_timekeeper_ = false;
   std::once_flag host_thread_started_;
 };
 

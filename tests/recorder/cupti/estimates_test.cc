@@ -4,6 +4,7 @@
 #include "replay/native/collective_kernels.h"
 #include "replay/native/finish_recording.h"
 #include "schema/checkpoint.h"
+#include "schema/ring_layout.h"
 #include "tests/support/job_builder.h"
 
 namespace gpurewind::test {
