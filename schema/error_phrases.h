@@ -29,6 +29,9 @@ inline constexpr std::string_view kCausePhrases[] = {
     "acceleratorerror", "outofmemoryerror", "resource_exhausted", "cublas_status", "cudnn_status",
     "cudnn error", "cufft error", "cusolver error", "unable to find an engine", "cudnn", "status",
     "engine", "workspace", "re-initialize cuda in forked subprocess", "initializ",
+    "cuda", "block: [", "the launch timed out",
+    // the recorder
+    "cupti", "libgpurewind_preload",
     // peers
     "nccl", "ncclsystemerror", "distbackenderror", "collective", "collective operation timeout",
     kWatchdogPhrase, "timeout", "timed out", "childfailederror", "connection closed by peer",

@@ -56,7 +56,10 @@ int64_t RiseEachStep(const Levels& levels) {
     return *std::max_element(levels.begin() + third * count / 3,
                              levels.begin() + (third + 1) * count / 3);
   };
-  return std::max<int64_t>(std::min(top(1) - top(0), top(2) - top(1)), 0) / (count / 3);
+  const auto rise_in = [&](int64_t third) {
+    return (top(third) - top(third - 1)) / ((third + 1) * count / 3 - third * count / 3);
+  };
+  return std::max<int64_t>(std::min(rise_in(1), rise_in(2)), 0);
 }
 
 // A tensor may grow within what passes for one step, as in an evaluation that a trainer runs.
@@ -91,26 +94,26 @@ int64_t UnappliedGradients(const std::vector<bool>& runs_autograd,
 }
 
 // The request of the last whole step that the last request repeats; empty if its line made none.
-std::optional<size_t> Counterpart(std::span<const Lifetime> lifetimes, size_t begin, size_t end) {
+std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> lifetimes, size_t begin, size_t end) {
   const auto expected = static_cast<int64_t>(begin + lifetimes.size() - 1 - end);
   std::optional<size_t> nearest;
   const auto distance = [&](size_t i) { return std::abs(static_cast<int64_t>(i) - expected); };
   for (size_t i = begin; i < end; ++i) {
-    if (lifetimes[i].stack != lifetimes.back().stack) continue;
+    if (!IsSameLine(names, lifetimes[i].stack, lifetimes.back().stack)) continue;
     if (!nearest || distance(i) < distance(*nearest)) nearest = i;
   }
   return nearest;
 }
 
 // What the earlier step went on to add from there, scaled by how much larger this one's input is.
-int64_t RestOfStep(std::span<const Lifetime> lifetimes, size_t counterpart) {
+int64_t RestOfStep(const Names& names, std::span<const Lifetime> lifetimes, size_t counterpart) {
   const size_t last = lifetimes.size() - 1;
   double before = 1;
   double now = 1;
   for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1});
        ++back) {
     const Lifetime& earlier = lifetimes[counterpart - back];
-    if (earlier.stack != lifetimes[last - back].stack) break;
+    if (!IsSameLine(names, earlier.stack, lifetimes[last - back].stack)) break;
     before += static_cast<double>(earlier.bytes);
     now += static_cast<double>(lifetimes[last - back].bytes);
   }
@@ -139,8 +142,8 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
     peaks.push_back(Highest(blocks));
   }
   const Lifetime& last = lifetimes.back();
-  if (const auto counterpart = Counterpart(lifetimes, starts[starts.size() - 2], starts.back())) {
-    outlook.still_to_come = RestOfStep(lifetimes, *counterpart);
+  if (const auto counterpart = Counterpart(names, lifetimes, starts[starts.size() - 2], starts.back())) {
+    outlook.still_to_come = RestOfStep(names, lifetimes, *counterpart);
     const int64_t peak = LevelAfter(last) + outlook.still_to_come;
     if (peak > peaks.back()) peaks.push_back(peak);
     if (floors.size() == 1) {

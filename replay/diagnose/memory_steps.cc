@@ -91,7 +91,34 @@ Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from
   return {};
 }
 
+// A first step is often run by itself, before the loop that marks the others. It has then been
+// through the lines at which the marked one began and ended.
+std::optional<size_t> UnmarkedFirstStep(const Names& names, std::span<const Lifetime> lifetimes,
+                                        size_t marked) {
+  if (marked >= lifetimes.size() || IsInModel(names, lifetimes[marked].stack)) return std::nullopt;
+  const std::span before = lifetimes.first(marked);
+  const auto is_at_line_of = [&](const Lifetime& later) {
+    return [&](const Lifetime& block) {
+      return block.stack != 0 && IsSameLine(names, block.stack, later.stack);
+    };
+  };
+  const auto start = std::ranges::find_if(before, is_at_line_of(lifetimes[marked]));
+  if (std::none_of(start, before.end(), is_at_line_of(lifetimes.back()))) return std::nullopt;
+  // Under a trainer, one line also loads the model. Of a step's requests, some are freed again.
+  const auto is_freed = [](const Lifetime& block) { return block.freed_before != kNoIndex; };
+  const auto kept = std::count_if(start, before.end(), std::not_fn(is_freed));
+  if (2 * kept > before.end() - start) return std::nullopt;
+  return start - before.begin();
+}
+
 }  // namespace
+
+bool IsSameLine(const Names& names, StackId one, StackId other) {
+  const auto first = names.stack(one);
+  const auto second = names.stack(other);
+  return one == other || (!first.empty() && !second.empty() && first[0].file == second[0].file &&
+                          first[0].line == second[0].line);
+}
 
 std::vector<bool> FindAutogradThreads(const Process& process, const Names& names) {
   std::vector<bool> runs_autograd;
@@ -112,7 +139,9 @@ std::vector<size_t> FindStepStarts(const Process& process, const Names& names,
     starts = Loop(names, lifetimes, 0);
     const auto within = std::ranges::lower_bound(starts, marked);
     starts.erase(within == starts.end() ? starts.begin() : within + 1, starts.end());
-    return starts;
+    const std::optional<size_t> first =
+        starts.size() < 2 ? UnmarkedFirstStep(names, lifetimes, marked) : std::nullopt;
+    return first ? Starts{*first, marked} : starts;
   }
   if (starts.empty()) starts = BackwardPasses(FindAutogradThreads(process, names), lifetimes);
   if (starts.size() < 2) return Loop(names, lifetimes, 0);

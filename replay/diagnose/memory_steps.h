@@ -17,4 +17,7 @@ std::vector<size_t> FindStepStarts(const Process& process, const Names& names,
 // By thread: whether PyTorch runs backward passes on it.
 std::vector<bool> FindAutogradThreads(const Process& process, const Names& names);
 
+// Wherever that line was called from.
+bool IsSameLine(const Names& names, StackId one, StackId other);
+
 }  // namespace gpurewind

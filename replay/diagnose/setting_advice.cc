@@ -259,6 +259,13 @@ Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
     candidates[i].is_offered = WhyNotThisOne(plan, prospect, candidates[i].what_if).empty();
   });
   std::ranges::stable_partition(candidates, &Candidate::is_offered);
+  // Other options rearrange the sizes that were seen; this one serves any that are still to come.
+  if (prospect.cure == Search::kAllocators) {
+    std::ranges::stable_partition(candidates, [](const Candidate& candidate) {
+      return candidate.is_offered &&
+             candidate.apply.find("expandable_segments:True") != std::string::npos;
+    });
+  }
   advice.offered = std::ranges::count(candidates, true, &Candidate::is_offered);
   if (advice.offered > 0) return advice;
 

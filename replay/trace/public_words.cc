@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "schema/error_phrases.h"
+#include "schema/fault_messages.h"
 
 namespace gpurewind {
 namespace {
@@ -16,9 +17,9 @@ constexpr std::string_view kWords =
     " throwing an instance what warning warn warnings original caught current"
     " private lines left"
     // devices and their libraries
-    " torch cuda out memory oom resource exhausted alloc allocate allocation allocating tried "
-    "driver"
-    " cublas cudnn cufft cusolver cusparse status engine workspace find execute this computation"
+    " torch cuda out memory oom resource exhausted alloc allocate allocation allocating tried"
+    " driver cublas cudnn cufft cusolver cusparse status engine workspace find execute this "
+    "computation"
     " illegal access launch assert triggered re initialize initialized initialization forked"
     " subprocess"
     // peers and workers
@@ -58,6 +59,8 @@ std::vector<bool> FindEvidence(std::string_view line) {
   };
   std::ranges::for_each(kComplaintPhrases, mark_phrase);
   std::ranges::for_each(kCausePhrases, mark_phrase);
+  for (const FaultMessage& message : kFaultMessages) mark_phrase(message.phrase);
+  mark_phrase(kAssertionPhrase);
   constexpr size_t kBoxLetterSize = 3;
   for (size_t at = 0; at < line.size(); ++at) {
     if (IsBoxed(line.substr(at))) mark(at, kBoxLetterSize);

@@ -187,6 +187,7 @@ std::string Redactor::StderrLine(std::string_view line) {
 }
 
 std::string Redactor::Subject(std::string_view subject) {
+  if (subject.starts_with("GPU-") && subject.find(',') == npos) return Uuid(subject);
   return subject.starts_with('/') && !IsPublicPath(subject) ? "/" + Alias("path", subject)
                                                             : Name(subject);
 }
@@ -206,7 +207,8 @@ std::string Redactor::FactValue(std::string_view key, std::string_view value) {
 }
 
 std::string Redactor::Observed(std::string_view name, std::string_view text) {
-  if (name == host::kXid || name == host::kStacksTaken) return Name(text);
+  if (name == host::kXid) return Uuid(text);
+  if (name == host::kStacksTaken) return Name(text);
   if (name == host::kProcessSeen || name == host::kNeighbour || name == host::kSignalReceived) {
     return Command(text);
   }

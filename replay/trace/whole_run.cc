@@ -23,7 +23,8 @@ SummaryPeaks PeaksInSummary(const Process& process, const Names& names, MemoryLa
     return peak;
   };
   if (layer == MemoryLayer::Framework) {
-    return {peak_of(trend::kFrameworkPeak), peak_of(trend::kFrameworkReserved)};
+    const int64_t requested = peak_of(trend::kFrameworkPeak);
+    return {requested, std::max(requested, peak_of(trend::kFrameworkReserved))};
   }
   // All that is requested is reserved, and the summary says no more of these layers.
   const int64_t requested = peak_of(is_pinned ? trend::kPinnedPeak : trend::kDriverPeak);

@@ -89,3 +89,9 @@ def build() -> Path:
 @pytest.fixture
 def standin(build: Path, tmp_path: Path) -> Standin:
     return Standin(build, tmp_path / "standin-stats")
+
+
+@pytest.fixture(params=["auto", "off"])
+def device_times(request: pytest.FixtureRequest) -> str:
+    """No verdict may depend on CUPTI."""
+    return f"--device-times={request.param}"

@@ -18,7 +18,8 @@ SHARED_MODULES = ["driver.py", "loop.py", "ranks.py", "train.py"]
 class Blind:
     """Records a sample as job.py, with no docstring and no arguments on its command line."""
 
-    def __init__(self, build, standin, folder):
+    def __init__(self, build, standin, folder, device_times):
+        self.device_times = device_times
         self.program = build / "bin/gpurewind"
         self.standin = standin
         self.job = folder / "job.py"
@@ -33,7 +34,16 @@ class Blind:
         self.job.write_text("\n".join(self.lines))
         for module in SHARED_MODULES:
             shutil.copy(SAMPLES / module, self.job.parent)
-        record = [*within, self.program, "record", "--force", "-o", self.trace, "--"]
+        record = [
+            *within,
+            self.program,
+            "record",
+            self.device_times,
+            "--force",
+            "-o",
+            self.trace,
+            "--",
+        ]
         command = self.standin.sample(self.job, ranks=ranks)
         self.ended = self.standin.run(*record, *command, gpus=ranks or 1, check=False, **options)
         report = json.loads(subprocess.check_output([self.program, "report", self.trace, "--json"]))
@@ -48,8 +58,8 @@ class Blind:
 
 
 @pytest.fixture
-def blind(build, standin, tmp_path_factory):
-    return Blind(build, standin, tmp_path_factory.mktemp("run"))
+def blind(build, standin, tmp_path_factory, device_times):
+    return Blind(build, standin, tmp_path_factory.mktemp("run"), device_times)
 
 
 def kind_and_ranks(verdict):

@@ -22,7 +22,8 @@ SMALL_SHM = (
 class Night:
     """Records a job as job.py, and gives the report's verdict on it."""
 
-    def __init__(self, build, standin, folder):
+    def __init__(self, build, standin, folder, device_times):
+        self.device_times = device_times
         self.program = build / "bin/gpurewind"
         self.standin = standin
         self.folder = folder
@@ -39,7 +40,8 @@ class Night:
     def run(self, *arguments, flags=(), around=(), ranks=None):
         trace = self.folder / "run.rewind"
         self.result = self.standin.run(
-            *(*around, self.program, "record", "--force", "-o", trace, *flags, "--"),
+            *(*around, self.program, "record", self.device_times, "--force", "-o", trace),
+            *(*flags, "--"),
             *self.standin.sample(self.script, *arguments, ranks=ranks),
             gpus=ranks or 1,
             env={"PYTHONPATH": str(SAMPLES / "pytorch")},
@@ -58,9 +60,9 @@ class Night:
 
 
 @pytest.fixture
-def night(build, standin, tmp_path_factory):
+def night(build, standin, tmp_path_factory, device_times):
     # pytest's own tmp_path is named after the test.
-    return Night(build, standin, tmp_path_factory.mktemp("run"))
+    return Night(build, standin, tmp_path_factory.mktemp("run"), device_times)
 
 
 def test_a_deadlock_after_the_first_epoch(night):

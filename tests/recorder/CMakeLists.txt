@@ -4,7 +4,8 @@ add_executable(dump_trace dump_trace.cc)
 target_link_libraries(dump_trace PRIVATE native nlohmann_json::nlohmann_json)
 
 add_executable(cuda_job jobs/scenario.cc jobs/host_scenarios.cc jobs/fault_scenarios.cc
-  jobs/driver_scenarios.cc jobs/library_scenarios.cc jobs/hook_scenarios.cc)
+  jobs/driver_scenarios.cc jobs/library_scenarios.cc jobs/hook_scenarios.cc
+  jobs/stall_scenarios.cc)
 target_link_libraries(cuda_job PRIVATE nvidia_headers standin_driver standin_runtime standin_cupti
   standin_cudnn standin_nccl Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -59,7 +60,8 @@ set_source_files_properties(hooks_test.cc PROPERTIES
 add_library(other_machine MODULE jobs/other_machine.cc)
 target_link_libraries(other_machine PRIVATE ${CMAKE_DL_LIBS})
 add_unit_test(nodes_test
-  SOURCES recorded_job.cc doctor_test.cc fault_test.cc harm_test.cc nodes_test.cc pack_test.cc
+  SOURCES recorded_job.cc doctor_test.cc fault_test.cc harm_test.cc missing_files_test.cc
+    nodes_test.cc outputs_test.cc pack_test.cc
   LIBRARIES native supervisor nlohmann_json::nlohmann_json util
   RUNS gpurewind gpurewind-standin cuda_job other_machine)
 

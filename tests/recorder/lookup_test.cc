@@ -188,7 +188,7 @@ TEST(RealCupti, StepsThroughRecordsThatWeRead) {
     lines.push_back(line.str());
   }
   EXPECT_THAT(lines, ElementsAre("Kernel 1-2 1 11 21 -1gemm", "Kernel 3-0 2 12 22 -1",
-                                 "Kernel 0-0 3 13 23 -1", "Copy 6-7 4 14 24 400",
+                                 "Kernel 5-4 3 13 23 -1", "Copy 6-7 4 14 24 400",
                                  "Copy 8-9 5 15 25 500", "Memset 10-11 6 16 26 600"));
 }
 

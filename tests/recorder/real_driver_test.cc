@@ -66,7 +66,7 @@ TEST_F(RealDriver, EveryLookUpGivesTheFunctionThatItWouldWithoutTheRecorder) {
                                      "wrapped cuMemcpy3DWithAttributesAsync"}));
   // Of a name that is hooked, only the 32-bit form from before CUDA 3.2 passes unwrapped.
   ReadTrace();
-  EXPECT_THAT(Gaps(), Each(ContainsRegex(" as of CUDA (2\\..|3\\.[01])$")));
+  EXPECT_THAT(Gaps(), Each(ContainsRegex(" as of CUDA (2\\..+|3\\.[01])$")));
 }
 
 TEST_F(RealDriver, TheRecorderAddsNothingToItsErrorLog) {

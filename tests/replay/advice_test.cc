@@ -55,11 +55,11 @@ class Advising : public testing::Test {
   Plan plan_;
 };
 
-// Three pinned segments of about 1,000 MiB leave no room for a tensor of 1,100.
+// Three pinned segments of about 970 MiB leave no room for a tensor of 1,100.
 class Fragmented : public Advising, public TrainingJob {
  protected:
   void PinCard() {
-    const std::vector<Tensor> large = {Allocate(1000, 90), Allocate(1002, 90), Allocate(1004, 90)};
+    const std::vector<Tensor> large = {Allocate(970, 90), Allocate(972, 90), Allocate(974, 90)};
     std::vector<Tensor> fillers;
     for (const Tensor& tensor : large) {
       Free(tensor);
@@ -93,6 +93,14 @@ TEST_F(Fragmented, StepsNeedNoMarks) {
   for (int step = 0; step < 40; ++step) Step(step % 3 == 0 ? 700 : 900);
   FailInStep();
   ExpectOffered(Finish(), kExpandable);
+}
+
+TEST_F(Fragmented, AnUnmarkedFirstStepCounts) {
+  PinCard();
+  Step(900);
+  caller = 50;
+  MarkedStep([&] { FailInStep(); });
+  EXPECT_THAT(ProspectOf(Finish()).obstacle, Not(HasSubstr("first step")));
 }
 
 TEST_F(Fragmented, NotInTheFirstStepThoughItsLayersRepeat) {
@@ -144,7 +152,7 @@ TEST_F(Fragmented, NotBesideASlowLeak) {
   PinCard();
   for (int step = 0; step < 8; ++step) MarkedStep([&] { Step(800), Allocate(10, 3); });
   MarkedStep([&] { FailInStep(); });
-  ExpectWithheld(Finish(), "grows by 10.0 MiB a step");
+  ExpectWithheld(Finish(), "only postpones");
 }
 
 TEST_F(Fragmented, NorBesideLongerAndLongerInputs) {
@@ -219,6 +227,8 @@ TEST_F(Advising, AJobThatIsTooLargeGetsNeitherSettingNorShortfall) {
   job.Memory(MemoryAction::OutOfMemory, 50, 0, 11 * kMebibyte);
   job.process.memory.back().block = 0;
   job.process.exit_code = 1;
+  job.process.ranges = {
+      {JobBuilder::At(0), kNever, trace.names.Intern("step"), 0, 0, 0, RangeKind::Step}};
   trace.processes.push_back(job.process);
   Normalize(trace);
   ExpectWithheld(trace, "live data fills the memory");
@@ -252,6 +262,7 @@ class RunningAhead : public Advising {
 
   Trace Ended(int32_t exit_code) {
     job_.process.exit_code = exit_code;
+    job_.process.end = JobBuilder::At(10 * step_ + 100);
     job_.process.is_job = true;
     trace_.processes = {job_.process};
     Normalize(trace_);

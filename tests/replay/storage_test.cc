@@ -250,6 +250,7 @@ TEST_F(Storage, APackIsReadFromItsStartAndNotFromItsFirstCheckpoint) {
   std::ignore = schema::ScanChunks(pack, [&](const schema::ChunkOutline& chunk, size_t at) {
     chunks.emplace_back(at, chunk.source);
   });
+  chunks.pop_back();  // the pack's own closing chunk
   const auto second =
       std::ranges::find(chunks, chunks.back().second, [](auto c) { return c.second; });
   ASSERT_NE(second, chunks.begin());

@@ -84,6 +84,7 @@ class TrainingJob {
     return whole;
   }
 
+  uint32_t caller = 99;  // the line from which the others are reached
   Trace trace;
   JobBuilder job{trace, 1, 2};
 
@@ -92,7 +93,8 @@ class TrainingJob {
 
   StackId Site(uint32_t line, std::string_view function) {
     return trace.names.InternStack(
-        {{trace.names.Intern("job.py"), trace.names.Intern(function), line}});
+        {{trace.names.Intern("job.py"), trace.names.Intern(function), line},
+ {trace.names.Intern("job.py"), trace.names.Intern("<module>"), caller}});
   }
 
   MemoryEvent& Event(MemoryAction action, Tensor tensor) {

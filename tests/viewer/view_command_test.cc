@@ -116,7 +116,7 @@ TEST_F(View, ExplainsInOneLineWhatItCannotDo) {
       {{trace}, 1, "--screenshot"},
       {{trace, folder_ / "notes.txt", "--screenshot", folder_ / "a.png"}, 1, "notes.txt"},
       {{folder_ / "absent", "--screenshot", folder_ / "a.png"}, 1, "absent"},
-      {{trace, "--screenshot", folder_ / "absent/a.png"}, 1, "cannot write"},
+      {{trace, "--screenshot", folder_ / "absent/a.png"}, 1, "cannot create"},
       {{Save(Trace{}), "--max-inflight", "8", "--screenshot", folder_ / "a.png"}, 1, "to replay"},
       {{trace, "--max-inflight", "0"}, 2, "--max-inflight"},
       {{trace, "--theme", "pink"}, 2, "--theme"},

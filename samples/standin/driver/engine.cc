@@ -1,8 +1,8 @@
 #include "samples/standin/driver/engine.h"
 
 #include <algorithm>
-#include <utility>
 #include <chrono>
+#include <utility>
 
 #include "samples/standin/common/xid_log.h"
 #include "samples/standin/driver/objects.h"

@@ -57,7 +57,40 @@ TEST_P(CgroupVersion, OldKillsAndOtherJobsKillsProveNothingEvenAtTheLimit) {
   EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("did not rise")));
 }
 
+TEST_P(CgroupVersion, AKillThatMayHaveBeenAStrangersIsNotTheJobs) {
+  RunningCommand stranger({"python3", "-ISc", R"(import os, signal
+held = b"x" * (128 << 20)
+print(os.getpid(), flush=True)
+signal.pause()
+)"});
+  CgroupFiles{GetParam(), 200 * kMiB, 0, 200 * kMiB, 4}.Write(cgroup_);
+  WriteFile(cgroup_ / "cgroup.procs", std::to_string(AwaitNumber(stranger)));
+  KillWorker([&] {
+    CgroupFiles{GetParam(), 200 * kMiB, 0, 200 * kMiB, 5}.Write(cgroup_);
+    kill(stranger.pid(), SIGKILL);
+  });
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("the cgroup is shared")));
+}
+
 INSTANTIATE_TEST_SUITE_P(Is, CgroupVersion, Values(1, 2), PrintToStringParamName());
+
+TEST_F(Deaths, OnlyAnExceptionThatEndedTheProcessIsAnObservedCause) {
+  Record(Python("{}['lr']"));
+  EXPECT_EQ(verdict().cause.value().basis, Basis::kObserved);
+  Record(Python(R"(import logging, sys
+try: {}['lr']
+except KeyError: logging.exception("using the default")
+sys.exit(1)
+)"));
+  EXPECT_EQ(verdict().cause.value().basis, Basis::kInferred);
+}
+
+TEST_F(Deaths, AnEqualExitCodeLongAfterAHelpersPassesNoBlame) {
+  Words job = Python("{}['lr']");
+  job.insert(job.begin(), {"bash", "-c", R"("$@"; read -t 2 <> <(:); exit 1)", "bash"});
+  Record(job);
+  EXPECT_EQ(verdict().kind, "unknown");
+}
 
 TEST_F(Deaths, WithoutCountersASigkillIsOnlyKilled) {
   KillWorker([] {});

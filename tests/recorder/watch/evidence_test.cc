@@ -24,14 +24,15 @@ signal.pause()
   const pid_t parent = AwaitNumber(running);
   std::map<int32_t, int64_t> latest;
   int64_t sum = 0;
-  // Summed resident sizes would give 352 MiB, and three interpreters.
+  // Summed resident sizes would give 352 MiB, and three interpreters. The parent has 96, and small
+  // changes of a level are not stored.
   EXPECT_TRUE(AwaitTrace([&] {
     for (const Reading& reading : trace_.sessions[0].readings) {
       if (Name(reading.name) == host::kProportionalMemory) latest[reading.pid] = reading.value;
     }
     sum = 0;
     for (const auto& [pid, bytes] : latest) sum += bytes;
-    return latest.size() == 3 && latest[parent] >= 96 * kMiB && sum < 190 * kMiB;
+    return latest.size() == 3 && latest[parent] >= 90 * kMiB && sum < 190 * kMiB;
   })) << sum;
   EXPECT_GE(sum, 155 * kMiB);
 }

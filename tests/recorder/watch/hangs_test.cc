@@ -187,11 +187,14 @@ while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
   EXPECT_EQ(verdict().kind, "host-hang");
 }
 
-TEST_F(Hangs, OfSilencedComplaintsAboutSharedMemoryOnlyPyTorchsCount) {
+TEST_F(Hangs, OfSilencedTracebacksAboutSharedMemoryOnlyPyTorchsCount) {
   const auto kind_after = [&](const std::string& complaint) {
-    Words job = Python(R"(import os, sys, time
+    Words job = Python(R"(import os, sys, time, traceback
 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-print(sys.argv[1], file=sys.stderr, flush=True)
+try:
+    raise RuntimeError(sys.argv[1])
+except RuntimeError:
+    traceback.print_exc()
 time.sleep(45)
 )");
     job.push_back(complaint + ": No space left on device");
@@ -199,7 +202,7 @@ time.sleep(45)
     return verdict().kind;
   };
   EXPECT_EQ(kind_after("cp: error writing '/dev/shm/data'"), "host-hang");
-  EXPECT_EQ(kind_after("RuntimeError: unable to write to file </torch_1_2_0>"), "shm-full");
+  EXPECT_EQ(kind_after("unable to write to file </torch_1_2_0>"), "shm-full");
 }
 
 TEST_F(Hangs, ABusyCpuBesideAnIdleDeviceIsReportedAndNeitherBlamedNorKilled) {
