@@ -94,7 +94,8 @@ int64_t UnappliedGradients(const std::vector<bool>& runs_autograd,
 }
 
 // The request of the last whole step that the last request repeats; empty if its line made none.
-std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> lifetimes, size_t begin, size_t end) {
+std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> lifetimes,
+                                  size_t begin, size_t end) {
   const auto expected = static_cast<int64_t>(begin + lifetimes.size() - 1 - end);
   std::optional<size_t> nearest;
   const auto distance = [&](size_t i) { return std::abs(static_cast<int64_t>(i) - expected); };
@@ -142,7 +143,8 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
     peaks.push_back(Highest(blocks));
   }
   const Lifetime& last = lifetimes.back();
-  if (const auto counterpart = Counterpart(names, lifetimes, starts[starts.size() - 2], starts.back())) {
+  if (const auto counterpart =
+          Counterpart(names, lifetimes, starts[starts.size() - 2], starts.back())) {
     outlook.still_to_come = RestOfStep(names, lifetimes, *counterpart);
     const int64_t peak = LevelAfter(last) + outlook.still_to_come;
     if (peak > peaks.back()) peaks.push_back(peak);

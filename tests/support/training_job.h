@@ -94,7 +94,7 @@ class TrainingJob {
   StackId Site(uint32_t line, std::string_view function) {
     return trace.names.InternStack(
         {{trace.names.Intern("job.py"), trace.names.Intern(function), line},
- {trace.names.Intern("job.py"), trace.names.Intern("<module>"), caller}});
+         {trace.names.Intern("job.py"), trace.names.Intern("<module>"), caller}});
   }
 
   MemoryEvent& Event(MemoryAction action, Tensor tensor) {

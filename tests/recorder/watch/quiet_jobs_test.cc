@@ -120,7 +120,8 @@ signal.pause()
   // Only the setting's file is imitated, in a mount namespace of the test's own.
   command.insert(command.begin(), {"unshare", "-Urm", "sh", "-ec", R"(cd /proc/sys
 mount -t tmpfs -o size=64k none kernel; mkdir kernel/yama; echo 1 > kernel/yama/ptrace_scope
-exec "$@")", "sh"});
+exec "$@")",
+                                   "sh"});
   EXPECT_EQ(RunCommand(command).out, "True --serve\n");
   ReadTrace();
   EXPECT_THAT(Said(), AllOf(StartsWith("host-hang"), HasSubstr("job.py:4"), HasSubstr("pause")));
