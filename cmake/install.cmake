@@ -4,7 +4,7 @@ install(TARGETS gpurewind_preload LIBRARY DESTINATION lib)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpurewind DESTINATION lib USE_SOURCE_PERMISSIONS)
 set_target_properties(gpurewind gpurewind-view PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(FILES README.md LICENSE DESTINATION share/doc/gpurewind)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/gpurewind)
 install(DIRECTORY docs DESTINATION share/doc/gpurewind)
 install(DIRECTORY samples/pytorch samples/jax DESTINATION share/gpurewind/samples PATTERN __pycache__ EXCLUDE)
 install(FILES samples/memory_limit.py DESTINATION share/gpurewind/samples)

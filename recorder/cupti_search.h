@@ -63,7 +63,7 @@ inline FixedPath CuptiOfPython(const char* program, std::string_view version, in
   const auto prefix_of = [](std::string_view path) {
     for (int level = 0; level < 2; ++level) {
       const size_t slash = path.rfind('/');
-      path = {path.data(), slash != std::string_view::npos ? slash : 0};
+      path.remove_suffix(path.size() - (slash != std::string_view::npos ? slash : 0));
     }
     return path;
   };

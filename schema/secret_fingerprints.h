@@ -21,10 +21,10 @@ using Fingerprint = uint64_t;
 inline constexpr int kStartBits = 12;
 inline constexpr int kHashBits = 40;
 
-// Reads kShortestSecret bytes.
-inline uint64_t HashOfStart(const char* text) {
+// The text must have kShortestSecret bytes.
+inline uint64_t HashOfStart(std::string_view text) {
   uint64_t start = 0;
-  std::memcpy(&start, text, kShortestSecret);
+  std::memcpy(&start, &text.front(), kShortestSecret);
   return start * 0x9E37'79B9'7F4A'7C15 >> (64 - kStartBits);
 }
 
@@ -35,7 +35,7 @@ constexpr size_t LengthIn(Fingerprint fingerprint) {
 inline Fingerprint FingerprintOf(std::string_view secret) {
   uint64_t hash = 0xCBF2'9CE4'8422'2325;  // FNV-1a
   for (const char letter : secret) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100'0000'01B3;
-  return HashOfStart(secret.data()) << (64 - kStartBits) | secret.size() << kHashBits |
+  return HashOfStart(secret) << (64 - kStartBits) | secret.size() << kHashBits |
          (hash & ((uint64_t{1} << kHashBits) - 1));
 }
 

@@ -47,7 +47,7 @@ class LearnedSecrets {
  private:
   // Of the longest secret that `text` begins with, or 0.
   size_t LengthAtStart(std::string_view text) const {
-    const uint64_t start = HashOfStart(text.data());
+    const uint64_t start = HashOfStart(text);
     if (!starts_[start]) return 0;
     size_t longest = 0;
     for (auto next = fingerprints_.lower_bound(start << (64 - kStartBits));

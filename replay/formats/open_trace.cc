@@ -53,7 +53,7 @@ class ChangeWatch {
             std::tie(before_.st_size, before_.st_mtim.tv_sec, before_.st_mtim.tv_nsec)) {
       return {};
     }
-    const Status changed = ChangedWhileRead(Printable(path_.string()));
+    Status changed = ChangedWhileRead(Printable(path_.string()));
     if (!was_read || now.st_size <= before_.st_size) return changed;
     trace.warnings.push_back(changed.message());
     return {};

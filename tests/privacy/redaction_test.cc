@@ -28,7 +28,7 @@ CommandResult Gpurewind(Words words) {
 }
 
 // A report without its prose, which quotes the trace's texts.
-json Findings(json report) {
+json Findings(const json& report) {
   json found;
   const json flat = report.flatten();
   for (const auto& [key, value] : flat.items()) {

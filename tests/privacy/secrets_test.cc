@@ -92,11 +92,11 @@ TEST(Secrets, ByTheirShapeAlone) {
 
 TEST(Secrets, OrdinaryTextStays) {
   ExpectMasked({
-      "run.py --tokenizer gpt2 --max_new_tokens 64 --max-tokens=5 --pad_token <pad> --eos_token "
-      "END",
+      "run.py --tokenizer gpt2 --max_new_tokens 64 --max-tokens=5",
+      "run.py --pad_token <pad> --eos_token END",
       "run.py --use_auth_token train.json --token_file /run/t --text_key body --image_key jpg",
-      "run.py --hf_token --verbose --token $HF_TOKEN --key_dim 64 --join_key user_id --secret "
-      "false",
+      "run.py --hf_token --verbose --token $HF_TOKEN --key_dim 64 --join_key user_id",
+      "run.py --secret false",
       "pad_token_id=0 eos_token=</s> token=None loss_per_token=2.31 TOKENIZERS_PARALLELISM=false",
       "KeyError: 'key'",
       "KeyError: 'token'",

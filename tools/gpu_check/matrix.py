@@ -58,9 +58,9 @@ def run_matrix(
         f"limit-{limit}": (limit, None)
         for limit in (["none", "8"] if check.machine.brief else LIMITS)
     }
-    for name, setting in allocators.items():
+    for name, options in allocators.items():
         limits = ["8"] if check.machine.brief else ["none", "8"]
-        runs.update({f"{name}-{limit}": (limit, setting) for limit in limits})
+        runs.update({f"{name}-{limit}": (limit, options) for limit in limits})
     planned = {
         name: TorchJob(words, limit_flags(limit), {"PYTORCH_CUDA_ALLOC_CONF": setting or ""})
         for name, (limit, setting) in runs.items()

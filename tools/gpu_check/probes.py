@@ -80,7 +80,7 @@ def markers(check: Check) -> str:
 
 
 def overlap(check: Check) -> None:
-    """The recorder puts a marker behind each collective, beside which the next kernel must start."""
+    """The next kernel must start beside a collective, though a marker stands behind that."""
 
     def judge(found: dict[str, int], baseline: int) -> str:
         text = (

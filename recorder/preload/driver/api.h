@@ -83,9 +83,10 @@ struct OptionalCall {
 };
 
 struct DriverApi {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member.
 #define GPUREWIND_DECLARE(name, version, suffix) \
   OptionalCall<PFN_cu##name##_v##version> name{"gpurewind's own cu" #name};
+  // NOLINTEND(bugprone-macro-parentheses)
   GPUREWIND_OWN_DRIVER_CALLS(GPUREWIND_DECLARE)
 #undef GPUREWIND_DECLARE
 };

@@ -80,6 +80,7 @@ class CollectiveKernels : public ::testing::Test {
   std::vector<Index> Ties() {
     TieCollectivesToKernels(job_.process, trace_.names);
     std::vector<Index> ties;
+    ties.reserve(job_.process.collectives.size());
     for (const Collective& one : job_.process.collectives) ties.push_back(one.operation);
     return ties;
   }
