@@ -80,6 +80,8 @@ inline constexpr char kLockAwaited[] = "stall.lock";
 // lasts until a kStallEnded. The pid is that of the process which waits, or 0.
 inline constexpr char kQuietPrefix[] = "quiet.";
 inline constexpr char kQuietClients[] = "quiet.clients";  // it listens on a socket
+// It listens, while a main thread of the job waits for something else, and may be stuck.
+inline constexpr char kQuietListener[] = "quiet.listener";
 inline constexpr char kQuietService[] = "quiet.service";  // it talks to a peer that is no rank
 inline constexpr char kQuietFlush[] = "quiet.flush";      // it waits for a disk to take its data
 inline constexpr char kQuietDevice[] = "quiet.device";    // operations may be finishing unseen

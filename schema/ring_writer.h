@@ -65,6 +65,11 @@ class RingWriter {
 
   uint64_t written() const { return header_->written.load(std::memory_order_relaxed); }
 
+  // Whether few more records would overwrite some that the supervisor has not stored.
+  bool IsNearlyFull() const {
+    return written() - header_->sealed.load(std::memory_order_relaxed) >= mask_ - mask_ / 16;
+  }
+
   // Counts a call that has returned and gets no records. `stack_of` is asked for the first only.
   template <typename StackOf>
   void Count(Time start, Time end, uint32_t name, uint32_t stream, int32_t status,

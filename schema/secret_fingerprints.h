@@ -64,12 +64,22 @@ constexpr bool IsSwitch(std::string_view flag) {
   return IsAnyOf(TakeWord(flag), {"no", "use", "skip", "with", "add", "ask", "enable", "disable"});
 }
 
+// Of the first "scheme://user:password@host" in the text, if there is one.
+constexpr std::string_view PasswordOfUrlIn(std::string_view text) {
+  const char* start = std::ranges::search(text, std::string_view("://")).end();
+  const char* end = std::find(start, text.end(), '/');
+  const char* colon = std::find(start, end, ':');
+  const char* at = std::find(colon, end, '@');
+  return at != end ? std::string_view(colon + 1, at) : std::string_view();
+}
+
 // `words` are a process's arguments or its environment, and end with a null pointer.
 template <typename Visit>
 void ForEachFingerprint(const char* const* words, Visit visit) {
   for (; words != nullptr && *words != nullptr; ++words) {
     const std::string_view word = *words;
     const std::string_view name(word.begin(), std::ranges::find_if_not(word, IsInName));
+    VisitValue(PasswordOfUrlIn(word), Secrecy::kCertain, visit);
     if (name.size() < word.size()) {
       if (word[name.size()] == '=')
         VisitValue({name.end() + 1, word.end()}, SecrecyOf(name), visit);

@@ -118,7 +118,9 @@ constexpr bool IsHarmless(std::string_view value, Secrecy secrecy) {
   const auto is_in_setting = [](char letter) {
     return IsLower(letter) || letter == '_' || letter == '.';
   };
-  return (IsDigit(value[0]) && value.size() <= kLongestNumber) ||
+  const bool is_decimal = std::ranges::count(value, '.') == 1 &&
+                          std::ranges::count_if(value, IsDigit) + 1 == std::ssize(value);
+  return is_decimal || (IsDigit(value[0]) && value.size() <= kLongestNumber) ||
          std::string_view("/.~<[-").find(value[0]) != std::string_view::npos ||
          (secrecy == Secrecy::kDoubtful && std::ranges::all_of(value, is_in_setting));
 }

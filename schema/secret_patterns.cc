@@ -1,5 +1,6 @@
 #include "schema/secret_patterns.h"
 
+#include <functional>
 #include <optional>
 
 #include "schema/secret_fingerprints.h"
@@ -107,6 +108,12 @@ std::optional<Joint> TakeJoint(Text name, Text& rest) {
   const bool is_quoted = Skip(rest, "\\\"'");
   if (is_quoted) Skip(rest, "]");
   const bool is_listed = is_quoted && name.starts_with('-') && Skip(rest, ",");
+  // A header as a pair: ('x-api-key', 'X').
+  if (is_quoted && rest.starts_with(',') && SecrecyOf(name) == Secrecy::kCertain &&
+      Until(rest.substr(1, kLongestUserInfo), ",]").ends_with(')')) {
+    Skip(rest, ", ");
+    return Joint::kField;
+  }
   const bool is_spaced = Skip(rest, " \t");
   if (rest.starts_with("==") || rest.starts_with("::")) return std::nullopt;
   if (!is_listed && BeginsWithOneOf(rest, "=:")) {
@@ -175,11 +182,14 @@ class Scanner {
   // What only the program or the protocol shows to be a secret.
   Text SecretOfTool(Text name, Joint joint, Text rest) {
     const bool is_login = IsAnyOf(name, {"login"});
-    logs_in_ |= is_login || name == "sshpass";
+    if (is_login || name == "sshpass")
+      end_of_login_ = Until(rest.substr(0, kLongestUserInfo), ";&|\n").end();
     is_curl_ |= name == "curl";
     const bool is_user = is_curl_ && (name == "-u" || name == "--user");
     const bool is_bearer = IsAnyOf(name, {"bearer"}) && joint == Joint::kProse;
-    if (!is_login && !is_user && !is_bearer && !(logs_in_ && name == "-p")) return {};
+    if (!is_login && !is_user && !is_bearer &&
+        !(name == "-p" && end_of_login_ != nullptr && name.end() < end_of_login_))
+      return {};
     if (is_login && rest.starts_with("--relogin ")) rest.remove_prefix(rest.find(' ') + 1);
     Skip(rest, "\"'");
     const Text judged = BareValue(rest.substr(0, kLongestJudged));
@@ -208,6 +218,9 @@ class Scanner {
     if (rest.starts_with('{') || (joint == Joint::kFlag && rest.starts_with("--"))) return {};
     if (joint == Joint::kLabel && EndsWithAnyOf(name, {"cookie"})) return Until(rest, "\"'\n");
 
+    // Python's b'X'.
+    if (BeginsWithOneOf(rest, "bru") && BeginsWithOneOf(rest.substr(1), "\"'"))
+      rest.remove_prefix(1);
     const size_t escapes = While(rest, [](char letter) { return letter == '\\'; }).size();
     Text opening = rest.substr(0, BeginsWithOneOf(rest.substr(escapes), "\"'") ? escapes + 1 : 0);
     rest.remove_prefix(opening.size());
@@ -259,37 +272,38 @@ class Scanner {
     return false;
   }
 
-  bool logs_in_ = false;
+  const char* end_of_login_ = nullptr;  // of the latest command that logs in
   bool is_curl_ = false;
 };
 
 // `find` gets each word, with the letter before it and the text after, and gives any secret there.
-std::string MaskFound(Text text, auto is_in_word, auto find) {
-  std::string masked;
-  const char* copied = text.begin();
+void FindInWords(Text text, auto is_in_word, auto find, std::vector<Text>& secrets) {
   for (const char* at = text.begin(); at != text.end();) {
     const Text word = While({at, text.end()}, is_in_word);
-    const Text secret =
-        word.empty() ? Text()
-                     : find(at == text.begin() ? ' ' : at[-1], word, Text(word.end(), text.end()));
+    const Text rest(word.end(), text.end());
+    const char before = at == text.begin() ? ' ' : at[-1];
+    Text secret = word.empty() ? Text() : find(before, word, rest);
+    // The word may begin with the end of an escape, as after "\n" or "%3D".
+    const size_t escape = before == '\\' ? 1 : before == '%' ? 2 : word.size();
+    if (secret.empty() && escape < word.size()) secret = find(' ', word.substr(escape), rest);
     at += std::max<size_t>(word.size(), 1);
     if (secret.empty()) continue;
-    masked.append(copied, secret.begin()).append(kMask);
-    at = copied = secret.end();
+    secrets.push_back(secret);
+    at = secret.end();
   }
-  return masked.append(copied, text.end());
 }
 
 }  // namespace
 
-std::string MaskPatterns(Text text) {
+std::vector<Text> FindPatterns(Text text) {
+  std::vector<Text> secrets;
   Scanner scanner;
-  const std::string named = MaskFound(text, IsInName, [&](char before, Text name, Text rest) {
-    return scanner.SecretAfter(before, name, rest);
-  });
-  return MaskFound(named, IsAlphanumeric, [](char /*before*/, Text word, Text rest) {
+  FindInWords(text, IsInName, std::bind_front(&Scanner::SecretAfter, &scanner), secrets);
+  const auto by_shape = [](char /*before*/, Text word, Text rest) {
     return ShapedSecret({word.begin(), rest.end()});
-  });
+  };
+  FindInWords(text, IsAlphanumeric, by_shape, secrets);
+  return secrets;
 }
 
 }  // namespace gpurewind::secrets

@@ -2,13 +2,14 @@
 // which also knows the job's own values.
 #pragma once
 
-#include <string>
 #include <string_view>
+#include <vector>
 
 namespace gpurewind::secrets {
 
 inline constexpr std::string_view kMask = "***";
 
-std::string MaskPatterns(std::string_view text);
+// Parts of the text, which may overlap.
+std::vector<std::string_view> FindPatterns(std::string_view text);
 
 }  // namespace gpurewind::secrets

@@ -30,18 +30,13 @@ class LearnedSecrets {
     starts_.set(fingerprint >> (64 - kStartBits));
   }
 
-  std::string Mask(std::string_view text) const {
+  void Find(std::string_view text, std::vector<std::string_view>& secrets) const {
     const std::lock_guard lock(mutex_);
-    std::string masked;
-    size_t copied = 0;
-    for (size_t at = 0; !fingerprints_.empty() && at + kShortestSecret <= text.size(); ++at) {
-      const size_t length = LengthAtStart(text.substr(at));
-      if (length == 0) continue;
-      masked.append(text, copied, at - copied).append(kMask);
-      copied = at + length;
-      at = copied - 1;
+    while (!fingerprints_.empty() && text.size() >= kShortestSecret) {
+      const size_t length = LengthAtStart(text);
+      if (length > 0) secrets.push_back(text.substr(0, length));
+      text.remove_prefix(std::max<size_t>(length, 1));
     }
-    return masked.append(text, copied);
   }
 
  private:
@@ -84,7 +79,19 @@ std::vector<Fingerprint> FingerprintsOf(pid_t pid) {
 
 }  // namespace
 
-std::string MaskSecrets(std::string_view text) { return MaskPatterns(Learned().Mask(text)); }
+// All are found before any is masked, as one may be the word by which another is known.
+std::string MaskSecrets(std::string_view text) {
+  std::vector<std::string_view> secrets = FindPatterns(text);
+  Learned().Find(text, secrets);
+  std::ranges::sort(secrets, {}, &std::string_view::data);
+  std::string masked;
+  const char* copied = text.begin();
+  for (const std::string_view secret : secrets) {
+    if (secret.begin() >= copied) masked.append(copied, secret.begin()).append(kMask);
+    copied = std::max(copied, secret.end());
+  }
+  return masked.append(copied, text.end());
+}
 
 void LearnSecretsOf(pid_t pid) {
   for (const Fingerprint fingerprint : FingerprintsOf(pid)) Learned().Add(fingerprint);

@@ -13,14 +13,14 @@ struct Subject {
 
 // In the order of Uncovered.
 constexpr Subject kSubjects[] = {
-    {"graph_collectives",
+    {"not_covered.graph_collectives",
      "collectives inside CUDA graphs: they are not counted, and no rank is seen to wait in one"},
-    {"graph_memory", "memory that CUDA graphs allocate for themselves: it is in no figure"},
-    {"array_format", "the memory of CUDA arrays in packed, planar or compressed formats"},
-    {"collective_markers",
+    {kGraphMemoryFact, "memory that CUDA graphs allocate for themselves: it is in no figure"},
+    {kArrayFormatFact, "the memory of CUDA arrays in packed, planar or compressed formats"},
+    {"not_covered.collective_markers",
      "progress markers around collectives: CUDA_DEVICE_MAX_CONNECTIONS is small, so they could "
      "hold back other streams"},
-    {"deep_binding", "any CUDA calls of a library that the job loaded with RTLD_DEEPBIND"},
+    {kDeepBindingFact, "any CUDA calls of a library that the job loaded with RTLD_DEEPBIND"},
 };
 
 // CUPTI and PyTorch's allocators leave a gap of their own kind.
@@ -35,16 +35,10 @@ constexpr std::pair<bool Layers::*, const char*> kLayerContents[] = {
 constinit std::atomic<uint32_t> noted_early = 0;
 PER_PROCESS std::atomic<uint32_t> written = 0;
 
-void WriteLine(const char* subject, const char* line) {
-  char key[64];
-  std::snprintf(key, sizeof key, "%s%s", kNotCoveredFactPrefix, subject);
-  WriteFact(key, line);
-}
-
 void WriteOnce(size_t subject) {
   const uint32_t bit = 1U << subject;
   if ((written.fetch_or(bit) & bit) == 0)
-    WriteLine(kSubjects[subject].key, kSubjects[subject].line);
+    WriteFact(kSubjects[subject].key, kSubjects[subject].line);
 }
 
 void WriteLayersThatAreOff() {
@@ -56,7 +50,7 @@ void WriteLayersThatAreOff() {
   }
   if (end == line) return;
   stpcpy(end, ": turned off for this recording");
-  WriteLine("layers", line);
+  WriteFact("not_covered.layers", line);
 }
 
 }  // namespace

@@ -1,10 +1,30 @@
 // A library that is loaded with RTLD_DEEPBIND finds the driver, and dlsym, past the hooks.
+#include <cuda.h>
+
 #include <cerrno>
+#include <cstdlib>
 
 #include "recorder/preload/coverage.h"
 #include "recorder/preload/hook.h"
+#include "recorder/preload/recording.h"
 
 namespace gpurewind::preload {
+namespace {
+
+// If such a library did all of the process's CUDA work, no hook has started a recording.
+void NoteUnseenUseOfDriver() {
+  void* driver = IsRecordingProcess() ? nullptr : LoadedLibrary("libcuda.so.1");
+  decltype(&cuDeviceGetCount) count_devices = nullptr;
+  if (driver == nullptr || !FindSymbol(driver, "cuDeviceGetCount", count_devices)) return;
+  int count = 0;
+  const CUresult status = count_devices(&count);
+  if ((status == CUDA_SUCCESS || status == CUDA_ERROR_DEINITIALIZED) &&
+      RecordedThread() != nullptr) {
+    WriteGap(GapKind::MissedCalls, "a library that was loaded with RTLD_DEEPBIND used CUDA", Now());
+  }
+}
+
+}  // namespace
 
 // Gives the dlopen that is to load the library.
 extern "C" [[gnu::used, gnu::visibility("hidden")]] void* SeeLoad(const char* path, int flags) {
@@ -13,6 +33,8 @@ extern "C" [[gnu::used, gnu::visibility("hidden")]] void* SeeLoad(const char* pa
   if (next_dlopen == nullptr) next_dlopen = LibcDlsym()(RTLD_NEXT, "dlopen");
   if (path != nullptr && (flags & (RTLD_DEEPBIND | RTLD_NOLOAD)) == RTLD_DEEPBIND) {
     NoteUncovered(Uncovered::kDeepBinding);
+    static constinit std::atomic<bool> is_registered = false;
+    if (RunsOnGlibc() && !is_registered.exchange(true)) std::atexit(NoteUnseenUseOfDriver);
   }
   errno = jobs_errno;
   return next_dlopen;

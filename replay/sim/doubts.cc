@@ -9,6 +9,7 @@
 #include "replay/trace/text.h"
 #include "replay/trace/whole_run.h"
 #include "schema/allocator_facts.h"
+#include "schema/coverage_facts.h"
 
 namespace gpurewind {
 namespace {
@@ -36,6 +37,15 @@ bool FreesWhenRefused(const ProcessPlan& plan, const MemorySpace& space) {
   return false;
 }
 
+bool HasUnrecordedLibrary(const Process& process) {
+  return process.facts.contains(kDeepBindingFact) &&
+         std::ranges::count(process.gaps, GapKind::MissedCalls, &Gap::kind) > 0;
+}
+
+bool HasUnrecordedMemory(const Process& process) {
+  return process.facts.contains(kGraphMemoryFact) || process.facts.contains(kArrayFormatFact);
+}
+
 // The peak of the dropped part, if the window says nothing of it under these settings; else 0.
 int64_t EarlierPeak(const Plan& plan, const Settings& settings, const SpaceTotals& replayed) {
   const Process& process = *plan.processes[replayed.process].process;
@@ -58,6 +68,9 @@ int64_t EarlierPeak(const Plan& plan, const Settings& settings, const SpaceTotal
 
 std::string WhyUnknown(const Trace& trace) {
   if (LacksEvents(trace)) return "the trace has lost events";
+  if (std::ranges::any_of(trace.processes, HasUnrecordedLibrary)) {
+    return "a library's CUDA calls bypassed the recorder";
+  }
   const auto changed_settings = [](const Process& process) {
     return process.facts.contains(kAllocatorSettingsChangedFact);
   };
@@ -74,6 +87,9 @@ std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& ru
                ? "the job frees memory when a request is refused, so what it holds depends on what "
                  "it is given"
                : "";
+  }
+  if (settings.capacity && std::ranges::any_of(plan.trace->processes, HasUnrecordedMemory)) {
+    return "the job holds memory that is not recorded, in graphs or arrays";
   }
   for (const SpaceTotals& space : run.memory) {
     if (const int64_t peak = EarlierPeak(plan, settings, space); peak > 0) {

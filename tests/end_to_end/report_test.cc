@@ -53,9 +53,13 @@ TEST_F(Report, RunAheadComesWithALimitThatCuresTheLiveJob) {
   EXPECT_EQ(Verdict()["kind"], "healthy");
 }
 
-TEST_F(Report, RunAheadNeedsNoDeviceTimes) {
+TEST_F(Report, NoSampleNeedsDeviceTimes) {
   Record("run_ahead", {}, {"--no-device-times"});
   EXPECT_EQ(Verdict()["kind"], "run-ahead");
+  Record("cudnn_workspace", {}, {"--device-times", "off"});
+  EXPECT_EQ(Verdict()["kind"], "library-workspace");
+  Record("train_network", {"--steps", "5"}, {"--device-times", "off"});
+  EXPECT_EQ(Verdict()["kind"], "healthy");
 }
 
 TEST_F(Report, AWorkspaceThatGrewIsGivenWithTheJobsOwnFigures) {

@@ -41,6 +41,8 @@ TEST(Secrets, InArguments) {
       R"(sh -c HF_TOKEN=«abc» train --password '«a b»' && echo done)",
       "Command '['train', '--hf-token', '«abc»', '--steps', '3']' returned non-zero exit status 1.",
       "Namespace(hf_token='«abc»', api_keys=[«'a', 'b'»], tokenizer='gpt2')",
+      "{'Authorization': b'Bearer «abc»'} [('x-api-key', '«abc»'), ('accept', 'text')]",
+      R"('a\nhf_«AbCd1234EfGh5678IjKl9012MnOp345678»' token%3Dhf_«AbCd1234EfGh5678IjKl9012MnOp345678»)",
       "curl -u bob:«abc» https://example.org",
       "docker login -u bob -p «abc» example.org",
       "wandb login «0123456789abcdef0123456789abcdef01234567»",
@@ -97,6 +99,8 @@ TEST(Secrets, OrdinaryTextStays) {
       "run.py --use_auth_token train.json --token_file /run/t --text_key body --image_key jpg",
       "run.py --hf_token --verbose --token $HF_TOKEN --key_dim 64 --join_key user_id",
       "run.py --secret false",
+      "login ok; mkdir -p /data/out; ssh -p 2222",
+      "loss_token=2.34567891, missing: ['api_key', 'model']",
       "pad_token_id=0 eos_token=</s> token=None loss_per_token=2.31 TOKENIZERS_PARALLELISM=false",
       "KeyError: 'key'",
       "KeyError: 'token'",
@@ -121,11 +125,11 @@ TEST(Secrets, AProcesssOwnValuesAreMaskedWhereverTheyStand) {
   const RunningCommand running(
       {"sh", "-c", "echo ready; sleep 600; true", "--password", "correct horse"},
       {"MY_TOKEN=Zebra42", "TLS_SECRET=line-one\nline-two", "SORT_KEY=Length", "USE_TOKEN=enabled",
-       "SSH_KEY=/home/a/id"});
+       "SSH_KEY=/home/a/id", "DB_PASSWORD=mydatabase", "DB_URL=mysql://a:Otter77@host/db"});
   while (running.OutputSoFar().empty()) usleep(1000);
   LearnSecretsOf(running.pid());
-  ExpectMasked({"no user x«Zebra42»x or «correct horse»", "«line-two»",
-                "Zebra43 Length enabled /home/a/id"});
+  ExpectMasked({"no user x«Zebra42»x or «correct horse»", "«line-two»", "«Otter77»",
+                "«mydatabase»://bob:«abc»@db", "Zebra43 Length enabled /home/a/id"});
 }
 
 TEST(Secrets, TimeIsLinear) {

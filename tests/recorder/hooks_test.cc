@@ -132,6 +132,14 @@ TEST_F(Hooks, TheReportSaysThatADeeplyBoundLibraryMayPassThem) {
   }
 }
 
+TEST_F(Hooks, WorkOfADeeplyBoundLibraryIsNeitherHealthyNorSaidToFit) {
+  for (const std::string how : {"alone", "beside"}) {
+    RecordScenario({"DeeplyBoundWork", how}, {"--force"});
+    EXPECT_EQ(Ask("report")["verdict"]["kind"], "unknown") << how;
+  }
+  EXPECT_EQ(Ask("replay")["runs"][0]["outcome"], "unknown");
+}
+
 TEST_F(Hooks, FewHardwareQueuesMeanNoMarkersAroundCollectives) {
   RecordScenario({"Collectives"}, {}, {"CUDA_DEVICE_MAX_CONNECTIONS=1"});
   EXPECT_THAT(job().collectives, SizeIs(8));

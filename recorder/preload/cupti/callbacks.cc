@@ -125,11 +125,16 @@ void TakeBuffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t /*si
     const std::optional<DeviceActivity> activity = ReadActivity(*record);
     if (!activity) continue;
     const auto [start, end] = CheckedTimes(*activity, now);
+    ++records;
+    // A flush comes in a burst. Times can be estimated, and a ring's lost records spoil any replay.
+    if (thread->ring.has_ring() && thread->ring.IsNearlyFull()) {
+      ++cupti_counts.unstored_records;
+      continue;
+    }
     thread->Write(schema::Activity(start, end, activity->bytes, activity->stream,
                                    activity->correlation, NameOf(*activity), kNoIndex,
                                    static_cast<int16_t>(activity->device), activity->kind,
                                    schema::Timing::Measured));
-    ++records;
   }
   std::free(buffer);
   if (records > 0) {

@@ -17,6 +17,7 @@ struct CuptiCounts {
   std::atomic<int64_t> missed_calls;
   std::atomic<int64_t> dropped_records;
   std::atomic<int64_t> impossible_times;
+  std::atomic<int64_t> unstored_records;
   std::atomic<bool> has_new_work;
   std::atomic<bool> has_unfinished_records;
   // The first sign that CUPTI is failing, as a reason to stop it.

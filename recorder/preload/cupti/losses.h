@@ -42,10 +42,12 @@ class CuptiLosses {
   }
 
  private:
-  LossReporter losses_[3] = {
+  LossReporter losses_[4] = {
       {cupti_counts.missed_calls, GapKind::MissedCalls,
        "CUPTI saw driver calls that the hooks did not"},
       {cupti_counts.dropped_records, GapKind::DroppedActivities, "CUPTI ran out of buffer space"},
+      {cupti_counts.unstored_records, GapKind::DroppedActivities,
+       "they came faster than they could be stored"},
       {cupti_counts.impossible_times, GapKind::DroppedActivities,
        "CUPTI gave times that cannot be right"}};
 };

@@ -28,9 +28,9 @@ void LaunchQueues::NoteCall(const schema::CallEntry& entry, Time end) {
     for (auto item = queues_.begin(); item != queues_.end();) {
       Queue& queue = item->second;
       const bool is_drained = queue.device == entry.device();
-      if (is_drained) Finish(queue, entry.time(), end);
-      if (is_drained) queue.finished_since_wait = 0;
-      item = is_drained && queue.operations.empty() ? queues_.erase(item) : std::next(item);
+      if (is_drained) NoteWait(queue, entry.time(), end);
+      const bool is_unused = queue.operations.empty() && queue.finished_since_wait.empty();
+      item = is_drained && is_unused ? queues_.erase(item) : std::next(item);
     }
     return;
   }
@@ -39,12 +39,16 @@ void LaunchQueues::NoteCall(const schema::CallEntry& entry, Time end) {
   Queue& queue = queues_[entry.stream()];
   queue.device = entry.device();
   if (!is_launch) {
-    Finish(queue, entry.time(), end);
-    queue.finished_since_wait = 0;
+    NoteWait(queue, entry.time(), end);
   } else {
     constexpr uint64_t kOdd = 0x9E37'79B9'7F4A'7C15;
     const uint64_t name = uint64_t{entry.label()} << 8 | static_cast<uint8_t>(kind);
-    queue.operations.push_back({end, (name * kOdd + entry.bytes()) * kOdd + entry.object()});
+    std::deque<Operation>& operations = queue.operations;
+    const bool is_latest = operations.empty() || operations.back().launched <= end;
+    operations.insert(is_latest
+                          ? operations.end()
+                          : std::ranges::upper_bound(operations, end, {}, &Operation::launched),
+                      {end, (name * kOdd + entry.bytes()) * kOdd + entry.object()});
     if (kind == CallKind::HostFunction) queue.last_host_function = end;
     if (Has(entry.flags(), CallFlag::WaitsForItself)) Finish(queue, end, end);
     // A marker may be read before the launches that it speaks of.
@@ -65,6 +69,12 @@ void LaunchQueues::NoteMarker(const schema::StreamProgress& marker) {
   Finish(queues_[marker.stream()], marker.issued_by(), marker.time());
 }
 
+void LaunchQueues::NoteWait(Queue& queue, Time start, Time end) {
+  Finish(queue, start, end);
+  queue.last_wait = std::max(queue.last_wait, start);
+  std::erase_if(queue.finished_since_wait, [&](Time launched) { return launched <= start; });
+}
+
 // `time` is 0 if it is not known when they finished.
 void LaunchQueues::Finish(Queue& queue, Time launched_by, Time time) {
   queue.finished_by = std::max(queue.finished_by, launched_by);
@@ -79,15 +89,16 @@ void LaunchQueues::Finish(Queue& queue, Time launched_by, Time time) {
   for (auto each = operations.begin(); each != end; ++each) {
     Time& length = lengths_[each->kind];
     if (time != 0) length = took / count;
+    if (each->launched > queue.last_wait) queue.finished_since_wait.push_back(each->launched);
   }
-  queue.finished_since_wait += count;
+  while (queue.finished_since_wait.size() > kMostQueued) queue.finished_since_wait.pop_front();
   operations.erase(operations.begin(), end);
 }
 
 int64_t LaunchQueues::Unwatched(uint32_t stream, const Queue& queue) const {
   const int64_t queued = std::ssize(queue.operations);
   if (!has_markers_ || stream >= schema::kProgressWords) return queued;
-  return std::min(queued, MostOperationsToNextMarker(queue.finished_since_wait));
+  return std::min(queued, MostOperationsToNextMarker(std::ssize(queue.finished_since_wait)));
 }
 
 bool LaunchQueues::IsBehind() const {

@@ -37,16 +37,19 @@ class LaunchQueues {
     uint64_t kind;  // the kernel and its size
   };
   struct Queue {
+    // Threads' records come a ring at a time, so both lists go by the time of launch, not arrival.
     std::deque<Operation> operations;
+    std::deque<Time> finished_since_wait;  // the launch times of the latest
+    Time last_wait = 0;
     Time finished_by = 0;  // all that was launched by then
     Time last_finish = 0;
     Time last_collective = 0;
     Time last_host_function = 0;
-    int64_t finished_since_wait = 0;
     int16_t device = kNoDevice;
   };
 
   void Finish(Queue& queue, Time launched_by, Time time);
+  void NoteWait(Queue& queue, Time start, Time end);
   // How many of its operations can finish unseen.
   int64_t Unwatched(uint32_t stream, const Queue& queue) const;
   bool IsBehind() const;

@@ -80,6 +80,24 @@ bool WaitsForJob(const std::vector<StillProcess>& processes, pid_t pid) {
   });
 }
 
+// A server's front end takes the requests, and hands them to the worker through a pipe.
+bool WaitsForFrontEnd(const StillProcess& worker, const ThreadStacks& main,
+                      const std::vector<StillProcess>& processes) {
+  const auto is_awaited = [&](const auto& pipe) {
+    return std::ranges::any_of(worker.pipes, [&](const auto& own) {
+      return own.second == pipe.second && main.awaited_files.contains(own.first);
+    });
+  };
+  return std::ranges::any_of(processes, [&](const StillProcess& other) {
+    const ThreadStacks* its_main = MainThreadOf(other);
+    return other.pid != worker.pid && its_main != nullptr && its_main->system_call &&
+           !other.role.is_launcher && !other.role.is_worker && !TalksWithinJob(*its_main) &&
+           std::ranges::any_of(other.pipes, is_awaited) &&
+           std::ranges::count(AwaitedSockets(other, *its_main), SocketPeer::kClients,
+                              &HeldSocket::peer) > 0;
+  });
+}
+
 // Null if the process waits for nothing outside.
 const char* WaitOf(const StillProcess& process, const std::vector<StillProcess>& processes) {
   if (std::ranges::any_of(process.threads, Flushes)) return host::kQuietFlush;
@@ -89,6 +107,8 @@ const char* WaitOf(const StillProcess& process, const std::vector<StillProcess>&
     return nullptr;
   }
   if (process.has_passing_traffic && !role.waits_for_device) return host::kQuietService;
+
+  if (role.leads && WaitsForFrontEnd(process, *main, processes)) return host::kQuietClients;
 
   const bool is_idle_loop = IsIdleEventLoop(*main);
   // Ranks listen for each other all the time, on threads that nothing else identifies.
@@ -107,7 +127,10 @@ const char* WaitOf(const StillProcess& process, const std::vector<StillProcess>&
     for (const HeldSocket& socket : AwaitedSockets(process, thread)) {
       const bool counts = is_known || (role.leads && is_idle_loop) ||
                           (role.leads && !has_peers && !is_serving && !socket.is_unix);
-      if (socket.peer == SocketPeer::kClients && counts && role.leads) return host::kQuietClients;
+      if (socket.peer == SocketPeer::kClients && counts && role.leads) {
+        if (is_main || is_idle_loop) return host::kQuietClients;
+        if (wait == nullptr) wait = host::kQuietListener;
+      }
       const bool is_service = socket.peer == SocketPeer::kOutside
                                   ? counts || (is_main && !role.waits_for_device)
                                   : socket.peer == SocketPeer::kHelper && is_main && is_known &&
@@ -171,6 +194,7 @@ std::vector<StillProcess> DescribeStill(const std::map<pid_t, Role>& roles,
     std::ranges::copy_if(threads, std::back_inserter(process.threads),
                          [&](const ThreadStacks& thread) { return thread.pid == process.pid; });
     process.has_passing_traffic = role.was_answered || (rdma_moves && files[pid].has_rdma_device);
+    process.pipes = files[pid].pipes;
     if (files[pid].sockets.empty()) continue;
     std::error_code ignored;
     const std::filesystem::path folder = fmt::format("/proc/{}", pid);
@@ -190,9 +214,16 @@ std::vector<StillProcess> DescribeStill(const std::map<pid_t, Role>& roles,
 
 std::optional<OutsideWait> FindOutsideWait(const std::vector<StillProcess>& processes) {
   std::optional<OutsideWait> found;
+  bool waits_for_lock = false;
   for (const StillProcess& process : processes) {
     const char* name = WaitOf(process, processes);
+    const ThreadStacks* main = MainThreadOf(process);
+    waits_for_lock |=
+        name == nullptr && process.role.leads && main != nullptr && main->system_call == SYS_futex;
     if (name != nullptr && (!found || process.role.is_worker)) found = {name, process.pid};
+  }
+  if (found && waits_for_lock && std::string_view(found->name) == host::kQuietClients) {
+    found->name = host::kQuietListener;
   }
   return found;
 }

@@ -29,6 +29,7 @@ struct StillProcess {
   std::map<int, HeldSocket> sockets;  // by descriptor
   bool has_passing_traffic = false;   // over short connections or RDMA, with no socket to wait on
   std::vector<ThreadStacks> threads;
+  std::map<int, ino_t> pipes;
 };
 
 struct OutsideWait {

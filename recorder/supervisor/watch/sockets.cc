@@ -50,7 +50,6 @@ void ReadInet(const fs::path& file, Socket::Family family, Sockets& sockets,
 }  // namespace
 
 OpenFiles OpenFilesOf(pid_t pid) {
-  constexpr std::string_view kSocket = "socket:[";
   const fs::path folder = fmt::format("/proc/{}/fd", pid);
   OpenFiles files;
   for (const int file : NumbersIn(folder)) {
@@ -58,9 +57,10 @@ OpenFiles OpenFilesOf(pid_t pid) {
     std::error_code closed;
     const std::string target = fs::read_symlink(folder / std::to_string(file), closed);
     files.has_rdma_device |= target.starts_with("/dev/infiniband/uverbs");
-    if (!target.starts_with(kSocket)) continue;
-    files.sockets[file] =
-        LeadingNumber(std::string_view(target).substr(kSocket.size())).value_or(0);
+    const ino_t inode =
+        LeadingNumber(std::string_view(target).substr(target.find('[') + 1)).value_or(0);
+    if (target.starts_with("socket:[")) files.sockets[file] = inode;
+    if (target.starts_with("pipe:[")) files.pipes[file] = inode;
   }
   return files;
 }

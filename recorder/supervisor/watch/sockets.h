@@ -11,6 +11,7 @@ namespace gpurewind {
 
 struct OpenFiles {
   std::map<int, ino_t> sockets;  // by descriptor
+  std::map<int, ino_t> pipes;
   bool has_rdma_device = false;
 };
 

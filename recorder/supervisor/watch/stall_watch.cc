@@ -206,12 +206,13 @@ void StallWatch::BeginSpell(Time now, Stillness stillness) {
   if (spell_.waits_outside) {
     log_.Observe(now, wait->name, wait->pid, length);
     // A server or a notebook idles by design.
-    if (std::string_view(wait->name) == host::kQuietService &&
+    const bool listens = std::string_view(wait->name) == host::kQuietListener;
+    if ((listens || std::string_view(wait->name) == host::kQuietService) &&
         stillness != Stillness::kOthersWork && ++notices_ <= kMostReports) {
-      Say(
-          fmt::format("pid {} has waited for {} on a socket that leads to no rank; the job is left "
-                      "running",
-                      wait->pid, Seconds(length)));
+      Say(fmt::format("pid {} has waited for {} {}; the job is left running", wait->pid,
+                      Seconds(length),
+                      listens ? "for clients, and the rest of the job may be idle or hung"
+                              : "on a socket that leads to no rank"));
     }
   } else if (stillness == Stillness::kOthersWork) {
     log_.Observe(now, host::kQuietWorkers, 0, length);

@@ -15,6 +15,9 @@ constexpr Time kLastBreath = kOneSecond / 2;
 // What follows the name of the process that waited, if there is one.
 constexpr std::pair<std::string_view, std::string_view> kExcuses[] = {
     {host::kQuietClients, "was listening on a socket, as an idle server or notebook does"},
+    {host::kQuietListener,
+     "was listening on a socket, and a main thread was waiting for something else; the job may "
+     "have been an idle server, or hung beside one"},
     {host::kQuietService,
      "was waiting on a socket whose peer is no rank of the job, and the trace cannot tell whether "
      "that peer will answer"},

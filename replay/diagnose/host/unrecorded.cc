@@ -6,6 +6,7 @@
 
 #include "replay/diagnose/host/outside.h"
 #include "replay/trace/text.h"
+#include "schema/coverage_facts.h"
 #include "schema/host_evidence.h"
 
 namespace gpurewind {
@@ -21,8 +22,10 @@ std::vector<Claim> UnrecordedCudaOf(const Job& job) {
   add(job.trace.gaps);
   std::optional<Time> last_work;
   for (const Member& member : job.members) {
-    // A process that records misses only single calls, and its failures still show.
-    if (member.digest.call_count == 0) add(member.process.gaps);
+    // Any other process that records misses only single calls, and its failures still show.
+    if (member.digest.call_count == 0 || member.process.facts.contains(kDeepBindingFact)) {
+      add(member.process.gaps);
+    }
     last_work = std::max(last_work, member.digest.last_work);
   }
   if (!claims.empty() || !job.Succeeded()) return claims;

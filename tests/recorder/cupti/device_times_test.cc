@@ -65,6 +65,17 @@ TEST_F(DeviceTimesTest, StopsAtItsBudgetAndEstimatesLaterGraphsFromEarlierOnes) 
   EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "healthy");
 }
 
+TEST_F(DeviceTimesTest, TimesThatOutrunTheSupervisorAreDroppedAndNoRecordIsLost) {
+  const char* script = R"(kill -STOP $PPID; "$0" ManyGraphs 200; kill -CONT $PPID)";
+  RunCommand(OnStandin({}, RecordCommand({"sh", "-c", script, BuildPath("tests/cupti_job")})));
+  ReadTrace();
+  std::set<GapKind> kinds;
+  for (const Process& process : trace_.processes) {
+    for (const Gap& gap : process.gaps) kinds.insert(gap.kind);
+  }
+  EXPECT_THAT(kinds, ElementsAre(GapKind::DroppedActivities));
+}
+
 TEST_F(DeviceTimesTest, AlwaysGoesOnAndItsBuffersTakeNoDeviceMemory) {
   const CommandResult result =
       Run({"--cupti-fault", "leak"}, {"ManyGraphs", "320"}, {"--device-times", "always"});

@@ -10,11 +10,12 @@
 namespace gpurewind::test {
 namespace {
 
-CUgraphExec Capture(const Device& device, int nodes, useconds_t pause = 0) {
+CUgraphExec Capture(const Device& device, int nodes, useconds_t pause = 0, uint64_t length = 0) {
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
   OK(cuStreamBeginCapture(device.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  for (int i = 0; i < nodes; ++i) OK(device.Launch("plain", device.stream));
+  for (int i = 0; i < nodes; ++i)
+    OK(device.Launch(length > 0 ? "timer" : "plain", device.stream, length));
   usleep(pause);
   OK(cuStreamEndCapture(device.stream, &graph));
   OK(cuGraphInstantiate(&executable, graph, 0));
@@ -62,7 +63,7 @@ SCENARIO(PastTheStop) {
 // Launches a graph of 1,000 nodes the given number of times, and logs the device memory that went.
 SCENARIO(ManyGraphs) {
   const Device device;
-  CUgraphExec graph = Capture(device, 1000);
+  CUgraphExec graph = Capture(device, 1000, 0, 10'000);
   size_t before = 0;
   size_t after = 0;
   OK(cuMemGetInfo(&before, nullptr));
@@ -74,9 +75,10 @@ SCENARIO(ManyGraphs) {
   Log("lost", static_cast<long>(before - after));
 }
 
+// At 20 microseconds a kernel, a ring holds seconds of their times.
 SCENARIO(GraphsPastTheBudget) {
   const Device device;
-  CUgraphExec graph = Capture(device, 1000);
+  CUgraphExec graph = Capture(device, 1000, 0, 20'000);
   for (int left = 3; left > 0; left -= RecorderHoldsCupti() ? 0 : 1) {
     OK(cuGraphLaunch(graph, device.stream));
     OK(cuStreamSynchronize(device.stream));

@@ -198,6 +198,22 @@ SCENARIO(DeepBinding) {
   if (Argument() == std::string_view("after")) load();
 }
 
+// The C library's own dlsym stands for that of a library which was loaded so.
+SCENARIO(DeeplyBoundWork) {
+  REQUIRE(dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND) != nullptr);
+  const auto find =
+      reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5"));
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  if (Argument() == std::string_view("alone")) {
+    OK(reinterpret_cast<decltype(&cuInit)>(find(driver, "cuInit"))(0));
+    return;
+  }
+  const Device device;
+  CUdeviceptr block = 0;
+  OK(reinterpret_cast<decltype(&cuMemAlloc)>(find(driver, "cuMemAlloc_v2"))(&block, 1 << 20));
+  OK(device.Launch("plain", device.stream));
+}
+
 // In each of 12 steps the stream waits for the host, which first launches 40 kernels behind that.
 SCENARIO(GatedSteps) {
   const Device device;

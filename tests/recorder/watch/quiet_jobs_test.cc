@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "recorder/job_messages.h"
+#include "recorder/supervisor/watch/launch_queues.h"
 #include "schema/host_evidence.h"
 #include "tests/recorder/watch/watched_job.h"
 
@@ -78,6 +79,30 @@ asyncio.run(serve())
   EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("idle server")));
 }
 
+TEST_F(QuietJobs, NorIsAWorkerThatWaitsForItsServersFrontEnd) {
+  CancelOnceSeen(Python(R"(import os, socket
+requests, to_worker = os.pipe()
+if os.fork() == 0:
+    server = socket.create_server(("127.0.0.1", 0))
+    server.accept()
+os.environ["RANK"] = "0"
+os.dup2(requests, 0)
+os.execlp("cat", "cat")
+)"),
+                 host::kQuietClients);
+  EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr("idle server")));
+}
+
+TEST_F(QuietJobs, AWaitForALockBesideAListeningThreadIsOfUnknownOutcome) {
+  CancelOnceSeen(Python(R"(import socket, threading
+server = socket.create_server(("127.0.0.1", 0))
+threading.Thread(target=server.accept, daemon=True).start()
+threading.Event().wait()
+)"),
+                 host::kQuietListener);
+  EXPECT_THAT(Said(), AllOf(StartsWith("unknown"), HasSubstr("or hung beside one")));
+}
+
 TEST_F(QuietJobs, AWaitForAServiceIsOfUnknownOutcome) {
   const RunningCommand server({"python3", "-ISc", R"(import socket, time
 server = socket.create_server(("127.0.0.1", 0))
@@ -105,6 +130,28 @@ for each in (server, *ends): each.close()
 ranks[0].wait()
 )"));
   EXPECT_EQ(verdict().kind, "host-hang");
+}
+
+// One thread waits at 1 and another then launches 64 + 59 kernels, whose records come first.
+TEST(LaunchQueues, TheOrderInWhichThreadsAreReadDoesNotPutTheDeviceBehind) {
+  const auto call = [](schema::CallKind kind, Time time) {
+    schema::CallEntry entry;
+    entry.mutate_kind(kind);
+    entry.mutate_time(time);
+    return entry;
+  };
+  LaunchQueues queues;
+  schema::StreamProgress marker;
+  marker.mutate_issued_by(100 + 63);
+  queues.NoteMarker(marker);
+  for (Time time = 100; time < 100 + 64 + 59; ++time) {
+    queues.NoteCall(call(schema::CallKind::Kernel, time), time);
+  }
+  queues.NoteCall(call(schema::CallKind::StreamSynchronize, 1), 2);
+  EXPECT_FALSE(queues.MayHoldUpHost());
+  for (Time time = 300; time < 310; ++time)
+    queues.NoteCall(call(schema::CallKind::Kernel, time), time);
+  EXPECT_TRUE(queues.MayHoldUpHost());
 }
 
 // Yama admits the tracer's descendants too, so no process of the job may be among them.
