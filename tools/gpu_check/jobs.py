@@ -90,16 +90,19 @@ def audit(check: Check, report: Any) -> str:
     if check.row.record_flags:
         raise Skipped("a layer is off")
     kernels, untimed = total(report, "kernels"), total(report, "estimated_operations")
-    gaps = [
-        line
-        for line in report["not_covered"]
-        if re.search("device times|bypassed|unknown version", line)
+    is_healthy = report["verdict"]["kind"] == "healthy"
+    # The recorder means to stop there, and a kernel that faults has no times to give.
+    by_design = "first graph|stopped after" + ("" if is_healthy else "|gave no times")
+    lines = [
+        x for x in report["not_covered"] if re.search("device times|bypassed|unknown version", x)
     ]
-    text = f"{kernels} kernels hooked, {untimed} operations not timed by CUPTI"
+    stops = [line for line in lines if re.search(by_design, line)]
+    gaps = [line for line in lines if line not in stops]
+    text = "; ".join([f"{kernels} kernels hooked, {untimed} operations not timed by CUPTI", *stops])
     require(not gaps and report["lost_events"] == 0, f"{text}; {gaps or 'events were lost'}")
     # CUPTI cannot time what a failure left undone, or a kernel that it was made to flush while that
     # waited for a peer.
-    require(untimed <= kernels / 50 or report["verdict"]["kind"] != "healthy", text)
+    require(untimed <= kernels / 50 or stops or not is_healthy, text)
     return text
 
 
