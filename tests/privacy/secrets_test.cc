@@ -112,8 +112,8 @@ TEST(Secrets, OrdinaryTextStays) {
       "    token = tokenizer.decode(sorted(rows, key=len)[0])",
       "  File \"/home/a/secrets/api_key.py\", line 3, in get_token",
       "void at::native::sort<Key, 4>(cub::Key::Type const*, Token::Id) [with Key = long]",
-      "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_"
-      "11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_",
+      ("_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_"
+       "11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_"),
       "hf_BertForSequenceClassification hf_hub_download sk-learn-run-2024-01-01",
       "tcp://10.0.0.1:29500 ssh://git@example.org/a https://example.org:443/@bob?page=2",
       "forward_pass: 12 ms, PWD=/home/a, token 17 of 512",
