@@ -30,11 +30,18 @@ include(cmake/dependencies.cmake)
 # Everything that must be generated before the sources can be linted.
 add_custom_target(generated_sources)
 
+# For code that runs once an event. Nothing replaces its functions, so they may be inlined.
+set(HOT_CODE_OPTIONS -fno-semantic-interposition)
+
+add_subdirectory(base)
 add_subdirectory(schema)
 add_subdirectory(recorder)
+add_subdirectory(trace)
 add_subdirectory(replay)
+add_subdirectory(analysis)
 add_subdirectory(viewer)
 add_subdirectory(cli)
+add_subdirectory(standin)
 add_subdirectory(samples)
 add_subdirectory(tools/gpu_check)
 include(cmake/install.cmake)

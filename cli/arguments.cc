@@ -4,19 +4,19 @@
 #include <CLI/CLI.hpp>
 #include <new>
 
-#include "cli/doctor_command.h"
-#include "cli/export_command.h"
+#include "cli/commands/doctor_command.h"
+#include "cli/commands/export_command.h"
+#include "cli/commands/pack_command.h"
+#include "cli/commands/record_command.h"
+#include "cli/commands/replay_command.h"
+#include "cli/commands/report_command.h"
+#include "cli/commands/tune_command.h"
+#include "cli/commands/view_command.h"
 #include "cli/output.h"
 #include "cli/output_file.h"
 #include "cli/own_programs.h"
-#include "cli/pack_command.h"
-#include "cli/record_command.h"
-#include "cli/replay_command.h"
-#include "cli/report_command.h"
-#include "cli/tune_command.h"
 #include "cli/usage/usage.h"
-#include "cli/view_command.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/figures_output.h"
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 

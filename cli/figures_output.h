@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "replay/trace/figures.h"
+#include "trace/derived/device_stats.h"
 
 namespace gpurewind {
 

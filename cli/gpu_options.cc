@@ -2,7 +2,7 @@
 
 #include "cli/output.h"
 #include "replay/gpu/exact/exact_replay.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 

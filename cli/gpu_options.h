@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/cudnn_command.h"
+#include "cli/commands/cudnn_command.h"
 #include "replay/gpu/replay_options.h"
 
 namespace gpurewind {

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "analysis/diagnose/host/error_output.h"
+#include "analysis/diagnose/host/host_stats.h"
+#include "analysis/diagnose/host/stacks.h"
+#include "base/lists/host_evidence.h"
 #include "cli/nodes_output.h"
 #include "cli/output.h"
-#include "replay/diagnose/host/error_output.h"
-#include "replay/diagnose/host/host_figures.h"
-#include "replay/diagnose/host/stacks.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/text.h"
-#include "schema/host_evidence.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

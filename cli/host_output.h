@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
+#include "analysis/diagnose/process_summary.h"
+#include "analysis/diagnose/verdict.h"
 #include "cli/figures_output.h"
-#include "replay/diagnose/digest.h"
-#include "replay/diagnose/verdict.h"
 
 namespace gpurewind {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/diagnose/verdict.h"
 #include "cli/output.h"
-#include "replay/diagnose/verdict.h"
-#include "replay/trace/clocks.h"
-#include "replay/trace/text.h"
+#include "trace/derived/clocks.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/file.h"
 #include "cli/progress.h"
-#include "replay/formats/open_trace.h"
-#include "replay/trace/text.h"
-#include "schema/file.h"
+#include "trace/formats/open_trace.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "replay/native/native.h"
-#include "replay/trace/trace.h"
-#include "schema/status.h"
+#include "base/status.h"
+#include "trace/formats/native/native.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind {
 

@@ -5,8 +5,8 @@
 #include <ext/stdio_filebuf.h>
 #include <iostream>
 
-#include "replay/formats/check_output.h"
-#include "schema/whole_output.h"
+#include "schema/chunks/whole_output.h"
+#include "trace/formats/check_output.h"
 
 namespace gpurewind {
 

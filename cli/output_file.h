@@ -5,7 +5,7 @@
 #include <ostream>
 #include <string>
 
-#include "schema/status.h"
+#include "base/status.h"
 
 namespace gpurewind {
 

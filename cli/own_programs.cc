@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
+#include "base/file.h"
 #include "cli/output.h"
 #include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/proc_files.h"
-#include "schema/file.h"
 
 namespace gpurewind {
 

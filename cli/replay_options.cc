@@ -1,7 +1,7 @@
 #include "cli/replay_options.h"
 
 #include "replay/engine/plan.h"
-#include "replay/sim/setting_text.h"
+#include "replay/what_if/setting_text.h"
 
 namespace gpurewind {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "pacing/pacer.h"
-#include "schema/status.h"
 
 namespace gpurewind {
 

@@ -6,8 +6,8 @@
 
 #include "cli/timeline_svg.h"
 #include "cli/verdict_output.h"
-#include "replay/trace/figures.h"
-#include "replay/trace/text.h"
+#include "trace/derived/device_stats.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/diagnose/verdict.h"
+#include "analysis/diagnose/verdict.h"
 
 namespace gpurewind {
 

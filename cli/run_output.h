@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/figures_output.h"
-#include "replay/sim/what_if.h"
+#include "replay/what_if/what_if.h"
 
 namespace gpurewind {
 

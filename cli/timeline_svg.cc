@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "replay/trace/series.h"
+#include "trace/derived/series.h"
 
 namespace gpurewind {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/output.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

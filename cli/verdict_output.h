@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "analysis/diagnose/verdict.h"
 #include "cli/figures_output.h"
-#include "replay/diagnose/verdict.h"
 
 namespace gpurewind {
 

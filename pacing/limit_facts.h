@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "base/lists/facts.h"
 #include "pacing/pacer.h"
-#include "schema/facts.h"
 
 namespace gpurewind {
 

@@ -1,11 +1,15 @@
-# For code that runs once an event. Nothing replaces its functions, so they may be inlined.
-set(HOT_CODE_OPTIONS -fno-semantic-interposition)
+file(GLOB sources CONFIGURE_DEPENDS allocators/*.cc)
+add_library(allocators STATIC ${sources})
+target_link_libraries(allocators PUBLIC trace)
+target_compile_options(allocators PRIVATE ${HOT_CODE_OPTIONS})
 
-add_subdirectory(trace)
-add_subdirectory(native)
-add_subdirectory(formats)
-add_subdirectory(diagnose)
-add_subdirectory(allocators)
-add_subdirectory(engine)
-add_subdirectory(sim)
+file(GLOB sources CONFIGURE_DEPENDS engine/*.cc)
+add_library(engine STATIC ${sources})
+target_link_libraries(engine PUBLIC allocators)
+target_compile_options(engine PRIVATE ${HOT_CODE_OPTIONS})
+
+file(GLOB sources CONFIGURE_DEPENDS sim/*.cc what_if/*.cc)
+add_library(sim STATIC ${sources})
+target_link_libraries(sim PUBLIC engine)
+
 add_subdirectory(gpu)

@@ -16,6 +16,6 @@ target_include_directories(records INTERFACE ${PROJECT_BINARY_DIR})
 target_include_directories(records SYSTEM INTERFACE
   $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(container STATIC ${sources})
-target_link_libraries(container PUBLIC records fmt::fmt PRIVATE zstd::libzstd_shared xxHash::xxhash)
+target_link_libraries(container PUBLIC base records PRIVATE zstd::libzstd_shared xxHash::xxhash)

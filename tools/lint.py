@@ -16,27 +16,24 @@ SCRIPTS_WITHOUT_SUFFIX = {"dev", ".ci/run", "tools/gpu_check/run"}
 
 # The other folders whose headers each folder may include. Tests may include any.
 MAY_INCLUDE = {
-    "schema": set(),
-    "pacing": {"schema"},
-    "recorder": {"schema", "pacing"},
-    "replay": {"schema", "pacing"},
-    "viewer": {"schema", "pacing", "replay"},
-    "cli": {"schema", "pacing", "replay", "recorder"},
+    "base": set(),
+    "schema": {"base"},
+    "pacing": {"base"},
+    "recorder": {"base", "schema", "pacing"},
+    "trace": {"base", "schema"},
+    "replay": {"base", "schema", "pacing", "trace"},
+    "analysis": {"base", "schema", "pacing", "trace", "replay"},
+    "viewer": {"base", "schema", "pacing", "trace", "replay", "analysis"},
+    "cli": {"base", "schema", "pacing", "trace", "replay", "analysis", "recorder"},
+    "standin": {"samples"},
     "samples": {"pacing"},
 }
 # A subfolder may include those in lower layers. "." is the folder's own files.
 LAYERS = {
     "recorder": {".": 0, "preload": 1, "supervisor": 1, "stacks": 1, "doctor": 2},
-    "replay": {
-        "trace": 0,
-        "native": 1,
-        "formats": 2,
-        "allocators": 2,
-        "engine": 3,
-        "sim": 4,
-        "gpu": 5,
-        "diagnose": 5,
-    },
+    "trace": {"model": 0, "derived": 1, "formats": 2},
+    "replay": {"allocators": 0, "engine": 1, "sim": 2, "what_if": 3, "gpu": 4},
+    "analysis": {"diagnose": 0, "advice": 1, "report": 2},
     "viewer": {"model": 0, "draw": 1, ".": 2},
 }
 

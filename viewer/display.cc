@@ -11,8 +11,8 @@
 #include <cstdlib>
 #include <memory>
 
-#include "replay/trace/text.h"
-#include "schema/whole_output.h"
+#include "schema/chunks/whole_output.h"
+#include "trace/model/labels.h"
 #include "viewer/draw/screen.h"
 #include "viewer/draw/shortcuts.h"
 #include "viewer/rasterizer.h"

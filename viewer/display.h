@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "schema/status.h"
+#include "base/status.h"
 #include "viewer/draw/controls.h"
 
 namespace gpurewind::viewer {

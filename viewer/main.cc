@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "replay/allocators/registry.h"
-#include "replay/formats/check_output.h"
-#include "replay/sim/setting_text.h"
-#include "replay/trace/text.h"
+#include "replay/what_if/setting_text.h"
+#include "trace/formats/check_output.h"
+#include "trace/model/labels.h"
 #include "viewer/display.h"
 
 namespace gpurewind::viewer {

@@ -5,7 +5,7 @@
 
 #include "cli/usage/usage.h"
 #include "replay/allocators/options.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -13,7 +13,7 @@
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/cgroup.h"
-#include "schema/session.h"
+#include "schema/rings/session.h"
 
 namespace gpurewind {
 namespace {

@@ -12,11 +12,11 @@
 #include <csignal>
 #include <functional>
 
+#include "base/file.h"
 #include "recorder/cupti_search.h"
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supported.h"
-#include "schema/file.h"
 
 namespace gpurewind::doctor {
 namespace {

@@ -1,7 +1,7 @@
 #include "recorder/preload/coverage.h"
 
+#include "base/lists/coverage_facts.h"
 #include "recorder/preload/recording.h"
-#include "schema/coverage_facts.h"
 
 namespace gpurewind::preload {
 namespace {

@@ -4,10 +4,10 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include "base/lists/step_names.h"
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/symbols.h"
-#include "schema/step_names.h"
 
 namespace gpurewind::preload {
 namespace {

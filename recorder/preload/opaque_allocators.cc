@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "base/lists/facts.h"
 #include "recorder/preload/recording.h"
-#include "schema/facts.h"
 
 namespace gpurewind::preload {
 namespace {

@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <cinttypes>
 
+#include "base/lists/facts.h"
+#include "base/secrets/fingerprints.h"
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/recording.h"
-#include "schema/facts.h"
-#include "schema/secret_fingerprints.h"
 
 #pragma weak gnu_get_libc_version
 

@@ -15,7 +15,7 @@
 #include "recorder/preload/containers.h"
 #include "recorder/preload/tick_clock.h"
 #include "schema/records.h"
-#include "schema/ring_writer.h"
+#include "schema/rings/ring_writer.h"
 
 // For a variable that starts as zero, and that the child of a fork must find zero again.
 #define PER_PROCESS [[gnu::section("gpurewind_per_process")]] constinit

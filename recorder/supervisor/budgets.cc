@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/file.h"
 #include "recorder/supervisor/watch/cgroup.h"
-#include "schema/disk_limit.h"
-#include "schema/file.h"
-#include "schema/ring_writer.h"
+#include "schema/retention/disk_limit.h"
+#include "schema/rings/ring_writer.h"
 
 namespace gpurewind {
 namespace {

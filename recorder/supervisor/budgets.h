@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "schema/status.h"
+#include "base/status.h"
 
 namespace gpurewind {
 

@@ -11,7 +11,7 @@
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
 #include "recorder/supervisor/watch/helper_commands.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind {
 namespace {

@@ -6,10 +6,10 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/secrets/secrets.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/watch/kernel_text.h"
-#include "schema/secrets.h"
 
 namespace gpurewind {
 

@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/lists/host_evidence.h"
+#include "base/lists/launch_facts.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
-#include "schema/host_evidence.h"
-#include "schema/launch_facts.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/unrecorded_cuda.h"
-#include "schema/source_writer.h"
+#include "schema/chunks/source_writer.h"
 
 namespace gpurewind {
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <ctime>
 
+#include "base/shell_word.h"
 #include "recorder/supervisor/job.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/recorder.h"
 #include "recorder/supervisor/say.h"
-#include "schema/shell_word.h"
 
 namespace gpurewind {
 namespace {

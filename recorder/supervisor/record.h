@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/disk_limit.h"
-#include "schema/status.h"
+#include "schema/retention/disk_limit.h"
 
 namespace gpurewind {
 

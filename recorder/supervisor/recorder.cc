@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/lists/launch_facts.h"
 #include "pacing/limit_facts.h"
 #include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/say.h"
-#include "schema/launch_facts.h"
 
 namespace gpurewind {
 namespace {

@@ -13,7 +13,7 @@
 #include "recorder/supervisor/record.h"
 #include "recorder/supervisor/roster.h"
 #include "recorder/supervisor/watch/watch.h"
-#include "schema/session.h"
+#include "schema/rings/session.h"
 
 namespace gpurewind {
 

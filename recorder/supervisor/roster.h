@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "recorder/supervisor/launch.h"
-#include "schema/session.h"
+#include "schema/rings/session.h"
 
 namespace gpurewind {
 

@@ -14,7 +14,7 @@
 #include "recorder/supervisor/watch/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind {
 namespace {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind {
 

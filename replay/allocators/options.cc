@@ -7,7 +7,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "replay/trace/stream_order.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind {
 

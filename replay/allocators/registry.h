@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/status.h"
 #include "replay/allocators/allocator.h"
-#include "schema/status.h"
 
 namespace gpurewind {
 

@@ -7,7 +7,7 @@
 #include "replay/allocators/block_heap.h"
 #include "replay/allocators/registry.h"
 #include "replay/allocators/torch_settings.h"
-#include "replay/trace/flat_map.h"
+#include "trace/model/flat_map.h"
 
 namespace gpurewind {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind {
 

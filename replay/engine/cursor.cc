@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/tables.h"
+#include "base/tables.h"
 
 namespace gpurewind {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "replay/engine/memory_replay.h"
-#include "replay/trace/series.h"
+#include "trace/derived/series.h"
 
 namespace gpurewind {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "replay/engine/step_linker.h"
-#include "replay/trace/tables.h"
+#include "base/tables.h"
+#include "replay/engine/action_linker.h"
 
 namespace gpurewind {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "replay/engine/host_actions.h"
 #include "replay/engine/recorded_timing.h"
-#include "replay/engine/step_list.h"
 
 namespace gpurewind {
 

@@ -4,11 +4,11 @@
 #include <bitset>
 #include <set>
 
+#include "base/tables.h"
 #include "replay/engine/call_matcher.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/flat_map.h"
-#include "replay/trace/series.h"
-#include "replay/trace/tables.h"
+#include "trace/derived/endings.h"
+#include "trace/derived/series.h"
+#include "trace/model/flat_map.h"
 
 namespace gpurewind {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/run_column.h"
 #include "replay/allocators/allocator.h"
-#include "replay/trace/run_column.h"
-#include "replay/trace/series.h"
-#include "replay/trace/stream_order.h"
+#include "trace/derived/series.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind {
 

@@ -7,7 +7,7 @@
 #include "replay/engine/backing.h"
 #include "replay/engine/plan.h"
 #include "replay/engine/sink.h"
-#include "replay/trace/flat_map.h"
+#include "trace/model/flat_map.h"
 
 namespace gpurewind {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/lists/coverage_facts.h"
 #include "pacing/limit_facts.h"
-#include "replay/trace/steps.h"
-#include "schema/coverage_facts.h"
+#include "trace/derived/steps.h"
 
 namespace gpurewind {
 namespace {

@@ -6,8 +6,8 @@
 #include "pacing/pacer.h"
 #include "replay/allocators/registry.h"
 #include "replay/engine/host_program.h"
-#include "replay/engine/meetings.h"
 #include "replay/engine/memory_program.h"
+#include "trace/derived/matched_collectives.h"
 
 namespace gpurewind {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "replay/trace/tables.h"
+#include "base/tables.h"
 
 namespace gpurewind {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "replay/trace/stream_order.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind {
 

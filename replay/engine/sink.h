@@ -1,6 +1,6 @@
 #pragma once
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "replay/gpu/collective_plan.h"
-#include "replay/gpu/gpus.h"
-#include "replay/gpu/rendezvous.h"
+#include "replay/gpu/device/gpus.h"
+#include "replay/gpu/ranks/collective_plan.h"
+#include "replay/gpu/ranks/rendezvous.h"
 #include "replay/gpu/replay_options.h"
 #include "replay/sim/simulation.h"
 

@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include "replay/gpu/assignment.h"
-#include "replay/gpu/collectives.h"
-#include "replay/gpu/copies.h"
+#include "replay/gpu/device/copies.h"
 #include "replay/gpu/issuer.h"
+#include "replay/gpu/ranks/collectives.h"
 #include "replay/gpu/streams.h"
 
 namespace gpurewind::gpu {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::gpu {
 

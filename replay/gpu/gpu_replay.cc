@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "replay/gpu/supervision.h"
-#include "replay/trace/text.h"
+#include "replay/gpu/process/supervision.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

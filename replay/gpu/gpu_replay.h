@@ -3,7 +3,7 @@
 #pragma once
 
 #include "replay/gpu/measurement.h"
-#include "replay/gpu/rendezvous.h"
+#include "replay/gpu/ranks/rendezvous.h"
 
 namespace gpurewind::gpu {
 

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "replay/engine/plan.h"
+#include "replay/gpu/device/gpus.h"
 #include "replay/gpu/finding.h"
-#include "replay/gpu/gpus.h"
 #include "replay/gpu/replay_options.h"
 
 namespace gpurewind::gpu {

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "replay/engine/trace_sink.h"
-#include "replay/gpu/player.h"
+#include "replay/gpu/process/player.h"
 #include "replay/sim/doubts.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/figures.h"
-#include "replay/trace/text.h"
+#include "trace/derived/device_stats.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "replay/gpu/journal.h"
+#include "replay/gpu/process/journal.h"
 #include "replay/gpu/replay_options.h"
-#include "replay/sim/what_if.h"
+#include "replay/what_if/what_if.h"
 
 namespace gpurewind::gpu {
 

@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "replay/engine/backing.h"
-#include "replay/gpu/buffers.h"
+#include "replay/gpu/device/buffers.h"
+#include "replay/gpu/device/pages.h"
 #include "replay/gpu/issuer.h"
-#include "replay/gpu/pages.h"
 #include "replay/gpu/streams.h"
 
 namespace gpurewind::gpu {

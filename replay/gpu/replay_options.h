@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "base/status.h"
 #include "replay/gpu/finding.h"
-#include "schema/status.h"
 
 namespace gpurewind::gpu {
 

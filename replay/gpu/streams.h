@@ -7,10 +7,10 @@
 #include <functional>
 
 #include "replay/engine/plan.h"
-#include "replay/gpu/clock.h"
-#include "replay/gpu/events.h"
-#include "replay/gpu/journal.h"
-#include "replay/gpu/timer_kernel.h"
+#include "replay/gpu/device/clock.h"
+#include "replay/gpu/device/events.h"
+#include "replay/gpu/device/timer_kernel.h"
+#include "replay/gpu/process/journal.h"
 
 namespace gpurewind::gpu {
 

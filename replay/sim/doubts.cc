@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "base/lists/allocator_facts.h"
+#include "base/lists/coverage_facts.h"
 #include "pacing/limit_facts.h"
-#include "replay/trace/figures.h"
-#include "replay/trace/text.h"
-#include "replay/trace/whole_run.h"
-#include "schema/allocator_facts.h"
-#include "schema/coverage_facts.h"
+#include "trace/derived/device_stats.h"
+#include "trace/derived/whole_run.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -6,13 +6,13 @@
 #include <queue>
 #include <unordered_map>
 
+#include "base/tables.h"
 #include "replay/engine/cursor.h"
 #include "replay/engine/trace_sink.h"
 #include "replay/sim/doubts.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/figures.h"
-#include "replay/trace/series.h"
-#include "replay/trace/tables.h"
+#include "trace/derived/device_stats.h"
+#include "trace/derived/endings.h"
+#include "trace/derived/series.h"
 
 namespace gpurewind {
 namespace {

@@ -2,9 +2,9 @@
 // usage: many_ranks FOLDER RANKS RECORDS_OF_EACH [RECORDS_OF_RANK_0]
 #include <fmt/format.h>
 
-#include "schema/facts.h"
-#include "schema/rolling_store.h"
-#include "schema/trace_folder.h"
+#include "base/lists/facts.h"
+#include "schema/chunks/trace_folder.h"
+#include "schema/retention/rolling_store.h"
 #include "tests/support/fake_rank.h"
 
 namespace gpurewind {

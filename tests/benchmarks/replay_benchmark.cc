@@ -4,9 +4,9 @@
 #include <fstream>
 #include <random>
 
-#include "replay/native/native.h"
 #include "replay/sim/simulation.h"
 #include "tests/support/job_builder.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind {
 namespace {

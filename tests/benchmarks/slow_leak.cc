@@ -9,8 +9,8 @@
 #include <map>
 #include <random>
 
-#include "schema/ring_layout.h"
-#include "schema/trace_folder.h"
+#include "schema/chunks/trace_folder.h"
+#include "schema/rings/ring_layout.h"
 #include "tests/benchmarks/null_driver.h"
 
 namespace gpurewind {

@@ -4,9 +4,9 @@
 #include <regex>
 #include <set>
 
-#include "replay/native/native.h"
-#include "schema/chunk.h"
+#include "schema/chunks/chunk.h"
 #include "tests/compatibility/version1.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 namespace {

@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "replay/native/native.h"
-#include "replay/trace/text.h"
 #include "tests/support/run_command.h"
 #include "tests/support/training_job.h"
+#include "trace/formats/native/native.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {

@@ -17,7 +17,7 @@ from perfetto.trace_processor import TraceProcessor, TraceProcessorConfig
 
 ROOT = Path(__file__).resolve().parents[2]
 GPUREWIND = Path(os.environ.get("GPUREWIND_BUILD", ROOT / "build")) / "bin/gpurewind"
-FIXTURES = ROOT / "tests/replay/formats/fixtures"
+FIXTURES = ROOT / "tests/trace/formats/fixtures"
 DATA = Path(os.environ.get("GPUREWIND_TEST_DATA", ROOT.parent / "shared/data"))
 
 Slice = collections.namedtuple("Slice", "track category name start end flows details")

@@ -2,9 +2,9 @@
 // arbitrary records. What is left of it is then laid over their bytes, as damage.
 #include <algorithm>
 
-#include "replay/native/native.h"
-#include "schema/chunk.h"
+#include "schema/chunks/chunk.h"
 #include "tests/fuzz/exercise.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <ostream>
 
-#include "replay/formats/csv.h"
-#include "replay/formats/perfetto.h"
-#include "tests/replay/formats/soundness.h"
+#include "tests/trace/formats/soundness.h"
+#include "trace/formats/export/csv.h"
+#include "trace/formats/export/perfetto.h"
 
 namespace gpurewind::test {
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "replay/trace/trace.h"
-#include "schema/status.h"
+#include "base/status.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::test {
 

@@ -1,7 +1,7 @@
 // Reads the input as any other tool's file. The content decides the format, so the json, pickle
 // and nsight targets are this program with their own seeds and dictionary.
-#include "replay/formats/open_trace.h"
 #include "tests/fuzz/exercise.h"
+#include "trace/formats/open_trace.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gpurewind::test::Exercise(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build-fuzz"
-FIXTURES = ROOT / "tests/replay/formats/fixtures"
+FIXTURES = ROOT / "tests/trace/formats/fixtures"
 FLAGS = "-O1 -gline-tables-only -w -D_GLIBCXX_ASSERTIONS"
 SANITIZERS = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 
@@ -57,7 +57,7 @@ TARGETS = {
 
 def dictionary() -> str:
     """The short strings in the readers' source, and the numbers at which they change behaviour."""
-    source = "".join(path.read_text() for path in (ROOT / "replay/formats").glob("*.cc"))
+    source = "".join(path.read_text() for path in (ROOT / "trace/formats").rglob("*.cc"))
     words = set(re.findall(r'"([\w \[\]:#.-]{2,34})"', source))
     words |= {str(2**power + step) for power in (31, 32, 62, 63) for step in (-1, 0)}
     words |= {"4611686018427387.903", "-4611686018427387.9", "1e18"}

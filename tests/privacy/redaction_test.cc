@@ -3,16 +3,16 @@
 
 #include <regex>
 
-#include "replay/native/native.h"
-#include "replay/native/pack.h"
-#include "replay/trace/public_words.h"
-#include "replay/trace/redact.h"
-#include "schema/error_phrases.h"
-#include "schema/rolling_store.h"
-#include "schema/trace_folder.h"
+#include "base/lists/error_phrases.h"
+#include "schema/chunks/trace_folder.h"
+#include "schema/retention/rolling_store.h"
 #include "tests/compatibility/version1.h"
 #include "tests/privacy/stored_bytes.h"
 #include "tests/support/fake_rank.h"
+#include "trace/formats/native/native.h"
+#include "trace/formats/native/pack.h"
+#include "trace/formats/native/public_words.h"
+#include "trace/formats/native/redact.h"
 
 namespace gpurewind::test {
 namespace {
@@ -93,12 +93,12 @@ TEST(Redaction, AVerdictThatRestsOnStandardErrorStays) {
   }
 }
 
-// If this fails, add the phrase to schema/error_phrases.h.
+// If this fails, add the phrase to base/lists/error_phrases.h.
 TEST(Redaction, KeepsEveryPhraseThatADiagnosisLooksFor) {
   const std::regex search(R"((?:Mentions\(|HasAnyOf\([\w.>-]*(?:text|line),)\s*\{([^}]*)\})");
   const std::regex literal("\"([^\"]+)\"");
   int count = 0;
-  for (const auto& file : fs::recursive_directory_iterator(SourcePath("replay/diagnose"))) {
+  for (const auto& file : fs::recursive_directory_iterator(SourcePath("analysis/diagnose"))) {
     const std::string code = file.is_regular_file() ? ReadFile(file) : "";
     for (std::sregex_iterator call(code.begin(), code.end(), search), end; call != end; ++call) {
       for (std::sregex_iterator next((*call)[1].first, (*call)[1].second, literal); next != end;

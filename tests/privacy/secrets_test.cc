@@ -1,4 +1,4 @@
-#include "schema/secrets.h"
+#include "base/secrets/secrets.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "schema/chunk.h"
+#include "schema/chunks/chunk.h"
 #include "tests/support/files.h"
 
 namespace gpurewind::test {

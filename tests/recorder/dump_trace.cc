@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "replay/native/native.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind {
 namespace {

@@ -8,11 +8,11 @@
 #include <random>
 #include <thread>
 
-#include "replay/native/native.h"
-#include "schema/file.h"
-#include "schema/ring_layout.h"
+#include "base/file.h"
+#include "schema/rings/ring_layout.h"
 #include "tests/recorder/jobs/ledger.h"
 #include "tests/recorder/recorded_job.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 namespace {

@@ -1,8 +1,8 @@
 // A trace whose files are not those that were recorded says so, and accuses nobody for it.
 #include <nlohmann/json.hpp>
 
-#include "schema/chunk.h"
-#include "schema/trace_folder.h"
+#include "schema/chunks/chunk.h"
+#include "schema/chunks/trace_folder.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {

@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "recorder/supervisor/launch.h"
-#include "replay/trace/clocks.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 #include "tests/recorder/recorded_job.h"
+#include "trace/derived/clocks.h"
 
 namespace gpurewind::test {
 namespace {

@@ -4,8 +4,8 @@
 #include <csignal>
 
 #include "recorder/supervisor/budgets.h"
-#include "schema/disk_limit.h"
-#include "schema/whole_output.h"
+#include "schema/chunks/whole_output.h"
+#include "schema/retention/disk_limit.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {

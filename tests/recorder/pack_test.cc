@@ -1,11 +1,11 @@
-#include "replay/native/pack.h"
+#include "trace/formats/native/pack.h"
 
 #include <csignal>
 
-#include "replay/native/native.h"
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "tests/privacy/stored_bytes.h"
 #include "tests/recorder/recorded_job.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 namespace {
@@ -44,7 +44,7 @@ TEST_F(Pack, EveryCommandAnswersAsForTheFolder) {
 }
 
 TEST_F(Pack, TakesAnotherToolsFile) {
-  const std::string profile = SourcePath("tests/replay/formats/fixtures/profile.json");
+  const std::string profile = SourcePath("tests/trace/formats/fixtures/profile.json");
   ASSERT_EQ(Gpurewind({"pack", profile, "--no-redact", "-o", file_}).exit_code, 0);
   EXPECT_EQ(Gpurewind({"report", "--json", file_}).out,
             Gpurewind({"report", "--json", profile}).out);

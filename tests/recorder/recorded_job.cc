@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "replay/native/native.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 

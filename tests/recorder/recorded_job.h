@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "replay/trace/trace.h"
 #include "tests/support/run_command.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::test {
 

@@ -5,12 +5,12 @@
 #include <numeric>
 #include <random>
 
-#include "replay/diagnose/diagnose.h"
-#include "replay/formats/open_trace.h"
-#include "replay/sim/what_if.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/series.h"
+#include "analysis/diagnose/diagnose.h"
+#include "replay/what_if/what_if.h"
 #include "tests/support/files.h"
+#include "trace/derived/endings.h"
+#include "trace/derived/series.h"
+#include "trace/formats/open_trace.h"
 
 namespace gpurewind {
 namespace {

@@ -4,10 +4,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "replay/sim/setting_text.h"
-#include "replay/sim/what_if.h"
-#include "replay/trace/series.h"
+#include "replay/what_if/setting_text.h"
+#include "replay/what_if/what_if.h"
 #include "tests/support/job_builder.h"
+#include "trace/derived/series.h"
 
 namespace gpurewind {
 namespace {

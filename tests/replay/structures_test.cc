@@ -5,12 +5,12 @@
 #include <random>
 #include <set>
 
+#include "base/run_column.h"
+#include "base/tables.h"
 #include "replay/allocators/free_set.h"
-#include "replay/engine/step_list.h"
-#include "replay/trace/flat_map.h"
-#include "replay/trace/run_column.h"
-#include "replay/trace/stream_order.h"
-#include "replay/trace/tables.h"
+#include "replay/engine/host_actions.h"
+#include "trace/derived/stream_order.h"
+#include "trace/model/flat_map.h"
 
 namespace gpurewind {
 namespace {

@@ -15,7 +15,7 @@
 #include "recorder/preload/process_facts.h"
 #include "recorder/preload/recording.h"
 #include "recorder/supervisor/record.h"
-#include "schema/session.h"
+#include "schema/rings/session.h"
 
 namespace gpurewind {
 

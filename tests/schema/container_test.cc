@@ -8,8 +8,8 @@
 #include <set>
 #include <thread>
 
-#include "schema/ring_writer.h"
-#include "schema/session.h"
+#include "schema/rings/ring_writer.h"
+#include "schema/rings/session.h"
 #include "tests/support/files.h"
 
 namespace gpurewind::schema {

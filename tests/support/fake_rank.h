@@ -4,8 +4,8 @@
 #include <map>
 #include <random>
 
-#include "schema/ring_layout.h"
-#include "schema/source_writer.h"
+#include "schema/chunks/source_writer.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind::test {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::test {
 

@@ -1,7 +1,7 @@
 // Traces made by hand, with round numbers that the tests can work out for themselves.
 #pragma once
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::viewer {
 

@@ -3,10 +3,10 @@
 
 #include <random>
 
-#include "replay/formats/open_trace.h"
-#include "replay/trace/series.h"
 #include "tests/support/files.h"
 #include "tests/viewer/jobs.h"
+#include "trace/derived/series.h"
+#include "trace/formats/open_trace.h"
 #include "viewer/model/map_layout.h"
 
 namespace gpurewind::viewer {

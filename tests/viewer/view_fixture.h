@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "replay/native/native.h"
 #include "tests/support/run_command.h"
 #include "tests/viewer/picture.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::viewer {
 

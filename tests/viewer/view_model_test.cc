@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <random>
 
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "tests/viewer/jobs.h"
 #include "viewer/model/details.h"
 #include "viewer/model/queries.h"

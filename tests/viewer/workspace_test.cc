@@ -5,10 +5,10 @@
 
 #include <csignal>
 
-#include "replay/native/native.h"
 #include "tests/support/files.h"
 #include "tests/support/training_job.h"
 #include "tests/viewer/jobs.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/draw/widgets.h"
 
 namespace gpurewind::viewer {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/draw/level_plot.h"
 
 namespace gpurewind::viewer {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/draw/what_if_tab.h"
 #include "viewer/draw/widgets.h"
 #include "viewer/model/details.h"

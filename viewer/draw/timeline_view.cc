@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/draw/lanes_panel.h"
 #include "viewer/draw/level_panels.h"
 #include "viewer/draw/marks_panel.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "replay/trace/endings.h"
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "replay/engine/meetings.h"
-#include "replay/trace/series.h"
+#include "trace/derived/matched_collectives.h"
+#include "trace/derived/series.h"
 
 namespace gpurewind::viewer {
 

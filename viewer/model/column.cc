@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "replay/diagnose/diagnose.h"
+#include "analysis/diagnose/diagnose.h"
 #include "viewer/model/details.h"
 
 namespace gpurewind::viewer {

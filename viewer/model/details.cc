@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "replay/diagnose/diagnose.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/text.h"
+#include "analysis/diagnose/diagnose.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/diagnose/verdict.h"
+#include "analysis/diagnose/verdict.h"
 #include "viewer/model/ranks.h"
 #include "viewer/model/timeline.h"
 

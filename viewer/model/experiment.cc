@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "replay/diagnose/setting_advice.h"
-#include "replay/sim/apply_line.h"
-#include "replay/sim/setting_text.h"
-#include "replay/trace/text.h"
+#include "analysis/advice/setting_advice.h"
+#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

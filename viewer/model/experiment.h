@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "schema/status.h"
+#include "base/status.h"
 #include "viewer/model/document.h"
 
 namespace gpurewind::viewer {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 #include "viewer/model/time_window.h"
 
 namespace gpurewind::viewer {

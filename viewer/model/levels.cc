@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "viewer/model/timeline.h"
 
 namespace gpurewind::viewer {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "replay/trace/endings.h"
-#include "replay/trace/text.h"
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 #include "viewer/model/timeline.h"
 
 namespace gpurewind::viewer {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "replay/trace/series.h"
-#include "replay/trace/text.h"
+#include "trace/derived/series.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

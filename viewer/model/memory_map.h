@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/trace/trace.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::viewer {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "replay/trace/series.h"
+#include "trace/derived/series.h"
 #include "viewer/model/time_window.h"
 
 namespace gpurewind::viewer {

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <map>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

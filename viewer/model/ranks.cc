@@ -7,9 +7,9 @@
 #include <numeric>
 #include <set>
 
-#include "replay/trace/completion.h"
-#include "replay/trace/endings.h"
-#include "replay/trace/text.h"
+#include "trace/derived/completion.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 #include "viewer/model/timeline.h"
 
 namespace gpurewind::viewer {

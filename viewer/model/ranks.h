@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/diagnose/verdict.h"
+#include "analysis/diagnose/verdict.h"
 #include "viewer/model/clock.h"
 #include "viewer/model/lane.h"
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "replay/trace/endings.h"
-#include "replay/trace/text.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

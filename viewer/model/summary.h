@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/diagnose/verdict.h"
+#include "analysis/diagnose/verdict.h"
 #include "viewer/model/readout.h"
 
 namespace gpurewind::viewer {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/model/ticks.h"
 
 namespace gpurewind::viewer {

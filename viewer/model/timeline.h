@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/trace/series.h"
+#include "trace/derived/series.h"
 #include "viewer/model/clock.h"
 #include "viewer/model/levels.h"
 #include "viewer/model/marks.h"

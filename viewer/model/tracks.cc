@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 #include "viewer/model/timeline.h"
 
 namespace gpurewind::viewer {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/trace/series.h"
+#include "trace/derived/series.h"
 #include "viewer/model/lane.h"
 
 namespace gpurewind::viewer {

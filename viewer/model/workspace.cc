@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "replay/formats/open_trace.h"
-#include "replay/trace/text.h"
+#include "trace/formats/open_trace.h"
+#include "trace/model/labels.h"
 #include "viewer/model/details.h"
 
 namespace gpurewind::viewer {

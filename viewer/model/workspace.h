@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/native/selection.h"
+#include "trace/formats/native/selection.h"
 #include "viewer/model/scales.h"
 
 namespace gpurewind::viewer {

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "base/lists/cupti_facts.h"
 #include "recorder/preload/cupti/callbacks.h"
 #include "recorder/preload/cupti/losses.h"
 #include "recorder/preload/cupti/own_threads.h"
@@ -11,7 +12,6 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
 #include "recorder/supported.h"
-#include "schema/cupti_facts.h"
 
 namespace gpurewind::preload {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "schema/device_faults.h"
+#include "base/lists/device_faults.h"
 
 namespace gpurewind::preload {
 

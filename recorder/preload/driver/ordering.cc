@@ -1,12 +1,12 @@
 #include "recorder/preload/driver/ordering.h"
 
+#include "base/lists/facts.h"
 #include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/launches.h"
 #include "recorder/preload/driver/memory.h"
 #include "recorder/preload/driver/polling.h"
 #include "recorder/preload/driver/pools.h"
 #include "recorder/preload/torch/pinned_allocator.h"
-#include "schema/facts.h"
 
 namespace gpurewind::preload {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <mutex>
 
+#include "base/lists/coverage_facts.h"
 #include "pacing/missed_deadlines.h"
 #include "recorder/preload/notices.h"
-#include "schema/coverage_facts.h"
 
 namespace gpurewind::preload {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <mutex>
 
+#include "base/lists/allocator_facts.h"
+#include "base/lists/facts.h"
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/torch/device_allocator.h"
 #include "recorder/preload/torch/pinned_allocator.h"
-#include "schema/allocator_facts.h"
-#include "schema/facts.h"
 
 namespace gpurewind::preload {
 namespace {

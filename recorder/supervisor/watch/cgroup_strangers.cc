@@ -5,9 +5,9 @@
 #include <fstream>
 #include <set>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind {
 namespace {

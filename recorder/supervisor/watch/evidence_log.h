@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "schema/source_writer.h"
+#include "schema/chunks/source_writer.h"
 
 namespace gpurewind {
 
@@ -37,7 +37,7 @@ struct ThreadStacks {
 class EvidenceLog {
  public:
   struct Key {
-    std::string_view name;  // one of schema/host_evidence.h
+    std::string_view name;  // one of base/lists/host_evidence.h
     std::string subject;
     int32_t pid = 0;
 

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <csignal>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/lists/device_faults.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/device_faults.h"
 
 namespace gpurewind {
 namespace {

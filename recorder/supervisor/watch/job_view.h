@@ -10,7 +10,7 @@
 
 #include "recorder/supervisor/descendants.h"
 #include "recorder/supervisor/watch/launch_queues.h"
-#include "schema/chunk.h"
+#include "schema/chunks/chunk.h"
 
 namespace gpurewind {
 

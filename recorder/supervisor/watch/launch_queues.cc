@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "recorder/marker_spacing.h"
-#include "schema/ring_layout.h"
+#include "schema/rings/ring_layout.h"
 
 namespace gpurewind {
 namespace {

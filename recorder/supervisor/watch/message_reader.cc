@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/lists/host_evidence.h"
+#include "base/secrets/fingerprints.h"
+#include "base/secrets/patterns.h"
+#include "base/secrets/secrets.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "schema/host_evidence.h"
-#include "schema/secret_fingerprints.h"
-#include "schema/secret_patterns.h"
-#include "schema/secrets.h"
 
 namespace gpurewind {
 namespace {

@@ -9,11 +9,11 @@
 #include <optional>
 #include <string>
 
+#include "base/file.h"
 #include "recorder/job_contract.h"
 #include "recorder/job_messages.h"
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/private_lines.h"
-#include "schema/file.h"
 
 namespace gpurewind {
 

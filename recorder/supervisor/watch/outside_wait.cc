@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/kernel_text.h"
 #include "recorder/supervisor/watch/sockets.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 namespace {

@@ -33,7 +33,7 @@ struct StillProcess {
 };
 
 struct OutsideWait {
-  const char* name;  // of its observation, in schema/host_evidence.h
+  const char* name;  // of its observation, in base/lists/host_evidence.h
   pid_t pid;
 };
 

@@ -1,6 +1,6 @@
 #include "recorder/supervisor/watch/private_lines.h"
 
-#include "schema/error_phrases.h"
+#include "base/lists/error_phrases.h"
 
 namespace gpurewind {
 namespace {

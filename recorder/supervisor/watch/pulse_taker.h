@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <optional>
 
+#include "base/file.h"
 #include "recorder/supervisor/watch/job_view.h"
 #include "recorder/supervisor/watch/stall_detector.h"
 #include "recorder/supervisor/watch/tcp_traffic.h"
-#include "schema/file.h"
 
 namespace gpurewind {
 

@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-#include "schema/file.h"
+#include "base/file.h"
 
 namespace gpurewind {
 namespace {

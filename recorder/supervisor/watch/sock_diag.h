@@ -6,7 +6,7 @@
 #include <functional>
 #include <string_view>
 
-#include "schema/status.h"
+#include "base/status.h"
 
 namespace gpurewind {
 

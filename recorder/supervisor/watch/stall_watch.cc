@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/lists/host_evidence.h"
+#include "base/shell_word.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/say.h"
 #include "recorder/supervisor/watch/file_locks.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/sockets.h"
-#include "schema/host_evidence.h"
-#include "schema/shell_word.h"
 
 namespace gpurewind {
 namespace {

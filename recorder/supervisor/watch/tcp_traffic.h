@@ -7,8 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "base/status.h"
 #include "schema/records.h"
-#include "schema/status.h"
 
 namespace gpurewind {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
-#include "schema/host_evidence.h"
 
 namespace gpurewind {
 

@@ -1,4 +1,4 @@
-// Gathers the evidence that only someone outside the job can: see schema/host_evidence.h.
+// Gathers the evidence that only someone outside the job can: see base/lists/host_evidence.h.
 #pragma once
 
 #include <csignal>

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "replay/trace/trace.h"
 #include "schema/capture.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::gpu {
 

@@ -8,8 +8,8 @@
 #include <fmt/format.h>
 
 #include "replay/allocators/allocator.h"
-#include "replay/gpu/child_process.h"
-#include "replay/gpu/gpus.h"
+#include "replay/gpu/device/gpus.h"
+#include "replay/gpu/process/child_process.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // Makes a rejected call again through cuDNN itself, to learn what workspace it wants.
 #pragma once
 
+#include "base/status.h"
 #include "replay/gpu/exact/cudnn_rejections.h"
-#include "schema/status.h"
 
 namespace gpurewind::gpu {
 

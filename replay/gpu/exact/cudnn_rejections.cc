@@ -8,7 +8,7 @@
 #include <set>
 #include <utility>
 
-#include "schema/cudnn_values.h"
+#include "base/lists/cudnn_values.h"
 
 namespace gpurewind::gpu {
 namespace {

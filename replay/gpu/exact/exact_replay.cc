@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/lists/launch_facts.h"
 #include "replay/gpu/exact/recorded_kernels.h"
 #include "replay/gpu/measurement.h"
-#include "replay/trace/text.h"
-#include "schema/launch_facts.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

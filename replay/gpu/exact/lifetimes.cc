@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 

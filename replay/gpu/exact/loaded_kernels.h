@@ -1,7 +1,7 @@
 // The job's kernels, loaded on the replay's devices.
 #pragma once
 
-#include "replay/gpu/cuda_driver.h"
+#include "replay/gpu/device/cuda_driver.h"
 #include "replay/gpu/exact/capture.h"
 
 namespace gpurewind::gpu {

@@ -10,7 +10,7 @@
 #include <ranges>
 
 #include "replay/gpu/exact/attachments.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

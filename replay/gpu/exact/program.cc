@@ -6,7 +6,7 @@
 #include <set>
 
 #include "replay/gpu/exact/lifetimes.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -9,7 +9,7 @@
 #include "replay/gpu/exact/relocator.h"
 #include "replay/gpu/exact/transfers.h"
 #include "replay/gpu/real_memory.h"
-#include "replay/trace/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::gpu {
 namespace {

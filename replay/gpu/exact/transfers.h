@@ -1,7 +1,7 @@
 // Puts a captured copy or memset on a stream, at the replay's addresses.
 #pragma once
 
-#include "replay/gpu/cuda_driver.h"
+#include "replay/gpu/device/cuda_driver.h"
 #include "replay/gpu/exact/attachments.h"
 
 namespace gpurewind::gpu {

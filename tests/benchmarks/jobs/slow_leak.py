@@ -22,7 +22,7 @@ NODES = 600  # in the graph that stands for the model
 
 
 class Rings:
-    """The job's own rings, at the offsets of schema/ring_layout.h."""
+    """The job's own rings, at the offsets of schema/rings/ring_layout.h."""
 
     def __init__(self) -> None:
         self.maps: dict[Path, mmap.mmap] = {}

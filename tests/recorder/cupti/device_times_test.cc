@@ -2,11 +2,11 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "analysis/diagnose/diagnose.h"
+#include "base/lists/cupti_facts.h"
 #include "recorder/preload/cupti/trust.h"
-#include "replay/diagnose/diagnose.h"
-#include "schema/cupti_facts.h"
+#include "tests/analysis/verdicts.h"
 #include "tests/recorder/recorded_job.h"
-#include "tests/replay/diagnose/verdicts.h"
 
 namespace gpurewind::test {
 namespace {

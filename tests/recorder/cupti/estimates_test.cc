@@ -1,11 +1,11 @@
 // What a reader makes of launches that CUPTI did not time.
 #include <gmock/gmock.h>
 
-#include "replay/native/collective_kernels.h"
-#include "replay/native/finish_recording.h"
-#include "schema/checkpoint.h"
-#include "schema/ring_layout.h"
+#include "schema/retention/checkpoint.h"
+#include "schema/rings/ring_layout.h"
 #include "tests/support/job_builder.h"
+#include "trace/formats/native/collective_kernels.h"
+#include "trace/formats/native/finish_recording.h"
 
 namespace gpurewind::test {
 namespace {

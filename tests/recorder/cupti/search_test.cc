@@ -1,8 +1,8 @@
 // Which CUPTI the recorder loads, with the stand-in's driver alone.
 #include <fmt/format.h>
 
+#include "base/lists/cupti_facts.h"
 #include "recorder/cupti_search.h"
-#include "schema/cupti_facts.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {

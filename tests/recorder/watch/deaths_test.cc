@@ -1,7 +1,7 @@
 // Jobs that die on the host, and deaths that are easily taken for one another.
 #include <csignal>
 
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "tests/recorder/watch/watched_job.h"
 
 namespace gpurewind::test {

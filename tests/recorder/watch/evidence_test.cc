@@ -1,7 +1,7 @@
 // What the supervisor sees from outside a job, and that the job does not notice.
 #include <csignal>
 
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "tests/recorder/watch/watched_job.h"
 
 namespace gpurewind::test {

@@ -1,7 +1,7 @@
 // Jobs that hang, and jobs that only look as if they did.
 #include <csignal>
 
-#include "schema/host_evidence.h"
+#include "base/lists/host_evidence.h"
 #include "tests/recorder/watch/watched_job.h"
 
 namespace gpurewind::test {

@@ -1,9 +1,9 @@
 // Jobs that are quiet by design, which the watch must neither disturb nor call hung.
 #include <csignal>
 
+#include "base/lists/host_evidence.h"
 #include "recorder/job_messages.h"
 #include "recorder/supervisor/watch/launch_queues.h"
-#include "schema/host_evidence.h"
 #include "tests/recorder/watch/watched_job.h"
 
 namespace gpurewind::test {

@@ -5,8 +5,8 @@
 #include <regex>
 
 #include "replay/gpu/exact/capture.h"
-#include "replay/native/native.h"
 #include "tests/support/run_command.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind {
 namespace {

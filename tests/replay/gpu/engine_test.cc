@@ -201,7 +201,7 @@ TEST_F(GpuEngine, AWaitThatTheTraceExplainsIsNoHang) {
 }
 
 TEST_F(GpuEngine, ReplaysOtherToolsTraces) {
-  path_ = SourcePath("tests/replay/formats/fixtures/profile.json");
+  path_ = SourcePath("tests/trace/formats/fixtures/profile.json");
   ExpectAsPredicted(Runs()[0]);
 }
 

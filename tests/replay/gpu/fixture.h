@@ -5,9 +5,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "replay/native/native.h"
 #include "tests/support/job_builder.h"
 #include "tests/support/run_command.h"
+#include "trace/formats/native/native.h"
 
 namespace gpurewind::test {
 

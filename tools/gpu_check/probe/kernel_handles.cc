@@ -1,5 +1,5 @@
 // A launch takes a CUfunction or a CUkernel. Which queries take which is not documented.
-#include "replay/gpu/hold_ptx.h"
+#include "replay/gpu/device/hold_ptx.h"
 #include "tools/gpu_check/probe/probe.h"
 
 namespace gpurewind::gpu {

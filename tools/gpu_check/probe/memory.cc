@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "replay/allocators/allocator.h"
-#include "replay/gpu/pages.h"
+#include "replay/gpu/device/pages.h"
 #include "tools/gpu_check/probe/probe.h"
 
 namespace gpurewind::gpu {

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "replay/gpu/events.h"
-#include "replay/gpu/timer_kernel.h"
+#include "replay/gpu/device/events.h"
+#include "replay/gpu/device/timer_kernel.h"
 
 namespace gpurewind::gpu {
 

@@ -1,0 +1,72 @@
+#include "analysis/advice/replay_advice.h"
+
+#include <fmt/format.h>
+
+#include "analysis/advice/setting_advice.h"
+#include "replay/what_if/apply_line.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+// Some fifty replays of more than this would keep a report waiting for many seconds.
+constexpr size_t kMostRowsReplayed = 2'000'000;
+
+bool IsWorthReplaying(const Job& job) {
+  size_t rows = 0;
+  for (const Process& process : job.trace.processes) {
+    rows += process.calls.size() + process.memory.size();
+  }
+  return job.may_replay && rows <= kMostRowsReplayed;
+}
+
+void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
+  verdict.advice.push_back({basis, "no queue limit or allocator setting is offered: " + reason});
+  verdict.figures.push_back({"no_setting", reason});
+}
+
+void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
+  const Run& run = best.what_if.run;
+  std::string text = WithCommand(best.apply) + ": fits through the recorded end";
+  if (const std::optional<int64_t> peak = is_on_host ? run.peak_pinned() : run.peak_reserved()) {
+    text += fmt::format(", with {} {} at the peak", FormatBytes(*peak),
+                        is_on_host ? "pinned" : "reserved");
+  }
+  std::vector<Claim> claims{Simulated(text)};
+  for (const std::string& effect : best.side_effects) {
+    claims.push_back(Inferred("the price: " + effect));
+  }
+  verdict.advice.insert(verdict.advice.begin(), claims.begin(), claims.end());
+  verdict.figures.push_back({"apply", best.apply});
+  if (const int64_t limit = best.what_if.settings.limits.operations; limit > 0) {
+    verdict.figures.push_back({"max_inflight", limit});
+  }
+}
+
+}  // namespace
+
+void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
+  const Prospect prospect = ProspectOf(facts, verdict);
+  if (!prospect.obstacle.empty()) return Withhold(Basis::kInferred, prospect.obstacle, verdict);
+  if (!IsWorthReplaying(facts.job)) {
+    verdict.advice.insert(
+        verdict.advice.begin(),
+        Inferred(fmt::format(
+            "gpurewind tune checks by replay whether {} cures it",
+            prospect.cure == Search::kLimits ? "a queue limit" : "an allocator setting")));
+    return;
+  }
+  const Plan plan = MakePlan(facts.job.trace);
+  if (!CheckAnswerable(plan, plan.recorded).ok()) {
+    return Withhold(Basis::kInferred, "the trace holds too little to replay", verdict);
+  }
+  const Advice advice = Advise(plan, plan.recorded, prospect, [](size_t, size_t) {}, prospect.cure);
+  if (advice.best() == nullptr) return Withhold(Basis::kSimulated, advice.why_none, verdict);
+  verdict.evidence.push_back(Simulated(
+      advice.tuning.baseline.same_outcome
+          ? "a replay of the recorded settings fails at the same request"
+          : "device times are estimates; a replay fails too once the device is slow enough"));
+  Offer(*advice.best(), prospect.on_host, verdict);
+}
+
+}  // namespace gpurewind

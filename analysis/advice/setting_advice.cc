@@ -1,0 +1,287 @@
+#include "analysis/advice/setting_advice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/diagnose/diagnose.h"
+#include "analysis/diagnose/memory/memory_ledger.h"
+#include "base/all_cores.h"
+#include "replay/sim/doubts.h"
+#include "replay/what_if/apply_line.h"
+#include "trace/derived/device_stats.h"
+#include "trace/derived/endings.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+// Parts of the job's memory. A cure leaves a tenth free, beyond what the job is expected to add.
+constexpr int64_t kLeastMargin = 10;
+// It leaves room for the failed request once more: all of it where a race may have let the replay
+// through, and else up to a quarter, since a request for half of the card never fits twice.
+constexpr int64_t kLargestMarginWithoutRace = 4;
+// Growth is allowed for over this many steps, or over ten times those so far.
+constexpr int64_t kStepsAhead = 1000;
+constexpr int64_t kRunsAhead = 10;
+// The thread of the backward pass also keeps cuBLAS's workspaces, which are no gradients.
+constexpr int64_t kLargestWorkspaces = 64 * kMiB;
+
+constexpr char kFirstStep[] = "the trace ends in the first step, with the job's peak still ahead";
+
+int64_t GrowthAhead(int64_t each_step, int64_t steps) {
+  const double horizon = std::max<double>(kStepsAhead, kRunsAhead * static_cast<double>(steps));
+  return std::llround(std::min<double>(static_cast<double>(each_step) * horizon, kLargestBlock));
+}
+
+int64_t GrowthAhead(const Outlook& outlook) {
+  return GrowthAhead(std::max(outlook.kept_each_step, outlook.larger_each_step), outlook.steps);
+}
+
+// Why a job that has `spare` bytes left at best cannot be judged by its steps so far.
+std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
+  if (outlook.steps == 0) return kFirstStep;
+  if (GrowthAhead(outlook) > spare / 2) {
+    const bool keeps = GrowthAhead(outlook.kept_each_step, outlook.steps) > spare / 2;
+    return fmt::format(
+        "{}, which a setting or more memory only postpones",
+        keeps ? fmt::format("live memory grows by {} a step", FormatBytes(outlook.kept_each_step))
+              : fmt::format("the job's tensors keep growing, by {} each time",
+                            FormatBytes(outlook.larger_each_step)));
+  }
+  return outlook.unapplied_gradients > kLargestWorkspaces
+             ? "gradients are still being accumulated for the first optimizer step, so the job's "
+               "peak is still ahead"
+             : "";
+}
+
+std::string WhyCauseHasNoCure(const Verdict& verdict) {
+  if (verdict.kind == "leak") return "the job leaks, which a setting or more memory only postpones";
+  if (verdict.kind == "capacity") {
+    return "live data fills the memory, and the trace ends before the job's peak";
+  }
+  return verdict.kind == "unknown" ? "neither run-ahead nor fragmentation is shown to be the cause"
+                                   : "neither run-ahead nor fragmentation is the cause";
+}
+
+// A job that did not run out of memory, and is not known to have finished, may have more to come.
+std::string ObstacleInUnfinished(const Trace& trace) {
+  // Other tools' files are stretches that somebody chose, and seldom show their steps.
+  const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
+  for (const DeviceFigures& figures : FiguresOf(trace)) {
+    const Process& process = trace.processes[figures.process];
+    const bool has_framework = HasFrameworkMemory(process, figures.device.ordinal);
+    MemoryLedger ledger;
+    for (const MemoryEvent& event : process.memory) {
+      if (event.device == figures.device.ordinal && CountsOnDevice(event, has_framework)) {
+        ledger.Apply(event);
+      }
+    }
+    const Outlook outlook = OutlookOf(process, trace.names, ledger.lifetimes());
+    if (process.exit_code == 0 || ledger.lifetimes().empty() ||
+        (outlook.steps == 0 && !is_recording)) {
+      continue;
+    }
+    const int64_t peak = figures.peak_requested.value_or(figures.peak_allocated.value_or(0));
+    if (std::string obstacle = ObstacleIn(outlook, peak); !obstacle.empty()) return obstacle;
+  }
+  return "";
+}
+
+// Estimated times seldom put a race where it was. It is enough that a slower device loses it.
+bool FailsAsTheJobDid(const Plan& plan, const Prospect& prospect, const Baseline& baseline) {
+  if (prospect.cure == Search::kAll) return baseline.same_outcome;
+  if (baseline.same_outcome) return baseline.run.outcome == Outcome::kOutOfMemory;
+  if (prospect.cure != Search::kLimits ||
+      std::ranges::none_of(plan.trace->processes, RestsOnEstimates)) {
+    return false;
+  }
+  Settings slow = plan.recorded;
+  slow.device_time_scale = kEstimateError;
+  return Simulate(plan, slow, Keep::kTotals).outcome == Outcome::kOutOfMemory;
+}
+
+std::string WhyNoneIsOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline) {
+  if (!prospect.obstacle.empty()) return prospect.obstacle;
+  return FailsAsTheJobDid(plan, prospect, baseline)
+             ? ""
+             : "under the recorded settings, a replay does not end as the job did";
+}
+
+bool AddressesCause(const Plan& plan, const Prospect& prospect, const Settings& settings) {
+  if (prospect.cure == Search::kLimits) return settings.limits != plan.recorded.limits;
+  return prospect.cure == Search::kAll || ChangesAllocator(plan, settings);
+}
+
+bool LeavesMargin(const Plan& plan, const Prospect& prospect, const WhatIf& what_if) {
+  const SpaceTotals* tightest = nullptr;
+  for (const SpaceTotals& space : what_if.run.memory) {
+    if (space.space->is_host != prospect.on_host) continue;
+    if (tightest == nullptr || space.totals.headroom < tightest->totals.headroom) tightest = &space;
+  }
+  if (prospect.margin == 0 || tightest == nullptr) return true;
+  const MemoryTotals& totals = tightest->totals;
+  const auto& peaks = prospect.on_host ? what_if.spread.peak_pinned : what_if.spread.peak_reserved;
+  const int64_t bad_luck = peaks->second - totals.peak_reserved;
+  if (totals.headroom - bad_luck >= prospect.margin) return true;
+  if (tightest->space->layer != MemoryLayer::Framework) return false;
+
+  // PyTorch caches whatever room it is given, so only a smaller card shows what it can do without.
+  const int64_t had = what_if.settings.capacity.value_or(
+      totals.capacity - tightest->space->held_outside.At(kLargestValue));
+  const int64_t cut = std::max<int64_t>(
+      prospect.margin, std::llround(prospect.margin_share * static_cast<double>(had)));
+  Settings smaller = what_if.settings;
+  smaller.capacity = had - cut;
+  return cut < had && AskWhatIf(plan, smaller, Keep::kTotals).always_fits();
+}
+
+// For a trace that allows advice at all.
+std::string WhyNotThisOne(const Plan& plan, const Prospect& prospect, const WhatIf& what_if) {
+  const Settings& settings = what_if.settings;
+  if (what_if.run.outcome == Outcome::kUnknown) return WhyUnknown(plan, settings, what_if.run);
+  if (what_if.run.outcome != Outcome::kFits) return "it does not fit";
+  if (IsLooser(settings.limits, plan.recorded.limits)) {
+    return "a replay cannot predict a looser limit than the recorded one";
+  }
+  if (settings.limits.any() && HadLimitsLifted(*plan.trace)) {
+    return "the job's queue limits kept meeting their deadline, and were lifted";
+  }
+  if (!AddressesCause(plan, prospect, settings)) return "it leaves the cause as it is";
+  if (!what_if.always_fits()) return "it fits only with luck in addresses or the device's speed";
+  if (!LeavesMargin(plan, prospect, what_if)) {
+    return fmt::format(
+        "it gets past the failure, but leaves less than the {} that the rest of the "
+        "run may need",
+        FormatBytes(prospect.margin));
+  }
+  return "";
+}
+
+std::string WhyNoneOfThese(const Plan& plan, const Prospect& prospect, const Tuning& tuning) {
+  const auto is_cure = [&](const Candidate& candidate) {
+    return AddressesCause(plan, prospect, candidate.what_if.settings);
+  };
+  const auto tried = std::ranges::count_if(tuning.candidates, is_cure);
+  if (tried == 0) return "nothing that can be set from outside the job bears on the cause";
+  const WhatIf& best = std::ranges::find_if(tuning.candidates, is_cure)->what_if;
+  if (best.run.outcome == Outcome::kFits) {
+    return "the best that was tried is no cure: " + WhyNotThisOne(plan, prospect, best);
+  }
+  for (const Candidate& candidate : tuning.candidates) {
+    const WhatIf& what_if = candidate.what_if;
+    if (what_if.run.outcome == Outcome::kUnknown) return WhyNotThisOne(plan, prospect, what_if);
+  }
+  return best.run.outcome == Outcome::kOutOfMemory
+             ? fmt::format("none of the {} tried fits", Counted(tried, "setting"))
+             : fmt::format("the replay ends in a {}", NameOf(best.run.outcome));
+}
+
+}  // namespace
+
+Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
+  const MemoryAutopsy& memory = facts.memory;
+  const bool runs_ahead = verdict.kind == "run-ahead";
+  Prospect prospect{.cure = runs_ahead ? Search::kLimits : Search::kAllocators,
+                    .on_host = memory.is_on_host};
+  if (verdict.kind == "leak") prospect.leak = verdict.cause->text;
+  if (!runs_ahead && verdict.kind != "fragmentation") {
+    prospect.obstacle = WhyCauseHasNoCure(verdict);
+    return prospect;
+  }
+  Outlook outlook = memory.outlook;
+  // A leak that is too slow for the window shows in the run's summary.
+  if (const Growth& growth = memory.growth; growth.kind == Growth::Kind::kEachStep) {
+    const int64_t steps = growth.steps > 0 ? growth.steps : growth.rounds;
+    outlook.kept_each_step = std::max(outlook.kept_each_step, growth.bytes / steps);
+    outlook.steps = std::max(outlook.steps, steps);
+  }
+  const int64_t usable = std::max<int64_t>(memory.reserved() + facts.room.value_or(0), 1);
+  const int64_t least = usable / kLeastMargin;
+  prospect.obstacle = WhyUnknown(facts.job.trace);
+  if (prospect.obstacle.empty()) {
+    prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
+  }
+  const bool may_race = memory.awaiting > 0 || memory.flushed > 0;
+  prospect.margin = std::max(
+      least + outlook.still_to_come + GrowthAhead(outlook),
+      may_race ? facts.request : std::min(facts.request, usable / kLargestMarginWithoutRace));
+  // The job's own limit is a share of the card, so it shrinks only in proportion.
+  if (facts.is_limited) {
+    prospect.margin_share =
+        std::min(static_cast<double>(prospect.margin) / static_cast<double>(usable), 1.0);
+  }
+  return prospect;
+}
+
+Prospect ProspectOf(const Trace& trace) {
+  std::vector<Digest> digests;
+  digests.reserve(trace.processes.size());
+  Job job{.trace = trace};
+  for (const Process& process : trace.processes) {
+    digests.push_back(DigestOf(trace, process));
+    job.members.push_back({static_cast<Index>(job.members.size()), process, digests.back()});
+  }
+  const Verdict verdict = Diagnose(trace, digests, CheckAdvice::kNo);
+  if (!verdict.breakdown.empty()) {
+    return ProspectOf(MemoryCase(job, job.members[verdict.place.process]), verdict);
+  }
+  Prospect prospect{.obstacle = WhyUnknown(trace)};
+  if (!prospect.obstacle.empty() || verdict.kind == "healthy") return prospect;
+  prospect.obstacle = std::ranges::any_of(trace.processes, FatalOutOfMemory)
+                          ? WhyCauseHasNoCure(verdict)
+                          : ObstacleInUnfinished(trace);
+  return prospect;
+}
+
+std::string WhyNotOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline,
+                          const WhatIf& what_if) {
+  const std::string reason = WhyNoneIsOffered(plan, prospect, baseline);
+  return reason.empty() ? WhyNotThisOne(plan, prospect, what_if) : reason;
+}
+
+Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
+              const std::function<void(size_t, size_t)>& on_progress, Search search) {
+  Advice advice{Tune(plan, base, on_progress, search)};
+  std::vector<Candidate>& candidates = advice.tuning.candidates;
+  // Only a setting that cures something in the replay is advice about a job that failed.
+  if (const WhatIf& first = candidates.front().what_if;
+      UnmodelledFailure(plan) != nullptr && first.run.outcome == Outcome::kFits &&
+      candidates.front().apply.empty() && prospect.cure == Search::kAll) {
+    advice.why_none = "the job did not fail for want of memory that a replay models";
+  } else {
+    advice.why_none = WhyNoneIsOffered(plan, prospect, advice.tuning.baseline);
+  }
+  if (!advice.why_none.empty()) return advice;
+
+  OnAllCores(candidates.size(), [&](size_t i) {
+    candidates[i].is_offered = WhyNotThisOne(plan, prospect, candidates[i].what_if).empty();
+  });
+  std::ranges::stable_partition(candidates, &Candidate::is_offered);
+  // Other options rearrange the sizes that were seen; this one serves any that are still to come.
+  if (prospect.cure == Search::kAllocators) {
+    std::ranges::stable_partition(candidates, [](const Candidate& candidate) {
+      return candidate.is_offered &&
+             candidate.apply.find("expandable_segments:True") != std::string::npos;
+    });
+  }
+  advice.offered = std::ranges::count(candidates, true, &Candidate::is_offered);
+  if (advice.offered > 0) return advice;
+
+  advice.why_none = WhyNoneOfThese(plan, prospect, advice.tuning);
+  const auto others = std::ranges::stable_partition(candidates, [&](const Candidate& candidate) {
+    return AddressesCause(plan, prospect, candidate.what_if.settings);
+  });
+  const std::span<const Candidate> cures(candidates.begin(), others.begin());
+  // Segments say what a framework took, which follows the card, and not what the job needs.
+  if (search != Search::kAll || cures.empty() || HoldsOnlySegments(*plan.trace) ||
+      cures.front().what_if.run.outcome == Outcome::kFits) {
+    return advice;
+  }
+  advice.shortfall = FindShortfall(plan, cures);
+  if (advice.shortfall) advice.shortfall->bytes += prospect.margin;
+  return advice;
+}
+
+}  // namespace gpurewind

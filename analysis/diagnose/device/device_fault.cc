@@ -1,0 +1,206 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "analysis/diagnose/device/fault_signs.h"
+#include "analysis/diagnose/device/faults.h"
+#include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/host/error_output.h"
+#include "trace/derived/device_stats.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr char kKind[] = "device-fault";
+constexpr Time kXidWindow = 10'000'000'000;
+
+// The Xids that no program causes, and that take the device from all its users.
+constexpr std::pair<int64_t, std::string_view> kHardwareXids[] = {
+    {48, "an uncorrectable memory error"},
+    {79, "it fell off the bus"},
+    {95, "an uncontained memory error"},
+    {119, "its firmware stopped answering"},
+    {120, "its firmware failed"}};
+
+std::string_view HardwareFault(int64_t xid) {
+  const auto* known =
+      std::ranges::find(kHardwareXids, xid, &std::pair<int64_t, std::string_view>::first);
+  return known != std::end(kHardwareXids) ? known->second : "";
+}
+
+std::string_view WhatItDid(int32_t status) {
+  switch (status) {
+    case kIllegalAddress:
+      return "used an address that it may not";
+    case kDeviceAssertion:
+      return "failed an assertion, most often on an index or a label out of range";
+    case 715:
+      return "met an illegal instruction";
+    case 716:
+      return "used a misaligned address";
+    default:
+      return "failed on the device";
+  }
+}
+
+// Adds the Xids around that time to the evidence, and returns whether the hardware is at fault.
+bool NoteXids(const Job& job, const Member& member, Time time, Verdict& verdict) {
+  std::set<int64_t> noted;
+  bool is_hardware = false;
+  for (const Observation* xid :
+       XidsOf(job, member, Shifted(time, -kXidWindow), Shifted(time, kXidWindow))) {
+    if (!noted.insert(xid->value).second) continue;
+    std::string_view fault = HardwareFault(xid->value);
+    is_hardware |= !fault.empty();
+    if (fault.empty()) fault = ProgramsFault(xid->value);
+    verdict.evidence.push_back(Observed(
+        fmt::format("the driver raised Xid {} on {}{}{}", xid->value,
+                    Printable(job.trace.names[xid->text]), fault.empty() ? "" : ": ", fault),
+        member.At(xid->time)));
+  }
+  return is_hardware;
+}
+
+void BlameHardware(Verdict& verdict) {
+  verdict.cause = Inferred("the device itself failed", verdict.place);
+  verdict.advice.push_back(Inferred("run on another device, and have this one checked"));
+}
+
+// A device that is lost gives errors of any kind, or none.
+std::optional<Verdict> LostDevice(const Job& job) {
+  const Member* failed = job.FirstToFail();
+  if (failed == nullptr || !failed->process.end) return std::nullopt;
+  Verdict verdict{.kind = kKind,
+                  .ranks = failed->Ranks(),
+                  .summary = fmt::format("A device of {} failed, and it {}.", failed->Label(),
+                                         HowItEnded(failed->process)),
+                  .place = failed->At(failed->process.end)};
+  if (!NoteXids(job, *failed, *failed->process.end, verdict)) return std::nullopt;
+  BlameHardware(verdict);
+  return verdict;
+}
+
+bool LaunchesBlock(const Process& process) {
+  return FactOf(process.facts, std::string(kEnvironmentFactPrefix) + "CUDA_LAUNCH_BLOCKING") == "1";
+}
+
+// Whether the line has that name as a whole word.
+bool NamesFunction(std::string_view line, std::string_view name) {
+  const auto is_in_name = [&](size_t at) {
+    return at < line.size() &&
+           (std::isalnum(static_cast<uint8_t>(line[at])) != 0 || line[at] == '_');
+  };
+  for (size_t at = line.find(name); !name.empty() && at != std::string_view::npos;
+       at = line.find(name, at + 1)) {
+    if (!is_in_name(at - 1) && !is_in_name(at + name.size())) return true;
+  }
+  return false;
+}
+
+// A kernel is named only if no other can have faulted, or if its own assertion names it. The
+// oldest unfinished one need not be the culprit: a fault takes the latest device times with it.
+std::string Culprit(const Job& job, const Member& member, const Observation* assertion) {
+  const Names& names = job.trace.names;
+  const std::optional<Call>& noticed = member.digest.first_fault;
+  if (noticed && LaunchesBlock(member.process) &&
+      (noticed->kind == CallKind::Kernel || noticed->kind == CallKind::GraphLaunch)) {
+    return fmt::format("the kernel that this call launched{}", AtSite(names, noticed->stack));
+  }
+  // FILE:LINE: FUNCTION comes before the block, and the condition after it.
+  const std::string_view said = assertion != nullptr ? names[assertion->text] : "";
+  std::string_view function = said.substr(0, said.find("block: ["));
+  function.remove_prefix(std::min(function.find(": "), function.size()));
+  std::map<std::string, std::set<std::string>> sites_by_kernel;
+  std::vector<std::string> asserting;
+  for (const UnfinishedStream& stream : member.digest.unfinished) {
+    for (const Launch& launch : stream.oldest) {
+      const auto [kernel, is_new] =
+          sites_by_kernel.try_emplace(ShortKernelName(names[launch.name]));
+      kernel->second.insert(AtSite(names, launch.stack));
+      if (is_new && NamesFunction(function, kernel->first)) asserting.push_back(kernel->first);
+    }
+  }
+  if (sites_by_kernel.empty()) return "earlier work";
+  const bool is_alone = sites_by_kernel.size() == 1 && LostEvents(job.trace) == 0;
+  if (!is_alone && asserting.size() != 1) return "one of the launches that had not finished";
+  const auto& [kernel, sites] =
+      *(is_alone ? sites_by_kernel.begin() : sites_by_kernel.find(asserting[0]));
+  return kernel + (sites.size() == 1 ? *sites.begin() : "");
+}
+
+// Completes a verdict that says how the fault was noticed. `status` is 0 if it is not known.
+Verdict Explained(const Job& job, const Member& member, int32_t status, Time time,
+                  Verdict verdict) {
+  if (status != 0) verdict.figures = {{"status", int64_t{status}}};
+  if (job.Succeeded()) verdict.evidence.push_back(Observed("the job still exited with code 0"));
+  if (NoteXids(job, member, time, verdict) || IsHardwareFault(status)) {
+    BlameHardware(verdict);
+    return verdict;
+  }
+  const Observation* assertion = status == kDeviceAssertion ? AssertionOf(job, member) : nullptr;
+  if (assertion != nullptr) {
+    verdict.evidence.push_back(
+        Observed("the kernel said: " + Quoted(job.trace.names[assertion->text]),
+                 member.At(assertion->time)));
+  }
+  verdict.cause = Inferred(fmt::format("{} {}", Culprit(job, member, assertion), WhatItDid(status)),
+                           verdict.place);
+  if (!LaunchesBlock(member.process)) {
+    ListSuspects(job, member, verdict);
+    verdict.against.push_back(
+        Inferred("the call that noticed: such errors surface late, in whatever call comes next"));
+    verdict.advice.push_back(
+        Inferred("CUDA_LAUNCH_BLOCKING=1 makes the launch that faults return the error itself"));
+  }
+  if (status != kDeviceAssertion) {
+    verdict.advice.push_back(Inferred("compute-sanitizer finds the access within that kernel"));
+  }
+  return verdict;
+}
+
+std::optional<Verdict> UnrecordedFault(const Job& job) {
+  const std::optional<FaultSign> sign = FirstFaultSign(job);
+  if (!sign) return std::nullopt;
+  const Member& member = *sign->member;
+  Verdict verdict{.kind = kKind,
+                  .ranks = member.Ranks(),
+                  .summary = fmt::format("A kernel of {} faulted, and the process {}.",
+                                         member.Label(), HowItEnded(member.process)),
+                  .place = member.At(sign->time)};
+  if (sign->message != nullptr && sign->message != AssertionOf(job, member)) {
+    verdict.evidence.push_back(
+        Observed("it printed: " + Quoted(job.trace.names[sign->message->text]), verdict.place));
+  }
+  verdict.evidence.push_back(Inferred(
+      sign->message != nullptr
+          ? "no recorded call returned the error; calls that only ask or configure can too"
+          : "an Xid names no process, but this one had work in flight and did no more after it"));
+  return Explained(job, member, sign->status.value_or(0), sign->time, std::move(verdict));
+}
+
+}  // namespace
+
+std::optional<Verdict> DeviceFault(const Job& job) {
+  const Member* first = FirstToFault(job);
+  if (first == nullptr) {
+    std::optional<Verdict> lost = LostDevice(job);
+    return lost ? lost : UnrecordedFault(job);
+  }
+  const Call& call = *first->digest.first_fault;
+  if (call.status == kLaunchTimeout) return std::nullopt;
+  const Names& names = job.trace.names;
+  Verdict verdict{
+      .kind = kKind,
+      .ranks = first->Ranks(),
+      .summary = fmt::format("A kernel of {} faulted. It was noticed in {}{}.", first->Label(),
+                             Printable(names[call.name]), AtSite(names, call.stack)),
+      .place = first->At(call)};
+  verdict.evidence = {Observed(fmt::format("the first error was {}, which every later call repeats",
+                                           StatusName(call.status)),
+                               verdict.place)};
+  return Explained(job, *first, call.status, call.end, std::move(verdict));
+}
+
+}  // namespace gpurewind

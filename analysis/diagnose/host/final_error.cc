@@ -1,0 +1,53 @@
+#include "analysis/diagnose/host/final_error.h"
+
+#include <algorithm>
+
+#include "analysis/diagnose/host/error_output.h"
+#include "trace/derived/endings.h"
+
+namespace gpurewind {
+namespace {
+
+bool IsAbout(const PrintedError& error, Trouble trouble) {
+  switch (trouble) {
+    case Trouble::kMemory:
+      return error.IsAboutDevice() || error.Mentions({"memory", " oom", "alloc"});
+    case Trouble::kLibrary:
+      return error.Mentions({"cudnn", "status", "engine", "workspace"});
+    case Trouble::kPeers:
+      break;
+  }
+  return error.IsAboutPeer() ||
+         error.Mentions({"nccl", "distbackenderror", "collective", "timeout", "timed out"});
+}
+
+}  // namespace
+
+LastWords LastWordsOn(const Job& job, const Member& member, Trouble trouble, Time since) {
+  const std::optional<PrintedError> error = LastErrorOf(
+      Outside(job, member.process.session), member.process.pid.value_or(0), since, kNever);
+  // A mere message may come from a handler.
+  if (!error || error->kind == PrintedError::Kind::kMessage) return LastWords::kNone;
+  if (IsAbout(*error, trouble)) return LastWords::kName;
+  return error->kind == PrintedError::Kind::kPython && !error->is_in_thread ? LastWords::kNameOther
+                                                                            : LastWords::kNone;
+}
+
+bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time) {
+  const Process& process = member.process;
+  if (job.WasReplaced(member)) return false;
+  if (job.Succeeded()) {
+    // A search for the largest batch may try each size in a process of its own.
+    const bool was_tried_again = std::ranges::any_of(job.members, [&](const Member& other) {
+      return other.process.exit_code == 0 && other.digest.last_work > time;
+    });
+    if (!Failed(process) || was_tried_again) return false;
+  }
+  const LastWords words = LastWordsOn(job, member, trouble, time);
+  if (words != LastWords::kNone) return words == LastWords::kName;
+  // It may have been handling the error, or may still be.
+  const bool is_recording = FactOf(job.trace.facts, kOriginFact) == kRecordedOrigin;
+  return !WasKilledFromOutside(process) && (process.end || !is_recording);
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,73 @@
+// Which process failed first, seen from the host. The process that ends a job is often only the
+// messenger: a shell, a launcher, or a trainer whose loader has lost a worker.
+#pragma once
+
+#include "analysis/diagnose/host/error_output.h"
+#include "analysis/diagnose/host/stall.h"
+
+namespace gpurewind {
+
+struct Origin {
+  const Outside* outside = nullptr;
+  int32_t pid = 0;
+  const Member* member = nullptr;     // null for a short command, known only by what it printed
+  Time time = kNever;                 // when it printed its error, or else ended
+  std::optional<PrintedError> error;  // that it printed on its way out
+  bool was_uncaught = false;          // all signs say that this error ended the process
+  std::optional<PrintedError> earlier_error;  // that it printed, and seems to have got over
+  // A helper, of which the trace shows only that its parent failed in silence just after it.
+  bool is_tied_by_exit_code = false;
+
+  std::optional<int32_t> signal() const { return member ? member->process.signal : std::nullopt; }
+  std::string Label() const { return outside->Label(pid); }
+  // "exited with code 1", "was ended by SIGKILL" or "ended in an error".
+  std::string Ending() const;
+  Place place() const;
+  std::vector<int32_t> Ranks() const;
+};
+
+// What the diagnoses of the host share.
+class HostCase {
+ public:
+  explicit HostCase(const Job& job);
+  HostCase(const HostCase&) = delete;
+  HostCase& operator=(const HostCase&) = delete;
+
+  const std::map<Index, Outside>& outsides() const { return outsides_; }
+
+  // Empty if nothing failed that the job depended on.
+  const std::optional<Origin>& origin() const { return origin_; }
+
+  // A signal to `record` that told the job to end, before anything in it had failed.
+  struct Cancellation {
+    const Outside* outside;
+    const Observation* signal;  // kSignalReceived or kStallKill
+  };
+  const std::optional<Cancellation>& cancellation() const { return cancellation_; }
+
+  // Starts a verdict about the origin: its place and ranks, and what the failure did to the
+  // processes above it.
+  Verdict VerdictOn(std::string kind, std::string summary) const;
+
+ private:
+  Origin OriginOf(const Member& member) const;
+  void FindFirstFailure();
+  void FindCancellation();
+  std::optional<Origin> FailureBehind(const Origin& messenger) const;
+  std::optional<Origin> FailureBeforeStall(const Outside& outside, Time moment) const;
+
+  const Job& job_;
+  std::map<Index, Outside> outsides_;
+  std::optional<Origin> origin_;
+  std::vector<Origin> messengers_;  // innermost first
+  std::optional<Stall> later_stall_;
+  std::optional<Cancellation> cancellation_;
+};
+
+// By a signal that the process's own error raises, such as SIGSEGV.
+bool HasCrashed(const Process& process);
+
+// "none of its CUDA calls failed", if the trace shows that.
+void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict);
+
+}  // namespace gpurewind

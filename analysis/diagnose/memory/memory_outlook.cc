@@ -1,0 +1,174 @@
+#include "analysis/diagnose/memory/memory_outlook.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include "analysis/diagnose/memory/memory_steps.h"
+
+namespace gpurewind {
+namespace {
+
+using Levels = std::vector<int64_t>;
+
+constexpr size_t kMostLevelsCompared = 64;
+// Levels in random order look this much like a rise one time in twenty.
+constexpr double kSignificant = 1.65;
+// How many of the latest requests tell the size of the last step's input.
+constexpr size_t kRequestsCompared = 16;
+// One step that is larger than the only other may be the first of many, so room is left for these.
+constexpr int64_t kRisesAllowedFor = 16;
+constexpr int64_t kFewestRecords = 3;
+// Gradients that stay for longer than this are reused, not accumulated.
+constexpr int64_t kMostMicroBatches = 1024;
+
+int64_t LevelAfter(const Lifetime& block) { return block.level + block.bytes; }
+
+int64_t Highest(std::span<const Lifetime> blocks) {
+  return std::ranges::max(blocks | std::views::transform(LevelAfter));
+}
+
+// The Mann-Kendall test. Levels that never fall pass it, however few they are.
+bool TendsToRise(const Levels& levels) {
+  const size_t count = std::min(levels.size(), kMostLevelsCompared);
+  Levels thinned(count);
+  for (size_t i = 0; i < levels.size(); ++i) {
+    int64_t& highest = thinned[i * count / levels.size()];
+    highest = std::max(highest, levels[i]);
+  }
+  double rises = 0;
+  for (size_t later = 1; later < count; ++later) {
+    for (size_t i = 0; i < later; ++i) {
+      rises += thinned[later] > thinned[i] ? 1 : thinned[later] < thinned[i] ? -1 : 0;
+    }
+  }
+  const auto n = static_cast<double>(count);
+  return std::ranges::is_sorted(thinned) ||
+         rises >= kSignificant * std::sqrt(n * (n - 1) * (2 * n + 5) / 18);
+}
+
+// Warm-up raises only the first third of a run, and one large input only the last.
+int64_t RiseEachStep(const Levels& levels) {
+  const int64_t count = std::ssize(levels);
+  if (count < 3 || !TendsToRise(levels)) return 0;
+  const auto top = [&](int64_t third) {
+    return *std::max_element(levels.begin() + third * count / 3,
+                             levels.begin() + (third + 1) * count / 3);
+  };
+  const auto rise_in = [&](int64_t third) {
+    return (top(third) - top(third - 1)) / ((third + 1) * count / 3 - third * count / 3);
+  };
+  return std::max<int64_t>(std::min(rise_in(1), rise_in(2)), 0);
+}
+
+// A tensor may grow within what passes for one step, as in an evaluation that a trainer runs.
+int64_t RiseOfLastLine(std::span<const Lifetime> lifetimes, size_t last_start) {
+  Levels records;
+  int64_t largest = 0;
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    if (lifetimes[i].stack != lifetimes.back().stack || lifetimes[i].bytes <= largest) continue;
+    largest = lifetimes[i].bytes;
+    if (i >= last_start) records.push_back(largest);
+  }
+  return std::ssize(records) >= kFewestRecords ? RiseEachStep(records) : 0;
+}
+
+// An optimizer either frees the gradients that it has used, or keeps state of the same sizes.
+int64_t UnappliedGradients(const std::vector<bool>& runs_autograd,
+                           std::span<const Lifetime> lifetimes, size_t end_of_first_step) {
+  std::set<int64_t> sizes;
+  int64_t gradients = 0;
+  int64_t state = 0;
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    const Lifetime& block = lifetimes[i];
+    if (block.freed_before != kNoIndex || block.thread == kNoIndex) continue;
+    if (!runs_autograd[block.thread]) {
+      state += sizes.contains(block.bytes) ? block.bytes : 0;
+    } else if (i < end_of_first_step) {
+      sizes.insert(block.bytes);
+      gradients += block.bytes;
+    }
+  }
+  return 2 * state < gradients ? gradients : 0;
+}
+
+// The request of the last whole step that the last request repeats; empty if its line made none.
+std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> lifetimes,
+                                  size_t begin, size_t end) {
+  const auto expected = static_cast<int64_t>(begin + lifetimes.size() - 1 - end);
+  std::optional<size_t> nearest;
+  const auto distance = [&](size_t i) { return std::abs(static_cast<int64_t>(i) - expected); };
+  for (size_t i = begin; i < end; ++i) {
+    if (!IsSameLine(names, lifetimes[i].stack, lifetimes.back().stack)) continue;
+    if (!nearest || distance(i) < distance(*nearest)) nearest = i;
+  }
+  return nearest;
+}
+
+// What the earlier step went on to add from there, scaled by how much larger this one's input is.
+int64_t RestOfStep(const Names& names, std::span<const Lifetime> lifetimes, size_t counterpart) {
+  const size_t last = lifetimes.size() - 1;
+  double before = 1;
+  double now = 1;
+  for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1});
+       ++back) {
+    const Lifetime& earlier = lifetimes[counterpart - back];
+    if (!IsSameLine(names, earlier.stack, lifetimes[last - back].stack)) break;
+    before += static_cast<double>(earlier.bytes);
+    now += static_cast<double>(lifetimes[last - back].bytes);
+  }
+  // That step ended where least was live.
+  const std::span since = lifetimes.subspan(counterpart);
+  const auto end = std::ranges::min_element(since.subspan(1), {}, &Lifetime::level);
+  const int64_t rise = Highest({since.begin(), end}) - LevelAfter(since.front());
+  return std::llround(
+      std::min(static_cast<double>(rise) * now / before, static_cast<double>(kLargestBlock)));
+}
+
+}  // namespace
+
+Outlook OutlookOf(const Process& process, const Names& names, std::span<const Lifetime> lifetimes) {
+  std::vector<size_t> starts = FindStepStarts(process, names, lifetimes);
+  if (starts.size() < 2) return {};
+  Outlook outlook{.steps = std::ssize(starts) - 1};
+  starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
+  if (starts.size() < 2) return outlook;  // its steps ask for no memory
+
+  Levels floors;
+  Levels peaks;
+  for (size_t step = 0; step + 1 < starts.size(); ++step) {
+    const std::span blocks = lifetimes.subspan(starts[step], starts[step + 1] - starts[step]);
+    floors.push_back(std::ranges::min(blocks, {}, &Lifetime::level).level);
+    peaks.push_back(Highest(blocks));
+  }
+  const Lifetime& last = lifetimes.back();
+  if (const auto counterpart =
+          Counterpart(names, lifetimes, starts[starts.size() - 2], starts.back())) {
+    outlook.still_to_come = RestOfStep(names, lifetimes, *counterpart);
+    const int64_t peak = LevelAfter(last) + outlook.still_to_come;
+    if (peak > peaks.back()) peaks.push_back(peak);
+    if (floors.size() == 1) {
+      outlook.still_to_come +=
+          kRisesAllowedFor * std::max<int64_t>(last.bytes - lifetimes[*counterpart].bytes, 0);
+    }
+  } else {
+    // Nothing says how far new work goes, so it is taken to be half done.
+    outlook.still_to_come = std::max<int64_t>(last.level - floors.back(), 0);
+  }
+  // The largest of n inputs is short of the largest there is by about an nth of their range.
+  if (peaks.size() > 2) {
+    const auto [least, most] = std::ranges::minmax(std::span(peaks).subspan(1));
+    outlook.still_to_come += (most - least) / (std::ssize(peaks) - 2);
+  }
+  outlook.kept_each_step = RiseEachStep(floors);
+  outlook.larger_each_step =
+      std::max(RiseEachStep(peaks), RiseOfLastLine(lifetimes, starts.back()));
+  if (outlook.steps <= kMostMicroBatches) {
+    outlook.unapplied_gradients =
+        UnappliedGradients(FindAutogradThreads(process, names), lifetimes, starts[1]);
+  }
+  return outlook;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,148 @@
+#include "analysis/diagnose/memory/oom_analysis.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+// A context with all of a framework's kernels loaded takes less than this.
+constexpr int64_t kLargestContext = int64_t{2} << 30;
+// Enough to be blamed, if the process has held as much live data before as it needs now.
+constexpr double kCrumb = 0.01;
+constexpr double kNearlyAll = 0.95;
+// Holes too small even for a request this small are what rounding leaves, so more is forgiven.
+constexpr double kSmallRequest = 0.025;
+constexpr double kNearlyAllButRounding = 0.85;
+constexpr size_t kOwnersShown = 3;
+
+double ShareOf(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
+}
+
+}  // namespace
+
+MemoryCase::MemoryCase(const Job& of_job, const Member& of_member)
+    : job(of_job), member(of_member), memory(*of_member.digest.out_of_memory) {
+  const MemoryEvent& failure = memory.failure;
+  place = {member.index, failure.time, failure.stream, failure.device};
+  request = std::clamp<int64_t>(failure.bytes, 0, kLargestValue / 4);
+  if (memory.is_on_host) return;
+
+  tenancy = TenancyAt(job, member, failure.device, failure.time);
+  total = memory.total ? memory.total : tenancy.total;
+  room = free = memory.free;
+  if (memory.limit && memory.cached && *memory.limit - memory.reserved() < room.value_or(kNever) &&
+      *memory.limit < total.value_or(kNever)) {
+    room = std::max<int64_t>(*memory.limit - memory.reserved(), 0);
+    is_limited = true;
+  }
+  int64_t known = 0;
+  for (const Tenant& tenant : tenancy.others) known += tenant.bytes;
+  if (tenancy.was_watched() || known > 0) others = known;
+  if (!total || !memory.cached) return;
+
+  const int64_t rest = *total - memory.reserved() - memory.outside.value_or(0) - free.value_or(0);
+  // Readings are older than the failure, and the parts must still add up.
+  if (others) others = std::clamp<int64_t>(rest, 0, *others);
+  if (!free) return;
+  unaccounted = std::max<int64_t>(rest - others.value_or(0), 0);
+  // Where NVML could place every pid, it would have shown a neighbour that stayed for any time.
+  const int64_t own_context =
+      tenancy.own
+          ? std::max<int64_t>(*tenancy.own - memory.reserved() - memory.outside.value_or(0), 0)
+          : 0;
+  if (memory.outside && !memory.uses_managed_memory) {
+    strangers = std::max<int64_t>(*unaccounted - std::max(kLargestContext, own_context), 0);
+  }
+}
+
+int64_t MemoryCase::Demand() const { return memory.live + memory.graph_pools + request; }
+
+int64_t MemoryCase::Usable() const {
+  return memory.reserved() + room.value_or(0) + (is_limited ? 0 : others.value_or(0) + strangers);
+}
+
+bool MemoryCase::IsExplainedBy(int64_t bytes, double least_share) const {
+  if (bytes <= 0 || bytes < request - room.value_or(0)) return false;
+  const bool has_fitted_before = memory.live + request <= memory.earlier_peak;
+  return ShareOf(bytes, Usable()) >= (has_fitted_before ? kCrumb : least_share);
+}
+
+bool MemoryCase::NeedsAllThereIs() const {
+  if (total && request > *total) return true;
+  int64_t most = Usable();
+  if (!memory.is_on_host && !room) {
+    // A profiler's trace does not say what was free, so the whole card is the only yardstick.
+    if (!total) return false;
+    most = *total - std::min(kLargestContext / 2, *total / 10);
+  } else if (!is_limited && unaccounted > total.value_or(0) / 4) {
+    most = memory.reserved() + *room + others.value_or(0) + *unaccounted;
+  }
+  if (!memory.cached) return false;
+  const bool is_rounding = memory.knows_segments && ShareOf(request, most) <= kSmallRequest &&
+                           ShareOf(Demand() + *memory.cached, most) >= kNearlyAll;
+  return ShareOf(Demand(), most) >= (is_rounding ? kNearlyAllButRounding : kNearlyAll);
+}
+
+std::vector<Share> MemoryCase::Breakdown() const {
+  const Basis blocks = memory.knows_blocks ? Basis::kObserved : Basis::kInferred;
+  // The moment at which a stream reaches a pool's free follows from stream order.
+  const Basis pending = memory.failure.layer == MemoryLayer::Pool ? Basis::kInferred : blocks;
+  std::vector<Share> shares = {
+      {"live", "live", memory.live, blocks,
+       memory.requested < memory.live
+           ? FormatBytes(memory.live - memory.requested) + " of it is rounding"
+           : ""},
+      {"awaiting", "awaiting", memory.awaiting, pending,
+       memory.awaiting > 0 ? "freed, and held by queued work" : ""},
+      {"cached", "cached", memory.cached, pending,
+       memory.knows_segments && memory.cached > 0
+           ? "largest hole " + FormatBytes(memory.largest_hole.bytes)
+           : ""}};
+  if (memory.is_on_host) return shares;
+  const bool knows_pools = memory.knows_segments || !memory.has_framework || memory.reserved() == 0;
+  shares.insert(
+      shares.end(),
+      {{"graph_pools", "graph pools",
+        knows_pools ? std::optional(memory.graph_pools) : std::nullopt},
+       {"outside_allocator", "outside the allocator", memory.outside, Basis::kObserved,
+        memory.outside > 0 ? "taken from the driver by libraries" : ""},
+       {"other_processes", "other processes", others},
+       {"unattributed", "unattributed", unaccounted, Basis::kInferred,
+        unaccounted > 0 ? "contexts, code, unseen processes" : ""},
+       {"free", "free", free, Basis::kObserved,
+        is_limited ? fmt::format("the job's own limit left {}", FormatBytes(*room)) : ""}});
+  return shares;
+}
+
+std::string MemoryCase::Part(int64_t bytes) const {
+  if (!total) return FormatBytes(bytes);
+  return fmt::format("{} ({:.0f}% of the device)", FormatBytes(bytes),
+                     100 * ShareOf(bytes, *total));
+}
+
+void MemoryCase::ListOwners(const std::vector<MemoryOwner>& owners, std::string_view verb,
+                            Verdict& verdict) const {
+  const Names& names = job.trace.names;
+  std::vector<Figures>& rows = verdict.tables["sites"];
+  for (const MemoryOwner& owner : owners) {
+    if (owner.site == Frame()) continue;
+    if (rows.size() < kOwnersShown && owner.bytes >= owners.front().bytes / 100) {
+      verdict.evidence.push_back(
+          Observed(fmt::format("{} {} {} from {}", FormatBytes(owner.bytes), verb,
+                               Counted(owner.blocks, "block"), CallSite(names, owner.site)),
+                   place));
+    }
+    rows.push_back({{"file", ValidUtf8(names[owner.site.file])},
+                    {"line", int64_t{owner.site.line}},
+                    {"function", ValidUtf8(names[owner.site.function])},
+                    {"bytes", owner.bytes},
+                    {"blocks", owner.blocks}});
+  }
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,210 @@
+// Weighs the parts of a memory that ran out. What each verdict says is in a file of its own.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/advice/replay_advice.h"
+#include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/host/final_error.h"
+#include "analysis/diagnose/memory/oom_analysis.h"
+#include "trace/derived/device_stats.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+// The share of the memory that a part must have, if the job never held this much live data before.
+constexpr double kLargePart = 0.10;
+// A job that is simply too large often fails with a tenth of its memory in holes.
+constexpr double kLargePartInHoles = 0.15;
+// Allocators round up, and the driver keeps a little to itself.
+constexpr int64_t kRounding = 64 << 20;
+
+using Explanation = void (*)(const MemoryCase&, Verdict&);
+
+struct Suspect {
+  Explanation explain;
+  int64_t bytes;
+  double least_share;
+};
+
+// A framework's segments say nothing of what lives in them.
+bool SeesRequests(const MemoryCase& facts) {
+  return facts.memory.has_framework || !HoldsOnlySegments(facts.job.trace);
+}
+
+// Why the parts cannot be weighed; empty if they can.
+std::string Obstacle(const MemoryCase& facts) {
+  const MemoryAutopsy& memory = facts.memory;
+  if (memory.has_lost_events) return "events were lost before it, so the figures may be wrong";
+  if (memory.failure.layer == MemoryLayer::Managed) {
+    return "managed memory is limited by the host, not by the device";
+  }
+  if (facts.request > 0 && facts.room.value_or(0) - facts.request > kRounding) {
+    return "there was room for it, so a limit that the trace does not show may have refused it, "
+           "such as a memory fraction";
+  }
+  return "";
+}
+
+Explanation Choose(const MemoryCase& facts) {
+  const MemoryAutopsy& memory = facts.memory;
+  if (facts.total && facts.request > *facts.total) return ExplainCapacity;
+  if (!Obstacle(facts).empty()) return nullptr;
+
+  std::vector<Suspect> suspects;
+  if (!facts.is_limited) {
+    suspects.push_back({ExplainNeighbour, facts.others.value_or(0) + facts.strangers, kLargePart});
+  }
+  if (SeesRequests(facts)) {
+    suspects.push_back({ExplainRunAhead, memory.awaiting, kLargePart});
+    suspects.push_back({memory.growth.kind == Growth::Kind::kEachStep ? ExplainLeak : nullptr,
+                        memory.growth.kind != Growth::Kind::kNone ? memory.growth.bytes : 0,
+                        kLargePart});
+  }
+  if (memory.bypassed_framework) {
+    suspects.push_back({ExplainStarvedLibrary, memory.cached.value_or(0), 0});
+  } else if (memory.knows_segments) {
+    suspects.push_back({ExplainFragmentation, *memory.cached, kLargePartInHoles});
+  }
+  std::erase_if(suspects, [&](const Suspect& suspect) {
+    return !facts.IsExplainedBy(suspect.bytes, suspect.least_share);
+  });
+  // No cure for another part lasts beside a leak.
+  if (std::ranges::count(suspects, &ExplainLeak, &Suspect::explain) > 0) {
+    std::erase_if(suspects,
+                  [](const Suspect& other) { return other.explain == ExplainFragmentation; });
+  }
+  if (!suspects.empty()) return std::ranges::max(suspects, {}, &Suspect::bytes).explain;
+  return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
+}
+
+void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
+  const MemoryAutopsy& memory = facts.memory;
+  verdict.ranks.clear();
+  const std::string obstacle = Obstacle(facts);
+  if (!obstacle.empty()) {
+    verdict.evidence.push_back(Inferred(obstacle));
+  } else if (!SeesRequests(facts)) {
+    verdict.evidence.push_back(Observed("the trace holds a framework's segments, not its tensors"));
+    verdict.advice.push_back(Inferred("record again with --expose-allocations"));
+  } else if (memory.growth.kind == Growth::Kind::kUnclear) {
+    verdict.evidence.push_back(Inferred(
+        fmt::format("{} built up over {}: a leak if they are steps, and too large a job if not",
+                    facts.Part(memory.growth.bytes), Counted(memory.growth.rounds, "round"))));
+    verdict.advice.push_back(Inferred("put an NVTX range named 'step' around each step"));
+  } else if (memory.has_framework && !memory.knows_segments && memory.reserved() > 0) {
+    verdict.evidence.push_back(
+        Inferred("without segments, cached memory cannot be told from pools and delayed frees"));
+  } else {
+    verdict.evidence.push_back(Inferred("no one part is large enough to take the blame"));
+  }
+  facts.ListOwners(memory.live_owners, "live in", verdict);
+}
+
+// The parts that were not blamed: each either speaks against a cause, or is a second one.
+void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
+  const MemoryAutopsy& memory = facts.memory;
+  const auto weigh = [&](std::string_view kind, int64_t bytes, const std::string& what) {
+    if (verdict.kind == kind) return;
+    if (facts.IsExplainedBy(bytes, kLargePart)) {
+      verdict.evidence.push_back(Observed("also, " + what));
+    } else {
+      verdict.against.push_back(Observed(fmt::format("{}: {}", kind, what)));
+    }
+  };
+  const auto amount = [](int64_t bytes) { return bytes == 0 ? "nothing" : FormatBytes(bytes); };
+  if (memory.knows_segments || !memory.has_framework) {
+    weigh("run-ahead", memory.awaiting,
+          fmt::format("{} was awaiting{}", amount(memory.awaiting),
+                      memory.flushed > 0 ? fmt::format(", once the allocator had waited for {}",
+                                                       FormatBytes(memory.flushed))
+                                         : ""));
+  }
+  if (memory.cached && !memory.bypassed_framework) {
+    weigh("fragmentation", *memory.cached, amount(*memory.cached) + " was cached");
+  }
+  if (memory.growth.kind == Growth::Kind::kEachStep) {
+    weigh("leak", memory.growth.bytes,
+          fmt::format("steps had left {} behind", FormatBytes(memory.growth.bytes)));
+  } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0) {
+    verdict.against.push_back(Inferred("leak: no line kept memory from step after step"));
+  }
+  if (facts.others && facts.strangers == 0 && facts.tenancy.unattributed == 0) {
+    weigh("neighbour", *facts.others, "other processes held " + amount(*facts.others));
+  } else if (facts.unaccounted) {
+    const int64_t rest = *facts.unaccounted + facts.others.value_or(0);
+    weigh("neighbour", rest, amount(rest) + " was in use beyond this process's allocations");
+  } else if (!memory.is_on_host && !facts.others && verdict.kind == "capacity") {
+    verdict.evidence.push_back(Observed("the trace does not show what other processes held"));
+  }
+  if (verdict.kind != "capacity" && verdict.kind != "unknown") {
+    const int64_t needed = facts.Demand() - (verdict.kind == "leak" ? memory.growth.bytes : 0);
+    verdict.against.push_back(Inferred(fmt::format(
+        "capacity: {} and the request come to {}",
+        verdict.kind == "leak" ? "the other live data" : "live data", facts.Part(needed))));
+  }
+}
+
+std::string Summary(const MemoryCase& facts) {
+  const MemoryAutopsy& memory = facts.memory;
+  const Names& names = facts.job.trace.names;
+  std::string what = memory.has_framework ? "The pinned host allocator" : "Pinned host memory";
+  if (!memory.is_on_host) {
+    what =
+        memory.failure.device >= 0 ? fmt::format("Device {}", memory.failure.device) : "A device";
+  }
+  return fmt::format(
+      "{} of {} ran out of memory{}{}{}.", what, facts.member.Label(),
+      facts.request > 0 ? " on a request for " + FormatBytes(memory.failure.bytes) : "",
+      memory.within != 0 ? " in " + Printable(names[memory.within]) : "",
+      AtSite(names, memory.failure.stack));
+}
+
+}  // namespace
+
+std::optional<Verdict> OutOfMemory(const Job& job) {
+  const Member* first = nullptr;
+  const auto time_of = [](const Member& member) {
+    return member.digest.out_of_memory->failure.time;
+  };
+  for (const Member& member : job.members) {
+    if (member.digest.out_of_memory && DiedOf(job, member, Trouble::kMemory, time_of(member)) &&
+        (first == nullptr || time_of(member) < time_of(*first))) {
+      first = &member;
+    }
+  }
+  if (first == nullptr) return std::nullopt;
+
+  const MemoryCase facts(job, *first);
+  const MemoryAutopsy& memory = facts.memory;
+  Verdict verdict{.ranks = first->Ranks(), .summary = Summary(facts), .place = facts.place};
+  verdict.breakdown = facts.Breakdown();
+  verdict.figures = {
+      {"request",
+       OrUnknown(facts.request > 0 ? std::optional(memory.failure.bytes) : std::nullopt)},
+      {"device_total", OrUnknown(facts.total)},
+      {"limit", OrUnknown(facts.is_limited ? memory.limit : std::nullopt)},
+      {"largest_hole",
+       OrUnknown(memory.knows_segments ? std::optional(memory.largest_hole.bytes) : std::nullopt)},
+      {"in_flight", OrUnknown(memory.in_flight)}};
+  const Explanation explain = Choose(facts);
+  (explain != nullptr ? explain : ExplainNothing)(facts, verdict);
+  AdviseOnSettings(facts, verdict);
+  if (memory.retries > 0) {
+    verdict.evidence.push_back(Observed(fmt::format(
+        "the driver had refused the allocator {} before", Counted(memory.retries, "time"))));
+  }
+  if (!memory.has_lost_events && SeesRequests(facts)) WeighTheRest(facts, verdict);
+
+  std::set<int32_t> also;
+  for (const Member& member : job.members) {
+    if (&member != first && member.digest.out_of_memory && member.Rank())
+      also.insert(*member.Rank());
+  }
+  if (!also.empty())
+    verdict.fallout.push_back(Observed(RankList(also) + ": ran out of memory too"));
+  return verdict;
+}
+
+}  // namespace gpurewind

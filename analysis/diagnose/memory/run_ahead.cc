@@ -1,0 +1,45 @@
+#include <fmt/format.h>
+
+#include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/memory/oom_analysis.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+
+void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
+  const MemoryAutopsy& memory = facts.memory;
+  verdict.kind = "run-ahead";
+  verdict.cause = Inferred(
+      fmt::format("the host ran ahead of the device: {} that the job had freed was still held by "
+                  "queued work",
+                  facts.Part(memory.awaiting)),
+      facts.place);
+  // The moment at which a stream reaches a pool's free follows from stream order.
+  verdict.evidence.push_back((memory.failure.layer == MemoryLayer::Pool ? Inferred : Observed)(
+      fmt::format("{} awaiting{}", Counted(memory.awaiting_blocks, "block"),
+                  memory.in_flight
+                      ? fmt::format(", and {} in flight", Counted(*memory.in_flight, "operation"))
+                      : ""),
+      facts.place));
+  facts.ListOwners(memory.awaiting_owners, "awaiting in", verdict);
+  verdict.advice.push_back(
+      Inferred("in the job, wait for an earlier step's event before starting the next"));
+}
+
+// Pinned memory is the job's host memory, so the kernel often kills it before any request fails.
+void NotePinnedBacklog(const Job& job, Verdict& verdict) {
+  constexpr int64_t kWorthTelling = 256 << 20;
+  int64_t awaiting = 0;
+  for (const Member& member : job.members) {
+    awaiting += std::min(member.digest.pinned_awaiting, kLargestBlock);
+  }
+  if (verdict.kind != "host-oom" || awaiting < kWorthTelling) return;
+  verdict.evidence.push_back(Observed(fmt::format(
+      "the host had run ahead of the device: {} of pinned memory was held by queued copies",
+      FormatBytes(awaiting))));
+  verdict.advice.push_back(
+      Inferred("gpurewind tune --host-capacity SIZE checks by replay whether a queue limit keeps "
+               "pinned memory within SIZE"));
+}
+
+}  // namespace gpurewind

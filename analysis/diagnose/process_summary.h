@@ -1,0 +1,65 @@
+// What the diagnoses need from one process's long tables: calls, operations, memory, ranges,
+// collectives and workspaces. It is small, so a reader may drop those tables once it has this.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "trace/derived/series.h"
+
+namespace gpurewind {
+
+struct CollectiveTail;
+struct MemoryAutopsy;
+struct RejectedCall;
+
+struct Launch {
+  Time issued = 0;
+  StringId name = 0;
+  StackId stack = 0;
+  Index stream = 0;
+  int64_t count = 1;  // with the later ones of the same name and stack
+};
+
+// Launches that nothing shows to have finished: no device time, wait, query or progress marker.
+struct UnfinishedStream {
+  int64_t count = 0;
+  std::vector<Launch> oldest;  // the first of each name and stack, in order; never empty
+};
+
+struct Digest {
+  int64_t call_count = 0;
+  std::optional<Call> first_call;
+  std::optional<Call> last_call;
+  // Being not ready is no error.
+  std::optional<Call> first_error;
+  std::optional<Call> last_error;
+  std::optional<Call> first_fault;  // the first to return an error that a kernel caused
+  std::vector<Call> open_calls;     // that never returned
+  std::vector<Range> open_ranges;   // that never ended, outermost first
+  // The last time that it gave the device work or took memory. Polling does not count.
+  std::optional<Time> last_work;
+  // Its latest calls that gave work or waited, thinned to the last of each tenth of a second.
+  std::vector<Call> trail;
+  std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
+  int64_t steps = 0;
+  std::optional<Time> typical_step;
+  // Of launches before the first fault, if there was one. Empty if the device was drained.
+  std::vector<UnfinishedStream> unfinished;
+
+  // Each is null if there is nothing of the kind.
+  std::shared_ptr<const CollectiveTail> collectives;
+  std::shared_ptr<const MemoryAutopsy> out_of_memory;  // that it did not get over
+  std::shared_ptr<const RejectedCall> rejected_call;   // to a library; the same
+  int64_t survived_memory_failures = 0;
+  int64_t pinned_awaiting = 0;  // at its end
+  // By device: the latest levels of what it held, for a process that shares the device.
+  std::map<int16_t, Series> taken_from_driver;
+};
+
+// Reads no other process's tables.
+Digest DigestOf(const Trace& trace, const Process& process);
+
+}  // namespace gpurewind

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "analysis/diagnose/ranks/waits.h"
+
+namespace gpurewind {
+
+// What each of the first few was doing from `since`, when others began to wait for it.
+std::vector<Claim> Whereabouts(const Job& job, const Waits& waits,
+                               std::span<const Member* const> late, Time since);
+
+}  // namespace gpurewind

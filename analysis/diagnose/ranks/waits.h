@@ -1,0 +1,82 @@
+// Who was waiting for whom in a collective, at one moment.
+#pragma once
+
+#include "analysis/diagnose/job.h"
+#include "analysis/diagnose/ranks/collective_tail.h"
+
+namespace gpurewind {
+
+// By then the recorder has forced out the times of all that had finished.
+inline constexpr Time kTimesAreIn = 5'000'000'000;
+
+// One member of a communicator.
+struct Peer {
+  const Member* member = nullptr;  // null if the trace has nothing of it
+  std::optional<int32_t> rank;
+  int32_t position = -1;
+  Index communicator = kNoIndex;  // in its own table; none if it never used it
+};
+
+// A rank's oldest unfinished collective. Later ones may be stale: queued behind a stream that
+// stopped for another reason.
+struct Wait {
+  const Member* waiter = nullptr;
+  const TailEntry* entry = nullptr;
+  Time since = 0;
+  std::vector<const Member*> absent;
+  bool lacks_evidence = false;   // of some member, which may or may not have arrived
+  std::set<int32_t> unrecorded;  // those members, where their ranks are known
+  // Every member is there and none has finished, so the wait is on the network or the library.
+  bool is_shared = false;
+
+  Place place() const { return {waiter->index, since, entry->stream, entry->device}; }
+  bool waits_for_nobody() const { return absent.empty() && !lacks_evidence && !is_shared; }
+};
+
+class Waits {
+ public:
+  // For dumps, `moment` is kNever: each speaks of its own end.
+  Waits(const Job& job, Time moment);
+
+  const std::vector<Wait>& all() const { return waits_; }
+  const Wait* Of(const Member& member) const;
+  // Those that `from`, or anyone, waits for in the end: they wait for nobody.
+  std::vector<const Member*> Culprits(const Wait* from = nullptr) const;
+
+  // Those whose evidence is missing may be left out.
+  const std::vector<Peer>& PeersOf(const Member& member, Index communicator) const;
+  // The peer's side of the same collective or transfer, if it is in the tail and had been issued.
+  const TailEntry* Counterpart(const Member& member, const TailEntry& entry,
+                               const Peer& peer) const;
+
+  // "all_reduce 12 of group 0 at train.py:12 in step".
+  std::string Describe(const Member& member, const TailEntry& entry) const;
+  // A line for each set of ranks with the same wait: those on a culprit first.
+  std::vector<Claim> Lines(std::span<const Member* const> culprits, size_t most) const;
+  // "rank 3" or "ranks 0-2, 5", with pids for those that have no rank.
+  static std::string Labels(std::span<const Member* const> members);
+  static std::vector<int32_t> RanksOf(std::span<const Member* const> members);
+
+  Time moment() const { return moment_; }
+
+ private:
+  enum class Arrival { kAbsent, kThere, kPast, kUnknown };
+
+  void ListPeers();
+  void AddWait(const Member& member);
+  void AddPeers(const TailEntry& entry, Wait& wait) const;
+  Arrival ArrivalOf(const Wait& wait, const TailEntry& entry, const Peer& peer) const;
+  bool HasStarted(const TailEntry& entry) const;
+  // Whether its host has enqueued it, and its device is known not to have got there.
+  bool IsHeld(const Member& member, const TailEntry& entry) const;
+  bool IsCovered(const Member& member, Time since) const;
+
+  const Job& job_;
+  Time moment_;
+  std::map<uint64_t, std::vector<Peer>> peers_;  // by identity
+  std::map<Index, Time> session_ends_;
+  std::vector<Wait> waits_;
+  std::map<const Member*, size_t> places_;
+};
+
+}  // namespace gpurewind

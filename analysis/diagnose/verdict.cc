@@ -1,0 +1,76 @@
+#include "analysis/diagnose/verdict.h"
+
+#include <fmt/format.h>
+
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+
+std::string_view NameOf(Basis basis) {
+  switch (basis) {
+    case Basis::kObserved:
+      return "observed";
+    case Basis::kInferred:
+      return "inferred";
+    case Basis::kSimulated:
+      return "simulated";
+  }
+  return "";
+}
+
+Claim Observed(std::string text, const Place& place) {
+  return {Basis::kObserved, std::move(text), place};
+}
+
+Claim Inferred(std::string text, const Place& place) {
+  return {Basis::kInferred, std::move(text), place};
+}
+
+Claim Simulated(std::string text, const Place& place) {
+  return {Basis::kSimulated, std::move(text), place};
+}
+
+Figure::Value OrUnknown(std::optional<int64_t> number) {
+  return number ? Figure::Value(*number) : Figure::Value();
+}
+
+std::vector<std::string> TextsOf(const std::vector<Claim>& claims) {
+  std::vector<std::string> texts;
+  texts.reserve(claims.size());
+  for (const Claim& claim : claims) texts.push_back(claim.text);
+  return texts;
+}
+
+std::string HowItEnded(const Process& process) {
+  if (process.signal) return "was ended by " + SignalName(*process.signal);
+  if (process.exit_code) return fmt::format("exited with code {}", *process.exit_code);
+  return process.end ? "ended, with no recorded status" : "has no recorded end";
+}
+
+std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix) {
+  return fmt::format("{} {}{}", FormatCount(count), noun, count == 1 ? "" : plural_suffix);
+}
+
+std::string ShortKernelName(std::string_view name) {
+  std::string whole = KernelName(name);
+  if (whole.find("::") == std::string::npos && !name.starts_with("_Z") &&
+      !name.starts_with("void "))
+    return whole;
+  std::string outer;
+  int depth = 0;
+  for (const char letter : whole) {
+    if (letter == '<' || letter == '(') ++depth;
+    if (depth == 0) outer += letter;
+    if ((letter == '>' || letter == ')') && depth > 0) --depth;
+  }
+  if (const size_t scope = outer.rfind("::"); scope != std::string::npos) outer.erase(0, scope + 2);
+  if (outer.starts_with("void ")) outer.erase(0, 5);
+  return outer.empty() ? whole : outer;
+}
+
+std::string AtSite(const Names& names, StackId stack) {
+  const std::string site = CallSite(names, stack);
+  return site.empty() ? "" : " at " + site;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,95 @@
+// What a report says about a job. All text is safe to print.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+enum class Basis {
+  kObserved,   // it is in the trace
+  kInferred,   // it follows from what is
+  kSimulated,  // a replay gave it
+};
+
+std::string_view NameOf(Basis basis);
+
+// Where in the trace to look. Any part may be absent.
+struct Place {
+  Index process = kNoIndex;
+  std::optional<Time> time;
+  Index stream = kNoIndex;  // of that process
+  int16_t device = kNoDevice;
+};
+
+// One line: lower case, with no full stop.
+struct Claim {
+  Basis basis = Basis::kObserved;
+  std::string text;
+  Place place;
+};
+
+Claim Observed(std::string text, const Place& place = {});
+Claim Inferred(std::string text, const Place& place = {});
+Claim Simulated(std::string text, const Place& place = {});
+
+// A number or name behind a verdict, for programs. Sizes are bytes and times nanoseconds.
+struct Figure {
+  using Value = std::variant<std::monostate, int64_t, std::string, std::vector<int32_t>>;
+
+  std::string name;
+  Value value;  // the first alternative if the trace cannot tell
+};
+using Figures = std::vector<Figure>;
+
+Figure::Value OrUnknown(std::optional<int64_t> number);
+
+// One part of a memory that ran out. The parts that are known never overlap.
+struct Share {
+  std::string name;  // for programs
+  std::string label;
+  std::optional<int64_t> bytes;
+  Basis basis = Basis::kObserved;
+  std::string remark;
+};
+
+struct Verdict {
+  std::string kind = "unknown";
+  std::vector<int32_t> ranks;  // culprits, where they are known
+  std::string summary;         // the result, as a sentence: what failed first, and where
+  Place place;                 // of that failure
+  std::optional<Claim> cause;
+  std::vector<Claim> fallout;  // on other processes; Diagnose adds how they ended
+  std::vector<Claim> evidence;
+  std::vector<Claim> against;  // what speaks against other causes
+  std::vector<Claim> advice;
+  std::vector<Share> breakdown;
+  Figures figures;
+  std::map<std::string, std::vector<Figures>> tables;  // figures that come in rows
+  bool tells_of_waits = false;  // between ranks, so that the fallout need not
+
+  int32_t attempt = 0;
+  std::vector<Verdict> other_attempts;  // of a job that was restarted, in order
+};
+
+std::vector<std::string> TextsOf(const std::vector<Claim>& claims);
+
+// "exited with code 1", "was ended by SIGKILL" or "has no recorded end".
+std::string HowItEnded(const Process& process);
+
+// "1 block" or "1,024 blocks".
+std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix = "s");
+
+// A kernel's name without its parameters and template arguments, which can fill a screen.
+std::string ShortKernelName(std::string_view name);
+
+// " at train.py:12 in forward", or nothing for the empty stack.
+std::string AtSite(const Names& names, StackId stack);
+
+}  // namespace gpurewind

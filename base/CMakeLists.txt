@@ -1,0 +1,3 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(base STATIC ${sources})
+target_link_libraries(base PUBLIC fmt::fmt Threads::Threads)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "trace/formats/native/selection.h"
+
+namespace gpurewind {
+
+struct ExportOptions {
+  std::string trace;
+  Selection selection;
+  std::string output;  // "-" is standard output
+  bool csv = false;
+  std::string csv_output;  // the word after --csv, if any
+};
+
+int RunExport(const ExportOptions& options);
+
+}  // namespace gpurewind

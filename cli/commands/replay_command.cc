@@ -1,0 +1,108 @@
+#include "cli/commands/replay_command.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/commands/gpu_command.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/run_output.h"
+#include "replay/gpu/exact/exact_replay.h"
+#include "replay/gpu/exact/native_sites.h"
+#include "trace/formats/native/native.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+// Allocators change slowest. With no `plan`, only checks the spelling.
+Result<std::vector<Settings>> ListSettings(const ReplayOptions& options, const Plan* plan) {
+  ASSIGN_OR_RETURN(Settings settings, ParseMachine(options.machine, plan));
+  ASSIGN_OR_RETURN(const std::vector<QueueLimits> limits,
+                   ParseLimits(options.limits, settings.limits));
+  std::vector<Settings> all;
+  for (size_t i = 0; i < std::max<size_t>(options.allocators.size(), 1); ++i) {
+    if (i < options.allocators.size()) {
+      ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(options.allocators[i]));
+    }
+    for (const QueueLimits& limit : limits) {
+      settings.limits = limit;
+      all.push_back(settings);
+    }
+  }
+  if (!options.output.empty() && all.size() > 1) {
+    return Status::Error(fmt::format("-o stores one run, and these flags ask for {}", all.size()));
+  }
+  return all;
+}
+
+std::string RunsTable(const std::vector<WhatIf>& answers,
+                      const std::vector<std::vector<DeviceFigures>>& figures) {
+  std::vector<std::vector<std::string>> rows = {RunHeadings()};
+  for (size_t i = 0; i < answers.size(); ++i) rows.push_back(RunRow(answers[i], figures[i]));
+  return FormatTableWithoutEmptyColumns(std::move(rows), "lllrrrrrr");
+}
+
+}  // namespace
+
+int RunReplay(const ReplayOptions& options) {
+  if (const auto spelled = ListSettings(options, nullptr); !spelled.ok()) {
+    return Fail(spelled.status(), kWrongUsage);
+  }
+  if (std::error_code ignored;
+      std::filesystem::equivalent(options.trace, options.output, ignored)) {
+    return Fail(Status::Error("-o names the trace that is being replayed"), kWrongUsage);
+  }
+  const bool on_gpu = options.engine == "gpu";
+  if (!on_gpu && options.gpu != GpuOptions()) {
+    return Fail(
+        Status::Error("--kernels, --sync-each, --deadline, --rendezvous, --nccl-library and "
+                      "--reissue-cudnn need --engine gpu"),
+        kWrongUsage);
+  }
+  const Result<int> gpu_count = on_gpu ? FindGpus() : 0;
+  if (!gpu_count.ok()) return Fail(gpu_count.status());
+  Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
+  if (!trace.ok()) return Fail(trace.status());
+  if (options.gpu.cudnn.reissue) return RunCudnnReissue(*trace, options.gpu.cudnn, options.json);
+  if (on_gpu) gpu::NameNativeSites(*trace);
+  Plan plan = MakePlan(*trace);
+  if (options.gpu.is_exact()) gpu::KeepRecordedOrder(plan);
+  const Result<std::vector<Settings>> all = ListSettings(options, &plan);
+  if (!all.ok()) return Fail(About(options.trace, all.status()));
+  for (const Settings& settings : *all) {
+    const Status answerable = CheckAnswerable(plan, settings);
+    if (!answerable.ok()) return Fail(About(options.trace, answerable));
+  }
+
+  const Baseline baseline = CheckBaseline(plan);
+  std::vector<std::vector<DeviceFigures>> figures(all->size());
+  Status stored;
+  size_t done = 0;
+  const auto on_done = [&](WhatIf& answer, size_t index) {
+    figures[index] = FiguresOf(*answer.run.trace);
+    if (!options.output.empty() && !on_gpu)
+      stored = WriteNative(*answer.run.trace, options.output, options.force);
+    answer.run.trace.reset();
+    if (!on_gpu) ShowProgress(++done, all->size());
+  };
+  const Keep keep = options.output.empty() ? Keep::kTraceWithoutBlocks : Keep::kTrace;
+  const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, keep);
+  if (!stored.ok()) return Fail(stored);
+  if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);
+
+  if (options.json) {
+    Json runs = Json::array();
+    for (size_t i = 0; i < answers.size(); ++i)
+      runs.push_back(RunJson(*trace, answers[i], figures[i]));
+    return Answer(FormatJson(ReplayJson(baseline, std::move(runs))));
+  }
+  std::vector<const WhatIf*> shown;
+  shown.reserve(answers.size());
+  for (const WhatIf& answer : answers) shown.push_back(&answer);
+  return Answer("Simulated peaks, on the fullest device:\n\n" + RunsTable(answers, figures) + '\n' +
+                BaselineText(baseline) + NotesText(shown));
+}
+
+}  // namespace gpurewind

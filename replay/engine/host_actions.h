@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <iterator>
+#include <vector>
+
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+// One thing that a thread did, with the time that a replay keeps for it.
+struct Step {
+  enum class Kind : uint8_t { kCall, kMemory, kUnlaunchedWork, kEndOfTrainingStep };
+  // Of `think` and `cost`: 73 years.
+  static constexpr Time kLongest = (Time{1} << 61) - 1;
+
+  Index index = 0;  // among all of the process's steps, in recorded order
+  Index row = 0;    // the call or the memory event
+  Index work = kNoIndex;
+  // Earlier steps of other threads: the one that this thread most likely waited for, and the one
+  // that must go first to keep a device's launches, or its requests, in order.
+  Index leader = kNoIndex;
+  Index follows = kNoIndex;
+  Time think = 0;  // before it begins, once `leader` and the thread's previous step are done
+  Time cost = 0;   // of a call, after whatever it waits for
+  Kind kind = Kind::kCall;
+  bool waits = true;     // false if it waited only on the recorded allocator's behalf
+  bool may_pace = true;  // false in the middle of an NCCL call
+
+  bool operator==(const Step&) const = default;
+};
+
+// A thread's steps. There is one for nearly every event, and they are only read in order, so each
+// is kept as a few bytes: a byte of flags, and then varints of how it differs from earlier ones.
+class StepList {
+  // What the differences are taken from. They wrap around, so that steps may come in any order.
+  struct Latest {
+    Index index = kNoIndex;
+    Index work = 0;
+    std::array<Index, 4> row_by_kind{};
+  };
+
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(const StepList& list) : next_(list.bytes_.data()), left_(list.size_) {
+      if (left_ > 0) Read();
+    }
+
+    const Step& operator*() const { return step_; }
+    void operator++() {
+      if (--left_ > 0) Read();
+    }
+    bool operator==(std::default_sentinel_t) const { return left_ == 0; }
+
+   private:
+    void Read();
+
+    const uint8_t* next_;
+    size_t left_;
+    Latest latest_;
+    Step step_;
+  };
+
+  void Reserve(size_t steps);
+  void Append(const Step& step);
+
+  bool empty() const { return size_ == 0; }
+  Iterator begin() const { return Iterator(*this); }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  std::vector<uint8_t> bytes_;
+  size_t used_ = 0;  // of those bytes
+  size_t size_ = 0;
+  Latest latest_;
+};
+
+}  // namespace gpurewind

@@ -1,5 +1,0 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_library(formats STATIC ${sources})
-target_link_libraries(formats PUBLIC native trace
-  PRIVATE simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB Threads::Threads)
-target_compile_options(formats PRIVATE ${HOT_CODE_OPTIONS})

@@ -1,0 +1,222 @@
+#include "replay/what_if/tune.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "replay/allocators/options.h"
+#include "replay/sim/doubts.h"
+#include "replay/what_if/apply_line.h"
+#include "trace/derived/device_stats.h"
+#include "trace/derived/series.h"
+
+namespace gpurewind {
+namespace {
+
+// Differences below these do not decide the ranking.
+constexpr double kSlowdownStep = 0.02;
+constexpr double kHeadroomStep = 0.05;
+
+// The driver may refuse what a model still fits in this little.
+constexpr double kBrim = 0.02;
+
+constexpr int64_t kLoosestLimit = 512;
+
+struct AllocatorChoice {
+  std::string spelling;  // empty for the recorded one
+  std::string side_effect;
+};
+
+const MemorySpace* MainSpace(const Plan& plan) {
+  for (const ProcessPlan& process : plan.processes) {
+    for (const MemorySpace& space : process.memory.spaces) {
+      if (!space.is_host) return &space;
+    }
+  }
+  return nullptr;
+}
+
+// PyTorch's options are names, numbers and lists of them. It would not have started with others.
+bool IsWellFormed(std::string_view option) {
+  return std::ranges::all_of(option, [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_.:,[]>").find(letter) != std::string::npos;
+  });
+}
+
+// The recorded options, with those of `change` put in.
+std::string Overriding(std::string_view recorded, std::string_view change) {
+  std::vector<std::string> items = SplitOptions(recorded);
+  std::erase_if(items, std::not_fn(IsWellFormed));
+  for (const std::string& item : SplitOptions(change)) {
+    const std::string key = item.substr(0, item.find(':') + 1);
+    const auto has_key = [&](const std::string& old) { return old.starts_with(key); };
+    // The job's share of the card is not for a search to raise.
+    if (key == "per_process_memory_fraction:" && std::ranges::any_of(items, has_key)) continue;
+    std::erase_if(items, has_key);
+    items.push_back(item);
+  }
+  return fmt::to_string(fmt::join(items, ","));
+}
+
+// backend:cudaMallocAsync is left out: its model knows no fragmentation, so it would always fit.
+std::vector<AllocatorChoice> AllocatorChoices(const Plan& plan) {
+  static constexpr char kUnsplit[] = "large blocks are never split, so more calls reach cudaMalloc";
+  static constexpr char kRounded[] = "requests are rounded up, so tensors take more memory";
+  constexpr std::pair<const char*, const char*> kChanges[] = {
+      {"expandable_segments:True",
+       "sharing CUDA tensors between processes can fail in unprivileged containers"},
+      {"max_split_size_mb:512", kUnsplit},
+      {"max_split_size_mb:128", kUnsplit},
+      {"max_split_size_mb:32", kUnsplit},
+      {"roundup_power2_divisions:16", kRounded},
+      {"roundup_power2_divisions:4", kRounded},
+      {"garbage_collection_threshold:0.6,per_process_memory_fraction:0.99",
+       "cached blocks are freed early, each with a wait for the device; needs PyTorch 2.10"}};
+
+  std::vector<AllocatorChoice> choices(1);
+  const MemorySpace* space = MainSpace(plan);
+  if (space == nullptr || space->layer != MemoryLayer::Framework) return choices;
+  std::string_view recorded = space->recorded_allocator;
+  recorded.remove_prefix(std::min(std::string_view("torch:").size(), recorded.size()));
+  for (const auto& [change, side_effect] : kChanges) {
+    choices.push_back({"torch:" + Overriding(recorded, change), side_effect});
+  }
+  return choices;
+}
+
+// Smaller limits are not always safer, so each is tried. None is looser than the recorded ones: a
+// replay cannot tell how far ahead a host that they held back would have got.
+std::vector<QueueLimits> LimitChoices(const Plan& plan) {
+  const QueueLimits& recorded = plan.recorded.limits;
+  std::vector<QueueLimits> choices{recorded};
+  const auto add = [&](int64_t QueueLimits::* limit, int64_t value) {
+    QueueLimits limits = recorded;
+    limits.*limit = value;
+    if (limits != recorded && !IsLooser(limits, recorded)) choices.push_back(limits);
+  };
+  int64_t deepest = 0;
+  int64_t most_awaiting = 0;
+  for (const DeviceFigures& figures : FiguresOf(*plan.trace)) {
+    deepest = std::max(deepest, figures.peak_in_flight.value_or(0));
+    most_awaiting = std::max(most_awaiting, figures.peak_awaiting.value_or(0));
+  }
+  for (const Process& process : plan.trace->processes) {
+    const std::optional<Series> pinned = PinnedMemory(process).awaiting;
+    if (pinned) most_awaiting = std::max(most_awaiting, pinned->Peak());
+    // The queue may have been as deep as all that was launched.
+    if (RestsOnEstimates(process)) deepest = std::max(deepest, std::ssize(process.operations));
+  }
+  for (int64_t limit = kLoosestLimit; limit >= 1; limit /= 2) {
+    if (limit < deepest) add(&QueueLimits::operations, limit);
+  }
+  if (deepest > 1) {
+    for (const int64_t share : {4, 16}) {
+      const auto bytes = static_cast<int64_t>(std::bit_floor<uint64_t>(most_awaiting / share));
+      if (bytes >= kMiB) add(&QueueLimits::bytes, bytes);
+    }
+    if (ContentsOf(*plan.trace).collectives) add(&QueueLimits::collectives, 2);
+  }
+  return choices;
+}
+
+// The tightest space decides. Returns its headroom, and that as a share of its capacity.
+std::optional<std::pair<int64_t, double>> Headroom(const Run& run) {
+  std::optional<std::pair<int64_t, double>> least;
+  for (const SpaceTotals& space : run.memory) {
+    if (space.totals.headroom == kLargestValue) continue;
+    const int64_t left = std::max<int64_t>(space.totals.headroom, 0);
+    const double share = static_cast<double>(left) / static_cast<double>(std::max<int64_t>(
+                                                         left + space.totals.peak_reserved, 1));
+    if (!least || share < least->second) least = {left, share};
+  }
+  return least;
+}
+
+Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan& plan,
+                   const Run& baseline) {
+  Candidate candidate{std::move(what_if)};
+  const Run& run = candidate.what_if.run;
+  candidate.apply = ApplyLine(plan, candidate.what_if.settings).value_or("");
+  if (!allocator.side_effect.empty()) candidate.side_effects.push_back(allocator.side_effect);
+  if (candidate.what_if.settings.limits != plan.recorded.limits) {
+    candidate.side_effects.emplace_back(
+        "the host waits for the device, so less queued work covers its slow moments");
+  }
+  if (run.drained && baseline.drained > 0 && ContentsOf(*plan.trace).calls) {
+    candidate.slowdown = static_cast<double>(*run.drained) / static_cast<double>(*baseline.drained);
+  }
+  if (const auto headroom = Headroom(run)) candidate.headroom = headroom->first;
+  return candidate;
+}
+
+}  // namespace
+
+Tuning Tune(const Plan& plan, const Settings& base,
+            const std::function<void(size_t, size_t)>& on_progress, Search search) {
+  const std::vector<AllocatorChoice> allocators =
+      search != Search::kLimits ? AllocatorChoices(plan) : std::vector<AllocatorChoice>(1);
+  const std::vector<QueueLimits> limits =
+      search != Search::kAllocators ? LimitChoices(plan) : std::vector{plan.recorded.limits};
+  std::vector<Settings> all;
+  std::vector<const AllocatorChoice*> allocator_of;
+  for (const AllocatorChoice& choice : allocators) {
+    Settings settings = base;
+    if (!choice.spelling.empty()) {
+      Result<AllocatorModel> model = ParseAllocator(choice.spelling);
+      if (!model.ok()) continue;
+      settings.allocator = std::move(*model);
+      if (ChooseAllocator(*MainSpace(plan), settings)->is_recorded ||
+          !CheckAnswerable(plan, settings).ok()) {
+        continue;
+      }
+    }
+    for (const QueueLimits& limit : limits) {
+      settings.limits = limit;
+      all.push_back(settings);
+      allocator_of.push_back(&choice);
+    }
+  }
+
+  Tuning tuning{CheckBaseline(plan)};
+  size_t done = 0;
+  std::vector<WhatIf> answers = AskWhatIfs(
+      plan, all, [&](WhatIf&, size_t) { on_progress(++done, all.size()); }, Keep::kTotals);
+
+  // A run that died early is over soon, so slowdown is counted from the quickest that fits.
+  Run reference = tuning.baseline.run;
+  if (reference.outcome != Outcome::kFits) {
+    std::optional<Time> quickest;
+    for (const WhatIf& answer : answers) {
+      if (answer.run.outcome != Outcome::kFits || !answer.run.drained) continue;
+      quickest = std::min(quickest.value_or(kNever), *answer.run.drained);
+    }
+    if (quickest) reference.drained = quickest;
+  }
+
+  using Rank = std::tuple<bool, bool, bool, bool, int64_t, int64_t, size_t, int64_t, size_t>;
+  std::vector<std::pair<Rank, Candidate>> ranked;
+  for (size_t index = 0; index < answers.size(); ++index) {
+    Candidate candidate =
+        Describe(std::move(answers[index]), *allocator_of[index], plan, reference);
+    const Run& run = candidate.what_if.run;
+    int64_t retries = 0;
+    for (const SpaceTotals& space : run.memory) retries += space.totals.retries;
+    const double headroom = Headroom(run).value_or(std::pair(0, 0)).second;
+    const Rank rank(
+        run.outcome != Outcome::kFits, !candidate.what_if.always_fits(), !candidate.apply.empty(),
+        headroom < kBrim,
+        std::llround(std::floor(std::max(candidate.slowdown.value_or(1) - 1, 0.0) / kSlowdownStep)),
+        -std::llround(std::floor(headroom / kHeadroomStep)), candidate.side_effects.size(), retries,
+        index);
+    ranked.emplace_back(rank, std::move(candidate));
+  }
+  std::ranges::sort(ranked, {}, &std::pair<Rank, Candidate>::first);
+  for (auto& [rank, candidate] : ranked) tuning.candidates.push_back(std::move(candidate));
+  return tuning;
+}
+
+}  // namespace gpurewind

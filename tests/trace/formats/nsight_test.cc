@@ -1,0 +1,153 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <random>
+
+#include "tests/trace/formats/samples.h"
+#include "trace/derived/series.h"
+
+namespace gpurewind::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr Time kEpoch = 1'700'000'000'000'000'000;
+
+std::string Export(std::string_view more_sql = "") {
+  return DatabaseFrom(Fixture("nsight.sql") + std::string(more_sql));
+}
+
+TEST(Nsight, JoinsWithinEachProcess) {
+  const Trace trace = Read(Export());
+  ASSERT_EQ(trace.processes.size(), 2);
+  const Process& first = trace.processes[0];
+  const Process& second = trace.processes[1];
+  EXPECT_EQ(first.pid, 1);
+  EXPECT_EQ(trace.names[first.operations.at(0).name], "gemm");
+  EXPECT_EQ(first.IssueTime(first.operations[0]), kEpoch - 5);
+  EXPECT_EQ(second.IssueTime(second.operations.at(0)), kEpoch + 50);
+  EXPECT_EQ(second.operations.at(1).kind, OperationKind::Graph);
+  EXPECT_EQ(second.calls.at(1).kind, CallKind::GraphLaunch);
+  EXPECT_EQ(second.operations.at(2).call, kNoIndex);
+  EXPECT_EQ(trace.names[second.collectives.at(0).name], "all_reduce");
+  EXPECT_EQ(trace.names[first.devices.at(0).name], "First GPU");
+  EXPECT_EQ(second.devices.at(0).total_memory, 2000);
+  EXPECT_THAT(trace.warnings, IsEmpty());
+}
+
+TEST(Nsight, MapsCalls) {
+  const Trace trace = Read(Export());
+  const Process& process = trace.processes.at(0);
+  const std::vector<Call>& calls = process.calls;
+  ASSERT_EQ(calls.size(), 7);
+  EXPECT_EQ(trace.names[calls[0].name], "cudaLaunchKernel");
+  EXPECT_EQ(process.streams.at(calls[1].stream), (Stream{7, 0, Bit(StreamFlag::Legacy), 0}));
+  EXPECT_EQ(process.streams.at(calls[2].stream), (Stream{22, 0, 0, -1}));
+  EXPECT_NE(calls[1].object, 0);
+  EXPECT_EQ(calls[2].object, calls[1].object);
+  EXPECT_EQ(calls[3].object, 0);  // its event's record is not in the file
+  EXPECT_EQ(calls[4].flags, Bit(CallFlag::DrainsStream));
+  EXPECT_EQ(calls[5].status, 2);
+  EXPECT_EQ(calls[6].status, 0);  // the driver has no code for an invalid configuration
+  EXPECT_EQ(calls[6].kind, CallKind::Other);
+}
+
+TEST(Nsight, ReadsRangesAndMemory) {
+  const Trace trace = Read(Export());
+  const Process& process = trace.processes.at(0);
+  ASSERT_EQ(process.ranges.size(), 2);
+  EXPECT_EQ(trace.names[process.ranges[0].name], "forward");
+  EXPECT_EQ(process.ranges[1].end, kNever);
+  EXPECT_EQ(trace.names[process.threads.at(0).name], "main");
+  EXPECT_THAT(DeviceMemory(process, 0).requested.value().values, ElementsAre(30, 130, 100));
+}
+
+TEST(Nsight, PlacesWhatWasNotTimed) {
+  for (const Time zero : {Time{0}, -kEpoch}) {
+    const Trace trace = Read(
+        Export(fmt::format("UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET start = {0}, end = {0};", zero)));
+    const Operation& copy = trace.processes.at(0).operations.at(1);
+    EXPECT_EQ(copy.start, kEpoch + 200);  // behind the kernel
+    EXPECT_EQ(copy.timing, Timing::Estimated);
+    EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("did not time 1 of")));
+  }
+}
+
+TEST(Nsight, ReadsAFileInWriteAheadModeOrGzipped) {
+  const std::vector<std::string> expected = Events(Read(Export()));
+  EXPECT_EQ(Events(Read(Export("PRAGMA journal_mode = WAL;"))), expected);
+  EXPECT_EQ(Events(Read(Gzipped(Export()))), expected);
+}
+
+TEST(Nsight, EvaluatesNothingInTheFile) {
+  const Trace trace = Read(Export(R"(
+      DROP TABLE NVTX_EVENTS;
+      CREATE VIEW NVTX_EVENTS AS
+        WITH RECURSIVE forever(start) AS (SELECT 1 UNION ALL SELECT start FROM forever)
+        SELECT start, 59 AS eventType, 1 << 24 AS globalTid FROM forever;
+      ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD COLUMN bytes AS (6 * 7);)"));
+  EXPECT_THAT(trace.processes.at(0).ranges, IsEmpty());
+  EXPECT_EQ(trace.processes[0].operations.at(0).bytes, kUnknownSize);
+}
+
+TEST(Nsight, SaysWhatItCannotUse) {
+  EXPECT_EQ(Refusal(Export("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = 'x' WHERE start = 110;")),
+            "file: table CUPTI_ACTIVITY_KIND_KERNEL, row 2: no usable start or end");
+  EXPECT_THAT(Refusal(DatabaseFrom("CREATE TABLE StringIds (id, value);")),
+              HasSubstr("nsys profile --trace=cuda"));
+  EXPECT_THAT(Refusal(DatabaseFrom("CREATE TABLE t (a);")),
+              HasSubstr("not an Nsight Systems export"));
+  // One stored default stands for a long text in every row.
+  EXPECT_THAT(Refusal(Export(fmt::format(R"(
+      WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000)
+        INSERT INTO ThreadNames SELECT i, i FROM n;
+      DROP TABLE StringIds;
+      CREATE TABLE StringIds AS SELECT nameId AS id FROM ThreadNames;
+      ALTER TABLE StringIds ADD COLUMN value DEFAULT '{}';)",
+                                         std::string(100'000, 'x')))),
+              HasSubstr("far more data"));
+}
+
+TEST(Nsight, ACutAtAnyByteKeepsTheWholePages) {
+  size_t operations = 0;
+  ForEachCut(Export(), [&](size_t, const Trace& trace) {
+    size_t count = 0;
+    for (const Process& process : trace.processes) count += process.operations.size();
+    EXPECT_GE(count, operations);
+    operations = count;
+  });
+  EXPECT_EQ(operations, 5);
+}
+
+TEST(Nsight, SurvivesDamage) { ExpectDamageIsSurvived(Export()); }
+
+RC_GTEST_PROP(Nsight, RoundTripsKernels, (uint32_t seed)) {
+  std::mt19937 random(seed);
+  std::string sql = R"(
+      CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId);
+      CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (correlationId, streamId, deviceId, globalPid, start, end);)";
+  std::vector<std::string> expected;
+  const int count = *rc::gen::inRange(1, 20);
+  for (int64_t pid = 1; pid <= 2; ++pid) {
+    for (int64_t id = 1; id <= count; ++id) {
+      const int64_t issued = id * 1000 + random() % 999;
+      const int64_t start = issued + random();
+      const int64_t end = start + random();
+      const int64_t stream = random() % 3;
+      sql += fmt::format(
+          "INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES ({0}, {0}, {1} + 5, {2});"
+          "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES ({2}, {3}, 0, {1}, {4}, {5});",
+          issued, pid << 24, id, stream, start, end);
+      expected.push_back(fmt::format("operation Kernel {} {} {} {}", issued, start, end, stream));
+    }
+  }
+  std::vector<std::string> read = Events(Read(DatabaseFrom("BEGIN;" + sql + "COMMIT;")));
+  std::erase_if(read, [](const std::string& line) { return line.starts_with("call"); });
+  RC_ASSERT(read == expected);
+}
+
+}  // namespace
+}  // namespace gpurewind::test

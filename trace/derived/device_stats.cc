@@ -1,0 +1,144 @@
+#include "trace/derived/device_stats.h"
+
+#include <algorithm>
+
+#include "trace/derived/series.h"
+#include "trace/derived/whole_run.h"
+
+namespace gpurewind {
+namespace {
+
+bool IsLoss(GapKind kind) {
+  return kind == GapKind::LostRecords || kind == GapKind::DamagedChunk ||
+         kind == GapKind::MissedCalls || kind == GapKind::CutOff ||
+         kind == GapKind::DroppedActivities;
+}
+
+bool AnyGap(const Trace& trace, bool (*matches)(const Gap&)) {
+  return std::ranges::any_of(trace.gaps, matches) ||
+         std::ranges::any_of(trace.processes, [&](const Process& process) {
+           return std::ranges::any_of(process.gaps, matches);
+         });
+}
+
+void RaiseToWholeRun(const SummaryPeaks& whole, DeviceFigures& figures) {
+  if (whole.reserved > figures.peak_reserved.value_or(kLargestValue)) {
+    figures.peak_reserved = whole.reserved;
+  }
+  if (whole.requested <= figures.peak_requested.value_or(0)) return;
+  // A profiler's trace has only rounded sizes, so those are what its summary counts.
+  if (!figures.peak_requested && figures.peak_allocated) {
+    figures.peak_allocated = std::max(*figures.peak_allocated, whole.requested);
+    return;
+  }
+  figures.peak_requested = whole.requested;
+  figures.peak_allocated.reset();
+}
+
+DeviceFigures FiguresOf(const Process& process, const Names& names, const Device& device,
+                        bool sees_calls, bool sees_memory, bool sees_collectives) {
+  DeviceFigures figures{.device = device};
+  if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
+    figures.steps = steps;
+  }
+  int64_t kernels = 0;
+  for (const Operation& operation : process.operations) {
+    if (process.DeviceOf(operation) != device.ordinal) continue;
+    ++figures.operations;
+    figures.estimated_operations += operation.timing == Timing::Estimated ? 1 : 0;
+    kernels += operation.kind == OperationKind::Kernel ? 1 : 0;
+  }
+  if (sees_calls) {
+    figures.kernels = kernels;
+    const QueueSeries queues = QueueDepth(process, device.ordinal);
+    if (!process.calls.empty()) figures.peak_in_flight = queues.in_flight.Peak();
+    for (const StreamQueue& queue : queues.streams) {
+      figures.streams.push_back({process.streams[queue.stream].id, queue.queued.Peak()});
+    }
+  }
+  if (sees_collectives) {
+    figures.collectives =
+        std::ranges::count(process.collectives, device.ordinal, &Collective::device);
+  }
+  if (sees_memory) {
+    const bool has_framework = HasFrameworkMemory(process, device.ordinal);
+    figures.allocations = std::ranges::count_if(process.memory, [&](const MemoryEvent& event) {
+      return event.device == device.ordinal && event.action == MemoryAction::Allocate &&
+             !Has(event.flags, MemoryFlag::HeldAtStart) && CountsOnDevice(event, has_framework);
+    });
+    const MemorySeries memory = DeviceMemory(process, device.ordinal);
+    figures.peak_requested = PeakOf(memory.requested);
+    figures.peak_allocated = PeakOf(memory.allocated);
+    figures.peak_awaiting = PeakOf(memory.awaiting);
+    figures.peak_reserved = PeakOf(memory.reserved);
+    const MemoryLayer layer = has_framework ? MemoryLayer::Framework : MemoryLayer::Direct;
+    RaiseToWholeRun(PeaksInSummary(process, names, layer, device.ordinal), figures);
+  }
+  return figures;
+}
+
+}  // namespace
+
+std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
+  const Contents contents = ContentsOf(trace);
+  const bool sees_calls = contents.calls || contents.operations;
+  const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
+  std::vector<DeviceFigures> all;
+  for (Index index = 0; index < trace.processes.size(); ++index) {
+    const Process& process = trace.processes[index];
+    for (const Device& device : process.devices) {
+      DeviceFigures figures =
+          FiguresOf(process, trace.names, device, sees_calls,
+                    is_recording || !process.memory.empty(), sees_calls || contents.collectives);
+      figures.process = index;
+      // Traces list every card of the machine, used or not.
+      if (figures.operations > 0 || figures.collectives > 0 || figures.peak_reserved > 0 ||
+          figures.peak_requested > 0 || figures.peak_allocated > 0 || figures.allocations > 0 ||
+          (is_recording && std::ranges::count(process.calls, device.ordinal, &Call::device) > 0)) {
+        all.push_back(std::move(figures));
+      }
+    }
+  }
+  return all;
+}
+
+bool LacksEvents(const Trace& trace) {
+  return AnyGap(trace, [](const Gap& gap) {
+    return gap.kind == GapKind::LostRecords || gap.kind == GapKind::DamagedChunk;
+  });
+}
+
+bool HoldsOnlySegments(const Trace& trace) {
+  return AnyGap(trace, [](const Gap& gap) { return gap.kind == GapKind::NoAllocatorEvents; }) &&
+         !ContentsOf(trace).tensor_requests;
+}
+
+bool RestsOnEstimates(const Process& process) {
+  const auto estimated =
+      std::ranges::count(process.operations, Timing::Estimated, &Operation::timing);
+  // A job that dies leaves its last launches untimed, whatever CUPTI does.
+  return estimated > 0 &&
+         (std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) > 0 ||
+          2 * estimated > std::ssize(process.operations));
+}
+
+bool HasDeviceFault(const Trace& trace) {
+  return std::ranges::any_of(trace.processes, [](const Process& process) {
+    return std::ranges::any_of(process.calls, IsDeviceFault, &Call::status);
+  });
+}
+
+std::optional<int64_t> LostEvents(const Trace& trace) {
+  std::optional<int64_t> lost = 0;
+  const auto count = [&](const std::vector<Gap>& gaps) {
+    for (const Gap& gap : gaps) {
+      if (!lost || !IsLoss(gap.kind)) continue;
+      if (gap.count < 0 || __builtin_add_overflow(*lost, gap.count, &*lost)) lost.reset();
+    }
+  };
+  count(trace.gaps);
+  for (const Process& process : trace.processes) count(process.gaps);
+  return lost;
+}
+
+}  // namespace gpurewind

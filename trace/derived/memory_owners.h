@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+struct MemoryOwner {
+  Frame site;  // all zero for allocations with no Python frame
+  int64_t bytes = 0;
+  int64_t blocks = 0;
+};
+
+// No card holds this much, and sums of it cannot overflow.
+inline constexpr int64_t kLargestBlock = int64_t{1} << 41;
+
+// Adds up blocks by the innermost line of their stacks.
+class OwnerTally {
+ public:
+  explicit OwnerTally(const Names& names) : names_(names) {}
+
+  void Add(StackId stack, int64_t bytes, int64_t blocks = 1);
+  // Empty if nothing has a call site.
+  std::vector<MemoryOwner> LargestFirst() const;
+
+ private:
+  const Names& names_;
+  std::map<Frame, MemoryOwner> by_site_;
+};
+
+// The lines that had allocated what was live when the device's requested memory first peaked,
+// largest first. Empty if none of it has a call site.
+std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names, int16_t device);
+
+}  // namespace gpurewind

@@ -1,0 +1,89 @@
+#include "trace/derived/steps.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/lists/step_names.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kFewestSteps = 3;
+// A shorter cycle is a benchmark loop, not a training step.
+constexpr size_t kFewestLaunchesInStep = 4;
+
+bool MarkNamedSteps(Process& process, const Names& names) {
+  Time covered_until = 0;
+  for (Range& range : process.ranges) {
+    if (range.kind != RangeKind::Annotation || range.start < covered_until ||
+        !NamesTrainingStep(names[range.name])) {
+      continue;
+    }
+    range.kind = RangeKind::Step;
+    covered_until = range.end;
+  }
+  return covered_until != 0;
+}
+
+// Most intervals between the launches are equal, and together they cover most of the run.
+bool IsRegular(const std::vector<size_t>& places, size_t launches) {
+  if (places.size() < kFewestSteps || (places.back() - places.front()) * 2 < launches) return false;
+  if (places.size() * kFewestLaunchesInStep > launches) return false;
+  std::map<size_t, size_t> intervals;
+  size_t most = 0;
+  for (size_t i = 1; i < places.size(); ++i)
+    most = std::max(most, ++intervals[places[i] - places[i - 1]]);
+  return most * 2 > places.size() - 1;
+}
+
+// A layer's kernels repeat within a step, but some kernels, such as the loss, run once in each. Of
+// the regular kernels, the rarest count that several share is therefore the number of steps.
+void MarkRepeatedSteps(Process& process) {
+  std::vector<Index> launches;
+  std::map<std::pair<StringId, StackId>, std::vector<size_t>> places;
+  for (const Operation& operation : process.operations) {
+    if (operation.call == kNoIndex || (!launches.empty() && launches.back() == operation.call))
+      continue;
+    places[{operation.name, process.calls[operation.call].stack}].push_back(launches.size());
+    launches.push_back(operation.call);
+  }
+  std::map<size_t, std::vector<const std::vector<size_t>*>> by_count;
+  for (const auto& [kernel, at] : places) {
+    if (IsRegular(at, launches.size())) by_count[at.size()].push_back(&at);
+  }
+  if (by_count.empty()) return;
+  // Logging every so often is regular too, but has fewer kernels than a step.
+  const auto voters = [](const auto& entry) { return entry.second.size(); };
+  const size_t most = voters(*std::ranges::max_element(by_count, {}, voters));
+  const auto chosen =
+      std::ranges::find_if(by_count, [&](const auto& entry) { return voters(entry) * 2 >= most; });
+  const std::vector<size_t>& starts =
+      *std::ranges::min(chosen->second, {}, [](const auto* at) { return at->front(); });
+
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const Call& first = process.calls[launches[starts[i]]];
+    const size_t next = i + 1 < starts.size() ? starts[i + 1] : 2 * starts[i] - starts[i - 1];
+    const Call& last = process.calls[launches[std::min(next, launches.size()) - 1]];
+    const Time end =
+        i + 1 < starts.size() ? std::min(last.end, process.calls[launches[next]].start) : last.end;
+    process.ranges.push_back(
+        {first.start, std::max(end, first.start), 0, 0, first.thread, 0, RangeKind::Step});
+  }
+}
+
+}  // namespace
+
+void FindSteps(Process& process, const Names& names) {
+  if (std::ranges::count(process.ranges, RangeKind::Step, &Range::kind) > 0) return;
+  if (!MarkNamedSteps(process, names)) MarkRepeatedSteps(process);
+}
+
+bool HasNamedSteps(const Trace& trace) {
+  return std::ranges::any_of(trace.processes, [](const Process& process) {
+    return std::ranges::any_of(process.ranges, [](const Range& range) {
+      return range.kind == RangeKind::Step && range.name != 0;
+    });
+  });
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <ostream>
+
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+// Writes queue depth and memory, one row for each change.
+void WriteCsv(const Trace& trace, std::ostream& out);
+
+// Whether WriteCsv has any row to write.
+bool HasSeries(const Trace& trace);
+
+}  // namespace gpurewind

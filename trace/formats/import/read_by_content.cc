@@ -1,0 +1,215 @@
+#include "trace/formats/import/read_by_content.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <new>
+
+#include "schema/chunks/chunk.h"
+#include "trace/formats/import/flight_recorder.h"
+#include "trace/formats/import/kineto.h"
+#include "trace/formats/import/nsight.h"
+#include "trace/formats/import/snapshot.h"
+#include "trace/formats/native/native.h"
+#include "trace/formats/syntax/database.h"
+#include "trace/formats/syntax/gzip.h"
+#include "trace/formats/syntax/json_outline.h"
+#include "trace/formats/syntax/pickle.h"
+#include "trace/formats/syntax/text_encodings.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind::formats {
+namespace {
+
+constexpr std::string_view kKineto = "PyTorch profiler trace";
+constexpr std::string_view kSnapshot = "PyTorch memory snapshot";
+constexpr std::string_view kFlightRecorder = "NCCL flight-recorder dump";
+constexpr std::string_view kNsight = "Nsight Systems export";
+
+constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
+    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"},
+    {kGzipMagic, "gzip"},  {"\x04\x22\x4D\x18", "lz4"},  {"7z\xBC\xAF", "7z"},  {"LZIP", "lzip"},
+};
+
+FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
+  return {.why_not = input.ErrorAtByte(offset, cause).message()};
+}
+
+FileContents Unreadable(const Input& input, size_t offset, std::string_view cause) {
+  return {.why_not = input.ErrorAtByte(offset, cause).message(), .may_hide_trace = true};
+}
+
+FileContents NothingWhole(const Input& input) {
+  return Unreadable(input, input.bytes.size(), "the file is cut off before its first whole record");
+}
+
+bool Mentions(const Input& input, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return input.bytes.find(word) != std::string::npos; });
+}
+
+// A file that fails to read is a damaged trace only if it has one of its format's telling words.
+Result<FileContents> DamagedOnlyWith(std::initializer_list<std::string_view> words,
+                                     const Input& input, Result<FileContents> reading) {
+  if (reading.ok() || Mentions(input, words)) return reading;
+  return FileContents{.why_not = reading.status().message()};
+}
+
+// Runs a reader, which adds no process if the file is cut off too early.
+template <typename Reader>
+Result<FileContents> ReadAs(std::string_view format, const Input& input, Trace& trace,
+                            Reader read) {
+  const size_t before = trace.processes.size();
+  RETURN_IF_ERROR(read(input, trace));
+  return trace.processes.size() > before ? FileContents{format} : NothingWhole(input);
+}
+
+Result<FileContents> ReadUnpickled(Input input, const Pickle& pickle, FileNumber number,
+                                   Trace& trace) {
+  input.cut_off |= pickle.cut_off;
+  if (IsSnapshot(pickle.root)) {
+    return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
+      return ReadSnapshot(whole, pickle.root, into);
+    });
+  }
+  if (IsFlightRecorderDump(pickle.root)) {
+    RETURN_IF_ERROR(ReadFlightRecorder(input, pickle.root, number, trace));
+    return FileContents{kFlightRecorder};
+  }
+  if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
+  return NothingRead(input, 0,
+                     "this pickle is neither a memory snapshot nor a flight-recorder dump");
+}
+
+Result<FileContents> ReadPickle(const Input& input, FileNumber number, Trace& trace) {
+  // PyTorch's pickles take up to five times their size. What is not used is never touched.
+  Arena arena(std::min(5 * input.bytes.size(), size_t{256} << 20));
+  const Result<Pickle> pickle = ParsePickle(input, arena);
+  Result<FileContents> reading =
+      DamagedOnlyWith({"total_size", "device_traces", "pg_config", "time_created_ns"}, input,
+                      pickle.ok() ? ReadUnpickled(input, *pickle, number, trace) : pickle.status());
+  if (reading.ok() && !reading->format.empty() && pickle->cut_off) {
+    input.Warn(trace, fmt::format("reading stopped at byte {}", pickle->stopped_at));
+  }
+  return reading;
+}
+
+Result<FileContents> ReadPage(const Input& page, Trace& trace) {
+  ASSIGN_OR_RETURN(const std::string pickle, PickleInPage(page));
+  if (!IsPickle(pickle)) return NothingRead(page, 0, "this page embeds no memory snapshot");
+  return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
+}
+
+constexpr std::string_view kEvents = "traceEvents";
+
+// The first of these at the top level tells what a JSON file is.
+std::vector<std::string_view> TellingKeys() {
+  std::vector<std::string_view> keys = {kEvents};
+  keys.insert(keys.end(), std::begin(kFlightRecorderKeys), std::end(kFlightRecorderKeys));
+  return keys;
+}
+
+Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
+  JsonOutline outline(input);
+  const Result<std::string_view> key = outline.FirstKeyAmong(TellingKeys());
+  if (!key.ok()) return DamagedOnlyWith({"\"traceEvents\"", "\"pg_config\""}, input, key.status());
+  if (is_array || *key == kEvents) {
+    return DamagedOnlyWith({"\"ph\""}, input, ReadAs(kKineto, input, trace, ReadKineto));
+  }
+  if (!key->empty() && Mentions(input, {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"",
+                                        "\"collective_seq_id\""})) {
+    RETURN_IF_ERROR(ReadFlightRecorderJson(input, number, trace));
+    return FileContents{kFlightRecorder};
+  }
+  if (outline.cut_off()) return NothingWhole(input);
+  if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
+    return Unreadable(input, 0,
+                      "this is a memory snapshot saved as JSON; save it as a pickle, as "
+                      "torch.cuda.memory._dump_snapshot does");
+  }
+  return NothingRead(
+      input, 0, "this JSON has neither a profiler's traceEvents nor a flight recorder's entries");
+}
+
+Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
+  const std::optional<std::string> converted = FromUtf16(input.bytes);
+  if (converted) input.bytes = *converted;
+  while (input.bytes.starts_with(kUtf8ByteOrderMark)) {
+    input.bytes.remove_prefix(kUtf8ByteOrderMark.size());
+  }
+  const size_t first = input.bytes.find_first_not_of(std::string_view(" \t\r\n\0", 5));
+  if (first == std::string_view::npos) {
+    return input.cut_off ? NothingWhole(input) : NothingRead(input, 0, "the file is empty");
+  }
+  const std::string_view text = input.bytes.substr(first);
+  if (text.starts_with('<')) return DamagedOnlyWith({"local_files"}, input, ReadPage(input, trace));
+  if (text.starts_with('{')) return ReadJson(input, /*is_array=*/false, number, trace);
+  // Log files begin with a bracket too.
+  if (const size_t second = text.find_first_not_of(kSpace, 1);
+      text.starts_with('[') && (second == std::string_view::npos || text[second] == '{')) {
+    return ReadJson(input, /*is_array=*/true, number, trace);
+  }
+  for (const std::string_view opening : {"(dp", "(lp", "}q", "]q"}) {
+    if (!text.starts_with(opening)) continue;
+    return Unreadable(input, 0,
+                      "this is a pickle of protocol 0 or 1; save it with protocol 2 or later");
+  }
+  if (text.starts_with("version https://git-lfs")) {
+    return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
+  }
+  return NothingRead(input, first,
+                     fmt::format("it begins with {}, and is no recording, PyTorch profiler trace, "
+                                 "memory snapshot, flight-recorder dump or Nsight Systems export",
+                                 Quoted(text.substr(0, 16))));
+}
+
+Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
+  const std::string_view bytes = input.bytes;
+  if (IsPickle(bytes)) return ReadPickle(input, number, trace);
+  if (bytes.starts_with(kSqliteMagic)) {
+    return DamagedOnlyWith({"CUPTI_ACTIVITY_KIND"}, input,
+                           ReadAs(kNsight, input, trace, ReadNsight));
+  }
+  if (bytes.starts_with(schema::kChunkMagic)) {
+    if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
+    ASSIGN_OR_RETURN(trace, ReadNativeBytes(bytes, input.name));
+    return FileContents{kNativeFormat};
+  }
+  if (bytes.starts_with(kNsightReportMagic)) {
+    return Unreadable(input, 0,
+                      "only Nsight Systems reads its reports; convert it with: nsys export "
+                      "--type sqlite " +
+                          ShellWord(input.name));
+  }
+  for (const auto& [magic, archive] : kArchives) {
+    if (bytes.starts_with(magic)) {
+      return Unreadable(input, 0, fmt::format("this is a {} file; unpack it first", archive));
+    }
+  }
+  constexpr size_t kTarMagicOffset = 257;
+  if (bytes.size() > kTarMagicOffset && bytes.substr(kTarMagicOffset).starts_with("ustar") &&
+      bytes[kTarMagicOffset - 1] == '\0') {
+    return Unreadable(input, 0, "this is a tar file; unpack it, and give the folder");
+  }
+  return ReadText(input, number, trace);
+}
+
+}  // namespace
+
+Result<FileContents> ReadByContent(std::string_view bytes, Bytes where, std::string_view name,
+                                   FileNumber number, Trace& trace) {
+  const Input input{bytes, Printable(name)};
+  try {
+    if (TextSource source(bytes, where == Bytes::kMapped);
+        StreamKineto(source, TellingKeys(), input.name, trace)) {
+      return FileContents{kKineto};
+    }
+    if (!bytes.starts_with(kGzipMagic)) return ReadPlain(input, number, trace);
+    ASSIGN_OR_RETURN(const Decompressed plain, Gunzip(input));
+    return ReadPlain({plain.bytes, input.name, plain.cut_off}, number, trace);
+  } catch (const std::bad_alloc&) {
+    return Status::Error(input.name + ": not enough memory to read it");
+  }
+}
+
+}  // namespace gpurewind::formats

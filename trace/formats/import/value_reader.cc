@@ -1,0 +1,124 @@
+#include "trace/formats/import/value_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "trace/formats/import/api_names.h"
+#include "trace/formats/import/fields.h"
+
+namespace gpurewind::formats {
+namespace {
+
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
+}  // namespace
+
+ValueReader::ValueReader(const Input& input, Names& names)
+    : input_(input),
+      names_(names),
+      steps_left_(static_cast<int64_t>((input.bytes.size() + 4096) * kValuesPerByte)) {}
+
+bool ValueReader::Spend(size_t steps) {
+  steps_left_ -= static_cast<int64_t>(steps);
+  return steps_left_ >= 0;
+}
+
+Value ValueReader::Visit(Value value) {
+  if (steps_left_ < 0) return {};
+  return Spend(1 + (value.items() ? value.items()->size() : 0)) ? value : Value();
+}
+
+Status ValueReader::status() const {
+  if (steps_left_ >= 0) return {};
+  return input_.Error(
+      "its shared references",
+      fmt::format("they expand past the limit of {} values for each byte of the file",
+                  kValuesPerByte));
+}
+
+StringId ValueReader::Intern(Value value) {
+  if (value.type() == Value::Type::kInteger) return names_.Intern(std::to_string(*value.integer()));
+  constexpr size_t kLong = 64;
+  const std::string_view text = value.text();
+  if (text.size() < kLong) return names_.Intern(text);
+  const auto [entry, is_new] = long_strings_.try_emplace(text.data());
+  if (is_new) entry->second = names_.Intern(text);
+  return entry->second;
+}
+
+std::vector<int32_t> ValueReader::Ranks(Value ranks) {
+  if (!Spend(ranks.text().size())) return {};
+  std::vector<int32_t> numbers = ParseRanks(ranks.text());
+  for (const Value listed : Visit(ranks)) {
+    const std::optional<int32_t> rank = AsSmallNumber(listed.integer());
+    if (!rank) return {};
+    numbers.push_back(*rank);
+  }
+  return numbers;
+}
+
+ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
+  const auto [known, is_new] = frames_.Insert(IdentityOf(frame));
+  if (!is_new) return known;
+  frame = Visit(frame);
+  const Value file = frame["filename"];
+  const Value function = frame["name"];
+  const auto line = static_cast<uint32_t>(AsSmallNumber(frame["line"].integer()).value_or(0));
+
+  constexpr size_t kTellingLength = 512;
+  const std::string_view path = file.text().substr(0, kTellingLength);
+  if (file.text().ends_with(".py") || path.starts_with('<')) {
+    const bool is_library = ContainsAny(path, {"site-packages", "dist-packages", "/torch/",
+                                               "\\torch\\", "/lib/python", "<frozen "});
+    known.kind = is_library ? FrameKind::kLibrary : FrameKind::kUser;
+  } else if (line != 0) {
+    const bool is_allocator =
+        ContainsAny(function.text().substr(0, kTellingLength),
+                    {"torch::unwind", "CapturedTraceback", "gather_with_cpp", "CachingAllocator"});
+    // PyTorch is C++. These start its threads, and are often the only frames that state a line.
+    const bool is_runtime =
+        path.ends_with(".c") || path.ends_with(".S") || ContainsAny(path, {"libstdc++"});
+    known.kind = is_allocator || is_runtime ? FrameKind::kUseless : FrameKind::kNative;
+  }
+  if (known.kind != FrameKind::kUseless) known.frame = {Intern(file), Intern(function), line};
+  return known;
+}
+
+StackId ValueReader::Stack(Value frames) {
+  if (frames.size() == 0) return 0;
+  const auto [stack, is_new] = stacks_.Insert(IdentityOf(frames));
+  if (is_new) stack = StackLike(Visit(frames));
+  return stack;
+}
+
+StackId ValueReader::StackLike(Value frames) {
+  uint64_t hash = 0;
+  for (const Value frame : frames) hash = hash * 1'000'003 + IdentityOf(frame).number;
+  auto& [equal, stack] = equal_stacks_[{hash}];
+  const auto is_same = [](Value a, Value b) { return a.items() == b.items(); };
+  if (!std::ranges::equal(frames, equal, is_same)) {
+    equal = frames;
+    stack = ConvertStack(frames);
+  }
+  return stack;
+}
+
+StackId ValueReader::ConvertStack(Value frames) {
+  std::vector<Frame> kept;
+  FrameKind best = FrameKind::kNative;
+  for (const Value frame : frames) {
+    const KnownFrame known = FrameOf(frame);
+    if (known.kind > best) {
+      best = known.kind;
+      kept.clear();
+    }
+    if (known.kind >= FrameKind::kLibrary || known.kind == best) kept.push_back(known.frame);
+  }
+  return names_.InternStack(std::move(kept));
+}
+
+}  // namespace gpurewind::formats

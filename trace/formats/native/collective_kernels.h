@@ -1,0 +1,10 @@
+#pragma once
+
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+// Gives each of a recording's collectives the operation that ran it, if there was one.
+void TieCollectivesToKernels(Process& process, const Names& names);
+
+}  // namespace gpurewind

@@ -1,0 +1,39 @@
+// The part of a trace that a command is about: --rank and --last.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "trace/model/trace.h"
+
+namespace gpurewind {
+
+struct Selection {
+  std::vector<int32_t> ranks;  // all if empty
+  std::optional<Time> last;    // counted back from EndOfRun
+  // Where storage was bounded, ranks' windows begin at different times. A replay needs one.
+  bool aligns_ranks = false;
+  std::optional<int32_t> job;  // a pid of the one to keep, of several that shared an output
+
+  bool narrows() const { return !ranks.empty() || last || job; }
+};
+
+// Reads 3, or 0,4-7.
+Result<std::vector<int32_t>> ParseRanks(std::string_view text);
+// Reads 500ms, 30s, 1.5m, 2h or 1d. A bare number is seconds.
+Result<Time> ParseLast(std::string_view text);
+
+// Keeps those ranks, their children and their launchers.
+Status KeepRanks(Trace& trace, const std::vector<int32_t>& ranks);
+
+// Of what the supervisors read, keeps the levels at `from` and all later.
+void KeepReadingsFrom(Trace& trace, Time from);
+
+inline constexpr char kLeftOutByLast[] = "left out by --last";
+
+// `name` is for messages.
+Status Narrow(Trace& trace, const Selection& selection, std::string_view name);
+
+}  // namespace gpurewind

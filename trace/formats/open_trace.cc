@@ -1,0 +1,158 @@
+#include "trace/formats/open_trace.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/mapping_guard.h"
+#include "schema/chunks/trace_folder.h"
+#include "trace/formats/import/file_numbers.h"
+#include "trace/formats/import/read_by_content.h"
+#include "trace/formats/syntax/gzip.h"
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::Bytes;
+using formats::FileContents;
+using formats::FileNumber;
+using formats::ReadByContent;
+
+Trace Finished(Trace trace, std::string_view format) {
+  if (format != formats::kNativeFormat) trace.facts[kOriginFact] = format;
+  // A file with several processes warns for each.
+  trace.warnings.erase(std::ranges::unique(trace.warnings).begin(), trace.warnings.end());
+  Normalize(trace);
+  return trace;
+}
+
+void WarnOfRepeatedRanks(const std::string& folder, Trace& trace) {
+  std::set<int32_t> seen;
+  for (const Process& process : trace.processes) {
+    if (!process.rank || seen.insert(*process.rank).second) continue;
+    trace.warnings.push_back(fmt::format(
+        "{}: several files are of rank {}; each is shown as a process", folder, *process.rank));
+    return;
+  }
+}
+
+// Tells whether a file was written to while it was read. What was read may then be a mixture.
+class ChangeWatch {
+ public:
+  explicit ChangeWatch(fs::path path) : path_(std::move(path)) { stat(path_.c_str(), &before_); }
+
+  // A file that has grown may only have been added to, as by a profiler that is still at work.
+  Status Check(bool was_read, Trace& trace) const {
+    struct stat now{};
+    if (stat(path_.c_str(), &now) != 0 || now.st_ino != before_.st_ino ||
+        std::tie(now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec) ==
+            std::tie(before_.st_size, before_.st_mtim.tv_sec, before_.st_mtim.tv_nsec)) {
+      return {};
+    }
+    Status changed = ChangedWhileRead(Printable(path_.string()));
+    if (!was_read || now.st_size <= before_.st_size) return changed;
+    trace.warnings.push_back(changed.message());
+    return {};
+  }
+
+ private:
+  fs::path path_;
+  struct stat before_{};
+};
+
+// As `gzip --keep` leaves it.
+bool IsGzippedCopy(const fs::path& path, std::string_view bytes) {
+  if (path.extension() != ".gz") return false;
+  const fs::path original_path = path.parent_path() / path.stem();
+  if (std::error_code ignored; !fs::is_regular_file(original_path, ignored)) return false;
+  const Result<MappedFile> original = MappedFile::Open(original_path);
+  const Result<formats::Decompressed> plain = formats::Gunzip({.bytes = bytes});
+  return original.ok() && plain.ok() && original->bytes().starts_with(plain->bytes);
+}
+
+Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace& trace) {
+  const std::string name = Printable(path.string());
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
+    return FileContents{.why_not = name + ": it is not a file, nor a link to one"};
+  }
+  const ChangeWatch watch(path);
+  const Result<MappedFile> file = MappedFile::Open(path);
+  if (!file.ok()) return FileContents{.why_not = file.status().message()};
+  if (IsGzippedCopy(path, file->bytes())) {
+    return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
+  }
+  Result<FileContents> reading =
+      ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
+  // A log beside the traces may change as it likes.
+  if (!reading.ok() || !reading->format.empty()) RETURN_IF_ERROR(watch.Check(reading.ok(), trace));
+  return reading;
+}
+
+Result<Trace> ReadFolder(const fs::path& folder) {
+  const std::string name = Printable(folder.string());
+  ASSIGN_OR_RETURN(const std::vector<fs::path> paths, schema::ListFiles(folder, ""));
+  const std::map<fs::path, int32_t> numbers = formats::DistinguishingNumbers(paths);
+  Trace trace;
+  std::string_view format;
+  std::string first_refusal;
+  for (const fs::path& path : paths) {
+    std::error_code ignored;
+    if (path.filename().native().starts_with('.') || fs::is_directory(path, ignored)) continue;
+    const FileNumber number = numbers.contains(path) ? FileNumber(numbers.at(path)) : std::nullopt;
+    ASSIGN_OR_RETURN(const FileContents reading, ReadInFolder(path, number, trace));
+    if (reading.format.empty()) {
+      if (first_refusal.empty()) first_refusal = reading.why_not;
+      trace.warnings.push_back("left out " + reading.why_not);
+    } else if (!format.empty() && format != reading.format) {
+      return Status::Error(fmt::format("{}: the folder mixes kinds of file ({}, {}); give one kind",
+                                       Printable(path.string()), format, reading.format));
+    } else {
+      format = reading.format;
+    }
+  }
+  if (format.empty()) {
+    return Status::Error(fmt::format("{}: the folder holds no trace{}", name,
+                                     first_refusal.empty() ? "" : " (" + first_refusal + ")"));
+  }
+  WarnOfRepeatedRanks(name, trace);
+  return Finished(std::move(trace), format);
+}
+
+Result<Trace> ReadFile(std::string_view bytes, Bytes where, std::string_view name) {
+  Trace trace;
+  ASSIGN_OR_RETURN(const FileContents reading,
+                   ReadByContent(bytes, where, name, std::nullopt, trace));
+  if (reading.format.empty()) return Status::Error(reading.why_not);
+  return Finished(std::move(trace), reading.format);
+}
+
+}  // namespace
+
+Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
+  return ReadFile(bytes, Bytes::kInMemory, name);
+}
+
+Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
+  const auto narrowed = [&](Result<Trace> trace) -> Result<Trace> {
+    if (trace.ok()) RETURN_IF_ERROR(Narrow(*trace, options.selection, path.string()));
+    return trace;
+  };
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    return schema::IsTraceFolder(path) ? ReadNativeFolder(path, options)
+                                       : narrowed(ReadFolder(path));
+  }
+  const ChangeWatch watch(path);
+  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  Result<Trace> trace = file.bytes().starts_with(schema::kChunkMagic)
+                            ? ReadNativeFile(std::move(file), Printable(path.string()), options)
+                            : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
+  Trace unread;
+  RETURN_IF_ERROR(watch.Check(trace.ok(), trace.ok() ? *trace : unread));
+  return trace;
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace gpurewind {
+
+// 0 is the empty string, and the empty stack.
+using StringId = uint32_t;
+using StackId = uint32_t;
+
+struct Frame {
+  StringId file = 0;
+  StringId function = 0;
+  uint32_t line = 0;
+
+  auto operator<=>(const Frame&) const = default;
+};
+
+// Stores each distinct string and stack once. Strings are bytes from the trace, not always UTF-8:
+// pass them through trace/model/labels.h before showing them.
+class Names {
+ public:
+  StringId Intern(std::string_view text);
+  // Innermost frame first.
+  StackId InternStack(std::vector<Frame> frames);
+
+  std::string_view operator[](StringId id) const { return strings_[id]; }
+  std::span<const Frame> stack(StackId id) const { return stacks_[id]; }
+
+  size_t string_count() const { return strings_.size(); }
+  size_t stack_count() const { return stacks_.size(); }
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  std::vector<std::string> strings_{1};
+  std::unordered_map<std::string, StringId, Hash, std::equal_to<>> string_ids_{{"", 0}};
+  std::vector<std::vector<Frame>> stacks_{1};
+  std::map<std::vector<Frame>, StackId> stack_ids_{{{}, 0}};
+};
+
+}  // namespace gpurewind
