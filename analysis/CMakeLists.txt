@@ -1,3 +1,12 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS diagnose/*.cc advice/*.cc)
 add_library(diagnose STATIC ${sources})
-target_link_libraries(diagnose PUBLIC sim)
+target_link_libraries(diagnose PUBLIC native sim)
+
+file(GLOB sources CONFIGURE_DEPENDS report/*.cc)
+add_library(report STATIC ${sources})
+target_link_libraries(report PUBLIC diagnose formats PRIVATE nlohmann_json::nlohmann_json)
+
+# Apart, so that the viewer needs no GPU engine.
+file(GLOB sources CONFIGURE_DEPENDS report/replays/*.cc)
+add_library(replay_report STATIC ${sources})
+target_link_libraries(replay_report PUBLIC gpu report PRIVATE nlohmann_json::nlohmann_json)

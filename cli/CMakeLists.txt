@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_executable(gpurewind ${sources})
-target_link_libraries(gpurewind PRIVATE diagnose doctor formats gpu_exact native sim supervisor
+target_link_libraries(gpurewind PRIVATE doctor gpu_exact replay_report supervisor
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(gpurewind gpurewind_preload)
 # Fully optimising CLI11 takes most of a minute. With none, every command starts 2 ms later.

@@ -107,7 +107,7 @@ void AddWatchFlags(CLI::App& command, WatchOptions& options) {
                 options.stall_after = static_cast<Time>(seconds * 1e9);
               },
               "Take stacks and print a report when nothing has moved for this long; 0 never does")
-          ->default_str(std::to_string(options.stall_after / kSecondLength)),
+          ->default_str(std::to_string(options.stall_after / kSecond)),
       0, 1e8);
   command.add_flag("--stall-kill", options.kill_on_stall, "End a job that has stalled");
   command.add_flag_callback(

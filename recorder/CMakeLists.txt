@@ -10,7 +10,9 @@ target_link_options(gpurewind_preload PRIVATE -nostdlib++ -static-libgcc
   LINKER:--version-script=${exports},--no-undefined,--as-needed,-z,now,-z,nodelete)
 target_link_libraries(gpurewind_preload PRIVATE records nvidia_headers Threads::Threads
   ${CMAKE_DL_LIBS})
-set_target_properties(gpurewind_preload PROPERTIES LINK_DEPENDS ${exports} SKIP_BUILD_RPATH ON)
+# Its files define the C library's own functions, under declarations that must not meet.
+set_target_properties(gpurewind_preload PROPERTIES LINK_DEPENDS ${exports} SKIP_BUILD_RPATH ON
+  UNITY_BUILD OFF)
 # conda's compiler adds its own folder to every RPATH.
 file(GENERATE OUTPUT remove_rpath.cmake CONTENT
   "file(RPATH_REMOVE FILE \"$<TARGET_FILE:gpurewind_preload>\")")

@@ -1,7 +1,7 @@
 set(headers)
-foreach(name records chunk capture)
+foreach(name enums records chunk capture)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
-  add_custom_command(OUTPUT ${header} DEPENDS ${name}.fbs
+  add_custom_command(OUTPUT ${header} DEPENDS ${name}.fbs enums.fbs
     COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --gen-mutable
       -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.fbs)
   list(APPEND headers ${header})

@@ -3,29 +3,11 @@
 #include <time.h>
 
 #include <cstdint>
-#include <limits>
 
 #include "schema/records_generated.h"
+#include "schema/enums.h"
 
 namespace gpurewind {
-
-// Nanoseconds.
-using Time = int64_t;
-
-inline constexpr Time kNever = std::numeric_limits<Time>::max();
-inline constexpr int64_t kUnknownSize = -1;
-inline constexpr uint32_t kNoIndex = std::numeric_limits<uint32_t>::max();
-inline constexpr int16_t kNoDevice = -1;
-
-template <typename Flag>
-constexpr uint8_t Bit(Flag flag) {
-  return static_cast<uint8_t>(flag);
-}
-
-template <typename Flag>
-constexpr bool Has(uint8_t flags, Flag flag) {
-  return (flags & Bit(flag)) != 0;
-}
 
 namespace schema {
 

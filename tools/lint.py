@@ -86,14 +86,31 @@ def fingerprint(command: list[str], directory: str) -> str:
     return digest.hexdigest()
 
 
-def tidy_one(entry: dict[str, str]) -> bool:
-    command = shlex.split(entry["command"])
-    passed = Path(os.environ["GPUREWIND_LINT_CACHE"], fingerprint(command, entry["directory"]))
+def commands_by_file() -> dict[str, tuple[list[str], str]]:
+    """Each source's command and folder. A batch's command is given to each of its files."""
+    commands = {}
+    for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
+        batch, sources = Path(entry["file"]), [entry["file"]]
+        if batch.parent.name == "Unity":
+            names = re.findall(r'^#include "(.*)"', batch.read_text(), re.MULTILINE)
+            folders = [batch.parent, ROOT, *ROOT.joinpath(batch.relative_to(ROOT / "build")).parents]
+            sources = [
+                str(next(f / name for f in folders if (f / name).is_file()).resolve())
+                for name in names
+            ]
+        for source in sources:
+            command = [source if w == str(batch) else w for w in shlex.split(entry["command"])]
+            commands[source] = (command, entry["directory"])
+    return commands
+
+
+def tidy_one(source: str, command: list[str], directory: str) -> bool:
+    passed = Path(os.environ["GPUREWIND_LINT_CACHE"], fingerprint(command, directory))
     if passed.exists():
         return True
     result = subprocess.run(
         [
-            *("clang-tidy", "--quiet", "-p", str(ROOT / "build"), entry["file"]),
+            *("clang-tidy", "--quiet", "-p", str(ROOT / "build/lint"), source),
             "--extra-arg=-Wno-unknown-warning-option",
             "--extra-arg=-Wno-error",  # the compiler's warnings are GCC's to give
         ],
@@ -111,12 +128,15 @@ def tidy_one(entry: dict[str, str]) -> bool:
 
 def tidy(files: list[str]) -> bool:
     wanted = {str(ROOT / name) for name in files if name.endswith(".cc")}
-    database = json.loads((ROOT / "build/compile_commands.json").read_text())
-    entries = {entry["file"]: entry for entry in database if entry["file"] in wanted}
+    commands = commands_by_file()
+    database = [{"file": f, "arguments": c, "directory": d} for f, (c, d) in commands.items()]
+    (ROOT / "build/lint").mkdir(exist_ok=True)
+    (ROOT / "build/lint/compile_commands.json").write_text(json.dumps(database))
+    entries = {source: entry for source, entry in commands.items() if source in wanted}
     for name in sorted(wanted - entries.keys()):
         print(f"{name}: not part of the build")
     with ThreadPoolExecutor(int(os.environ.get("GPUREWIND_JOBS", os.cpu_count() or 1))) as pool:
-        results = list(pool.map(tidy_one, entries.values()))
+        results = list(pool.map(lambda source: tidy_one(source, *entries[source]), entries))
     return all(results) and len(entries) == len(wanted)
 
 

@@ -6,12 +6,12 @@
 
 #include "analysis/diagnose/process_summary.h"
 #include "analysis/diagnose/verdict.h"
+#include "base/units.h"
 
 namespace gpurewind {
 
-inline constexpr Time kOneSecond = 1'000'000'000;
 // torchrun and Slurm both give their children half a minute to end.
-inline constexpr Time kLongestGrace = 40 * kOneSecond;
+inline constexpr Time kLongestGrace = 40 * kSecond;
 
 // The process's long tables may have been dropped: read its digest instead.
 struct Member {

@@ -14,6 +14,7 @@
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/cgroup.h"
 #include "schema/rings/session.h"
+#include "base/units.h"
 
 namespace gpurewind {
 namespace {
@@ -24,12 +25,11 @@ using doctor::Missing;
 using doctor::Ok;
 using schema::kDefaultMaxDisk;
 
-constexpr int64_t kMebibyte = 1 << 20;
 // With less, eight ranks' threads get rings that a slow moment overruns.
-constexpr int64_t kAmpleRings = 256 * kMebibyte;
+constexpr int64_t kAmpleRings = 256 * kMiB;
 
 std::string Size(int64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / kMebibyte;
+  const double mebibytes = static_cast<double>(bytes) / kMiB;
   return mebibytes >= 1024 ? fmt::format("{:.1f} GiB", mebibytes / 1024)
                            : fmt::format("{:.1f} MiB", mebibytes);
 }
@@ -84,7 +84,7 @@ Check Output(const fs::path& output) {
   const std::string found = fmt::format("{} free in {}", Size(room), folder.string());
   const int64_t budget = DiskBudget(folder, kDefaultMaxDisk);
   if (error || budget == kDefaultMaxDisk) return Ok(found);
-  return (room < kMebibyte ? Missing : Limited)(
+  return (room < kMiB ? Missing : Limited)(
       fmt::format("{}, so a trace keeps only its last {}", found, Size(budget)),
       "make room, name another place with -o, or give --max-disk");
 }

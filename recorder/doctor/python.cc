@@ -18,7 +18,7 @@
 namespace gpurewind::doctor {
 namespace {
 
-constexpr Time kLongestAnswer = 30 * kSecondLength;
+constexpr Time kLongestAnswer = 30 * kSecond;
 constexpr char kNameIt[] = "activate the job's environment, or name its interpreter with --python";
 
 // It imports no framework, which would take seconds and might start CUDA.
@@ -69,7 +69,7 @@ std::vector<ThreadStacks> SampleStacks(const std::string& python, StackDepth dep
   }
   close(ready[1]);
   pollfd has_started{ready[0], POLLIN, 0};
-  poll(&has_started, 1, static_cast<int>(kLongestAnswer / kMillisecondLength));
+  poll(&has_started, 1, static_cast<int>(kLongestAnswer / kMillisecond));
   EvidenceLog unread;
   std::vector<ThreadStacks> threads = TakeStacks({child}, depth, false, unread);
   close(ready[0]);

@@ -25,8 +25,8 @@ namespace fs = std::filesystem;
 using Flags = std::vector<std::string>;
 
 // A first import of PyTorch from a shared file system can take minutes.
-constexpr Time kLongestUnrecorded = 300 * kSecondLength;
-constexpr Time kLeastPatience = 10 * kSecondLength;
+constexpr Time kLongestUnrecorded = 300 * kSecond;
+constexpr Time kLeastPatience = 10 * kSecond;
 constexpr int kLargestSlowdown = 4;
 
 // Only PyTorch exercises the allocator's events and call sites.
@@ -70,7 +70,7 @@ std::optional<std::string> FailureOf(const CommandLine& command, Time limit, con
     if (schema::Now() - start < limit) continue;
     // A process that holds a hung device can take long to go, so nobody waits for it.
     kill(-child, SIGKILL);
-    return fmt::format("did not finish in {} s", limit / kSecondLength);
+    return fmt::format("did not finish in {} s", limit / kSecond);
   }
   if (WIFSIGNALED(status)) return fmt::format("crashed ({})", strsignal(WTERMSIG(status)));
   if (status == 0) return std::nullopt;

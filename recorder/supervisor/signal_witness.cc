@@ -14,11 +14,11 @@
 #include <utility>
 
 #include "recorder/supervisor/inherited_files.h"
+#include "base/units.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr Time kMillisecond = 1'000'000;
 // A scheduler signals a job's processes one by one.
 constexpr Time kSpread = 50 * kMillisecond;
 constexpr Time kLongestWait = 2000 * kMillisecond;

@@ -26,18 +26,18 @@ constexpr char kDriverFolders[] =
     "/usr/lib/x86_64-linux-gnu:/usr/lib64:/usr/lib:/usr/lib/wsl/lib:/usr/local/nvidia/lib64";
 constexpr int kMostFindings = 16;
 // The loader may have mapped the driver, and not yet the preload library.
-constexpr Time kLongestLoading = kSecondLength;
+constexpr Time kLongestLoading = kSecond;
 // The mappings of a large process are long to read, so an older one's are read less often.
 constexpr int kAgePerPause = 10;
-constexpr Time kLongestPause = 2 * kSecondLength;
+constexpr Time kLongestPause = 2 * kSecond;
 // Less than it takes to make a CUDA context.
-constexpr Time kCpuWithoutCuda = 100 * kMillisecondLength;
+constexpr Time kCpuWithoutCuda = 100 * kMillisecond;
 // After an opening, the library is mapped within microseconds unless the machine is busy.
-constexpr Time kFirstPause = kMillisecondLength / 4;
-constexpr Time kLastPause = 32 * kMillisecondLength;
+constexpr Time kFirstPause = kMillisecond / 4;
+constexpr Time kLastPause = 32 * kMillisecond;
 // Other jobs open the library too. Looks get 1% of a CPU, with some credit.
 constexpr int kPausePerBusyTime = 100;
-constexpr Time kCredit = 10 * kSecondLength;
+constexpr Time kCredit = 10 * kSecond;
 
 bool Holds(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "trace/model/trace.h"
+#include "base/units.h"
 
 namespace gpurewind {
 
-inline constexpr int64_t kMiB = 1 << 20;
 
 constexpr int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -26,7 +26,7 @@ class Advising : public testing::Test {
     traced_ = std::move(trace);
     plan_ = MakePlan(traced_);
     Settings base = plan_.recorded;
-    if (capacity) base.capacity = *capacity * kMebibyte;
+    if (capacity) base.capacity = *capacity * kMiB;
     return Advise(plan_, base, ProspectOf(traced_), [](size_t, size_t) {});
   }
 
@@ -219,12 +219,12 @@ TEST_F(Fragmented, AReportThatCannotReplayNamesNoSetting) {
 TEST_F(Advising, AJobThatIsTooLargeGetsNeitherSettingNorShortfall) {
   Trace trace;
   JobBuilder job(trace, 1);
-  job.process.devices[0].total_memory = 240 * kMebibyte;
+  job.process.devices[0].total_memory = 240 * kMiB;
   for (Time i = 1; i <= 20; ++i) {
-    job.Memory(MemoryAction::SegmentAllocate, 2 * i, i << 30, 12 * kMebibyte);
-    job.Memory(MemoryAction::Allocate, 2 * i + 1, i << 30, 11 * kMebibyte);
+    job.Memory(MemoryAction::SegmentAllocate, 2 * i, i << 30, 12 * kMiB);
+    job.Memory(MemoryAction::Allocate, 2 * i + 1, i << 30, 11 * kMiB);
   }
-  job.Memory(MemoryAction::OutOfMemory, 50, 0, 11 * kMebibyte);
+  job.Memory(MemoryAction::OutOfMemory, 50, 0, 11 * kMiB);
   job.process.memory.back().block = 0;
   job.process.exit_code = 1;
   job.process.ranges = {
@@ -269,7 +269,7 @@ class RunningAhead : public Advising {
     return trace_;
   }
 
-  static constexpr int64_t kBatch = 64 * kMebibyte;
+  static constexpr int64_t kBatch = 64 * kMiB;
   Trace trace_;
   JobBuilder job_{trace_, 2};
   Time step_ = 0;
@@ -321,7 +321,7 @@ TEST_F(RunningAhead, AFinishedJobGetsALimitOrAShortfallForASmallerCard) {
   EXPECT_THAT(roomy.best()->apply, HasSubstr("gpurewind record --max-inflight"));
   EXPECT_LT(*roomy.best()->slowdown, 1.02);
   // Even a limit of one holds two batches.
-  EXPECT_NEAR(Tuned(Ended(0), 100).shortfall.value().bytes, 28 * kMebibyte, 2 * kMebibyte);
+  EXPECT_NEAR(Tuned(Ended(0), 100).shortfall.value().bytes, 28 * kMiB, 2 * kMiB);
 }
 
 TEST_F(RunningAhead, NoLimitThatIsTriedIsLooserThanTheRecordedOnes) {
@@ -379,11 +379,11 @@ TEST_F(Advising, APeakBeforeTheWindowIsReportedAndNothingIsSaidToFit) {
     KeepFrom(trace.processes[0], *trace.processes[0].end - 8 * kMicrosecond, "", trace.names);
     const DeviceFigures figures = FiguresOf(trace).at(0);
     EXPECT_LT(figures.allocations, 5);
-    EXPECT_EQ(figures.peak_requested, 3000 * kMebibyte);
+    EXPECT_EQ(figures.peak_requested, 3000 * kMiB);
     EXPECT_EQ(figures.peak_allocated, std::nullopt);
 
     EXPECT_EQ(Tuned(trace).tuning.baseline.run.outcome, Outcome::kFits);
-    EXPECT_EQ(Simulate(plan_, {.capacity = 3500 * kMebibyte}, Keep::kTotals).outcome,
+    EXPECT_EQ(Simulate(plan_, {.capacity = 3500 * kMiB}, Keep::kTotals).outcome,
               Outcome::kFits);
     const Advice advice = Tuned(trace, 1000);
     EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kUnknown);

@@ -11,8 +11,8 @@ Verdict FailAt(const std::vector<Time>& milliseconds) {
     const StringId host = trace.names.Intern("node" + std::to_string(rank));
     trace.sessions.push_back({host, {{kClockErrorFact, "10000000"}}});
     JobBuilder job(trace, 1);
-    job.process.devices[0].total_memory = kMebibyte;
-    job.Memory(MemoryAction::OutOfMemory, 1000 * milliseconds[rank], 0, 2 * kMebibyte);
+    job.process.devices[0].total_memory = kMiB;
+    job.Memory(MemoryAction::OutOfMemory, 1000 * milliseconds[rank], 0, 2 * kMiB);
     std::tie(job.process.pid, job.process.rank, job.process.exit_code) = std::tuple(10, rank, 1);
     std::tie(job.process.host, job.process.session) = std::tuple(host, rank);
     job.process.end = JobBuilder::At(1000 * milliseconds[rank] + 1);

@@ -23,7 +23,7 @@ class FullCard : public testing::Test, public Recording {
   };
 
   FullCard() {
-    job_.process.devices[0] = {0, 0, trace.names.Intern(kUuid), kCard * kMebibyte};
+    job_.process.devices[0] = {0, 0, trace.names.Intern(kUuid), kCard * kMiB};
     job_.process.pid = 10;
     job_.process.exit_code = 1;
     job_.process.is_job = true;
@@ -31,14 +31,14 @@ class FullCard : public testing::Test, public Recording {
 
   void Event(MemoryAction action, Block block, MemoryLayer layer = MemoryLayer::Framework) {
     job_.layer = layer;
-    job_.Memory(action, ++now_, block.address, block.size * kMebibyte);
-    job_.process.memory.back().block = block.size * kMebibyte;
+    job_.Memory(action, ++now_, block.address, block.size * kMiB);
+    job_.process.memory.back().block = block.size * kMiB;
     job_.process.memory.back().stack = stack_;
     job_.process.memory.back().pool = layer == MemoryLayer::Framework ? pool_ : 0;
   }
   Block Take(int64_t size) {
     const Block block{next_address_, size};
-    next_address_ += size * kMebibyte;
+    next_address_ += size * kMiB;
     taken_ += size;
     Event(MemoryAction::Allocate, block, MemoryLayer::Direct);
     return block;
@@ -72,10 +72,10 @@ class FullCard : public testing::Test, public Recording {
   }
   void Fail(int64_t size, MemoryLayer layer = MemoryLayer::Framework) {
     Event(MemoryAction::OutOfMemory, {0, size}, layer);
-    job_.process.memory.back().block = (kCard - taken_ - elsewhere_) * kMebibyte;
+    job_.process.memory.back().block = (kCard - taken_ - elsewhere_) * kMiB;
   }
   void Read(const char* name, int32_t pid, int64_t size) {
-    trace.sessions[0].readings.push_back({JobBuilder::At(0), size * kMebibyte,
+    trace.sessions[0].readings.push_back({JobBuilder::At(0), size * kMiB,
                                           trace.names.Intern(name), trace.names.Intern(kUuid),
                                           pid});
   }
@@ -106,7 +106,7 @@ TEST_F(FullCard, TheBreakdownAddsUpToTheCard) {
   Read(host::kDeviceOtherProcess, 99, 1100);
   Fail(8000);
   std::map<std::string, int64_t> shares;
-  for (const Share& share : Result().breakdown) shares[share.name] = *share.bytes / kMebibyte;
+  for (const Share& share : Result().breakdown) shares[share.name] = *share.bytes / kMiB;
   EXPECT_EQ(shares, (std::map<std::string, int64_t>{{"live", 9000},
                                                     {"awaiting", 200},
                                                     {"cached", 300},
@@ -238,7 +238,7 @@ TEST_F(FullCard, ASlowLeakShowsInTheTrendsOfATrimmedRun) {
       const int64_t kept = std::min(point, last_rise) * 12000 / last_rise;
       for (const StackId stack : {StackId{0}, Site("main", 3)}) {
         job_.process.trends.push_back({point, 1000 * point,
-                                       (kept + (stack == 0 ? 4000 : 0)) * kMebibyte, kept,
+                                       (kept + (stack == 0 ? 4000 : 0)) * kMiB, kept,
                                        trace.names.Intern(trend::kFrameworkFloor), stack, 0});
       }
     }

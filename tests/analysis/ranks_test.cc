@@ -176,7 +176,7 @@ TEST_F(Ranks, NorDoesOneDuringALongCheckpoint) {
   Enter(1), Enter(2), Enter(3);
   EndAll(600 * kSeconds, SIGTERM);
   for (Time second = 0; second < 600; ++second) {
-    trace.sessions[0].readings.push_back({JobBuilder::At(second * kSeconds), second * kMebibyte,
+    trace.sessions[0].readings.push_back({JobBuilder::At(second * kSeconds), second * kMiB,
                                           trace.names.Intern(host::kIoBytes), 0, 10});
   }
   EXPECT_EQ(Result().kind, "killed");

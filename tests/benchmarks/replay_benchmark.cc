@@ -7,6 +7,7 @@
 #include "replay/sim/simulation.h"
 #include "tests/support/job_builder.h"
 #include "trace/formats/native/native.h"
+#include "schema/records.h"
 
 namespace gpurewind {
 namespace {

@@ -9,12 +9,12 @@
 
 #include "tests/support/run_command.h"
 #include "trace/model/trace.h"
+#include "base/units.h"
 
 namespace gpurewind::test {
 
 using Words = std::vector<std::string>;
 
-inline constexpr int64_t kMiB = 1 << 20;
 
 // Waits up to a minute.
 bool Eventually(const std::function<bool()>& condition);

@@ -13,7 +13,7 @@ namespace gpurewind {
 namespace {
 
 using test::JobBuilder;
-using test::kMebibyte;
+using test::kMiB;
 using test::kMicrosecond;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -49,9 +49,9 @@ class Replay : public testing::Test {
     job_.layer = MemoryLayer::Pool;
     job_.Memory(MemoryAction::SetReuse, 0, 0, Bit(PoolReuse::Opportunistic));
     for (int i = 0; i < steps; ++i) {
-      job_.Memory(MemoryAction::Allocate, 10 * i, i + 1, 64 * kMebibyte, 0);
+      job_.Memory(MemoryAction::Allocate, 10 * i, i + 1, 64 * kMiB, 0);
       job_.Launch(1, 10 * i + 1, 6 + 1000 * i, 1006 + 1000 * i);
-      job_.Memory(MemoryAction::FreeRequested, 10 * i + 3, i + 1, 64 * kMebibyte, 1);
+      job_.Memory(MemoryAction::FreeRequested, 10 * i + 3, i + 1, 64 * kMiB, 1);
     }
   }
 
@@ -177,24 +177,24 @@ TEST_F(Replay, RanksThatIssueCollectivesInOppositeOrderDeadlockAtALimitOfOne) {
 
 TEST_F(Replay, PendingFreesFillTheDeviceUnlessTheQueueIsLimited) {
   RunAhead(20);
-  const auto unlimited = Play({.capacity = 640 * kMebibyte});
+  const auto unlimited = Play({.capacity = 640 * kMiB});
   EXPECT_EQ(unlimited.outcome, Outcome::kOutOfMemory);
   EXPECT_EQ(unlimited.failure()->totals.failed_allocation, 10);
 
   // Four batches are in flight, and a fifth is allocated before its launch waits.
-  const auto paced = Play({.limits = {.operations = 4}, .capacity = 640 * kMebibyte});
+  const auto paced = Play({.limits = {.operations = 4}, .capacity = 640 * kMiB});
   EXPECT_EQ(paced.outcome, Outcome::kFits);
-  EXPECT_EQ(paced.peak_reserved(), 5 * 64 * kMebibyte);
+  EXPECT_EQ(paced.peak_reserved(), 5 * 64 * kMiB);
   // Two may await when a launch goes, so its own free makes three, and the next batch four.
-  EXPECT_EQ(Play({.limits = {.bytes = 128 * kMebibyte}}).peak_reserved(), 4 * 64 * kMebibyte);
+  EXPECT_EQ(Play({.limits = {.bytes = 128 * kMiB}}).peak_reserved(), 4 * 64 * kMiB);
 }
 
 TEST_F(Replay, OtherAllocatorsPayForRunAheadInWaiting) {
   RunAhead(20);
   const auto with = [&](const char* name) {
-    return Play({.allocator = *ParseAllocator(name), .capacity = 640 * kMebibyte});
+    return Play({.allocator = *ParseAllocator(name), .capacity = 640 * kMiB});
   };
-  EXPECT_EQ(with("direct").peak_reserved(), 64 * kMebibyte);
+  EXPECT_EQ(with("direct").peak_reserved(), 64 * kMiB);
   EXPECT_EQ(with("async:internal_dependencies:True").outcome, Outcome::kFits);
   EXPECT_EQ(with("torch").outcome, Outcome::kFits);
   EXPECT_EQ(with("torch").memory[0].totals.retries, 1);
@@ -203,24 +203,24 @@ TEST_F(Replay, OtherAllocatorsPayForRunAheadInWaiting) {
 
 TEST_F(Replay, ReuseAtCompletionMakesOneStreamGrowWithItsQueue) {
   for (int i = 0; i < 10; ++i) {
-    job_.Memory(MemoryAction::Allocate, 10 * i, 1, 20 * kMebibyte);
+    job_.Memory(MemoryAction::Allocate, 10 * i, 1, 20 * kMiB);
     job_.Launch(0, 10 * i + 1, 6 + 1000 * i, 1006 + 1000 * i);
-    job_.Memory(MemoryAction::Free, 10 * i + 3, 1, 20 * kMebibyte);
+    job_.Memory(MemoryAction::Free, 10 * i + 3, 1, 20 * kMiB);
   }
-  EXPECT_EQ(Play({}).peak_reserved(), 20 * kMebibyte);
-  EXPECT_EQ(Play({.reuse_at_completion = true}).peak_reserved(), 200 * kMebibyte);
+  EXPECT_EQ(Play({}).peak_reserved(), 20 * kMiB);
+  EXPECT_EQ(Play({.reuse_at_completion = true}).peak_reserved(), 200 * kMiB);
   EXPECT_EQ(Play({.limits = {.operations = 2}, .reuse_at_completion = true}).peak_reserved(),
-            60 * kMebibyte);
+            60 * kMiB);
 }
 
 TEST_F(Replay, ATraceWithoutBlocksStillShowsQueuesAndWhatWasReserved) {
   LaunchBurst(20);
-  job_.Memory(MemoryAction::Allocate, 50, 1, 64 * kMebibyte);
+  job_.Memory(MemoryAction::Allocate, 50, 1, 64 * kMiB);
   const auto run =
       Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}}, Keep::kTraceWithoutBlocks);
   const Process& process = run.trace->processes[0];
   EXPECT_EQ(QueueDepth(process, 0).in_flight.Peak(), 4);
-  EXPECT_EQ(PeakOf(DeviceReserved(process, 0)), 64 * kMebibyte);
+  EXPECT_EQ(PeakOf(DeviceReserved(process, 0)), 64 * kMiB);
   EXPECT_EQ(std::ranges::count(process.memory, MemoryAction::Allocate, &MemoryEvent::action), 0);
 }
 
@@ -233,7 +233,7 @@ TEST_F(Replay, LostEventsMakeTheOutcomeUnknown) {
 
 TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproduced) {
   RunAhead(3);
-  job_.Memory(MemoryAction::OutOfMemory, 40, 0, 64 * kMebibyte);
+  job_.Memory(MemoryAction::OutOfMemory, 40, 0, 64 * kMiB);
   EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).reproduced, false);
 }
 
@@ -251,7 +251,7 @@ class CloseCall : public Replay {
     job_.AddCall(CallKind::Allocate, 90, 110, 0);
   }
 
-  static constexpr int64_t kBlock = 64 * kMebibyte;
+  static constexpr int64_t kBlock = 64 * kMiB;
 };
 
 TEST_F(CloseCall, AFreeThatCompletedAfterThePoolsRefusalDoesNotUndoIt) {
@@ -273,7 +273,7 @@ TEST_F(CloseCall, AFreeThatCompletedBeforeThePoolsGrantServesIt) {
 }
 
 TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
-  job_.process.devices[0].total_memory = 100 * kMebibyte;
+  job_.process.devices[0].total_memory = 100 * kMiB;
   const auto reserve = [&](Time at, uint64_t address, int64_t bytes) {
     job_.layer = MemoryLayer::Direct;
     job_.Memory(MemoryAction::Allocate, at, address, bytes);
@@ -281,11 +281,11 @@ TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
     job_.Memory(MemoryAction::SegmentAllocate, at + 1, address, bytes);
     job_.Memory(MemoryAction::Allocate, at + 2, address, bytes);
   };
-  reserve(0, 1 << 30, 20 * kMebibyte);
+  reserve(0, 1 << 30, 20 * kMiB);
   job_.layer = MemoryLayer::Direct;
-  job_.Memory(MemoryAction::Allocate, 5, 1, 50 * kMebibyte);
-  reserve(10, 2U << 30, 22 * kMebibyte);
-  EXPECT_EQ(Play({}).memory[0].totals.headroom, 8 * kMebibyte);
+  job_.Memory(MemoryAction::Allocate, 5, 1, 50 * kMiB);
+  reserve(10, 2U << 30, 22 * kMiB);
+  EXPECT_EQ(Play({}).memory[0].totals.headroom, 8 * kMiB);
   // Rounded to 24 and 24 it still fits beside the library; rounded up to a page of 32, it does not.
   EXPECT_EQ(Play({.allocator = *ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
             Outcome::kFits);
@@ -306,7 +306,7 @@ TEST_F(Replay, ThreadsOnDifferentDevicesDoNotHoldEachOtherBack) {
 TEST_F(Replay, AStoredReplayKeepsItsSettings) {
   RunAhead(20);
   const Settings settings{.allocator = *ParseAllocator("bfc:fraction:1"),
-                          .capacity = 640 * kMebibyte};
+                          .capacity = 640 * kMiB};
   const Trace stored = *AskWhatIf(PlanOf({job_.process}), settings, Keep::kTrace).run.trace;
   const Plan plan = MakePlan(stored);
   const Baseline baseline = CheckBaseline(plan);
@@ -315,14 +315,14 @@ TEST_F(Replay, AStoredReplayKeepsItsSettings) {
 }
 
 TEST_F(Replay, AShareOfTheCapacityIsNeverOneOfPinnedMemory) {
-  job_.Memory(MemoryAction::Allocate, 0, 1, kMebibyte);
+  job_.Memory(MemoryAction::Allocate, 0, 1, kMiB);
   job_.layer = MemoryLayer::FrameworkPinned;
-  job_.Memory(MemoryAction::SegmentAllocate, 1, 1, kMebibyte);
-  job_.Memory(MemoryAction::OutOfMemory, 2, 0, kMebibyte);
+  job_.Memory(MemoryAction::SegmentAllocate, 1, 1, kMiB);
+  job_.Memory(MemoryAction::OutOfMemory, 2, 0, kMiB);
   EXPECT_THAT(ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false).status().message(),
               HasSubstr("needs a size"));
-  job_.process.devices[0].total_memory = 8 * kMebibyte;
-  EXPECT_EQ(*ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMebibyte);
+  job_.process.devices[0].total_memory = 8 * kMiB;
+  EXPECT_EQ(*ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMiB);
 }
 
 TEST_F(Replay, ALooserLimitThanTheRecordedOneIsSaidToBeUnpredictable) {
@@ -358,23 +358,23 @@ TEST_F(Replay, CollectivesOfUnstatedGroupsMeetOnlyWhereTheyEndTogether) {
 TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
   LaunchBurst(2);
   const Plan& plan = PlanOf({job_.process});
-  EXPECT_THAT(CheckAnswerable(plan, {.capacity = kMebibyte}).message(),
+  EXPECT_THAT(CheckAnswerable(plan, {.capacity = kMiB}).message(),
               HasSubstr("no allocations"));
-  EXPECT_THAT(CheckAnswerable(plan, {.host_capacity = kMebibyte}).message(), HasSubstr("pinned"));
+  EXPECT_THAT(CheckAnswerable(plan, {.host_capacity = kMiB}).message(), HasSubstr("pinned"));
 }
 
 TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
   LaunchBurst(2);
   job_.Memory(MemoryAction::Allocate, 5, 1, kUnknownSize);
-  job_.process.memory.back().block = kMebibyte;
-  job_.Memory(MemoryAction::OutOfMemory, 6, 0, 4096 * kMebibyte);
+  job_.process.memory.back().block = kMiB;
+  job_.Memory(MemoryAction::OutOfMemory, 6, 0, 4096 * kMiB);
   EXPECT_EQ(Play({}).outcome, Outcome::kOutOfMemory);
   EXPECT_FALSE(CheckBaseline(plan_).same_outcome);
 }
 
 TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
   job_.layer = MemoryLayer::Direct;
-  job_.Memory(MemoryAction::Allocate, 0, 1, 20 * kMebibyte);
+  job_.Memory(MemoryAction::Allocate, 0, 1, 20 * kMiB);
   job_.process.gaps.push_back({.kind = GapKind::NoAllocatorEvents});
   const Plan& plan = PlanOf({job_.process});
   EXPECT_TRUE(CheckAnswerable(plan, {}).ok());

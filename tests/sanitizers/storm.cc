@@ -16,6 +16,7 @@
 #include "recorder/preload/recording.h"
 #include "recorder/supervisor/record.h"
 #include "schema/rings/session.h"
+#include "schema/records.h"
 
 namespace gpurewind {
 

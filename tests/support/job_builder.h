@@ -3,11 +3,11 @@
 #include <string_view>
 
 #include "trace/model/trace.h"
+#include "base/units.h"
 
 namespace gpurewind::test {
 
 inline constexpr Time kMicrosecond = 1000;
-inline constexpr int64_t kMebibyte = 1 << 20;
 
 // Writes down one process of a job, call by call, with device times that the test gives.
 class JobBuilder {

@@ -22,7 +22,7 @@ class TrainingJob {
 
   TrainingJob() {
     trace.facts[kOriginFact] = kRecordedOrigin;
-    job.process.devices[0].total_memory = kCard * kMebibyte;
+    job.process.devices[0].total_memory = kCard * kMiB;
     job.process.threads[kAutogradThread].name = trace.names.Intern("pt_autograd_0");
     job.process.pid = 10;
     job.process.is_job = true;
@@ -71,7 +71,7 @@ class TrainingJob {
   void Fail(int64_t size, uint32_t line, std::string_view function = "main") {
     MemoryEvent& failure = Event(MemoryAction::OutOfMemory, {0, size});
     failure.stack = Site(line, function);
-    failure.block = (kCard - reserved_) * kMebibyte;
+    failure.block = (kCard - reserved_) * kMiB;
     has_failed_ = true;
   }
 
@@ -89,7 +89,7 @@ class TrainingJob {
   JobBuilder job{trace, 1, 2};
 
  private:
-  static uint64_t End(Tensor tensor) { return tensor.address + tensor.size * kMebibyte; }
+  static uint64_t End(Tensor tensor) { return tensor.address + tensor.size * kMiB; }
 
   StackId Site(uint32_t line, std::string_view function) {
     return trace.names.InternStack(
@@ -98,8 +98,8 @@ class TrainingJob {
   }
 
   MemoryEvent& Event(MemoryAction action, Tensor tensor) {
-    job.Memory(action, ++now_, tensor.address, tensor.size * kMebibyte);
-    job.process.memory.back().block = tensor.size * kMebibyte;
+    job.Memory(action, ++now_, tensor.address, tensor.size * kMiB);
+    job.process.memory.back().block = tensor.size * kMiB;
     return job.process.memory.back();
   }
 

@@ -9,7 +9,7 @@ Process& AddProcess(Trace& trace, int32_t rank) {
   Process& process = trace.processes.emplace_back();
   process.pid = 100 + rank;
   process.rank = rank;
-  process.devices = {{.name = trace.names.Intern("Test GPU"), .total_memory = 64 * kMebibyte}};
+  process.devices = {{.name = trace.names.Intern("Test GPU"), .total_memory = 64 * kMiB}};
   process.streams = {{.id = 7, .device = 0}};
   process.threads = {{.id = *process.pid}};
   return process;
@@ -44,14 +44,14 @@ Trace CrashedJob(Time start, Timing timing) {
   const auto at = [&](int milliseconds) { return start + milliseconds * kMillisecond; };
   Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
   Process& process = AddProcess(trace, 0);
-  AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 64 * kMebibyte);
-  AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMebibyte);
+  AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 64 * kMiB);
+  AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMiB);
   for (int i = 0; i < 6; ++i) {
     AddKernel(trace, process, at(10 * i), at(15 * i), at(15 * i + 15), timing);
-    AddMemory(process, at(10 * i), MemoryAction::Allocate, i + 1, 8 * kMebibyte);
-    AddMemory(process, at(10 * i), MemoryAction::FreeRequested, i + 1, 8 * kMebibyte);
+    AddMemory(process, at(10 * i), MemoryAction::Allocate, i + 1, 8 * kMiB);
+    AddMemory(process, at(10 * i), MemoryAction::FreeRequested, i + 1, 8 * kMiB);
   }
-  AddMemory(process, at(60), MemoryAction::OutOfMemory, 0, 8 * kMebibyte).block = 0;
+  AddMemory(process, at(60), MemoryAction::OutOfMemory, 0, 8 * kMiB).block = 0;
   process.signal = SIGABRT;
   process.start = at(0);
   process.end = at(100);
@@ -63,14 +63,14 @@ Trace RunAheadJob() {
   Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
   Names& names = trace.names;
   Process& process = AddProcess(trace, 0);
-  process.devices[0].total_memory = 256 * kMebibyte;
+  process.devices[0].total_memory = 256 * kMiB;
   process.streams.push_back({.id = 8, .device = 0});
   for (Time i = 0; i < 6; ++i) {
     const Time now = i * kMillisecond;
     const StackId stack = names.InternStack(
         {{names.Intern("train.py"), names.Intern("main"), i % 2 == 0 ? 10U : 20U}});
     const auto add = [&](Time time, MemoryAction action, Index stream) {
-      MemoryEvent& event = AddMemory(process, time, action, (i + 1) << 30, 20 * kMebibyte);
+      MemoryEvent& event = AddMemory(process, time, action, (i + 1) << 30, 20 * kMiB);
       event.stream = stream;
       event.thread = 0;
       event.stack = stack;
@@ -118,8 +118,8 @@ Trace PacedJob(Time start) {
   Trace trace{
       .facts = {{kOriginFact, kReplayOrigin}, {kMaxInflightFact, "2"}, {kOutcomeFact, "fits"}}};
   Process& process = AddProcess(trace, 0);
-  AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 32 * kMebibyte);
-  AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMebibyte);
+  AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 32 * kMiB);
+  AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMiB);
   for (int i = 0; i < 6; ++i) {
     AddKernel(trace, process, at(std::max(10 * i, 15 * i - 15)), at(15 * i), at(15 * i + 15),
               Timing::Simulated);

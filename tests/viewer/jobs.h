@@ -2,11 +2,10 @@
 #pragma once
 
 #include "trace/model/trace.h"
+#include "base/units.h"
 
 namespace gpurewind::viewer {
 
-inline constexpr Time kMillisecond = 1'000'000;
-inline constexpr int64_t kMebibyte = 1 << 20;
 // Beyond what a double holds exactly, as nanoseconds since 1970 are.
 inline constexpr Time kEpoch = 1'700'000'000'123'456'789;
 

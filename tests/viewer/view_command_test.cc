@@ -57,7 +57,7 @@ TEST_F(View, ShowsASpikeOfOneEvent) {
   Process& process = AddProcess(trace, 0);
   for (Time i = 0; i < 50'000; ++i) {
     // The cursor takes the highest, and would hide it.
-    const int64_t bytes = (i == 30'000 ? 60 : i == 0 ? 61 : 1) * kMebibyte;
+    const int64_t bytes = (i == 30'000 ? 60 : i == 0 ? 61 : 1) * kMiB;
     AddMemory(process, i * kMillisecond, MemoryAction::Allocate, 1, bytes);
     AddMemory(process, i * kMillisecond + 1, MemoryAction::Free, 1, bytes);
   }

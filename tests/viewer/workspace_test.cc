@@ -26,7 +26,7 @@ TEST(Workspace, StartsEachTraceAtZeroOnSharedScales) {
   EXPECT_EQ(workspace.WindowOf(*columns[0]), workspace.WindowOf(*columns[1]));
   EXPECT_GT(workspace.WindowOf(*columns[0]).end, 100 * kMillisecond);
   EXPECT_GT(workspace.scales().queue, 3);
-  EXPECT_GT(workspace.scales().memory, (64 + 8) * kMebibyte) << "the failed request must show";
+  EXPECT_GT(workspace.scales().memory, (64 + 8) * kMiB) << "the failed request must show";
 }
 
 TEST(Workspace, OpensOnACrashThatALongReplayWouldDwarf) {
@@ -44,10 +44,10 @@ TEST(Workspace, OpensOnACrashThatALongReplayWouldDwarf) {
 
 TEST(Workspace, LeavesADistantCapacityOffTheScale) {
   Trace trace = PacedJob(0);
-  trace.processes[0].devices[0].total_memory = 80'000 * kMebibyte;
+  trace.processes[0].devices[0].total_memory = 80'000 * kMiB;
   Workspace workspace;
   workspace.Add("", std::move(trace));
-  EXPECT_LT(workspace.scales().memory, 64 * kMebibyte);
+  EXPECT_LT(workspace.scales().memory, 64 * kMiB);
 }
 
 TEST(Workspace, StretchesAnOrderOfEventsOverTheWholeAxis) {
@@ -202,8 +202,8 @@ TEST_F(WhatIfInPlace, ChangesTheAllocatorAndTheCapacity) {
 
   // At its limit the allocator waits for what is awaiting, so three buffers are enough.
   const MemoryTrack& squeezed = Ask({.capacity = "64MiB"}).timeline->memory.value();
-  EXPECT_EQ(squeezed.capacity, 64 * kMebibyte);
-  EXPECT_EQ(squeezed.own().peak(), 60 * kMebibyte);
+  EXPECT_EQ(squeezed.capacity, 64 * kMiB);
+  EXPECT_EQ(squeezed.own().peak(), 60 * kMiB);
 }
 
 TEST_F(WhatIfInPlace, OffersNoSettingThatWouldGiveTheJobOnlyPartOfIt) {

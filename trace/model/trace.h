@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/lists/facts.h"
-#include "schema/records.h"
+#include "schema/enums.h"
 #include "trace/model/names.h"
 
 namespace gpurewind {
@@ -29,9 +29,6 @@ using schema::WorkspaceAction;
 
 // A position in one of the process's tables, or kNoIndex.
 using Index = uint32_t;
-
-// Readers keep every time and size within [0, kLargestValue], so that differences cannot overflow.
-inline constexpr int64_t kLargestValue = int64_t{1} << 62;
 
 using Facts = std::map<std::string, std::string, std::less<>>;
 

@@ -13,7 +13,7 @@ namespace gpurewind {
 namespace {
 
 // The supervisor hears of an Xid a little after the driver raised it.
-constexpr Time kXidDelay = 2 * kOneSecond;
+constexpr Time kXidDelay = 2 * kSecond;
 
 std::vector<const Observation*> SeenAs(const Job& job, const Member& member,
                                        std::string_view name) {

@@ -16,9 +16,9 @@ constexpr size_t kLongestQuote = 240;
 // Of a process's last lines, how many may hold its complaint.
 constexpr size_t kLastLines = 3;
 // One error's chained tracebacks are printed together.
-constexpr Time kLongestPrinting = 2 * kOneSecond;
+constexpr Time kLongestPrinting = 2 * kSecond;
 // A line that comes after such a pause is about something else.
-constexpr Time kPause = kOneSecond / 2;
+constexpr Time kPause = kSecond / 2;
 
 std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));

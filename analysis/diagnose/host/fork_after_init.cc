@@ -11,7 +11,7 @@ namespace gpurewind {
 namespace {
 
 constexpr int32_t kNotInitialized = 3;
-constexpr Time kLongestRelay = 30 * kOneSecond;
+constexpr Time kLongestRelay = 30 * kSecond;
 
 // The nearest ancestor that had used CUDA when it forked this process.
 const Member* InitialisedAncestor(const Outside& outside, int32_t pid, Time by) {

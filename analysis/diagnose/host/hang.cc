@@ -26,7 +26,7 @@ std::optional<Hang> FindHang(const HostCase& host) {
     const bool was_running = std::ranges::any_of(job.members, [&](const Member& member) {
       const Process& process = member.process;
       return process.session == index && process.start <= (stall ? stall->seen : hang.until) &&
-             process.end.value_or(kNever) >= hang.until - kOneSecond;
+             process.end.value_or(kNever) >= hang.until - kSecond;
     });
     if (!was_running) continue;
     if (stall) {

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMostOtherStacks = 4;
 // An error that was printed this shortly before the stall may be what the job is waiting on.
-constexpr Time kLongestRunDown = 10 * kOneSecond;
+constexpr Time kLongestRunDown = 10 * kSecond;
 
 struct StalledThread : ThreadHistory {
   const Outside* outside = nullptr;

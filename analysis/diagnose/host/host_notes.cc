@@ -56,7 +56,7 @@ void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
 
 // Its own, or else that of a helper which failed shortly before it.
 void NoteLastError(const Origin& origin, Verdict& verdict) {
-  constexpr Time kShortly = 30 * kOneSecond;
+  constexpr Time kShortly = 30 * kSecond;
   const Outside& outside = *origin.outside;
   const auto note = [&](const PrintedError& error, std::string_view verb) {
     verdict.evidence.push_back(Observed(

@@ -15,7 +15,7 @@ namespace {
 
 constexpr char kKind[] = "killed";
 // Stacks from before this say nothing about the end.
-constexpr Time kRecent = 300 * kOneSecond;
+constexpr Time kRecent = 300 * kSecond;
 
 // Whether it was at work, which tells a time limit that was too short from a job that was stuck.
 void NoteWhatItWasDoing(const Origin& origin, Time moment, Verdict& verdict) {

@@ -13,11 +13,11 @@ namespace {
 
 // The kernel counts a kill before it sends the signal, and the victim is seen dead only when it has
 // given its memory back, which takes longer the more it held and the busier the machine.
-constexpr Time kLongestDying = 5 * kOneSecond;
+constexpr Time kLongestDying = 5 * kSecond;
 constexpr int64_t kBytesFreedInASecond = int64_t{1} << 30;
-constexpr Time kReadingDelay = 2 * kOneSecond;
-constexpr Time kLongestCountDelay = 5 * kOneSecond;
-constexpr Time kLongestBlock = 120 * kOneSecond;
+constexpr Time kReadingDelay = 2 * kSecond;
+constexpr Time kLongestCountDelay = 5 * kSecond;
+constexpr Time kLongestBlock = 120 * kSecond;
 constexpr size_t kHoldersShown = 4;
 constexpr size_t kHoldersInFigures = 64;
 constexpr int64_t kNearlyAllPercent = 90;
@@ -25,7 +25,7 @@ constexpr int64_t kLittleLeftPercent = 3;
 
 Time DyingTime(const Outside& outside, int32_t pid, Time death) {
   const int64_t size = outside.Of(host::kProportionalMemory, "", pid).Highest(0, death).value_or(0);
-  return kLongestDying + std::min<int64_t>(size / kBytesFreedInASecond, 600) * kOneSecond;
+  return kLongestDying + std::min<int64_t>(size / kBytesFreedInASecond, 600) * kSecond;
 }
 
 std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from, Time to) {
@@ -121,7 +121,7 @@ HostMemory HostMemoryAt(const Outside& outside, Time death) {
     const int64_t size = outside.Of(host::kProportionalMemory, "", pid).At(memory.time).value_or(0);
     // A process's two sizes are stamped microseconds apart.
     const auto unshared = outside.Of(host::kPrivateMemory, "", pid)
-                              .Highest(memory.time, Shifted(memory.time, kOneSecond / 100));
+                              .Highest(memory.time, Shifted(memory.time, kSecond / 100));
     if (size > 0) memory.holders.push_back({pid, size, std::min(unshared, std::optional(size))});
   }
   std::ranges::stable_sort(memory.holders, std::greater(), &HostMemory::Holder::proportional);

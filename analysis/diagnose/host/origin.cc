@@ -15,15 +15,15 @@ namespace gpurewind {
 namespace {
 
 // From a fatal traceback to the process's end: it may first join threads and flush logs.
-constexpr Time kLongestExit = 60 * kOneSecond;
-constexpr Time kLongestExitAfterMessage = 5 * kOneSecond;
+constexpr Time kLongestExit = 60 * kSecond;
+constexpr Time kLongestExitAfterMessage = 5 * kSecond;
 // From a child's end to its parent's complaint. A DataLoader looks every five seconds.
-constexpr Time kLongestRelay = 30 * kOneSecond;
+constexpr Time kLongestRelay = 30 * kSecond;
 // From a worker's end to the last movement of a job that then waits for it.
-constexpr Time kLongestRunDown = 5 * kOneSecond;
-constexpr Time kLongestEscalation = 600 * kOneSecond;
+constexpr Time kLongestRunDown = 5 * kSecond;
+constexpr Time kLongestEscalation = 600 * kSecond;
 // Deaths are stamped when someone notices, and a signal reaches processes one by one.
-constexpr Time kStampDoubt = kOneSecond / 2;
+constexpr Time kStampDoubt = kSecond / 2;
 constexpr int kTimeoutCommandsCode = 124;
 constexpr int kShellsSignalBase = 128;
 constexpr size_t kMostMessengers = 8;
@@ -48,7 +48,7 @@ Time ExitTime(const Outside& outside, const Process& process) {
                            .Highest(0, process.end.value_or(kNever))
                            .value_or(0);
   const double seconds = static_cast<double>(size) / kBytesInASecond;
-  return std::min(kStampDoubt + static_cast<Time>(seconds * kOneSecond), kLongestExitAfterMessage);
+  return std::min(kStampDoubt + static_cast<Time>(seconds * kSecond), kLongestExitAfterMessage);
 }
 
 // As a shell or `timeout` passes on how its child ended.

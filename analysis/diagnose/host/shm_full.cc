@@ -14,9 +14,9 @@ namespace {
 constexpr char kKind[] = "shm-full";
 constexpr std::string_view kFolder = "/dev/shm";
 // It may empty again as soon as the process that filled it has died.
-constexpr Time kAround = 2 * kOneSecond;
+constexpr Time kAround = 2 * kSecond;
 // From a worker's or NCCL's complaint to the failure or the stall that follows.
-constexpr Time kLongestDelay = 10 * kOneSecond;
+constexpr Time kLongestDelay = 10 * kSecond;
 constexpr int64_t kFullPercent = 98;
 
 bool WasFull(const Outside& outside, Time time) {

@@ -10,7 +10,7 @@ namespace gpurewind {
 namespace {
 
 // A job's last breath moves something, and its end may be stamped a little later.
-constexpr Time kLastBreath = kOneSecond / 2;
+constexpr Time kLastBreath = kSecond / 2;
 
 // What follows the name of the process that waited, if there is one.
 constexpr std::pair<std::string_view, std::string_view> kExcuses[] = {

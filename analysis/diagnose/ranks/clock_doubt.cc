@@ -14,7 +14,7 @@ namespace gpurewind {
 namespace {
 
 // Clocks of two machines that no collective ties are trusted no closer than this.
-constexpr Time kDoubtOfUntiedClocks = kOneSecond;
+constexpr Time kDoubtOfUntiedClocks = kSecond;
 
 // A cause goes before its effects whatever the clocks say, so only like failures compete.
 enum class Way { kOutOfMemory, kFault, kKilled, kOwnError };

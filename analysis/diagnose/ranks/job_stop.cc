@@ -12,9 +12,9 @@ namespace gpurewind {
 namespace {
 
 // Nobody sets a shorter time limit on a collective.
-constexpr Time kShortestTimeout = kOneSecond * 9 / 10;
+constexpr Time kShortestTimeout = kSecond * 9 / 10;
 // A job that is cancelled is nearly always in some collective.
-constexpr Time kLongWait = 10 * kOneSecond;
+constexpr Time kLongWait = 10 * kSecond;
 
 // PyTorch's watchdog waits a minute before it ends the process, by when the late rank may have
 // come.

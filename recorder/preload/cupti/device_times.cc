@@ -12,11 +12,11 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
 #include "recorder/supported.h"
+#include "base/units.h"
 
 namespace gpurewind::preload {
 namespace {
 
-constexpr Time kMillisecond = 1'000'000;
 constexpr Time kFlushEvery = 100 * kMillisecond;
 // A stuck CUPTI holds the job no longer than this.
 constexpr Time kLongestWait = 5000 * kMillisecond;

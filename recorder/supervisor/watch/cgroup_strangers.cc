@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // A kill is counted before its victim has gone, and may be noticed after.
-constexpr Time kAroundKill = 5 * kSecondLength;
+constexpr Time kAroundKill = 5 * kSecond;
 constexpr int kMostCgroups = 64;
 constexpr int kPausePerBusyTime = 200;
 

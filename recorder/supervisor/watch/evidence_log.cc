@@ -14,7 +14,7 @@ using schema::SourceWriter;
 constexpr uint32_t kEvidenceRing = 1;
 constexpr int64_t kSmallestMove = 1 << 20;
 constexpr int64_t kLevelSteps = 32;
-constexpr Time kCounterPeriod = 60 * kSecondLength;
+constexpr Time kCounterPeriod = 60 * kSecond;
 
 }  // namespace
 

@@ -19,12 +19,12 @@ namespace {
 using Detail = EvidenceLog::Detail;
 
 // Memory moves most while a job starts, and a job that does not fit dies then.
-constexpr Time kStartingPeriod = 100 * kMillisecondLength;
-constexpr Time kStartingLength = 10 * kSecondLength;
-constexpr Time kSteadyPeriod = kSecondLength;
+constexpr Time kStartingPeriod = 100 * kMillisecond;
+constexpr Time kStartingLength = 10 * kSecond;
+constexpr Time kSteadyPeriod = kSecond;
 // NVML takes locks in the driver that the job's calls need too.
 constexpr int kPausePerBusyTime = 20;
-constexpr Time kPatience = 3 * kSecondLength;
+constexpr Time kPatience = 3 * kSecond;
 constexpr int kMostEventsAtOnce = 64;
 constexpr unsigned kMostProcesses = 1024;
 

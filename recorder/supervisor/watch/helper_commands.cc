@@ -30,7 +30,7 @@ constexpr unsigned kMostAtOnce = 8;
 constexpr size_t kLongestOutput = 16 << 20;
 constexpr int kPollMilliseconds = 20;
 // Long enough for any scan or notice of it to have been dealt with.
-constexpr Time kRememberedFor = 5 * kSecondLength;
+constexpr Time kRememberedFor = 5 * kSecond;
 
 std::mutex helpers_mutex;
 std::map<pid_t, Time> helper_until;

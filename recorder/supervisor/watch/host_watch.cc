@@ -18,19 +18,19 @@ using Detail = EvidenceLog::Detail;
 
 constexpr char kSharedMemory[] = "/dev/shm";
 // A container's 64 MB of shared memory can fill, and empty again, in a moment.
-constexpr Time kTick = 20 * kMillisecondLength;
-constexpr Time kReadingPeriod = 200 * kMillisecondLength;
+constexpr Time kTick = 20 * kMillisecond;
+constexpr Time kReadingPeriod = 200 * kMillisecond;
 // Proportional sizes are costly for large processes. They get 1% of a CPU, or near a limit 10%.
 constexpr int kPausePerBusyTime = 100;
 constexpr int kPausePerBusyTimeNearLimit = 10;
 constexpr double kNearLimit = 0.8;
 // Short commands get no readings, unless they are large.
-constexpr Time kReadAfter = kSecondLength;
+constexpr Time kReadAfter = kSecond;
 constexpr int64_t kLargeProcess = 32 << 20;
 constexpr int64_t kLeapShare = 8;
 constexpr int kMostRenames = 4;
 // A parent's word of a death may come this long after the process has gone.
-constexpr Time kPatience = 2 * kSecondLength;
+constexpr Time kPatience = 2 * kSecond;
 
 int64_t BytesOnSharedMemory(const fs::path& folder) {
   struct stat shared{};

@@ -14,9 +14,9 @@ namespace {
 using schema::CallKind;
 
 // PyTorch's NCCL watchdog asks ten times a second.
-constexpr Time kLongestPollPause = kSecondLength;
+constexpr Time kLongestPollPause = kSecond;
 // A synchronisation that takes longer had something to wait for.
-constexpr Time kLongestIdleWait = 100 * kMillisecondLength;
+constexpr Time kLongestIdleWait = 100 * kMillisecond;
 
 bool IsSynchronization(CallKind kind) {
   return kind == CallKind::EventSynchronize || kind == CallKind::StreamSynchronize ||

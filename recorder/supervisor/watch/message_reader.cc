@@ -23,9 +23,9 @@ constexpr size_t kLongestUnmasked = kLongestLine + secrets::kLongestSecret;
 constexpr size_t kMostProcesses = 512;
 constexpr size_t kMostSignals = 1024;
 // A writer that is killed between reserving and writing leaves a hole for ever.
-constexpr Time kLongestWrite = 200 * kMillisecondLength;
+constexpr Time kLongestWrite = 200 * kMillisecond;
 // A process may catch a signal, clear up, and only then die of it.
-constexpr Time kSignalLifetime = 60 * kSecondLength;
+constexpr Time kSignalLifetime = 60 * kSecond;
 
 // Removes colours and cursor movements.
 std::string WithoutEscapes(std::string_view text) {

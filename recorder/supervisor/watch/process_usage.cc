@@ -40,7 +40,7 @@ std::optional<ProcessStatus> ParseStatus(std::string_view stat) {
                        .group = static_cast<pid_t>(number(kGroup)),
                        .resident = number(kResidentPages) * sysconf(_SC_PAGESIZE)};
   for (size_t field = kFirstTime; field <= kLastTime; ++field) {
-    status.cpu += number(field) * (kSecondLength / sysconf(_SC_CLK_TCK));
+    status.cpu += number(field) * (kSecond / sysconf(_SC_CLK_TCK));
   }
   // The first thread shows as a zombie as soon as it has left, although others may live on.
   if (status.state == 'Z' && number(kThreads) <= 1) status.wait_status = number(kExitCode);

@@ -28,7 +28,7 @@ Result<MappedFile> CreateSocketCounts(const std::filesystem::path& path) {
 
 }  // namespace
 
-Time ShortWhile(Time stall_after) { return std::min(stall_after / 4, kSecondLength); }
+Time ShortWhile(Time stall_after) { return std::min(stall_after / 4, kSecond); }
 
 PulseTaker::PulseTaker(const JobView& job, const std::filesystem::path& ring_folder,
                        Time stall_after)

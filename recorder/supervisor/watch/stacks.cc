@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Threads = std::vector<ThreadStacks>;
 
-constexpr Time kHelperLimit = 30 * kSecondLength;
+constexpr Time kHelperLimit = 30 * kSecond;
 constexpr size_t kMostPythonFrames = 128;
 constexpr size_t kLongestName = 400;
 // Without stopping the process, py-spy may catch a stack in the middle of a change.

@@ -9,12 +9,12 @@ namespace {
 
 // What heartbeats, watchdogs and loggers may use in each process, for each nanosecond.
 constexpr double kIdleCpu = 0.05;
-constexpr double kIdleTraffic = 4096.0 / kSecondLength;
+constexpr double kIdleTraffic = 4096.0 / kSecond;
 // More than metrics come to.
-constexpr double kSlowestUpload = 256.0 * 1024 / kSecondLength;
+constexpr double kSlowestUpload = 256.0 * 1024 / kSecond;
 constexpr int64_t kSmallestGrowth = 4 << 20;
 // The kernel counts CPU time in ticks of this length, so an idle process shows one now and then.
-constexpr Time kCpuTick = 10 * kMillisecondLength;
+constexpr Time kCpuTick = 10 * kMillisecond;
 
 }  // namespace
 
@@ -42,7 +42,7 @@ StallDetector::StallDetector(Time stall_after, Time start)
       last_sure_movement_(start) {}
 
 Time StallDetector::period() const {
-  return std::clamp(stall_after_ / 10, 20 * kMillisecondLength, 250 * kMillisecondLength);
+  return std::clamp(stall_after_ / 10, 20 * kMillisecond, 250 * kMillisecond);
 }
 
 void StallDetector::Skip(Time length) {

@@ -18,9 +18,9 @@ namespace gpurewind {
 namespace {
 
 // Peers of a late rank may be ended by a kernel time limit of a few seconds.
-constexpr Time kFirstLookAtPeers = 500 * kMillisecondLength;
+constexpr Time kFirstLookAtPeers = 500 * kMillisecond;
 // Rounds short of a stall are rationed, for jobs that pause in every step.
-constexpr Time kRoundPrice = 10 * kSecondLength;
+constexpr Time kRoundPrice = 10 * kSecond;
 constexpr int kRoundsOnCredit = 30;
 constexpr int kRoundsOfASpin = 3;
 // A wait for the outside is looked at again after at most this many times the stall's length.
@@ -29,15 +29,15 @@ constexpr int kLongestTrust = 8;
 constexpr int64_t kLeastRdmaTraffic = 64 << 10;
 // A job that idles again and again by design should not fill its log.
 constexpr int kMostReports = 3;
-constexpr Time kSuspension = 2 * kSecondLength;
-constexpr Time kLongestStore = 10 * kSecondLength;
-constexpr Time kLongestReport = 300 * kSecondLength;
-constexpr Time kTimeToClearUp = 10 * kSecondLength;
-constexpr Time kShortPause = 20 * kMillisecondLength;
-constexpr Time kPatience = 2 * kSecondLength;
+constexpr Time kSuspension = 2 * kSecond;
+constexpr Time kLongestStore = 10 * kSecond;
+constexpr Time kLongestReport = 300 * kSecond;
+constexpr Time kTimeToClearUp = 10 * kSecond;
+constexpr Time kShortPause = 20 * kMillisecond;
+constexpr Time kPatience = 2 * kSecond;
 
 std::string Seconds(Time length) {
-  return fmt::format("{:.3g} s", static_cast<double>(length) / kSecondLength);
+  return fmt::format("{:.3g} s", static_cast<double>(length) / kSecond);
 }
 
 }  // namespace
@@ -320,7 +320,7 @@ void StallWatch::KillJob() {
     kill(pid, SIGCONT);
   }
   // Until the job has ended, which stops this thread.
-  for (Time pause = kTimeToClearUp; ticker_.Sleep(pause); pause = kSecondLength) {
+  for (Time pause = kTimeToClearUp; ticker_.Sleep(pause); pause = kSecond) {
     for (const pid_t pid : Everyone()) kill(pid, SIGKILL);
   }
 }

@@ -77,7 +77,7 @@ void TcpTraffic::Look(const std::vector<pid_t>& pids, Time now) {
   const Time since = std::exchange(last_look_, now);
   Counts before = std::exchange(by_connection_, std::move(*counts));
   if (since == kNever) return;
-  const int64_t heartbeats = kMostHeartbeatBytes * (1 + (now - since) / kSecondLength);
+  const int64_t heartbeats = kMostHeartbeatBytes * (1 + (now - since) / kSecond);
   std::map<pid_t, int64_t> by_process;
   for (const pid_t pid : pids) by_process[pid] = BytesOf(pid);
   for (const auto& [inode, bytes] : by_connection_) {

@@ -6,14 +6,13 @@
 #include <vector>
 
 #include "schema/records.h"
+#include "base/units.h"
 
 namespace gpurewind {
 
-inline constexpr Time kMillisecondLength = 1'000'000;
-inline constexpr Time kSecondLength = 1000 * kMillisecondLength;
 
 struct WatchOptions {
-  Time stall_after = 120 * kSecondLength;  // 0: stalls are not looked for, and no stacks are taken
+  Time stall_after = 120 * kSecond;  // 0: stalls are not looked for, and no stacks are taken
   bool kill_on_stall = false;
   bool stderr_tail = true;
   // False if another of the run's commands prints the report of a stall.

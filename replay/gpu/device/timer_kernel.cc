@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "replay/gpu/device/hold_ptx.h"
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 

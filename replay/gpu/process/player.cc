@@ -12,6 +12,7 @@
 #include "replay/engine/cursor.h"
 #include "replay/gpu/dispatcher.h"
 #include "replay/gpu/real_memory.h"
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 namespace {

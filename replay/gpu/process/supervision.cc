@@ -5,6 +5,7 @@
 
 #include "replay/gpu/process/player.h"
 #include "trace/model/labels.h"
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "replay/gpu/assignment.h"
 #include "replay/gpu/process/journal.h"
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 #include "replay/gpu/ranks/launcher.h"
-#include "schema/records.h"
+#include "schema/enums.h"
 
 namespace gpurewind::gpu {
 

@@ -3,11 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include "base/units.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
 constexpr Time kStart = 1000 * kSecond;
 
 struct Stillness {

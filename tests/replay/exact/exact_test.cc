@@ -7,6 +7,7 @@
 #include "replay/gpu/exact/capture.h"
 #include "tests/support/run_command.h"
 #include "trace/formats/native/native.h"
+#include "base/units.h"
 
 namespace gpurewind {
 namespace {
@@ -20,7 +21,6 @@ using testing::IsEmpty;
 using testing::Not;
 using Words = std::vector<std::string>;
 
-constexpr int64_t kMiB = 1 << 20;
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());

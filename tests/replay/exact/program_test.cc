@@ -17,8 +17,8 @@ using testing::Field;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-constexpr uint64_t kFirst = 0x7f00'0000'0000;
-constexpr uint64_t kSecond = kFirst + 4096;
+constexpr uint64_t kFirstBlock = 0x7f00'0000'0000;
+constexpr uint64_t kSecondBlock = kFirstBlock + 4096;
 
 using Words = std::vector<uint64_t>;
 
@@ -83,11 +83,11 @@ class ExactProgramTest : public testing::Test {
 
   // A block of stream 0 is used on stream 1, freed at 20, and used again on stream 0 from 40.
   const ExactProgram& ReuseAcrossStreams() {
-    job_.Allocate(1, kFirst);
-    job_.Kernel(1, 2, {kFirst});
-    job_.Free(20, kFirst);
-    job_.Allocate(39, kFirst);
-    job_.Kernel(0, 40, {kFirst});
+    job_.Allocate(1, kFirstBlock);
+    job_.Kernel(1, 2, {kFirstBlock});
+    job_.Free(20, kFirstBlock);
+    job_.Allocate(39, kFirstBlock);
+    job_.Kernel(0, 40, {kFirstBlock});
     return job_.Build();
   }
 
@@ -96,12 +96,12 @@ class ExactProgramTest : public testing::Test {
 };
 
 TEST_F(ExactProgramTest, APointerBelongsToTheBlockThatWasLiveAtItsLaunch) {
-  job_.Allocate(1, kFirst);
-  job_.Kernel(0, 2, {7, kFirst + 100, kFirst - 8, kFirst + 4096, kFirst + 4097});
-  job_.Allocate(3, kSecond);
-  job_.Free(4, kFirst);
-  job_.Allocate(5, kFirst);
-  job_.Kernel(0, 6, {kFirst + 100, kSecond});
+  job_.Allocate(1, kFirstBlock);
+  job_.Kernel(0, 2, {7, kFirstBlock + 100, kFirstBlock - 8, kFirstBlock + 4096, kFirstBlock + 4097});
+  job_.Allocate(3, kSecondBlock);
+  job_.Free(4, kFirstBlock);
+  job_.Allocate(5, kFirstBlock);
+  job_.Kernel(0, 6, {kFirstBlock + 100, kSecondBlock});
   const ExactProgram& program = job_.Build();
   EXPECT_THAT(Pointers(program, 0), ElementsAre(std::pair(8, 0), std::pair(24, 0)));
   EXPECT_THAT(Pointers(program, 1), ElementsAre(std::pair(0, 2), std::pair(8, 1)));
@@ -110,37 +110,37 @@ TEST_F(ExactProgramTest, APointerBelongsToTheBlockThatWasLiveAtItsLaunch) {
 }
 
 TEST_F(ExactProgramTest, AFreedPointerIsReportedOnceForItsSite) {
-  job_.Allocate(1, kFirst);
-  job_.Free(2, kFirst);
-  job_.Kernel(0, 3, {kFirst + 16});
-  job_.Kernel(0, 4, {kFirst + 16});
+  job_.Allocate(1, kFirstBlock);
+  job_.Free(2, kFirstBlock);
+  job_.Kernel(0, 3, {kFirstBlock + 16});
+  job_.Kernel(0, 4, {kFirstBlock + 16});
   EXPECT_THAT(job_.Build().misuses, ElementsAre(AllOf(Says("already freed"), Says("2 times"))));
 }
 
 TEST_F(ExactProgramTest, ABlocksEndIsToldFromItsFreedNeighboursStart) {
-  job_.Allocate(1, kFirst);
-  job_.Allocate(2, kSecond);
-  job_.Free(3, kSecond);
-  job_.Kernel(0, 4, {kFirst, kSecond});
-  job_.Kernel(0, 5, {kSecond});
+  job_.Allocate(1, kFirstBlock);
+  job_.Allocate(2, kSecondBlock);
+  job_.Free(3, kSecondBlock);
+  job_.Kernel(0, 4, {kFirstBlock, kSecondBlock});
+  job_.Kernel(0, 5, {kSecondBlock});
   EXPECT_THAT(job_.Build().misuses, ElementsAre(Field(&Finding::work, 1)));
 }
 
 TEST_F(ExactProgramTest, AnUnusedSlotOfALargeStructIsNoUseAfterFree) {
-  job_.Allocate(1, kFirst);
-  job_.Free(2, kFirst);
+  job_.Allocate(1, kFirstBlock);
+  job_.Free(2, kFirstBlock);
   Words slots(40);
-  slots[20] = kFirst;
+  slots[20] = kFirstBlock;
   job_.Kernel(0, 3, slots);
   EXPECT_THAT(job_.Build().misuses, IsEmpty());
 }
 
 TEST_F(ExactProgramTest, AGraphsPrivatePoolOutlivesItsBlocks) {
-  job_.Memory(MemoryAction::SegmentAllocate, 1, kFirst, 2 << 20);
-  job_.Allocate(2, kSecond);
-  job_.Free(3, kSecond);
+  job_.Memory(MemoryAction::SegmentAllocate, 1, kFirstBlock, 2 << 20);
+  job_.Allocate(2, kSecondBlock);
+  job_.Free(3, kSecondBlock);
   for (MemoryEvent& event : job_.process.memory) event.pool = 1;
-  job_.Kernel(0, 4, {kSecond});
+  job_.Kernel(0, 4, {kSecondBlock});
   const ExactProgram& program = job_.Build();
   EXPECT_THAT(program.misuses, IsEmpty());
   EXPECT_EQ(program.blocks.at(Pointers(program, 0).at(0).second).bytes, 2 << 20);
@@ -152,7 +152,7 @@ TEST_F(ExactProgramTest, ReuseThatOvertakesAnotherStreamIsReported) {
 }
 
 TEST_F(ExactProgramTest, RecordStreamMakesReuseSafe) {
-  job_.Memory(MemoryAction::RecordStream, 10, kFirst, 4096, 1);
+  job_.Memory(MemoryAction::RecordStream, 10, kFirstBlock, 4096, 1);
   EXPECT_THAT(ReuseAcrossStreams().misuses, IsEmpty());
 }
 
@@ -192,15 +192,15 @@ TEST_F(ExactProgramTest, AKernelWhoseCodeHasAHoleDoesNotRun) {
 RC_GTEST_PROP(DamagedCapture, NeverYieldsARelocationOutsideItsBytes, ()) {
   Trace trace;
   CapturedJob job(trace);
-  job.Allocate(1, kFirst);
-  job.Kernel(0, 2, {kFirst, kFirst});
+  job.Allocate(1, kFirstBlock);
+  job.Kernel(0, 2, {kFirstBlock, kFirstBlock});
   job.Launch(0, 3, 200, 300);
-  job.Attach(3, stored::Data(3, 8, 0), BytesOf(&kFirst));
-  job.Attach(3, stored::Copy(0, 9, {kFirst, 8, 1, false}, {0, 8, 1, true}, 8, 1, 1));
+  job.Attach(3, stored::Data(3, 8, 0), BytesOf(&kFirstBlock));
+  job.Attach(3, stored::Copy(0, 9, {kFirstBlock, 8, 1, false}, {0, 8, 1, true}, 8, 1, 1));
   job.Attach(4, stored::Payload(9, 0, 3));
-  job.Attach(4, stored::Mapping(kSecond, 4096, 0, true));
+  job.Attach(4, stored::Mapping(kSecondBlock, 4096, 0, true));
   job.Attach(5, stored::GraphEvent(1, 0, stored::GraphAction::Instantiate));
-  job.Attach(5, stored::Fill(1, kSecond, 0, 1, 1, 0, 1));
+  job.Attach(5, stored::Fill(1, kSecondBlock, 0, 1, 1, 0, 1));
   job.Attach(6, stored::BackendCall(1, 0, 0, 0, stored::BackendAction::Create));
   job.Attach(7, stored::RejectedPlan({}, 1, 1));
   for (int damage = 0; damage < 4; ++damage) {

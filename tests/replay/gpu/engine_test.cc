@@ -22,15 +22,15 @@ void ExpectAsPredicted(const json& run) {
 // Each step makes a 64 MiB batch on one stream, and uses it on another for 250 ms.
 JobBuilder Prefetching(Trace& trace, int steps) {
   JobBuilder job(trace, 2);
-  job.process.devices[0].total_memory = 4096 * kMebibyte;
+  job.process.devices[0].total_memory = 4096 * kMiB;
   for (int step = 0; step < steps; ++step) {
     const Time time = 100 * step;
-    const uint64_t address = (64 + 64 * step) * kMebibyte;
-    job.Memory(MemoryAction::SegmentAllocate, time, address, 64 * kMebibyte, 0);
-    job.Memory(MemoryAction::Allocate, time + 1, address, 64 * kMebibyte, 0);
-    job.Memory(MemoryAction::RecordStream, time + 2, address, 64 * kMebibyte, 1);
-    job.Launch(1, time + 10, 15 + 250 * kMillisecond * step, 15 + 250 * kMillisecond * (step + 1));
-    job.Memory(MemoryAction::FreeRequested, time + 20, address, 64 * kMebibyte, 0);
+    const uint64_t address = (64 + 64 * step) * kMiB;
+    job.Memory(MemoryAction::SegmentAllocate, time, address, 64 * kMiB, 0);
+    job.Memory(MemoryAction::Allocate, time + 1, address, 64 * kMiB, 0);
+    job.Memory(MemoryAction::RecordStream, time + 2, address, 64 * kMiB, 1);
+    job.Launch(1, time + 10, 15 + 250 * kMilliseconds * step, 15 + 250 * kMilliseconds * (step + 1));
+    job.Memory(MemoryAction::FreeRequested, time + 20, address, 64 * kMiB, 0);
   }
   return job;
 }
@@ -76,16 +76,16 @@ TEST_F(GpuEngine, ALimitCuresWhatASmallerCapacityBreaks) {
   EXPECT_EQ(runs[0]["failed_allocation"], 3);
   EXPECT_EQ(runs[1]["outcome"], "fits");
   // One batch is in use while the next is made.
-  EXPECT_EQ(runs[1]["devices"][0]["peak_reserved"], 128 * kMebibyte);
-  EXPECT_GE(runs[1]["devices"][0]["pool_peak_reserved"], 128 * kMebibyte);
+  EXPECT_EQ(runs[1]["devices"][0]["peak_reserved"], 128 * kMiB);
+  EXPECT_GE(runs[1]["devices"][0]["pool_peak_reserved"], 128 * kMiB);
   EXPECT_EQ(Counted("allocations"), 3 + 4);
 }
 
 TEST_F(GpuEngine, ACardThatIsReallyTooSmallRunsOutUnderEveryAllocator) {
   JobBuilder job(trace_, 1);
-  job.process.devices[0].total_memory = 4096 * kMebibyte;
+  job.process.devices[0].total_memory = 4096 * kMiB;
   for (uint64_t block = 1; block <= 4; ++block) {
-    job.Memory(MemoryAction::Allocate, static_cast<Time>(block), block << 30, 100 * kMebibyte);
+    job.Memory(MemoryAction::Allocate, static_cast<Time>(block), block << 30, 100 * kMiB);
   }
   Store(job);
   device_ = {"--memory", "256MiB"};
@@ -100,13 +100,13 @@ TEST_F(GpuEngine, ACardThatIsReallyTooSmallRunsOutUnderEveryAllocator) {
 
 TEST_F(GpuEngine, MemoryThatAModelGivesBackReachesTheDriver) {
   JobBuilder job(trace_, 1);
-  job.process.devices[0].total_memory = 256 * kMebibyte;
+  job.process.devices[0].total_memory = 256 * kMiB;
   // None fits beside the cached one before it.
   for (Time step = 0; step < 4; ++step) {
     const auto stream = static_cast<Index>(step);
     job.process.streams.resize(step + 1, {.id = stream, .device = 0});
-    job.Memory(MemoryAction::Allocate, 10 * step, 1 << 30, 200 * kMebibyte, stream);
-    job.Memory(MemoryAction::Free, 10 * step + 1, 1 << 30, 200 * kMebibyte, stream);
+    job.Memory(MemoryAction::Allocate, 10 * step, 1 << 30, 200 * kMiB, stream);
+    job.Memory(MemoryAction::Free, 10 * step + 1, 1 << 30, 200 * kMiB, stream);
   }
   Store(job);
   device_ = {"--memory", "256MiB"};
@@ -120,12 +120,12 @@ TEST_F(GpuEngine, MemoryThatAModelGivesBackReachesTheDriver) {
 TEST_F(GpuEngine, ItsTraceKeepsTheOrderOfStreamsAndThreadsAndNamesTheRealDevice) {
   JobBuilder job(trace_, 2, 2);
   job.process.devices[0].name = trace_.names.Intern("NVIDIA H100");
-  job.Launch(0, 0, 5, 5 + 40 * kMillisecond, "first");
+  job.Launch(0, 0, 5, 5 + 40 * kMilliseconds, "first");
   job.AddCall(CallKind::EventRecord, 10, 11, 0, 7);
   job.thread = 1;
   job.AddCall(CallKind::StreamWaitEvent, 20, 21, 1, 7);
-  job.Launch(1, 30, 7 + 40 * kMillisecond, 7 + 60 * kMillisecond, "second");
-  job.AddCall(CallKind::StreamSynchronize, 40, 10 + 60 * kMillisecond, 1);
+  job.Launch(1, 30, 7 + 40 * kMilliseconds, 7 + 60 * kMilliseconds, "second");
+  job.AddCall(CallKind::StreamSynchronize, 40, 10 + 60 * kMilliseconds, 1);
   Store(job);
   const std::string output = folder_ / "measured.rewind";
   EXPECT_EQ(Runs({"-o", output})[0]["outcome"], "fits");
@@ -148,16 +148,16 @@ TEST_F(GpuEngine, ItsTraceKeepsTheOrderOfStreamsAndThreadsAndNamesTheRealDevice)
 TEST_F(GpuEngine, CopiesAndMemsetsAreRealEvenWhenTheJobFilledTheCard) {
   JobBuilder job(trace_, 1);
   job.layer = MemoryLayer::Direct;
-  job.process.devices[0].total_memory = 64 * kMebibyte;
-  job.Memory(MemoryAction::Allocate, 0, 1 << 30, 32 * kMebibyte);
-  job.Memory(MemoryAction::Allocate, 1, 2U << 30, 32 * kMebibyte);
+  job.process.devices[0].total_memory = 64 * kMiB;
+  job.Memory(MemoryAction::Allocate, 0, 1 << 30, 32 * kMiB);
+  job.Memory(MemoryAction::Allocate, 1, 2U << 30, 32 * kMiB);
   Time time = 10;
   for (const char* name : {"Memcpy HtoD (Pageable -> Device)", "Memcpy DtoH (Device -> Pinned)",
                            "Memcpy DtoD (Device -> Device)", "Memcpy PtoP", "Memset"}) {
     Operation& operation = job.process.operations[job.Launch(0, time, time + 5, time + 90, name)];
     operation.kind =
         name == std::string_view("Memset") ? OperationKind::Memset : OperationKind::Copy;
-    operation.bytes = 20 * kMebibyte;
+    operation.bytes = 20 * kMiB;
     time += 100;
   }
   Store(job);
@@ -171,8 +171,8 @@ TEST_F(GpuEngine, CopiesAndMemsetsAreRealEvenWhenTheJobFilledTheCard) {
 
 TEST_F(GpuEngine, LaunchesQueueEvenWhereTheShellAsksForBlockingOnes) {
   JobBuilder job(trace_, 1);
-  job.Launch(0, 0, 5, 500 * kMillisecond);
-  job.Launch(0, 10, 500 * kMillisecond + 5, 501 * kMillisecond);
+  job.Launch(0, 0, 5, 500 * kMilliseconds);
+  job.Launch(0, 10, 500 * kMilliseconds + 5, 501 * kMilliseconds);
   Store(job);
   const json run = RunsOf(RunCommand(ReplayCommand({"--json"}), {"CUDA_LAUNCH_BLOCKING=1"}))[0];
   EXPECT_EQ(run["devices"][0]["peak_in_flight"], 2);
@@ -181,7 +181,7 @@ TEST_F(GpuEngine, LaunchesQueueEvenWhereTheShellAsksForBlockingOnes) {
 TEST_F(GpuEngine, AFaultIsAResultAndSyncEachNamesItsKernel) {
   JobBuilder job(trace_, 2);
   job.Launch(0, 0, 5, 50, "quick");
-  job.Launch(1, 10, 15, 900 * kMillisecond, "endless");
+  job.Launch(1, 10, 15, 900 * kMilliseconds, "endless");
   job.Launch(0, 20, 55, 60, "innocent");
   Store(job);
   device_ = {"--kernel-timeout", "0.2"};
@@ -195,7 +195,7 @@ TEST_F(GpuEngine, AFaultIsAResultAndSyncEachNamesItsKernel) {
 
 TEST_F(GpuEngine, AWaitThatTheTraceExplainsIsNoHang) {
   JobBuilder job(trace_, 1);
-  job.Launch(0, 0, 5, 2500 * kMillisecond);
+  job.Launch(0, 0, 5, 2500 * kMilliseconds);
   Store(job);
   EXPECT_EQ(Runs({"--deadline", "1"})[0]["outcome"], "fits");
 }

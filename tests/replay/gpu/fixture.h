@@ -13,7 +13,7 @@ namespace gpurewind::test {
 
 using Words = std::vector<std::string>;
 
-inline constexpr Time kMillisecond = 1000;  // in a JobBuilder's units
+inline constexpr Time kMilliseconds = 1000;  // in a JobBuilder's units
 
 // Runs replay --engine gpu on the stand-in, whose own counts show what reached the driver.
 class GpuEngine : public testing::Test {

@@ -9,10 +9,11 @@
 
 #include "replay/gpu/device/events.h"
 #include "replay/gpu/device/timer_kernel.h"
+#include "schema/records.h"
+#include "base/units.h"
 
 namespace gpurewind::gpu {
 
-inline constexpr Time kMillisecond = 1'000'000;
 
 // The first GPU, with its context current, and the question's numbers.
 struct Probe {

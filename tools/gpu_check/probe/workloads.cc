@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tools/gpu_check/probe/probe.h"
+#include "schema/records.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -9,6 +9,7 @@
 #include "schema/chunks/inventory.h"
 #include "schema/retention/measured_lengths.h"
 #include "schema/rings/ring_layout.h"
+#include "schema/records.h"
 
 namespace gpurewind {
 
