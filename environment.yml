@@ -10,6 +10,7 @@ dependencies:
   - python=3.11
   - uv=0.12
   - patchelf=0.19
+  - wheel
   # Libraries
   - flatbuffers=25.12.19
   - zstd=1.5.7
@@ -18,6 +19,8 @@ dependencies:
   - cli11=2.7
   - fmt=12.2
   - simdjson=4.6
+  - simdutf=8.2
+  - utfcpp=4
   - nlohmann_json=3.12
   - sqlite=3.53
   - elfutils=0.194

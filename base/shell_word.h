@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace gpurewind::schema {
+namespace gpurewind {
 
 // The text as one word on one line, in quotes if a shell would otherwise change it or act on it.
 inline std::string ShellWord(std::string_view text) {
@@ -27,4 +27,4 @@ inline std::string ShellWord(std::string_view text) {
   return quoted + '\'';
 }
 
-}  // namespace gpurewind::schema
+}  // namespace gpurewind

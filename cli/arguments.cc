@@ -16,7 +16,7 @@
 #include "cli/output_file.h"
 #include "cli/own_programs.h"
 #include "cli/usage/usage.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {
@@ -82,20 +82,13 @@ void AddSelectionFlags(CLI::App& command, Selection& selection) {
 }
 
 void AddLimitFlags(CLI::App& command, LimitOptions& options) {
-  const auto add = [&](const char* flag, std::vector<std::string>& values, const char* type,
-                       const char* help) {
-    command.add_option(flag, values, help)
+  for (size_t index = 0; index < options.size(); ++index) {
+    const LimitKind& kind = kLimitKinds[index];
+    command.add_option(kind.flag, options[index], kind.help)
         ->delimiter(',')
         ->allow_extra_args(false)
-        ->type_name(type);
-  };
-  add("--max-inflight", options.operations, "N|none",
-      "Operations issued and not finished, per device");
-  add("--max-inflight-bytes", options.bytes, "SIZE", "Freed memory that queued work may hold");
-  add("--max-inflight-collectives", options.collectives, "N",
-      "Collectives issued and not finished");
-  add("--max-inflight-steps", options.steps, "N", "Training steps begun and not finished");
-  add("--sync-every", options.sync_every, "N", "Wait for the device after every N operations");
+        ->type_name(kind.is_size ? "SIZE|none" : "N|none");
+  }
 }
 
 void AddWatchFlags(CLI::App& command, WatchOptions& options) {
@@ -486,12 +479,9 @@ int Run(int argc, char** argv) {
 }  // namespace gpurewind
 
 int main(int argc, char** argv) {
-  using gpurewind::Status;
   try {
-    return gpurewind::Run(argc, argv);
-  } catch (const std::bad_alloc&) {
-    return gpurewind::Fail(Status::Error("out of host memory"));
+    return gpurewind::cli::Run(argc, argv);
   } catch (const std::exception& error) {
-    return gpurewind::Fail(Status::Error(error.what()));
+    return gpurewind::ReportUncaught(error);
   }
 }

@@ -1,6 +1,6 @@
 #include "cli/figures_output.h"
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 

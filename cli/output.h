@@ -8,11 +8,10 @@
 #include "base/status.h"
 #include "trace/formats/native/native.h"
 #include "trace/model/trace.h"
+#include "base/text.h"
+#include "base/check.h"
 
 namespace gpurewind {
-
-inline constexpr int kUnusableInput = 1;
-inline constexpr int kWrongUsage = 2;
 
 // Prints the failure as one line, and returns `exit_code`.
 int Fail(const Status& failure, int exit_code = kUnusableInput);
@@ -27,13 +26,5 @@ Result<Trace> OpenAndWarn(const std::string& path, const ReadOptions& options = 
 
 // Prints the command's result, and returns its exit code.
 int Answer(std::string_view text);
-
-// Aligns columns. `alignment` has an 'l' or an 'r' for each; the first row is the heading.
-std::string FormatTable(const std::vector<std::vector<std::string>>& rows,
-                        std::string_view alignment, std::string_view indent = "");
-
-// The same, without the columns in which every cell is "-".
-std::string FormatTableWithoutEmptyColumns(std::vector<std::vector<std::string>> rows,
-                                           std::string alignment);
 
 }  // namespace gpurewind

@@ -6,25 +6,15 @@
 namespace gpurewind {
 
 Result<std::vector<QueueLimits>> ParseLimits(const LimitOptions& options, const QueueLimits& base) {
-  struct Flag {
-    std::string_view name;
-    const std::vector<std::string>& values;
-    int64_t QueueLimits::* limit;
-  };
   std::vector<QueueLimits> combinations{base};
-  for (const Flag& flag :
-       {Flag{"--max-inflight", options.operations, &QueueLimits::operations},
-        Flag{"--max-inflight-bytes", options.bytes, &QueueLimits::bytes},
-        Flag{"--max-inflight-collectives", options.collectives, &QueueLimits::collectives},
-        Flag{"--max-inflight-steps", options.steps, &QueueLimits::steps},
-        Flag{"--sync-every", options.sync_every, &QueueLimits::sync_every}}) {
-    if (flag.values.empty()) continue;
+  for (size_t index = 0; index < options.size(); ++index) {
+    const LimitKind& kind = kLimitKinds[index];
+    if (options[index].empty()) continue;
     std::vector<QueueLimits> wider;
-    for (const std::string& text : flag.values) {
-      ASSIGN_OR_RETURN(const int64_t value,
-                       ParseLimit(flag.name, text, flag.limit == &QueueLimits::bytes));
+    for (const std::string& text : options[index]) {
+      ASSIGN_OR_RETURN(const int64_t value, ParseLimit(kind.flag, text, kind.is_size));
       for (QueueLimits limits : combinations) {
-        limits.*flag.limit = value;
+        limits.*kind.member = value;
         wider.push_back(limits);
       }
     }

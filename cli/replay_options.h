@@ -7,20 +7,16 @@
 
 #include "base/status.h"
 #include "pacing/pacer.h"
+#include <array>
+#include "pacing/limit_table.h"
 
 namespace gpurewind {
 
 struct Plan;
 struct Settings;
 
-// As typed. Each may list several values, of which `none` is one.
-struct LimitOptions {
-  std::vector<std::string> operations;
-  std::vector<std::string> bytes;
-  std::vector<std::string> collectives;
-  std::vector<std::string> steps;
-  std::vector<std::string> sync_every;
-};
+// As typed, in the order of kLimitKinds. Each may list several values, of which `none` is one.
+using LimitOptions = std::array<std::vector<std::string>, std::size(kLimitKinds)>;
 
 // Every combination, the first flag changing fastest. What is not given stays as in `base`.
 Result<std::vector<QueueLimits>> ParseLimits(const LimitOptions& options, const QueueLimits& base);

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

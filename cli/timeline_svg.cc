@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -12,7 +12,7 @@
 #include <memory>
 
 #include "schema/chunks/whole_output.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/draw/screen.h"
 #include "viewer/draw/shortcuts.h"
 #include "viewer/rasterizer.h"

@@ -9,14 +9,13 @@
 #include "replay/allocators/registry.h"
 #include "replay/what_if/setting_text.h"
 #include "trace/formats/check_output.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/display.h"
+#include "base/check.h"
 
 namespace gpurewind::viewer {
 namespace {
 
-constexpr int kUnusableInput = 1;
-constexpr int kWrongUsage = 2;
 constexpr char kUsage[] = "gpurewind view --help lists the flags";
 
 struct Options {
@@ -160,6 +159,6 @@ int main(int argc, char** argv) {
   try {
     return gpurewind::viewer::Run(argc, argv);
   } catch (const std::exception& error) {
-    return gpurewind::viewer::Fail(error.what(), gpurewind::viewer::kUnusableInput);
+    return gpurewind::ReportUncaught(error);
   }
 }

@@ -4,7 +4,7 @@
 
 #include "analysis/advice/setting_advice.h"
 #include "replay/what_if/apply_line.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

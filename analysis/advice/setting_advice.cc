@@ -12,7 +12,7 @@
 #include "replay/what_if/apply_line.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cli/figures_output.h"
 #include "cli/output.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/output.h"
 #include "schema/chunks/trace_folder.h"
 #include "trace/formats/native/pack.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/commands/record_command.h"
 
 #include "cli/output.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

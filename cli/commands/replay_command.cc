@@ -11,7 +11,7 @@
 #include "replay/gpu/exact/exact_replay.h"
 #include "replay/gpu/exact/native_sites.h"
 #include "trace/formats/native/native.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/progress.h"
 #include "cli/run_output.h"
 #include "replay/what_if/apply_line.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cli/usage/usage.h"
 #include "replay/allocators/options.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -12,7 +12,7 @@
 #include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/cgroup.h"
+#include "base/cgroup.h"
 #include "schema/rings/session.h"
 #include "base/units.h"
 

@@ -11,7 +11,7 @@
 #define XXH_NO_XXH3
 #include <xxhash.h>
 
-#include "pacing/limit_facts.h"
+#include "pacing/limit_table.h"
 #include "recorder/preload/coverage.h"
 #include "recorder/preload/notices.h"
 #include "recorder/preload/process_facts.h"
@@ -97,8 +97,8 @@ void ReadSettings() {
     settings.capture_limit = std::strtoll(limit, nullptr, 10);
   }
   if (char* numbers = std::getenv(kPacingVariable)) {
-    for (const auto& [key, limit] : kLimitFacts) {
-      settings.pacing.limits.*limit = std::strtoll(numbers, &numbers, 10);
+    for (const LimitKind& kind : kLimitKinds) {
+      settings.pacing.limits.*kind.member = std::strtoll(numbers, &numbers, 10);
     }
     settings.pacing.deadline = std::strtoll(numbers, &numbers, 10);
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "recorder/supervisor/watch/cgroup.h"
+#include "base/cgroup.h"
 #include "schema/retention/disk_limit.h"
 #include "schema/rings/ring_writer.h"
 
@@ -31,15 +31,6 @@ Result<int64_t> FreeSpace(const fs::path& folder) {
 }
 
 }  // namespace
-
-std::optional<int64_t> MemoryLimitOf(const fs::path& cgroup) {
-  const Result<MemoryCgroup> found = MemoryCgroup::OwnOr(cgroup);
-  std::optional<int64_t> lowest;
-  for (const CgroupLevel& level : found.ok() ? found->Read() : std::vector<CgroupLevel>()) {
-    if (level.limit && (!lowest || level.limit < lowest)) lowest = level.limit;
-  }
-  return lowest;
-}
 
 Result<int64_t> RingBudget(const fs::path& ring_parent, std::optional<int64_t> memory_limit,
                            int32_t tasks_here) {

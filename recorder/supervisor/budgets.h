@@ -5,11 +5,9 @@
 #include <optional>
 
 #include "base/status.h"
+#include "base/cgroup.h"
 
 namespace gpurewind {
-
-// The lowest limit of that memory cgroup and its ancestors; of this process's own, if it is empty.
-std::optional<int64_t> MemoryLimitOf(const std::filesystem::path& cgroup);
 
 // The bytes that the rings of one of `tasks_here` commands may take.
 Result<int64_t> RingBudget(const std::filesystem::path& ring_parent,

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
 namespace gpurewind {

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "pacing/limit_facts.h"
+#include "pacing/limit_table.h"
 #include "recorder/job_contract.h"
 #include "recorder/job_messages.h"
 #include "recorder/supervisor/proc_files.h"
@@ -86,8 +86,8 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   // Also when it is 0, so that no job captures because of a variable that it inherited.
   variables.emplace_back(kCaptureVariable, std::to_string(options.capture_limit));
   std::string pacing;
-  for (const auto& [key, limit] : kLimitFacts)
-    pacing += fmt::format("{} ", options.pacing.limits.*limit);
+  for (const LimitKind& kind : kLimitKinds)
+    pacing += fmt::format("{} ", options.pacing.limits.*kind.member);
   variables.emplace_back(kPacingVariable, pacing + std::to_string(options.pacing.deadline));
   SayWhichLimitsAreIdle(options);
   if (!options.expose_allocations) return variables;

@@ -9,15 +9,9 @@
 #include "base/secrets/secrets.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/launch.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 
 namespace gpurewind {
-
-std::string ReadKernelFile(const std::filesystem::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return std::move(text).str();
-}
 
 std::string ReadProcFile(pid_t pid, std::string_view name) {
   return ReadKernelFile(fmt::format("/proc/{}/{}", pid, name));

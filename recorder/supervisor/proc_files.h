@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/kernel_text.h"
 
 namespace gpurewind {
 
-std::string ReadKernelFile(const std::filesystem::path& path);
 std::string ReadProcFile(pid_t pid, std::string_view name);
 
 // The entries of a folder whose names are numbers, such as pids or descriptors.

@@ -108,7 +108,7 @@ Status RecordAndExit(RecordOptions options) {
     report.insert(report.begin(), OwnExecutable());
     if ((has_failed || recorder.watch().has_killed()) && recorder.ClaimReport("end") &&
         !job.RunAside(report, kLongestReport)) {
-      Say("the report takes too long to wait for; run gpurewind report " + schema::ShellWord(name));
+      Say("the report takes too long to wait for; run gpurewind report " + ShellWord(name));
     }
     Say("recorded " + name);
   }

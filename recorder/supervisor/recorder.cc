@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "base/lists/launch_facts.h"
-#include "pacing/limit_facts.h"
+#include "pacing/limit_table.h"
 #include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/say.h"
 
@@ -170,8 +170,8 @@ void Recorder::NoteLaunch() {
 }
 
 void Recorder::NoteLimits(const QueueLimits& limits) {
-  for (const auto& [key, limit] : kLimitFacts) {
-    if (limits.*limit != 0) NoteFact(key, std::to_string(limits.*limit));
+  for (const LimitKind& kind : kLimitKinds) {
+    if (limits.*kind.member != 0) NoteFact(kind.fact, std::to_string(limits.*kind.member));
   }
 }
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "base/lists/coverage_facts.h"
-#include "pacing/limit_facts.h"
+#include "pacing/limit_table.h"
 #include "trace/derived/steps.h"
 
 namespace gpurewind {
@@ -24,7 +24,7 @@ Settings RecordedSettings(const Trace& trace) {
     return value >= 0 && value <= kLargestValue ? std::optional(value) : std::nullopt;
   };
   Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
-  for (const auto& [key, limit] : kLimitFacts) settings.limits.*limit = number(key).value_or(0);
+  for (const LimitKind& kind : kLimitKinds) settings.limits.*kind.member = number(kind.fact).value_or(0);
   for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
     settings.limits.steps = 0;
@@ -58,8 +58,8 @@ void StoreSettings(const Settings& settings, Facts& facts) {
     facts.erase(key);
     if (is_set) facts[key] = std::to_string(value);
   };
-  for (const auto& [key, limit] : kLimitFacts)
-    set(key, settings.limits.*limit > 0, settings.limits.*limit);
+  for (const LimitKind& kind : kLimitKinds)
+    set(kind.fact, settings.limits.*kind.member > 0, settings.limits.*kind.member);
   for (const auto& [key, setting] : kMachineFacts) {
     const int64_t value = (settings.*setting).value_or(kLargestValue);
     set(key, value < kLargestValue, value);

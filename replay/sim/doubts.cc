@@ -6,10 +6,10 @@
 
 #include "base/lists/allocator_facts.h"
 #include "base/lists/coverage_facts.h"
-#include "pacing/limit_facts.h"
+#include "pacing/limit_table.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/whole_run.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {
@@ -101,9 +101,9 @@ std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& ru
 }
 
 bool IsLooser(const QueueLimits& limits, const QueueLimits& recorded) {
-  return std::ranges::any_of(kLimitFacts, [&](const auto& fact) {
-    const int64_t before = recorded.*fact.second;
-    return before > 0 && (limits.*fact.second == 0 || limits.*fact.second > before);
+  return std::ranges::any_of(kLimitKinds, [&](const LimitKind& kind) {
+    const int64_t before = recorded.*kind.member;
+    return before > 0 && (limits.*kind.member == 0 || limits.*kind.member > before);
   });
 }
 

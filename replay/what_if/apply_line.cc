@@ -5,7 +5,8 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/shell_word.h"
 
 namespace gpurewind {
 namespace {

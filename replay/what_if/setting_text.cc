@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "replay/engine/plan.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -8,7 +8,8 @@
 #include "tests/support/run_command.h"
 #include "tests/support/training_job.h"
 #include "trace/formats/native/native.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/shell_word.h"
 
 namespace gpurewind {
 namespace {

@@ -8,7 +8,8 @@
 #include "trace/derived/memory_owners.h"
 #include "trace/derived/series.h"
 #include "trace/derived/steps.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/shell_word.h"
 
 namespace gpurewind {
 namespace {

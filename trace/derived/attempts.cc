@@ -8,7 +8,7 @@
 #include "base/lists/launch_facts.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/separate_jobs.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

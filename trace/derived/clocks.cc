@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/lists/launch_facts.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

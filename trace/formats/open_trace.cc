@@ -11,7 +11,7 @@
 #include "trace/formats/import/file_numbers.h"
 #include "trace/formats/import/read_by_content.h"
 #include "trace/formats/syntax/gzip.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

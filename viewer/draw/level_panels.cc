@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/draw/level_plot.h"
 
 namespace gpurewind::viewer {

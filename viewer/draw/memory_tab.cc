@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/draw/widgets.h"
 
 namespace gpurewind::viewer {

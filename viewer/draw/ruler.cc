@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/draw/what_if_tab.h"
 #include "viewer/draw/widgets.h"
 #include "viewer/model/details.h"

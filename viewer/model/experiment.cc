@@ -7,7 +7,8 @@
 #include "analysis/advice/setting_advice.h"
 #include "replay/what_if/apply_line.h"
 #include "replay/what_if/setting_text.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/shell_word.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -6,7 +6,8 @@
 #include <cctype>
 
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "pacing/limit_table.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -52,13 +53,11 @@ std::vector<Field> SettingsOf(const Timeline& timeline) {
   if (const Device* device = FindDevice(timeline.subject)) {
     add("device", timeline.trace->names[device->name]);
   }
-  add("max in flight", SettingOf(timeline, kMaxInflightFact));
-  if (const auto bytes = PositiveNumber(SettingOf(timeline, kMaxInflightBytesFact))) {
-    add("max bytes in flight", FormatBytes(*bytes));
+  for (const LimitKind& kind : kLimitKinds) {
+    if (const auto value = PositiveNumber(SettingOf(timeline, kind.fact))) {
+      add(kind.label, kind.is_size ? FormatBytes(*value) : std::to_string(*value));
+    }
   }
-  add("max collectives in flight", SettingOf(timeline, kMaxInflightCollectivesFact));
-  add("max steps in flight", SettingOf(timeline, kMaxInflightStepsFact));
-  add("sync every", SettingOf(timeline, kSyncEveryFact));
   add("allocator", SettingOf(timeline, kAllocatorFact));
   if (timeline.memory && timeline.memory->capacity && !SettingOf(timeline, kCapacityFact).empty()) {
     add("capacity", FormatBytes(*timeline.memory->capacity));

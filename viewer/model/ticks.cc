@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/text.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -25,14 +26,6 @@ Unit TimeUnit(double largest, double step) {
 }
 
 // The first of 1, 2, 5, 10, ... that is at least `smallest`.
-double RoundStep(double smallest) {
-  const double decade = std::pow(10, std::floor(std::log10(smallest)));
-  for (const double multiple : {1, 2, 5}) {
-    if (multiple * decade >= smallest) return multiple * decade;
-  }
-  return 10 * decade;
-}
-
 std::string InUnit(double value, double resolution, Unit unit) {
   const double decimals = std::ceil(-std::log10(resolution / unit.size) - 1e-9);
   return fmt::format("{:.{}f} {}", value / unit.size, std::max(0, static_cast<int>(decimals)),

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/model/ticks.h"
 
 namespace gpurewind::viewer {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "trace/formats/open_trace.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "viewer/model/details.h"
 
 namespace gpurewind::viewer {

@@ -7,7 +7,7 @@
 
 #include "base/lists/error_phrases.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

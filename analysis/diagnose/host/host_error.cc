@@ -4,7 +4,7 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

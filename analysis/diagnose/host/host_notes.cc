@@ -8,7 +8,7 @@
 #include "analysis/diagnose/host/memory_state.h"
 #include "analysis/diagnose/host/stacks.h"
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/lists/host_evidence.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

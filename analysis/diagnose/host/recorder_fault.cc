@@ -10,7 +10,7 @@
 #include "analysis/diagnose/host/stacks.h"
 #include "base/lists/cupti_facts.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

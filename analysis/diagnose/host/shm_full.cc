@@ -6,7 +6,7 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "analysis/diagnose/host/error_output.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

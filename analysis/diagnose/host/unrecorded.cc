@@ -7,7 +7,7 @@
 #include "analysis/diagnose/host/host_evidence.h"
 #include "base/lists/coverage_facts.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 

@@ -6,7 +6,7 @@
 
 #include "base/lists/host_evidence.h"
 #include "trace/derived/memory_owners.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

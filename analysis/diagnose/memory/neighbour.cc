@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "analysis/diagnose/memory/oom_analysis.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -8,7 +8,7 @@
 #include "analysis/diagnose/host/final_error.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "trace/derived/device_stats.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

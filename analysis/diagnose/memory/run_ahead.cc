@@ -2,7 +2,7 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 

@@ -8,7 +8,7 @@
 #include "analysis/diagnose/memory/oom_state.h"
 #include "trace/derived/clocks.h"
 #include "trace/derived/endings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

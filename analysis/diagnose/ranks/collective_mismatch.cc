@@ -5,7 +5,7 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/ranks/job_stop.h"
 #include "analysis/diagnose/ranks/waits.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

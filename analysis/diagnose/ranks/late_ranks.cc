@@ -8,7 +8,7 @@
 #include "analysis/diagnose/host/stacks.h"
 #include "analysis/diagnose/memory/oom_state.h"
 #include "base/lists/host_evidence.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -8,7 +8,7 @@
 #include "analysis/diagnose/ranks/late_ranks.h"
 #include "base/lists/host_evidence.h"
 #include "trace/derived/device_stats.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

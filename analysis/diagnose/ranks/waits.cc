@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

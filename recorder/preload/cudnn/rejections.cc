@@ -2,7 +2,7 @@
 
 #include <sys/syscall.h>
 
-#include "base/lists/cudnn_values.h"
+#include "schema/cudnn_values.h"
 #include "recorder/preload/capture/store.h"
 #include "recorder/preload/driver/streams.h"
 

@@ -1,6 +1,6 @@
 #include "recorder/supervisor/watch/file_locks.h"
 
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 
 namespace gpurewind {
 

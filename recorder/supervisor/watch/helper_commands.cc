@@ -18,7 +18,7 @@
 #include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/inherited_files.h"
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
 namespace gpurewind {

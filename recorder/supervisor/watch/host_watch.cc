@@ -7,7 +7,7 @@
 
 #include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
 namespace gpurewind {

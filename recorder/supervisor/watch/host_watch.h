@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "recorder/job_contract.h"
-#include "recorder/supervisor/watch/cgroup.h"
+#include "base/cgroup.h"
 #include "recorder/supervisor/watch/cgroup_strangers.h"
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/job_view.h"

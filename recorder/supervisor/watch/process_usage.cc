@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
 namespace gpurewind {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/sock_diag.h"
 
 namespace gpurewind {

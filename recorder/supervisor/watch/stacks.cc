@@ -6,7 +6,7 @@
 
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 

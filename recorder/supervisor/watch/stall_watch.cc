@@ -306,7 +306,7 @@ void StallWatch::PrintReport() {
       fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "
                   "run: gpurewind report {}",
                   report.out.empty() ? report.err : report.out,
-                  schema::ShellWord(options_.trace_name().string())));
+                  ShellWord(options_.trace_name().string())));
 }
 
 void StallWatch::KillJob() {

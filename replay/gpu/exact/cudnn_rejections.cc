@@ -8,7 +8,7 @@
 #include <set>
 #include <utility>
 
-#include "base/lists/cudnn_values.h"
+#include "schema/cudnn_values.h"
 
 namespace gpurewind::gpu {
 namespace {

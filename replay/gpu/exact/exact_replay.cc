@@ -5,7 +5,7 @@
 #include "base/lists/launch_facts.h"
 #include "replay/gpu/exact/recorded_kernels.h"
 #include "replay/gpu/measurement.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::gpu {
 namespace {

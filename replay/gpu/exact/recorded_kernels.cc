@@ -9,7 +9,7 @@
 #include "replay/gpu/exact/relocator.h"
 #include "replay/gpu/exact/transfers.h"
 #include "replay/gpu/real_memory.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::gpu {
 namespace {

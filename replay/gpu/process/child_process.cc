@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "schema/records.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "replay/gpu/process/player.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 #include "schema/records.h"
 
 namespace gpurewind::gpu {

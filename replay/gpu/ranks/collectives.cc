@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::gpu {
 

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "replay/gpu/process/child_process.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::gpu {
 namespace {

@@ -1,5 +1,5 @@
 // Cgroup trees are laid out as files here. No test makes or changes a real one.
-#include "recorder/supervisor/watch/cgroup.h"
+#include "base/cgroup.h"
 
 #include "tests/recorder/watch/watched_job.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "trace/formats/export/named_series.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::formats {
 namespace {

@@ -16,7 +16,8 @@
 #include "trace/formats/syntax/json_outline.h"
 #include "trace/formats/syntax/pickle.h"
 #include "trace/formats/syntax/text_encodings.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
+#include "base/shell_word.h"
 
 namespace gpurewind::formats {
 namespace {

@@ -16,7 +16,7 @@
 #include "trace/formats/native/open_folder.h"
 #include "trace/formats/native/reading_plan.h"
 #include "trace/formats/native/source_reader.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {

@@ -10,7 +10,7 @@
 #include "trace/derived/endings.h"
 #include "trace/derived/separate_jobs.h"
 #include "trace/formats/native/window.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {
@@ -96,16 +96,7 @@ Result<std::vector<int32_t>> ParseRanks(std::string_view text) {
 }
 
 Result<Time> ParseLast(std::string_view text) {
-  constexpr std::pair<std::string_view, double> kUnits[] = {
-      {"us", 1e3}, {"ms", 1e6},   {"s", 1e9},    {"", 1e9},
-      {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}};
-  double number = 0;
-  const char* unit = std::from_chars(text.begin(), text.end(), number).ptr;
-  for (const auto& [name, length] : kUnits) {
-    if (std::string_view(unit, text.end()) == name && number * length >= 1) {
-      return static_cast<Time>(std::min(number * length, static_cast<double>(kLargestValue)));
-    }
-  }
+  if (const std::optional<Time> length = ParseDuration(text); length > 0) return *length;
   return Status::Error(fmt::format(
       "--last takes a length of time such as 500ms, 30s or 2h, not '{}'", Printable(text)));
 }

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "trace/formats/syntax/input_limits.h"
-#include "trace/model/labels.h"
+#include "base/text.h"
 
 namespace gpurewind::formats {
 namespace {

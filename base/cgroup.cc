@@ -1,9 +1,10 @@
-#include "recorder/supervisor/watch/cgroup.h"
+#include "base/cgroup.h"
 
 #include <unistd.h>
 
-#include "recorder/supervisor/proc_files.h"
-#include "recorder/supervisor/watch/kernel_text.h"
+#include "base/kernel_text.h"
+#include <sched.h>
+#include <climits>
 
 namespace gpurewind {
 namespace {
@@ -42,18 +43,49 @@ struct Membership {
   fs::path path;
 };
 
-// A machine may have both hierarchies, and then the memory controller is in the one that names it.
-Membership MemoryMembership(std::string_view membership) {
+// A machine may have both hierarchies, and then a controller is in the one that names it.
+Membership MembershipOf(std::string_view membership, std::string_view controller) {
   Membership found;
   for (const std::string_view line : SplitAt('\n', membership)) {
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     if (second == std::string_view::npos) continue;
     const std::string_view controllers = line.substr(first + 1, second - first - 1);
-    if (Lists(controllers, "memory")) return {1, line.substr(second + 1)};
+    if (Lists(controllers, controller)) return {1, line.substr(second + 1)};
     if (controllers.empty()) found = {2, line.substr(second + 1)};
   }
   return found;
+}
+
+// Each mount that shows the cgroup: its mount point, and the cgroup's path below that.
+std::vector<std::pair<fs::path, fs::path>> MountsOf(const Membership& own, std::string_view mounts,
+                                                    std::string_view controller) {
+  std::vector<std::pair<fs::path, fs::path>> found;
+  for (const std::string_view line : SplitAt('\n', mounts)) {
+    const std::vector<std::string_view> fields = SplitAt(' ', line);
+    const auto dash = std::ranges::find(fields, "-");
+    if (dash - fields.begin() < 6 || fields.end() - dash < 4) continue;
+    if (own.version == 2 ? dash[1] != "cgroup2"
+                         : dash[1] != "cgroup" || !Lists(dash[3], controller)) {
+      continue;
+    }
+    // A container's mount shows only the part of the hierarchy below its root.
+    const fs::path inside = own.path.lexically_relative(Unescaped(fields[3]));
+    if (!inside.empty() && *inside.begin() != "..") found.emplace_back(Unescaped(fields[4]), inside);
+  }
+  return found;
+}
+
+// In whole cores, rounded up. "max" and -1 both mean none.
+std::optional<int64_t> CpuQuotaAt(const fs::path& folder, int version) {
+  const std::string text = version == 2 ? ReadKernelFile(folder / "cpu.max")
+                                        : ReadKernelFile(folder / "cpu.cfs_quota_us") + ' ' +
+                                              ReadKernelFile(folder / "cpu.cfs_period_us");
+  const std::vector<std::string_view> words = SplitAt(' ', text);
+  if (words.size() != 2) return std::nullopt;
+  const std::optional<int64_t> quota = LeadingNumber(words[0]);
+  const std::optional<int64_t> period = LeadingNumber(words[1]);
+  return quota > 0 && period > 0 ? std::optional((*quota - 1) / *period + 1) : std::nullopt;
 }
 
 std::optional<int64_t> NumberIn(const fs::path& file) {
@@ -90,22 +122,12 @@ CgroupLevel ReadLevel(const fs::path& folder, int version) {
 }  // namespace
 
 Result<MemoryCgroup> MemoryCgroup::Find(std::string_view membership, std::string_view mounts) {
-  const Membership own = MemoryMembership(membership);
+  const Membership own = MembershipOf(membership, "memory");
   if (own.version == 0) return Status::Error("the job is in no memory cgroup");
-  for (const std::string_view line : SplitAt('\n', mounts)) {
-    const std::vector<std::string_view> fields = SplitAt(' ', line);
-    const auto dash = std::ranges::find(fields, "-");
-    if (dash - fields.begin() < 6 || fields.end() - dash < 4) continue;
-    if (own.version == 2 ? dash[1] != "cgroup2"
-                         : dash[1] != "cgroup" || !Lists(dash[3], "memory")) {
-      continue;
-    }
-    // A container's mount shows only the part of the hierarchy below its root.
-    fs::path inside = own.path.lexically_relative(Unescaped(fields[3]));
-    if (inside.empty() || *inside.begin() == "..") continue;
+  for (auto [mount, inside] : MountsOf(own, mounts, "memory")) {
     // Where the controller is not enabled, the nearest ancestor that has it does the counting.
     for (;; inside = inside.parent_path()) {
-      const fs::path folder = Unescaped(fields[4]) / inside;
+      const fs::path folder = mount / inside;
       if (VersionAt(folder) == own.version) return At(folder);
       if (std::error_code ignored; inside.empty() || !fs::exists(folder, ignored)) break;
     }
@@ -123,7 +145,7 @@ Result<MemoryCgroup> MemoryCgroup::At(const fs::path& folder) {
 
 Result<MemoryCgroup> MemoryCgroup::OwnOr(const std::filesystem::path& folder) {
   if (!folder.empty()) return At(folder);
-  return Find(ReadProcFile(getpid(), "cgroup"), ReadProcFile(getpid(), "mountinfo"));
+  return Find(ReadKernelFile("/proc/self/cgroup"), ReadKernelFile("/proc/self/mountinfo"));
 }
 
 std::vector<CgroupLevel> MemoryCgroup::Read() const {
@@ -136,6 +158,43 @@ std::vector<CgroupLevel> MemoryCgroup::Read() const {
     levels.back().oom_kills.reset();
   }
   return levels;
+}
+
+std::optional<int64_t> MemoryLimitOf(const fs::path& cgroup) {
+  const Result<MemoryCgroup> found = MemoryCgroup::OwnOr(cgroup);
+  std::optional<int64_t> lowest;
+  for (const CgroupLevel& level : found.ok() ? found->Read() : std::vector<CgroupLevel>()) {
+    if (level.limit && (!lowest || level.limit < lowest)) lowest = level.limit;
+  }
+  return lowest;
+}
+
+std::optional<int64_t> CpuQuotaOf(std::string_view membership, std::string_view mounts) {
+  const Membership own = MembershipOf(membership, "cpu");
+  std::optional<int64_t> lowest;
+  for (auto [mount, inside] : MountsOf(own, mounts, "cpu")) {
+    for (bool is_below_top = true; is_below_top; inside = inside.parent_path()) {
+      const std::optional<int64_t> quota = CpuQuotaAt(mount / inside, own.version);
+      if (quota && (!lowest || quota < lowest)) lowest = quota;
+      is_below_top = !inside.empty();
+    }
+  }
+  return lowest;
+}
+
+int64_t UsableMemory() {
+  static const int64_t kUsable = std::min<int64_t>(
+      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), MemoryLimitOf({}).value_or(INT64_MAX));
+  return kUsable;
+}
+
+int64_t UsableCores() {
+  static const int64_t kQuota =
+      CpuQuotaOf(ReadKernelFile("/proc/self/cgroup"), ReadKernelFile("/proc/self/mountinfo"))
+          .value_or(CPU_SETSIZE);
+  cpu_set_t allowed;
+  const bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  return std::min<int64_t>(kQuota, is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 }  // namespace gpurewind

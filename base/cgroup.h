@@ -42,4 +42,14 @@ class MemoryCgroup {
   int version_;
 };
 
+// The lowest limit on that cgroup or above it; on this process's own, if the path is empty.
+std::optional<int64_t> MemoryLimitOf(const std::filesystem::path& cgroup);
+
+// The same for CPU time, in cores. Takes the texts that MemoryCgroup::Find does.
+std::optional<int64_t> CpuQuotaOf(std::string_view membership, std::string_view mounts);
+
+// What this process may use of the machine. A Slurm job or a pod gets a small part of a large node.
+int64_t UsableMemory();
+int64_t UsableCores();
+
 }  // namespace gpurewind

@@ -7,8 +7,13 @@
 #include <optional>
 #include <string_view>
 #include <vector>
+#include <filesystem>
+#include <string>
 
 namespace gpurewind {
+
+// Empty if it cannot be read.
+std::string ReadKernelFile(const std::filesystem::path& path);
 
 // Leaves out empty parts.
 inline std::vector<std::string_view> SplitAt(char separator, std::string_view text) {
