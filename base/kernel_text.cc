@@ -1,9 +1,7 @@
 #include "base/kernel_text.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include "base/file.h"
+#include <fstream>
+#include <sstream>
 
 namespace gpurewind {
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,13 @@ size_t Width(std::string_view text) {
 
 }  // namespace
 
-std::string ValidUtf8(std::string_view bytes) { return utf8::replace_invalid(bytes); }
+std::string ValidUtf8(std::string_view bytes) {
+  std::string text;
+  for (size_t bad = 0; (bad = utf8::find_invalid(bytes)) != bytes.npos; bytes.remove_prefix(bad + 1)) {
+    text.append(bytes, 0, bad).append("\uFFFD");
+  }
+  return text.append(bytes);
+}
 
 std::string Printable(std::string_view bytes) {
   std::string text;

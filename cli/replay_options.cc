@@ -27,11 +27,11 @@ Result<Settings> ParseMachine(const MachineOptions& options, const Plan* plan) {
   Settings settings = plan != nullptr ? plan->recorded : Settings();
   if (!options.reuse.empty()) settings.reuse_at_completion = options.reuse == "completion";
   if (!options.capacity.empty()) {
-    ASSIGN_OR_RETURN(settings.capacity, ParseCapacity("--capacity", options.capacity, plan, false));
+    RETURN_IF_ERROR(SetDeviceCapacity("--capacity", options.capacity, settings));
   }
   if (!options.host_capacity.empty()) {
     ASSIGN_OR_RETURN(settings.host_capacity,
-                     ParseCapacity("--host-capacity", options.host_capacity, plan, true));
+                     ParseCapacity("--host-capacity", options.host_capacity));
   }
   if (!options.driver_queue.empty()) {
     ASSIGN_OR_RETURN(settings.driver_queue,

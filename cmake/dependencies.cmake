@@ -8,7 +8,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(simdjson CONFIG REQUIRED)
 find_package(simdutf CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_path(UTFCPP_INCLUDE_DIR utf8cpp/utf8.h REQUIRED)
+find_path(UTFCPP_INCLUDE_DIR utf8.h REQUIRED)
 
 # xxHash ships no CMake package.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

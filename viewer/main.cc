@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "viewer/display.h"
 #include "base/check.h"
+#include "replay/engine/plan.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -92,7 +93,8 @@ Result<Options> ParseOptions(int argc, char** argv) {
       RETURN_IF_ERROR(ParseAllocator(optarg).status());
       controls.question.allocator = optarg;
     } else if (flag == kCapacity) {
-      RETURN_IF_ERROR(ParseCapacity("--capacity", optarg, nullptr, false).status());
+      Settings unused;
+      RETURN_IF_ERROR(SetDeviceCapacity("--capacity", optarg, unused));
       controls.question.capacity = optarg;
     } else {
       return Status::Error(kUsage);

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "analysis/advice/setting_advice.h"
-#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_change.h"
 #include "base/text.h"
 
 namespace gpurewind {

@@ -6,10 +6,9 @@
 #include <cmath>
 
 #include "analysis/diagnose/diagnose.h"
-#include "analysis/diagnose/memory/memory_ledger.h"
 #include "base/all_cores.h"
 #include "replay/sim/doubts.h"
-#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_change.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
 #include "base/text.h"
@@ -71,15 +70,10 @@ std::string ObstacleInUnfinished(const Trace& trace) {
   const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
   for (const DeviceFigures& figures : FiguresOf(trace)) {
     const Process& process = trace.processes[figures.process];
-    const bool has_framework = HasFrameworkMemory(process, figures.device.ordinal);
-    MemoryLedger ledger;
-    for (const MemoryEvent& event : process.memory) {
-      if (event.device == figures.device.ordinal && CountsOnDevice(event, has_framework)) {
-        ledger.Apply(event);
-      }
-    }
-    const Outlook outlook = OutlookOf(process, trace.names, ledger.lifetimes());
-    if (process.exit_code == 0 || ledger.lifetimes().empty() ||
+    const std::vector<Lifetime> lifetimes =
+        LifetimesOf(BlockHistory::OfDevice(process, figures.device.ordinal));
+    const Outlook outlook = OutlookOf(process, trace.names, lifetimes);
+    if (process.exit_code == 0 || lifetimes.empty() ||
         (outlook.steps == 0 && !is_recording)) {
       continue;
     }
@@ -128,7 +122,7 @@ bool LeavesMargin(const Plan& plan, const Prospect& prospect, const WhatIf& what
   if (tightest->space->layer != MemoryLayer::Framework) return false;
 
   // PyTorch caches whatever room it is given, so only a smaller card shows what it can do without.
-  const int64_t had = what_if.settings.capacity.value_or(
+  const int64_t had = what_if.settings.CapacityFor(*tightest->space).value_or(
       totals.capacity - tightest->space->held_outside.At(kLargestValue));
   const int64_t cut = std::max<int64_t>(
       prospect.margin, std::llround(prospect.margin_share * static_cast<double>(had)));
@@ -248,7 +242,7 @@ Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
   // Only a setting that cures something in the replay is advice about a job that failed.
   if (const WhatIf& first = candidates.front().what_if;
       UnmodelledFailure(plan) != nullptr && first.run.outcome == Outcome::kFits &&
-      candidates.front().apply.empty() && prospect.cure == Search::kAll) {
+      candidates.front().change.empty() && prospect.cure == Search::kAll) {
     advice.why_none = "the job did not fail for want of memory that a replay models";
   } else {
     advice.why_none = WhyNoneIsOffered(plan, prospect, advice.tuning.baseline);
@@ -262,8 +256,8 @@ Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
   // Other options rearrange the sizes that were seen; this one serves any that are still to come.
   if (prospect.cure == Search::kAllocators) {
     std::ranges::stable_partition(candidates, [](const Candidate& candidate) {
-      return candidate.is_offered &&
-             candidate.apply.find("expandable_segments:True") != std::string::npos;
+      const std::optional<TorchOptions>& options = candidate.change.allocator;
+      return candidate.is_offered && options && options->ValueOf(kExpandableOption) == "True";
     });
   }
   advice.offered = std::ranges::count(candidates, true, &Candidate::is_offered);

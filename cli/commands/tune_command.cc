@@ -8,7 +8,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/run_output.h"
-#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_change.h"
 #include "base/text.h"
 
 namespace gpurewind {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 
 #include "base/secrets/secrets.h"
 #include "recorder/job_contract.h"

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "trace/model/torch_options.h"
 
 namespace gpurewind {
 namespace {
@@ -59,21 +60,6 @@ Result<int64_t> Option::AsSize() const {
   if (value == "max") return kLargestValue;
   if (const std::optional<int64_t> size = ParseBytes(value)) return *size;
   return Invalid("a size such as 512MiB, or max");
-}
-
-std::vector<std::string> SplitOptions(std::string_view text) {
-  std::vector<std::string> items(1);
-  int depth = 0;
-  for (const char letter : text) {
-    depth += (letter == '[' ? 1 : 0) - (letter == ']' ? 1 : 0);
-    if (letter == ',' && depth == 0) {
-      items.emplace_back();
-    } else if (letter != ' ') {
-      items.back() += letter;
-    }
-  }
-  std::erase(items, "");
-  return items;
 }
 
 Result<std::vector<Option>> ParseOptions(std::string_view text,

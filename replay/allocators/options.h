@@ -21,9 +21,6 @@ struct Option {
   Status Invalid(std::string_view expected) const;
 };
 
-// At the commas outside brackets, without spaces.
-std::vector<std::string> SplitOptions(std::string_view text);
-
 // Fails on a key that is not among `known`, naming the nearest one that is.
 Result<std::vector<Option>> ParseOptions(std::string_view text,
                                          std::span<const std::string_view> known);

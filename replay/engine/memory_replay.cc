@@ -132,7 +132,7 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
       backing_(backing),
       shown_layer_(space_.layer),
       pending_(plan.order, *this, [this](Index block) { Completed(block); }) {
-  const std::optional<int64_t> asked = space_.is_host ? settings.host_capacity : settings.capacity;
+  const std::optional<int64_t> asked = settings.CapacityFor(space_);
   totals_.capacity = asked.value_or(space_.capacity.value_or(kLargestValue));
   device_memory_ =
       asked ? *asked : space_.device_memory.value_or(space_.capacity.value_or(kHugeCard));

@@ -6,6 +6,8 @@
 #include "base/lists/coverage_facts.h"
 #include "pacing/limit_table.h"
 #include "trace/derived/steps.h"
+#include "base/text.h"
+#include <fmt/format.h>
 
 namespace gpurewind {
 namespace {
@@ -26,6 +28,9 @@ Settings RecordedSettings(const Trace& trace) {
   Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
   for (const LimitKind& kind : kLimitKinds) settings.limits.*kind.member = number(kind.fact).value_or(0);
   for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
+  if (const auto percent = LeadingNumber<double>(FactOf(trace.facts, kCapacityPercentFact)); percent > 0) {
+    settings.capacity_percent = percent;
+  }
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
     settings.limits.steps = 0;
   }
@@ -47,6 +52,13 @@ std::vector<bool> MarkCollectives(const Process& process, const StreamOrder& ord
 
 }  // namespace
 
+std::optional<int64_t> Settings::CapacityFor(const MemorySpace& space) const {
+  if (space.is_host) return host_capacity;
+  if (capacity || !capacity_percent || capacity_percent == 100 || !space.capacity) return capacity;
+  return static_cast<int64_t>(
+      std::min<double>(static_cast<double>(*space.capacity) * *capacity_percent / 100, kLargestValue));
+}
+
 bool HadLimitsLifted(const Trace& trace) {
   return std::ranges::any_of(trace.processes, [](const Process& process) {
     return process.facts.contains(kLimitsLiftedFact);
@@ -63,6 +75,10 @@ void StoreSettings(const Settings& settings, Facts& facts) {
   for (const auto& [key, setting] : kMachineFacts) {
     const int64_t value = (settings.*setting).value_or(kLargestValue);
     set(key, value < kLargestValue, value);
+  }
+  facts.erase(kCapacityPercentFact);
+  if (settings.capacity_percent && !settings.capacity) {
+    facts[kCapacityPercentFact] = fmt::to_string(*settings.capacity_percent);
   }
   facts[kReuseFact] = settings.reuse_at_completion ? "completion" : "stream";
 }
@@ -81,7 +97,7 @@ std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const S
                            recorded.ok() && recorded->identity == settings.allocator->identity};
   }
   if (recorded.ok()) return ChosenAllocator{std::move(*recorded), true};
-  if (space.recorded_allocator.empty() && !settings.capacity && !settings.reuse_at_completion) {
+  if (space.recorded_allocator.empty() && !settings.SetsCapacity() && !settings.reuse_at_completion) {
     return std::nullopt;
   }
   ChosenAllocator fallback{*ParseAllocator("torch"), !space.recorded_allocator.empty()};
@@ -97,10 +113,10 @@ bool IsAsRecorded(const Plan& plan, const Settings& settings) {
     for (const MemorySpace& space : process.memory.spaces) {
       const std::optional<ChosenAllocator> chosen = ChooseAllocator(space, settings);
       if (chosen && !chosen->is_recorded) return false;
+      if (settings.CapacityFor(space) != plan.recorded.CapacityFor(space)) return false;
     }
   }
-  return settings.HasTimingOf(plan.recorded) && settings.capacity == plan.recorded.capacity &&
-         settings.host_capacity == plan.recorded.host_capacity;
+  return settings.HasTimingOf(plan.recorded);
 }
 
 Plan MakePlan(const Trace& trace) {

@@ -16,6 +16,8 @@ struct Settings {
   QueueLimits limits;
   std::optional<AllocatorModel> allocator;
   std::optional<int64_t> capacity;
+  // Of each device's own recorded capacity. It counts where `capacity` is empty.
+  std::optional<double> capacity_percent;
   std::optional<int64_t> host_capacity;
   std::optional<int64_t> driver_queue;  // 0 for none
   // A freed block waits for the work queued on its own stream too.
@@ -24,6 +26,10 @@ struct Settings {
   // For finding out how much a result depends on luck.
   bool falling_addresses = false;
   double device_time_scale = 1;
+
+  bool SetsCapacity() const { return capacity || capacity_percent; }
+  // Empty if the space keeps what it had.
+  std::optional<int64_t> CapacityFor(const MemorySpace& space) const;
 
   // Whether work would be issued and freed at the same moments under both.
   bool HasTimingOf(const Settings& other) const {

@@ -88,7 +88,7 @@ std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& ru
                  "it is given"
                : "";
   }
-  if (settings.capacity && std::ranges::any_of(plan.trace->processes, HasUnrecordedMemory)) {
+  if (settings.SetsCapacity() && std::ranges::any_of(plan.trace->processes, HasUnrecordedMemory)) {
     return "the job holds memory that is not recorded, in graphs or arrays";
   }
   for (const SpaceTotals& space : run.memory) {

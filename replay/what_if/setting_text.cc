@@ -26,27 +26,28 @@ Result<int64_t> ParseLimit(std::string_view flag, std::string_view text, bool is
                                    text));
 }
 
-Result<std::optional<int64_t>> ParseCapacity(std::string_view flag, std::string_view text,
-                                             const Plan* plan, bool on_host) {
-  if (text == "none") return std::optional(kLargestValue);
+Result<int64_t> ParseCapacity(std::string_view flag, std::string_view text) {
+  if (text == "none") return kLargestValue;
+  if (const std::optional<int64_t> size = ParseBytes(text); size > 0) return *size;
+  return Status::Error(fmt::format("{} takes a size such as 8GiB; not '{}'", flag, text));
+}
+
+Status SetDeviceCapacity(std::string_view flag, std::string_view text, Settings& settings) {
   double percent = 0;
-  const bool is_share = !on_host && text.ends_with('%') &&
+  const bool is_share = text.ends_with('%') &&
                         std::from_chars(text.begin(), text.end(), percent).ptr == text.end() - 1;
   if (is_share && percent > 0 && percent <= 10'000) {
-    if (plan == nullptr) return std::optional<int64_t>();
-    for (const ProcessPlan& process : plan->processes) {
-      for (const MemorySpace& space : process.memory.spaces) {
-        if (space.is_host || !space.capacity) continue;
-        return std::optional(
-            static_cast<int64_t>(static_cast<double>(*space.capacity) * percent / 100));
-      }
-    }
-    return Status::Error(
-        fmt::format("the trace does not give its capacity, so {} needs a size", flag));
+    settings.capacity.reset();
+    settings.capacity_percent = percent;
+    return {};
   }
-  if (const std::optional<int64_t> size = ParseBytes(text); size > 0) return size;
-  return Status::Error(fmt::format("{} takes a size such as 8GiB{}; not '{}'", flag,
-                                   on_host ? "" : ", or 80%", text));
+  const Result<int64_t> size = ParseCapacity(flag, text);
+  if (!size.ok()) {
+    return Status::Error(fmt::format("{} takes a size such as 8GiB, or 80%; not '{}'", flag, text));
+  }
+  settings.capacity = *size;
+  settings.capacity_percent.reset();
+  return {};
 }
 
 }  // namespace gpurewind

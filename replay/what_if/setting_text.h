@@ -9,13 +9,15 @@
 
 namespace gpurewind {
 
-struct Plan;
+struct Settings;
 
 // 0 for none.
 Result<int64_t> ParseLimit(std::string_view flag, std::string_view text, bool is_size);
 
-// A size, or a percentage of the recorded capacity. With no `plan`, only checks the spelling.
-Result<std::optional<int64_t>> ParseCapacity(std::string_view flag, std::string_view text,
-                                             const Plan* plan, bool on_host);
+// A size, or none.
+Result<int64_t> ParseCapacity(std::string_view flag, std::string_view text);
+
+// The same for devices, which may also be given a percentage of what each had.
+Status SetDeviceCapacity(std::string_view flag, std::string_view text, Settings& settings);
 
 }  // namespace gpurewind

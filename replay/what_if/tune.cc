@@ -9,7 +9,7 @@
 
 #include "replay/allocators/options.h"
 #include "replay/sim/doubts.h"
-#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_change.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/series.h"
 
@@ -25,6 +25,20 @@ constexpr double kBrim = 0.02;
 
 constexpr int64_t kLoosestLimit = 512;
 
+// Less is better, and each member counts only where those above it are equal.
+struct Merit {
+  bool fails;
+  bool needs_luck;
+  bool changes_anything;
+  bool is_at_brim;
+  int64_t slowdown_steps;
+  int64_t fullness_steps;
+  size_t side_effects;
+  int64_t retries;
+
+  auto operator<=>(const Merit&) const = default;
+};
+
 struct AllocatorChoice {
   std::string spelling;  // empty for the recorded one
   std::string side_effect;
@@ -39,27 +53,12 @@ const MemorySpace* MainSpace(const Plan& plan) {
   return nullptr;
 }
 
-// PyTorch's options are names, numbers and lists of them. It would not have started with others.
-bool IsWellFormed(std::string_view option) {
-  return std::ranges::all_of(option, [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_.:,[]>").find(letter) != std::string::npos;
-  });
-}
-
-// The recorded options, with those of `change` put in.
-std::string Overriding(std::string_view recorded, std::string_view change) {
-  std::vector<std::string> items = SplitOptions(recorded);
-  std::erase_if(items, std::not_fn(IsWellFormed));
-  for (const std::string& item : SplitOptions(change)) {
-    const std::string key = item.substr(0, item.find(':') + 1);
-    const auto has_key = [&](const std::string& old) { return old.starts_with(key); };
+TorchOptions Overriding(TorchOptions options, const TorchOptions& change) {
+  for (const auto& [key, value] : change.items()) {
     // The job's share of the card is not for a search to raise.
-    if (key == "per_process_memory_fraction:" && std::ranges::any_of(items, has_key)) continue;
-    std::erase_if(items, has_key);
-    items.push_back(item);
+    if (key != kMemoryFractionOption || options.ValueOf(key).empty()) options.Set(key, value);
   }
-  return fmt::to_string(fmt::join(items, ","));
+  return options;
 }
 
 // backend:cudaMallocAsync is left out: its model knows no fragmentation, so it would always fit.
@@ -80,10 +79,9 @@ std::vector<AllocatorChoice> AllocatorChoices(const Plan& plan) {
   std::vector<AllocatorChoice> choices(1);
   const MemorySpace* space = MainSpace(plan);
   if (space == nullptr || space->layer != MemoryLayer::Framework) return choices;
-  std::string_view recorded = space->recorded_allocator;
-  recorded.remove_prefix(std::min(std::string_view("torch:").size(), recorded.size()));
+  const TorchOptions recorded = TorchOptionsIn(space->recorded_allocator).value_or(TorchOptions());
   for (const auto& [change, side_effect] : kChanges) {
-    choices.push_back({"torch:" + Overriding(recorded, change), side_effect});
+    choices.push_back({"torch:" + Overriding(recorded, TorchOptions(change)).ToString(), side_effect});
   }
   return choices;
 }
@@ -140,7 +138,7 @@ Candidate Describe(WhatIf what_if, const AllocatorChoice& allocator, const Plan&
                    const Run& baseline) {
   Candidate candidate{std::move(what_if)};
   const Run& run = candidate.what_if.run;
-  candidate.apply = ApplyLine(plan, candidate.what_if.settings).value_or("");
+  candidate.change = ChangeTo(plan, candidate.what_if.settings).value_or(SettingChange());
   if (!allocator.side_effect.empty()) candidate.side_effects.push_back(allocator.side_effect);
   if (candidate.what_if.settings.limits != plan.recorded.limits) {
     candidate.side_effects.emplace_back(
@@ -197,8 +195,7 @@ Tuning Tune(const Plan& plan, const Settings& base,
     if (quickest) reference.drained = quickest;
   }
 
-  using Rank = std::tuple<bool, bool, bool, bool, int64_t, int64_t, size_t, int64_t, size_t>;
-  std::vector<std::pair<Rank, Candidate>> ranked;
+  std::vector<std::pair<Merit, Candidate>> ranked;
   for (size_t index = 0; index < answers.size(); ++index) {
     Candidate candidate =
         Describe(std::move(answers[index]), *allocator_of[index], plan, reference);
@@ -206,16 +203,19 @@ Tuning Tune(const Plan& plan, const Settings& base,
     int64_t retries = 0;
     for (const SpaceTotals& space : run.memory) retries += space.totals.retries;
     const double headroom = Headroom(run).value_or(std::pair(0, 0)).second;
-    const Rank rank(
-        run.outcome != Outcome::kFits, !candidate.what_if.always_fits(), !candidate.apply.empty(),
-        headroom < kBrim,
-        std::llround(std::floor(std::max(candidate.slowdown.value_or(1) - 1, 0.0) / kSlowdownStep)),
-        -std::llround(std::floor(headroom / kHeadroomStep)), candidate.side_effects.size(), retries,
-        index);
-    ranked.emplace_back(rank, std::move(candidate));
+    const double slower_by = std::max(candidate.slowdown.value_or(1) - 1, 0.0);
+    const Merit merit{.fails = run.outcome != Outcome::kFits,
+                      .needs_luck = !candidate.what_if.always_fits(),
+                      .changes_anything = !candidate.change.empty(),
+                      .is_at_brim = headroom < kBrim,
+                      .slowdown_steps = std::llround(std::floor(slower_by / kSlowdownStep)),
+                      .fullness_steps = -std::llround(std::floor(headroom / kHeadroomStep)),
+                      .side_effects = candidate.side_effects.size(),
+                      .retries = retries};
+    ranked.emplace_back(merit, std::move(candidate));
   }
-  std::ranges::sort(ranked, {}, &std::pair<Rank, Candidate>::first);
-  for (auto& [rank, candidate] : ranked) tuning.candidates.push_back(std::move(candidate));
+  std::ranges::stable_sort(ranked, {}, &std::pair<Merit, Candidate>::first);
+  for (auto& [merit, candidate] : ranked) tuning.candidates.push_back(std::move(candidate));
   return tuning;
 }
 

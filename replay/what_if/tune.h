@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "replay/what_if/what_if.h"
+#include "replay/what_if/setting_change.h"
 
 namespace gpurewind {
 
 struct Candidate {
   WhatIf what_if;
-  std::string apply;  // what to type; empty for the recorded settings
+  SettingChange change;
   std::vector<std::string> side_effects;
   std::optional<double> slowdown;   // its time over the baseline's
   std::optional<int64_t> headroom;  // capacity less peak reserved, where that is least

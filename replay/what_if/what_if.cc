@@ -206,10 +206,14 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
         "holds no launches, so it has no queue to limit; gpurewind record and torch.profiler (with "
         "CUDA activities) both capture them");
   }
-  if ((settings.capacity || settings.allocator || settings.reuse_at_completion) &&
+  if ((settings.SetsCapacity() || settings.allocator || settings.reuse_at_completion) &&
       !has_requests(false)) {
     return Status::Error(
         fmt::format("holds no allocations for a memory setting to act on; {}", kHowToRecordMemory));
+  }
+  const auto lacks_capacity = [](const MemorySpace& space) { return !space.is_host && !space.capacity; };
+  if (settings.capacity_percent && AnySpace(plan, lacks_capacity)) {
+    return Status::Error("does not give its capacity, so --capacity needs a size");
   }
   if (settings.host_capacity && !has_requests(true)) {
     return Status::Error(
@@ -235,7 +239,7 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
   }
   const auto lacks_size = [&](const MemorySpace& space) {
     return !space.is_host &&
-           settings.capacity.value_or(space.capacity.value_or(kLargestValue)) == kLargestValue;
+           settings.CapacityFor(space).value_or(space.capacity.value_or(kLargestValue)) == kLargestValue;
   };
   if (settings.allocator->needs_capacity && AnySpace(plan, lacks_size)) {
     return Status::Error(

@@ -4,6 +4,7 @@
 
 #include "base/lists/launch_facts.h"
 #include "base/text.h"
+#include "trace/derived/matched_collectives.h"
 
 namespace gpurewind {
 namespace {
@@ -12,12 +13,6 @@ constexpr size_t kSamplesKept = 4096;  // of each process
 constexpr size_t kPairsUsed = 256;
 
 using SamplesByCollective = std::map<std::pair<uint64_t, int64_t>, ClockSample>;
-
-// A broadcast's root, or a sender, may be done before the others begin.
-bool NeedsAllRanks(std::string_view name) {
-  return name == "all_reduce" || name == "all_gather" || name == "reduce_scatter" ||
-         name == "all_to_all";
-}
 
 // The tightest account that one clock's ranks give of each collective.
 SamplesByCollective Merged(const std::vector<ClockSample>& samples) {
@@ -84,6 +79,10 @@ void Shift(Process& process, Time shift) {
   for (std::optional<Time>* time : {&process.start, &process.end}) {
     if (*time) *time = Bounded(**time, shift, 0);
   }
+  if (std::optional<StoredEvents>& stored = process.stored) {
+    stored->clock_shift = Bounded(stored->clock_shift, shift, -kLargestValue);
+    if (stored->last_activity != 0) stored->last_activity = Bounded(stored->last_activity, shift, 0);
+  }
   Shift(process.calls, shift, &Call::start, &Call::end);
   Shift(process.operations, shift, &Operation::start, &Operation::end);
   Shift(process.memory, shift, &MemoryEvent::time);
@@ -137,13 +136,10 @@ std::vector<ClockSample> ClockSamplesOf(const Process& process, const Names& nam
   std::vector<ClockSample> samples;
   for (auto collective = process.collectives.rbegin();
        collective != process.collectives.rend() && samples.size() < kSamplesKept; ++collective) {
-    if (collective->operation == kNoIndex || collective->communicator == kNoIndex ||
-        collective->sequence < 0 || !NeedsAllRanks(names[collective->name])) {
-      continue;
-    }
+    const std::optional<CollectiveKey> key = KeyOf(process, names, *collective);
+    if (!key || !NeedsEveryMember(names[collective->name])) continue;
     const Operation& kernel = process.operations[collective->operation];
-    ClockSample sample{process.communicators[collective->communicator].identity,
-                       collective->sequence, kernel.start, kernel.end,
+    ClockSample sample{key->communicator, key->sequence, kernel.start, kernel.end,
                        kernel.timing == Timing::Measured};
     if (!sample.is_measured) {
       if (kernel.call == kNoIndex) continue;
@@ -183,7 +179,7 @@ std::vector<ClockAlignment> AlignOnCollectives(std::span<const std::vector<Clock
   return alignments;
 }
 
-std::vector<Node> NodesOf(const Trace& trace) {
+std::vector<Node> NodesOf(const TraceInfo& trace) {
   std::vector<Node> nodes;
   for (Index index = 0; index < trace.sessions.size(); ++index) {
     const Session& session = trace.sessions[index];
@@ -231,8 +227,7 @@ void AlignClocks(Trace& trace, std::span<const Time> wall_offsets) {
   Shift(trace, shifts);
 }
 
-std::optional<Time> ClockErrorBetween(const Trace& trace, const Process& one,
-                                      const Process& other) {
+std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other) {
   if (std::max(one.session, other.session) >= trace.sessions.size()) {
     return one.host == other.host ? std::optional<Time>(0) : std::nullopt;
   }

@@ -40,10 +40,10 @@ struct Node {
   ClockAlignment clock;  // as AlignClocks left it
 };
 
-std::vector<Node> NodesOf(const Trace& trace);
+std::vector<Node> NodesOf(const TraceInfo& trace);
 
 // How far apart two processes' times must be for their order to be certain. Absent if they were on
 // different machines, and no collective ties their clocks.
-std::optional<Time> ClockErrorBetween(const Trace& trace, const Process& one, const Process& other);
+std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other);
 
 }  // namespace gpurewind

@@ -14,13 +14,6 @@ bool IsLoss(GapKind kind) {
          kind == GapKind::DroppedActivities;
 }
 
-bool AnyGap(const Trace& trace, bool (*matches)(const Gap&)) {
-  return std::ranges::any_of(trace.gaps, matches) ||
-         std::ranges::any_of(trace.processes, [&](const Process& process) {
-           return std::ranges::any_of(process.gaps, matches);
-         });
-}
-
 void RaiseToWholeRun(const SummaryPeaks& whole, DeviceFigures& figures) {
   if (whole.reserved > figures.peak_reserved.value_or(kLargestValue)) {
     figures.peak_reserved = whole.reserved;
@@ -79,13 +72,13 @@ DeviceFigures FiguresOf(const Process& process, const Names& names, const Device
 
 }  // namespace
 
-std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
-  const Contents contents = ContentsOf(trace);
+std::vector<DeviceFigures> FiguresOf(const TraceInfo& trace, std::span<const Process> processes) {
+  const Contents contents = ContentsOf(trace, processes);
   const bool sees_calls = contents.calls || contents.operations;
   const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
   std::vector<DeviceFigures> all;
-  for (Index index = 0; index < trace.processes.size(); ++index) {
-    const Process& process = trace.processes[index];
+  for (Index index = 0; index < processes.size(); ++index) {
+    const Process& process = processes[index];
     for (const Device& device : process.devices) {
       DeviceFigures figures =
           FiguresOf(process, trace.names, device, sees_calls,
@@ -102,14 +95,20 @@ std::vector<DeviceFigures> FiguresOf(const Trace& trace) {
   return all;
 }
 
-bool LacksEvents(const Trace& trace) {
-  return AnyGap(trace, [](const Gap& gap) {
-    return gap.kind == GapKind::LostRecords || gap.kind == GapKind::DamagedChunk;
-  });
+bool HasGap(const TraceInfo& trace, const ProcessInfos& processes, GapKind kind) {
+  const auto has_one = [&](const auto* owner) {
+    return std::ranges::count(owner->gaps, kind, &Gap::kind) > 0;
+  };
+  return has_one(&trace) || std::ranges::any_of(processes, has_one);
+}
+
+bool LacksEvents(const TraceInfo& trace, const ProcessInfos& processes) {
+  return HasGap(trace, processes, GapKind::LostRecords) ||
+         HasGap(trace, processes, GapKind::DamagedChunk);
 }
 
 bool HoldsOnlySegments(const Trace& trace) {
-  return AnyGap(trace, [](const Gap& gap) { return gap.kind == GapKind::NoAllocatorEvents; }) &&
+  return HasGap(trace, InfosOf(trace), GapKind::NoAllocatorEvents) &&
          !ContentsOf(trace).tensor_requests;
 }
 
@@ -128,7 +127,7 @@ bool HasDeviceFault(const Trace& trace) {
   });
 }
 
-std::optional<int64_t> LostEvents(const Trace& trace) {
+std::optional<int64_t> LostEvents(const TraceInfo& trace, const ProcessInfos& processes) {
   std::optional<int64_t> lost = 0;
   const auto count = [&](const std::vector<Gap>& gaps) {
     for (const Gap& gap : gaps) {
@@ -137,7 +136,7 @@ std::optional<int64_t> LostEvents(const Trace& trace) {
     }
   };
   count(trace.gaps);
-  for (const Process& process : trace.processes) count(process.gaps);
+  for (const ProcessInfo* process : processes) count(process->gaps);
   return lost;
 }
 

@@ -33,13 +33,18 @@ struct DeviceFigures {
 
 // One for each device that a process used. Of a window, requested and reserved memory are the whole
 // run's peaks, and allocated memory is unknown if its peak came earlier. The rest is the window's.
-std::vector<DeviceFigures> FiguresOf(const Trace& trace);
+std::vector<DeviceFigures> FiguresOf(const TraceInfo& trace, std::span<const Process> processes);
+inline std::vector<DeviceFigures> FiguresOf(const Trace& trace) { return FiguresOf(trace, trace.processes); }
 
 // Empty if something is missing and nobody could count it.
-std::optional<int64_t> LostEvents(const Trace& trace);
+std::optional<int64_t> LostEvents(const TraceInfo& trace, const ProcessInfos& processes);
+inline std::optional<int64_t> LostEvents(const Trace& trace) { return LostEvents(trace, InfosOf(trace)); }
 
 // Whether calls or allocations are missing from the middle of the trace.
-bool LacksEvents(const Trace& trace);
+bool LacksEvents(const TraceInfo& trace, const ProcessInfos& processes);
+inline bool LacksEvents(const Trace& trace) { return LacksEvents(trace, InfosOf(trace)); }
+
+bool HasGap(const TraceInfo& trace, const ProcessInfos& processes, GapKind kind);
 
 // Whether a framework's own allocator stood between the job and the recorded requests.
 bool HoldsOnlySegments(const Trace& trace);

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "trace/derived/series.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind {
 namespace {
@@ -25,25 +26,60 @@ int64_t LaunchesAfter(const Process& process, Time time) {
 
 }  // namespace
 
-bool Failed(const Process& process) { return process.signal || process.exit_code > 0; }
+bool Failed(const ProcessInfo& process) { return process.signal || process.exit_code > 0; }
 
-bool WasKilledFromOutside(const Process& process) {
+bool WasKilledFromOutside(const ProcessInfo& process) {
   constexpr int32_t kSignals[] = {SIGKILL, SIGTERM, SIGINT,  SIGHUP,
                                   SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU};
   return process.signal && std::ranges::count(kSignals, *process.signal) > 0;
 }
 
-const Process* FirstToFail(const Trace& trace) {
-  const Process* first = nullptr;
-  for (const Process& process : trace.processes) {
-    // Helpers that never touch CUDA often fail by design, as a shell's tests do.
-    const bool matters = process.is_job || process.rank || !process.calls.empty();
-    if (Failed(process) && matters &&
-        (first == nullptr || process.end.value_or(kNever) < first->end.value_or(kNever))) {
-      first = &process;
+CudaUse CudaUseOf(const Process& process) {
+  if (process.calls.empty()) return {};
+  const auto work = std::find_if(process.calls.rbegin(), process.calls.rend(), [](const Call& call) {
+    return IssuesWork(call) || (call.kind == CallKind::Allocate && call.status == 0);
+  });
+  return {process.calls.front().start,
+          work != process.calls.rend() ? std::optional(work->start) : std::nullopt};
+}
+
+Endings::Endings(const Trace& trace) {
+  all_.reserve(trace.processes.size());
+  for (const Process& process : trace.processes) all_.push_back({&process, CudaUseOf(process)});
+}
+
+std::optional<size_t> Endings::FirstToFail() const {
+  const auto end_of = [&](size_t place) { return all_[place].process->end.value_or(kNever); };
+  std::optional<size_t> first;
+  for (size_t place = 0; place < all_.size(); ++place) {
+    const ProcessEnding& each = all_[place];
+    if (Failed(*each.process) && each.Matters() && (!first || end_of(place) < end_of(*first)) &&
+        !WasReplaced(each)) {
+      first = place;
     }
   }
   return first;
+}
+
+bool Endings::WasReplaced(const ProcessEnding& ended) const {
+  const ProcessInfo& process = *ended.process;
+  if (process.is_job || !process.end) return false;
+  return std::ranges::any_of(all_, [&](const ProcessEnding& later) {
+    const ProcessInfo& other = *later.process;
+    // A peer that is slow to start replaces nobody, and a restart excuses no earlier attempt.
+    if (other.session != process.session || other.rank != process.rank ||
+        other.attempt != process.attempt || later.use.last_work <= process.end) {
+      return false;
+    }
+    // A shell may turn into its last command, and a program may try things out in a child first.
+    const bool is_parent = other.pid == process.parent && ended.use.first_call;
+    return other.start > process.end || (is_parent && later.use.first_call > process.end);
+  });
+}
+
+const Process* FirstToFail(const Trace& trace) {
+  const std::optional<size_t> first = Endings(trace).FirstToFail();
+  return first ? &trace.processes[*first] : nullptr;
 }
 
 bool WorkedOnAfter(const Process& process, Time time) {

@@ -47,31 +47,20 @@ class Groups {
 };
 
 // Either those of stated groups, or the others, which are only guessed to belong together.
-Sets MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders,
+Sets MatchByKey(const Trace& trace, std::span<const StreamOrder* const> orders,
                       bool unstated) {
-  // Communicator, sequence, the source and destination of a send or receive, and a guess's kind.
-  std::map<std::tuple<uint64_t, int64_t, int32_t, int32_t, StringId>, Member> first_member;
+  std::map<std::pair<CollectiveKey, StringId>, Member> first_member;  // with a guess's kind
   Groups groups;
   for (Index index = 0; index < trace.processes.size(); ++index) {
     const Process& process = trace.processes[index];
     if (process.collectives.empty()) continue;
     const std::vector<Index> work_of = WorkOfEachOperation(*orders[index]);
     for (const Collective& collective : process.collectives) {
-      if (collective.operation == kNoIndex || collective.communicator == kNoIndex ||
-          collective.sequence < 0) {
-        continue;
-      }
-      const Communicator& communicator = process.communicators[collective.communicator];
-      if (IsUnstated(communicator) != unstated) continue;
-      const std::string_view name = trace.names[collective.name];
-      std::pair<int32_t, int32_t> ends(-1, -1);
-      if (name == "send") ends = {communicator.rank, collective.peer};
-      if (name == "recv") ends = {collective.peer, communicator.rank};
+      const std::optional<CollectiveKey> key = KeyOf(process, trace.names, collective);
+      if (!key || IsUnstated(process.communicators[collective.communicator]) != unstated) continue;
       const Member member(index, work_of[collective.operation]);
       const auto [first, is_new] =
-          first_member.try_emplace({communicator.identity, collective.sequence, ends.first,
-                                    ends.second, unstated ? collective.name : 0},
-                                   member);
+          first_member.try_emplace({*key, unstated ? collective.name : 0}, member);
       if (!is_new) groups.Join(member, first->second);
     }
   }
@@ -79,7 +68,7 @@ Sets MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> or
 }
 
 // A collective ends at nearly the same moment on all ranks, which gives away their clocks.
-std::vector<Time> AlignClocks(const Trace& trace, std::span<const StreamOrder* const> orders,
+std::vector<Time> ClockOffsetsOf(const Trace& trace, std::span<const StreamOrder* const> orders,
                               const Sets& sets, bool are_guessed) {
   std::vector<std::map<Index, std::vector<Time>>> ahead_of(trace.processes.size());
   for (const std::vector<Member>& members : sets) {
@@ -125,11 +114,29 @@ void AddThoseThatEndTogether(std::vector<Member> guessed,
 
 }  // namespace
 
+std::optional<CollectiveKey> KeyOf(const ProcessInfo& process, const Names& names,
+                                   const Collective& collective) {
+  if (collective.operation == kNoIndex || collective.communicator == kNoIndex ||
+      collective.sequence < 0) {
+    return std::nullopt;
+  }
+  const Communicator& group = process.communicators[collective.communicator];
+  const std::string_view name = names[collective.name];
+  if (name == "send") return {{group.identity, collective.sequence, group.rank, collective.peer}};
+  if (name == "recv") return {{group.identity, collective.sequence, collective.peer, group.rank}};
+  return {{group.identity, collective.sequence}};
+}
+
+bool NeedsEveryMember(std::string_view name) {
+  return name == "all_reduce" || name == "all_gather" || name == "reduce_scatter" ||
+         name == "barrier";
+}
+
 Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> orders) {
-  Sets sets = MatchCollectives(trace, orders, /*unstated=*/false);
-  const Sets guessed = MatchCollectives(trace, orders, /*unstated=*/true);
+  Sets sets = MatchByKey(trace, orders, /*unstated=*/false);
+  const Sets guessed = MatchByKey(trace, orders, /*unstated=*/true);
   Meetings meetings{.clock_offsets =
-                        AlignClocks(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
+                        ClockOffsetsOf(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
   for (const std::vector<Member>& members : guessed) {
     AddThoseThatEndTogether(members, orders, meetings.clock_offsets, sets);
   }

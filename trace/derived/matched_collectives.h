@@ -7,6 +7,23 @@
 
 namespace gpurewind {
 
+// What all ranks of one collective agree on. A send and its receive count apart from the rest.
+struct CollectiveKey {
+  uint64_t communicator = 0;
+  int64_t sequence = 0;
+  int32_t source = -1;
+  int32_t destination = -1;
+
+  auto operator<=>(const CollectiveKey&) const = default;
+};
+
+// Empty if the trace does not tell its communicator, its number or its kernel.
+std::optional<CollectiveKey> KeyOf(const ProcessInfo& process, const Names& names,
+                                   const Collective& collective);
+
+// Whether no member can finish it before all have arrived. A broadcast's root, or a sender, can.
+bool NeedsEveryMember(std::string_view name);
+
 struct Attendee {
   Index process;
   Index work;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "trace/model/trace.h"
+#include "trace/derived/block_history.h"
 
 namespace gpurewind {
 
@@ -12,9 +13,6 @@ struct MemoryOwner {
   int64_t bytes = 0;
   int64_t blocks = 0;
 };
-
-// No card holds this much, and sums of it cannot overflow.
-inline constexpr int64_t kLargestBlock = int64_t{1} << 41;
 
 // Adds up blocks by the innermost line of their stacks.
 class OwnerTally {

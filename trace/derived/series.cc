@@ -226,10 +226,10 @@ MemorySeries PinnedMemory(const Process& process) {
       Wanted::kAll);
 }
 
-std::optional<Interval> Span(const Trace& trace) {
+std::optional<Interval> Span(const TraceInfo& trace, std::span<const Process> processes) {
   if (trace.facts.contains(kUntimedFact)) return std::nullopt;
   std::optional<Interval> span;
-  for (const Process& process : trace.processes) {
+  for (const Process& process : processes) {
     for (const Call& call : process.calls) Widen(span, call.start, call.end);
     for (const Operation& operation : process.operations) {
       const Time last =
@@ -238,7 +238,7 @@ std::optional<Interval> Span(const Trace& trace) {
     }
   }
   if (span) return span;
-  for (const Process& process : trace.processes) {
+  for (const Process& process : processes) {
     for (const MemoryEvent& event : process.memory) Widen(span, event.time, event.time);
     for (const Collective& collective : process.collectives) {
       Widen(span, collective.time, collective.time);

@@ -80,6 +80,7 @@ inline void Widen(std::optional<Interval>& span, Time start, Time end) {
 
 // First start to last end over calls and operations, or, where there are none, over whatever else
 // has a time. Estimated work past a process's end is left out. Empty if nothing has a time.
-std::optional<Interval> Span(const Trace& trace);
+std::optional<Interval> Span(const TraceInfo& trace, std::span<const Process> processes);
+inline std::optional<Interval> Span(const Trace& trace) { return Span(trace, trace.processes); }
 
 }  // namespace gpurewind

@@ -6,11 +6,11 @@
 
 namespace gpurewind {
 
-bool IsWindow(const Process& process) {
+bool IsWindow(const ProcessInfo& process) {
   return std::ranges::count(process.gaps, GapKind::Trimmed, &Gap::kind) > 0;
 }
 
-SummaryPeaks PeaksInSummary(const Process& process, const Names& names, MemoryLayer layer,
+SummaryPeaks PeaksInSummary(const ProcessInfo& process, const Names& names, MemoryLayer layer,
                             int16_t device) {
   const bool is_pinned = layer == MemoryLayer::FrameworkPinned;
   const auto peak_of = [&](std::string_view name) {

@@ -6,7 +6,7 @@
 namespace gpurewind {
 
 // Whether only the latest window of the process is here: --max-disk or --last dropped the rest.
-bool IsWindow(const Process& process);
+bool IsWindow(const ProcessInfo& process);
 
 // Each is 0 if the summary has none.
 struct SummaryPeaks {
@@ -15,7 +15,7 @@ struct SummaryPeaks {
 };
 
 // Of the layer whose requests stand for that device, or of the framework's pinned memory.
-SummaryPeaks PeaksInSummary(const Process& process, const Names& names, MemoryLayer layer,
+SummaryPeaks PeaksInSummary(const ProcessInfo& process, const Names& names, MemoryLayer layer,
                             int16_t device);
 
 }  // namespace gpurewind

@@ -46,7 +46,7 @@ class ChangeWatch {
   explicit ChangeWatch(fs::path path) : path_(std::move(path)) { stat(path_.c_str(), &before_); }
 
   // A file that has grown may only have been added to, as by a profiler that is still at work.
-  Status Check(bool was_read, Trace& trace) const {
+  Status Check(bool was_read, std::vector<std::string>& warnings) const {
     struct stat now{};
     if (stat(path_.c_str(), &now) != 0 || now.st_ino != before_.st_ino ||
         std::tie(now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec) ==
@@ -55,7 +55,7 @@ class ChangeWatch {
     }
     Status changed = ChangedWhileRead(Printable(path_.string()));
     if (!was_read || now.st_size <= before_.st_size) return changed;
-    trace.warnings.push_back(changed.message());
+    warnings.push_back(changed.message());
     return {};
   }
 
@@ -88,7 +88,7 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   Result<FileContents> reading =
       ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
   // A log beside the traces may change as it likes.
-  if (!reading.ok() || !reading->format.empty()) RETURN_IF_ERROR(watch.Check(reading.ok(), trace));
+  if (!reading.ok() || !reading->format.empty()) RETURN_IF_ERROR(watch.Check(reading.ok(), trace.warnings));
   return reading;
 }
 
@@ -136,23 +136,30 @@ Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name) {
   return ReadFile(bytes, Bytes::kInMemory, name);
 }
 
-Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
-  const auto narrowed = [&](Result<Trace> trace) -> Result<Trace> {
-    if (trace.ok()) RETURN_IF_ERROR(Narrow(*trace, options.selection, path.string()));
-    return trace;
+Result<TraceFile> OpenTraceFile(const fs::path& path, const ReadOptions& options) {
+  const auto narrowed = [&](Result<Trace> trace) -> Result<TraceFile> {
+    RETURN_IF_ERROR(trace.status());
+    RETURN_IF_ERROR(Narrow(*trace, options.selection, path.string()));
+    return TraceFile(std::move(*trace));
   };
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    return schema::IsTraceFolder(path) ? ReadNativeFolder(path, options)
+    return schema::IsTraceFolder(path) ? OpenNativeFolder(path, options)
                                        : narrowed(ReadFolder(path));
   }
   const ChangeWatch watch(path);
   ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
-  Result<Trace> trace = file.bytes().starts_with(schema::kChunkMagic)
-                            ? ReadNativeFile(std::move(file), Printable(path.string()), options)
-                            : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
-  Trace unread;
-  RETURN_IF_ERROR(watch.Check(trace.ok(), trace.ok() ? *trace : unread));
-  return trace;
+  Result<TraceFile> opened = file.bytes().starts_with(schema::kChunkMagic)
+                                 ? OpenNativeFile(std::move(file), Printable(path.string()), options)
+                                 : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
+  std::vector<std::string> warnings;
+  RETURN_IF_ERROR(watch.Check(opened.ok(), warnings));
+  for (std::string& warning : warnings) opened->Warn(std::move(warning));
+  return opened;
+}
+
+Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
+  ASSIGN_OR_RETURN(TraceFile file, OpenTraceFile(path, options));
+  return std::move(file).LoadAll();
 }
 
 }  // namespace gpurewind

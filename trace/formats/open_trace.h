@@ -11,6 +11,9 @@ namespace gpurewind {
 
 // Reads a recording, another tool's file, or a folder of per-rank files. The content decides the
 // format, not the name.
+Result<TraceFile> OpenTraceFile(const std::filesystem::path& path, const ReadOptions& options = {});
+
+// The same, with all of it loaded.
 Result<Trace> OpenTrace(const std::filesystem::path& path, const ReadOptions& options = {});
 
 // Reads one file's bytes. `name` is for messages, and may tell the rank.

@@ -79,9 +79,16 @@ void SizeFrees(std::vector<MemoryEvent>& memory) {
 
 }  // namespace
 
-Contents ContentsOf(const Trace& trace) {
+ProcessInfos InfosOf(const Trace& trace) {
+  ProcessInfos infos;
+  infos.reserve(trace.processes.size());
+  for (const Process& process : trace.processes) infos.push_back(&process);
+  return infos;
+}
+
+Contents ContentsOf(const TraceInfo& trace, std::span<const Process> processes) {
   Contents contents{.times = !trace.facts.contains(kUntimedFact)};
-  for (const Process& process : trace.processes) {
+  for (const Process& process : processes) {
     contents.calls |= !process.calls.empty();
     contents.operations |= !process.operations.empty();
     contents.collectives |= !process.collectives.empty();

@@ -1,5 +1,19 @@
-// What happened in a job. Recordings, other tools' files and replays all become this, so every
-// command needs one code path. The enums are explained in schema/records.fbs.
+// What happened in a job. Recordings, other tools' files and replays all become a Trace, so every
+// command needs one code path.
+//
+//   Trace = TraceInfo + one Process for each program that ran
+//   Process = ProcessInfo + Events
+//
+// The two Info parts are short, and always in memory. Events are the long tables, with a row for
+// each call, operation or allocation; TraceFile can load them one process at a time. Code that must
+// work on a trace of any length therefore takes the Info types, and cannot reach the tables.
+//
+// Rows refer to each other by Index, a position within their own process, and to text by StringId
+// and StackId, which belong to the trace's Names. Normalize puts every table in order, and all else
+// relies on that order. Times are nanoseconds on one clock, and sizes are bytes.
+//
+// A Trace holds only what was seen. What follows from it, such as which blocks are live or who failed
+// first, has one owner in trace/derived/. schema/enums.fbs explains the enumerations.
 #pragma once
 
 #include <map>
@@ -10,6 +24,7 @@
 #include "base/lists/facts.h"
 #include "schema/enums.h"
 #include "trace/model/names.h"
+#include <span>
 
 namespace gpurewind {
 
@@ -217,8 +232,16 @@ struct Attachment {
   bool operator==(const Attachment&) const = default;
 };
 
-// Tables are in the order that Normalize gives them.
-struct Process {
+// Where a process's events lie, while they have not been loaded.
+struct StoredEvents {
+  size_t source = 0;     // among the files' sources
+  Time clock_shift = 0;  // to add to their times
+  Time last_activity = 0;
+
+  bool operator==(const StoredEvents&) const = default;
+};
+
+struct ProcessInfo {
   std::optional<int32_t> pid;
   std::optional<int32_t> parent;
   std::optional<int32_t> rank;
@@ -236,19 +259,29 @@ struct Process {
   std::vector<Device> devices;
   std::vector<Stream> streams;
   std::vector<Thread> threads;
+  std::vector<Communicator> communicators;
+  std::vector<Gap> gaps;
+  std::vector<Trend> trends;  // the whole run's summary
+  std::optional<StoredEvents> stored;
+
+  bool operator==(const ProcessInfo&) const = default;
+};
+
+struct Events {
   std::vector<Call> calls;
   std::vector<Operation> operations;
   std::vector<MemoryEvent> memory;
   std::vector<Range> ranges;
-  std::vector<Communicator> communicators;
   std::vector<Collective> collectives;
   std::vector<WorkspaceEvent> workspaces;
   std::vector<Progress> progress;
-  std::vector<Gap> gaps;
   std::vector<CollapsedCalls> collapsed_calls;
-  std::vector<Trend> trends;
   std::vector<Attachment> attachments;
 
+  bool operator==(const Events&) const = default;
+};
+
+struct Process : ProcessInfo, Events {
   // When the operation's launch began, or failing that, when it started.
   Time IssueTime(const Operation& operation) const {
     return operation.call != kNoIndex ? calls[operation.call].start : operation.start;
@@ -302,14 +335,20 @@ struct Session {
   bool operator==(const Session&) const = default;
 };
 
-struct Trace {
+struct TraceInfo {
   Facts facts;
   Names names;
-  std::vector<Process> processes;
   std::vector<Session> sessions;
   std::vector<Gap> gaps;              // that belong to no one process
   std::vector<std::string> warnings;  // from reading it, one line each
 };
+
+struct Trace : TraceInfo {
+  std::vector<Process> processes;
+};
+
+using ProcessInfos = std::vector<const ProcessInfo*>;
+ProcessInfos InfosOf(const Trace& trace);
 
 // What a trace holds, so that each command can say what it lacks.
 struct Contents {
@@ -322,7 +361,8 @@ struct Contents {
   bool collectives = false;
 };
 
-Contents ContentsOf(const Trace& trace);
+Contents ContentsOf(const TraceInfo& trace, std::span<const Process> processes);
+inline Contents ContentsOf(const Trace& trace) { return ContentsOf(trace, trace.processes); }
 
 // Empty if absent.
 std::string_view FactOf(const Facts& facts, std::string_view key);

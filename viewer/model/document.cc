@@ -95,9 +95,9 @@ size_t Document::FirstBusyChoice() const {
   return FirstChoice(choices, is_busy).value_or(0);
 }
 
-std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace) {
+std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace, Selection selection) {
   const auto document =
-      std::make_shared<Document>(Document{std::move(name), std::move(path), std::move(trace)});
+      std::make_shared<Document>(Document{std::move(name), std::move(path), std::move(trace), std::move(selection)});
   const Trace& kept = document->trace;
   const Meetings meetings = MeetingsOf(kept);
   document->clock = ClockOf(kept, meetings.clock_offsets);

@@ -8,6 +8,8 @@
 #include "analysis/diagnose/verdict.h"
 #include "viewer/model/ranks.h"
 #include "viewer/model/timeline.h"
+#include "trace/formats/native/selection.h"
+#include "analysis/report/report.h"
 
 namespace gpurewind::viewer {
 
@@ -20,6 +22,7 @@ struct Document {
   std::string name;
   std::string path;
   Trace trace;
+  Selection selection;  // of the file at `path`
   TraceClock clock;
   Verdict verdict;  // its advice is not checked by replay
   Ranks ranks;
@@ -34,7 +37,7 @@ struct Document {
   size_t FirstBusyChoice() const;
 };
 
-std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace);
+std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace, Selection selection = {});
 
 // The result keeps `owner`, which holds the trace, alive.
 std::shared_ptr<const Timeline> ShareTimeline(std::shared_ptr<const void> owner, Timeline timeline);

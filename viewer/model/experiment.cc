@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analysis/advice/setting_advice.h"
-#include "replay/what_if/apply_line.h"
+#include "replay/what_if/setting_change.h"
 #include "replay/what_if/setting_text.h"
 #include "base/text.h"
 #include "base/shell_word.h"
@@ -23,8 +23,7 @@ Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
     ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(question.allocator));
   }
   if (!question.capacity.empty()) {
-    ASSIGN_OR_RETURN(settings.capacity,
-                     ParseCapacity("The capacity", question.capacity, &plan, false));
+    RETURN_IF_ERROR(SetDeviceCapacity("The capacity", question.capacity, settings));
   }
   const Status answerable = CheckAnswerable(plan, settings);
   if (!answerable.ok()) return Status::Error("This trace " + answerable.message());
@@ -47,13 +46,14 @@ Answer Replay(const Document& document, const Plan& plan, const Baseline& baseli
 
   const std::string objection = WhyNotOffered(plan, prospect, baseline, what_if);
   if (objection.empty()) {
-    answer.apply = ApplyLine(plan, settings).value_or("");
+    answer.apply = ApplyLine(ChangeTo(plan, settings).value_or(SettingChange()));
   } else if (what_if.run.outcome == Outcome::kFits) {
     answer.warnings.push_back(fmt::format("This is not offered as a cure: {}.", objection));
   }
   // A path that begins with a dash would be read as a flag.
   answer.command = "gpurewind replay " +
                    ShellWord(document.path.starts_with('-') ? "./" + document.path : document.path);
+  Append(answer.command, SelectionFlags(document.selection));
   if (question.max_inflight == "none") Append(answer.command, "--max-inflight none");
   Append(answer.command, LimitFlags(settings.limits));
   if (!question.allocator.empty())
@@ -91,6 +91,7 @@ Difference Compare(const char* name, int64_t before, int64_t after,
 }  // namespace
 
 struct Laboratory::Bench {
+  std::optional<Trace> aligned;
   Plan plan;
   Baseline baseline;
   Prospect prospect;
@@ -102,21 +103,23 @@ Laboratory::~Laboratory() = default;
 
 const Laboratory::Bench& Laboratory::Prepared() {
   std::call_once(once_, [&] {
-    bench_ = std::make_unique<Bench>(Bench{MakePlan(document_->trace)});
+    bench_ = std::make_unique<Bench>(Bench{WithRanksAligned(document_->trace)});
+    const Trace& trace = bench_->aligned ? *bench_->aligned : document_->trace;
+    bench_->plan = MakePlan(trace);
     if (CheckAnswerable(bench_->plan, {}).ok()) bench_->baseline = CheckBaseline(bench_->plan);
-    bench_->prospect = ProspectOf(document_->trace);
+    bench_->prospect = ProspectOf(trace);
   });
   return *bench_;
 }
 
 Result<Answer> Laboratory::Ask(const Question& question) {
-  const auto& [plan, baseline, prospect] = Prepared();
+  const auto& [aligned, plan, baseline, prospect] = Prepared();
   ASSIGN_OR_RETURN(const Settings settings, SettingsFor(plan, question));
   return Replay(*document_, plan, baseline, prospect, question, settings);
 }
 
 Result<Answer> Laboratory::Tune(const Question& question) {
-  const auto& [plan, baseline, prospect] = Prepared();
+  const auto& [aligned, plan, baseline, prospect] = Prepared();
   Question best{.capacity = question.capacity};
   ASSIGN_OR_RETURN(const Settings base, SettingsFor(plan, best));
   const Advice advice = Advise(plan, base, prospect, [](size_t, size_t) {});
@@ -132,7 +135,7 @@ Result<Answer> Laboratory::Tune(const Question& question) {
     best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;
   Answer answer = Replay(*document_, plan, baseline, prospect, best, settings);
-  if (candidate.apply.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
+  if (candidate.change.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
   std::ranges::copy(candidate.side_effects, std::back_inserter(answer.notes));
   return answer;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "trace/model/trace.h"
+#include "trace/derived/block_history.h"
 
 namespace gpurewind::viewer {
 
@@ -35,19 +36,13 @@ struct MapOwner {
   std::optional<size_t> hue;  // only the largest have one
 };
 
-struct Hole {
-  size_t segment;
-  uint64_t address;
-  int64_t bytes;
-};
-
 struct MemoryMap {
   // By address. Without `has_layout`, each is a run of touching blocks.
   std::vector<MapSegment> segments;
   bool has_layout = false;       // the trace gives the allocator's segments, and so its holes
   std::vector<MapOwner> owners;  // largest first
   int64_t total = 0;             // of the segments
-  int64_t free = 0;              // within them
+  int64_t free = 0;              // within them, but for those of private pools
   std::optional<Hole> largest_hole;
   const MemoryEvent* failure = nullptr;  // the request that failed at this moment
 };
@@ -60,7 +55,7 @@ enum class OwnerOrder { kSite, kLive, kAwaiting, kBlocks, kTotal };
 // Places in `map.owners`.
 std::vector<size_t> SortOwners(const MemoryMap& map, OwnerOrder order, bool descending);
 
-// The life of every block and segment, kept so that any moment's map needs no replay.
+// Gives a device's map at any time.
 class MemoryHistory {
  public:
   MemoryHistory() = default;
@@ -70,32 +65,11 @@ class MemoryHistory {
   // After the events up to `time`; but if a request failed just then, as it found things.
   MemoryMap At(const Names& names, Time time) const;
 
-  bool empty() const { return blocks_.lives.empty() && segments_.lives.empty(); }
+  bool empty() const { return history_.blocks().empty() && history_.segments().empty(); }
 
  private:
-  // From one memory event to another.
-  struct Life {
-    uint64_t address;
-    int64_t bytes;
-    Index born;
-    Index freed = kNoIndex;
-    Index gone = kNoIndex;
-  };
-
-  struct Lives {
-    std::vector<Life> lives;       // by birth
-    std::vector<Index> last_gone;  // of each page of lives, so that dead pages are skipped
-
-    void IndexPages();
-    // After `events` events, by address.
-    std::vector<Life> Alive(Index events) const;
-  };
-
-  class Builder;
-
   const Process* process_ = nullptr;
-  Lives blocks_;
-  Lives segments_;
+  BlockHistory history_;
   std::vector<Index> failures_;
   Index starting_events_ = 0;
 };

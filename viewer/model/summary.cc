@@ -59,7 +59,7 @@ std::vector<Field> SettingsOf(const Timeline& timeline) {
     }
   }
   add("allocator", SettingOf(timeline, kAllocatorFact));
-  if (timeline.memory && timeline.memory->capacity && !SettingOf(timeline, kCapacityFact).empty()) {
+  if (timeline.memory && timeline.memory->capacity && !(SettingOf(timeline, kCapacityFact).empty() && SettingOf(timeline, kCapacityPercentFact).empty())) {
     add("capacity", FormatBytes(*timeline.memory->capacity));
   }
   return settings;

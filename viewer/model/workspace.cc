@@ -73,7 +73,7 @@ void Workspace::Open(const std::vector<std::filesystem::path>& paths, Opening op
         continue;
       }
       ++loading->stages_done;
-      const auto document = MakeDocument(loading->names[i], paths[i], std::move(*trace));
+      const auto document = MakeDocument(loading->names[i], paths[i], std::move(*trace), selection);
       ++loading->stages_done;
       opened.push_back(MakeColumn(document, opened.empty() ? nullptr : opened.front().get()));
     }

@@ -7,7 +7,7 @@ namespace gpurewind {
 
 void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  const Hole& hole = memory.largest_hole;
+  const PinnedHole& hole = memory.largest_hole;
   verdict.kind = "fragmentation";
   verdict.cause =
       Inferred(fmt::format("{} was cached in pieces that could neither serve the request nor go "

@@ -234,6 +234,22 @@ class GrowthFinder {
 
 }  // namespace
 
+std::vector<Lifetime> LifetimesOf(const BlockHistory& history) {
+  std::vector<Lifetime> lifetimes;
+  lifetimes.reserve(history.blocks().size() + 1);
+  for (const BlockLife& block : history.blocks()) {
+    const MemoryEvent& event = history.event(block.allocated);
+    lifetimes.push_back({.time = event.time,
+                         .bytes = block.bytes,
+                         .level = block.live_before,
+                         .stack = event.stack,
+                         .thread = event.thread,
+                         .freed_before = block.freed_before,
+                         .held_at_start = Has(event.flags, MemoryFlag::HeldAtStart)});
+  }
+  return lifetimes;
+}
+
 bool IsNamedStep(const Range& range) { return range.kind == RangeKind::Step && range.name != 0; }
 
 bool IsInModel(const Names& names, StackId stack) {

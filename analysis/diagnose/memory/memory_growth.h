@@ -19,6 +19,8 @@ struct Lifetime {
   bool held_at_start = false;
 };
 
+std::vector<Lifetime> LifetimesOf(const BlockHistory& history);
+
 struct Growth {
   // In rising order of blame.
   enum class Kind {

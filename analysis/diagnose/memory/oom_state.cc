@@ -1,13 +1,15 @@
 #include "analysis/diagnose/memory/oom_state.h"
 
 #include <algorithm>
-#include <charconv>
 #include <ranges>
 
-#include "analysis/diagnose/memory/memory_ledger.h"
 #include "analysis/diagnose/memory/memory_pool_frees.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
+#include "analysis/diagnose/memory/oom_layout.h"
+#include <map>
+#include "trace/model/torch_options.h"
+#include "base/text.h"
 
 namespace gpurewind {
 namespace {
@@ -74,14 +76,26 @@ StringId LibraryCallAround(const Process& process, const MemoryEvent& failure) {
 }
 
 std::optional<int64_t> LimitInSettings(const Process& process, std::optional<int64_t> total) {
-  constexpr std::string_view kKey = "per_process_memory_fraction:";
-  const std::string_view settings = FactOf(process.facts, kAllocatorSettingsFact);
-  const size_t key = settings.find(kKey);
-  if (key == std::string_view::npos || !total) return std::nullopt;
-  double fraction = 1;
-  std::from_chars(settings.begin() + key + kKey.size(), settings.end(), fraction);
+  const TorchOptions options(FactOf(process.facts, kAllocatorSettingsFact));
+  if (!total) return std::nullopt;
+  const double fraction = LeadingNumber<double>(options.ValueOf(kMemoryFractionOption)).value_or(1);
   if (!(fraction >= 0 && fraction < 1)) return std::nullopt;
   return static_cast<int64_t>(fraction * static_cast<double>(*total));
+}
+
+// The latest that each pool was said to reserve, and the limit on the one that failed.
+void ReadLevels(const Process& process, const auto& counts, MemoryAutopsy& autopsy) {
+  const uint32_t failed_pool = autopsy.has_framework ? 0 : autopsy.failure.pool;
+  std::map<uint32_t, int64_t> levels;
+  for (const MemoryEvent& event : process.memory) {
+    const bool is_limit = event.action == MemoryAction::SetLimit && event.pool == failed_pool;
+    if ((!is_limit && event.action != MemoryAction::ReservedLevel) || !counts(event)) continue;
+    (is_limit ? autopsy.limit.emplace() : levels[event.pool]) =
+        std::clamp<int64_t>(event.bytes, 0, kLargestBlock);
+  }
+  for (const auto& [pool, level] : levels) {
+    autopsy.reserved_level = autopsy.reserved_level.value_or(0) + level;
+  }
 }
 
 void DescribeDevice(const Process& process, MemoryAutopsy& autopsy) {
@@ -159,28 +173,27 @@ std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Nam
   const std::vector<bool> is_unproven = is_estimated && failed.layer == MemoryLayer::Pool
                                             ? FindUnprovenCompletions(process, failed.time)
                                             : std::vector<bool>(process.memory.size());
-  MemoryLedger ledger;
-  for (const MemoryEvent& event : process.memory) {
-    if (&event == failure || (failure == nullptr && event.time > failed.time)) break;
-    if (is_unproven[&event - process.memory.data()]) continue;
-    if (autopsy.is_on_host
-            ? event.layer == failed.layer
-            : event.device == failed.device && CountsOnDevice(event, autopsy.has_framework)) {
-      ledger.Apply(event);
-    }
-  }
-  ledger.Describe(names, autopsy);
+  const auto came_before = [&](const MemoryEvent& event) {
+    if (failure != nullptr ? &event >= failure : event.time > failed.time) return false;
+    if (is_unproven[&event - process.memory.data()]) return false;
+    return autopsy.is_on_host
+               ? event.layer == failed.layer
+               : event.device == failed.device && CountsOnDevice(event, autopsy.has_framework);
+  };
+  const BlockHistory history(process, came_before);
+  ReadLevels(process, came_before, autopsy);
+  DescribeLayout(history, names, autopsy);
   if (!autopsy.is_on_host) DescribeDevice(process, autopsy);
   MemoryEvent grown = failed;
   if (autopsy.bypassed_framework) grown.layer = MemoryLayer::Framework;
-  autopsy.growth = FindGrowth(process, names, ledger.lifetimes(), grown);
+  std::vector<Lifetime> lifetimes = LifetimesOf(history);
+  autopsy.growth = FindGrowth(process, names, lifetimes, grown);
   // The outlook is for a job that is granted the request.
-  MemoryEvent granted = grown;
-  granted.action = MemoryAction::Allocate;
-  granted.address = 0;
-  granted.block = kUnknownSize;
-  ledger.Apply(granted);
-  autopsy.outlook = OutlookOf(process, names, ledger.lifetimes());
+  grown.block = kUnknownSize;
+  int64_t level = 0;
+  for (const Lifetime& each : lifetimes) level += each.freed_before == kNoIndex ? each.bytes : 0;
+  lifetimes.push_back({grown.time, FootprintOf(grown), level, grown.stack, grown.thread});
+  autopsy.outlook = OutlookOf(process, names, lifetimes);
   autopsy.is_sharded = std::ranges::any_of(process.collectives, [&](const Collective& collective) {
     return names[collective.name] == "reduce_scatter";
   });

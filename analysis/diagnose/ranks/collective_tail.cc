@@ -80,11 +80,6 @@ void FindStarts(const Process& process, std::span<const Time> ends, CollectiveTa
 
 }  // namespace
 
-bool NeedsEveryMember(std::string_view name) {
-  return name == "all_reduce" || name == "all_gather" || name == "reduce_scatter" ||
-         name == "barrier";
-}
-
 const TailEntry* CollectiveTail::Find(const Channel& channel, int64_t sequence) const {
   const auto place = places.find({channel, sequence});
   return place != places.end() ? &entries[place->second] : nullptr;

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "trace/model/trace.h"
+#include "trace/derived/matched_collectives.h"
 
 namespace gpurewind {
 
@@ -50,8 +51,5 @@ struct CollectiveTail {
 // `ends` are the KnownEnds of its operations. Null if it made no use of NCCL.
 std::shared_ptr<const CollectiveTail> TailOf(const Process& process, const Names& names,
                                              std::span<const Time> ends, std::optional<Time> fault);
-
-// Whether no member can finish it before all have arrived.
-bool NeedsEveryMember(std::string_view name);
 
 }  // namespace gpurewind

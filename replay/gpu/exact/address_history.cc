@@ -1,6 +1,7 @@
 #include "replay/gpu/exact/address_history.h"
 
 #include <set>
+#include "trace/derived/block_history.h"
 
 namespace gpurewind::gpu {
 namespace {
@@ -56,36 +57,53 @@ void AddressHistory::AddAllocations(const ProcessPlan& plan) {
       segments.emplace(event.address, event.bytes);
     }
   }
-  std::map<std::pair<MemoryLayer, uint64_t>, Index> live;
-  for (Index row = 0; row < events.size(); ++row) {
-    const MemoryEvent& event = events[row];
-    if (event.layer == MemoryLayer::Virtual || event.layer == MemoryLayer::FrameworkPinned)
-      continue;
-    // A graph goes on using blocks of its private pool that the program has freed, so there the
-    // segments count instead.
-    const bool is_private = event.layer == MemoryLayer::Framework && event.pool != 0;
-    const bool begins =
-        event.action == (is_private ? MemoryAction::SegmentAllocate : MemoryAction::Allocate);
-    const bool ends = is_private ? event.action == MemoryAction::SegmentFree
-                                 : event.action == MemoryAction::Free ||
-                                       event.action == MemoryAction::FreeRequested;
+  const BlockHistory history(*plan.process, [](const MemoryEvent& event) {
+    return event.layer != MemoryLayer::Virtual && event.layer != MemoryLayer::FrameworkPinned;
+  });
+  // A graph goes on using blocks of its private pool that the program has freed, so there the
+  // segments count instead.
+  const auto is_private = [&](Index row) {
+    return events[row].layer == MemoryLayer::Framework && events[row].pool != 0;
+  };
+  // By row. A free has the row of its allocation beside it.
+  std::vector<std::pair<Index, Index>> rows;
+  const auto add = [&](Index allocated, Index freed, bool was_freed) {
+    rows.emplace_back(allocated, kNoIndex);
+    if (was_freed) rows.emplace_back(freed, allocated);
+  };
+  for (const BlockLife& block : history.blocks()) {
+    const MemoryEvent& event = events[block.allocated];
     const bool is_segment =
         event.layer == MemoryLayer::Direct && segments.contains({event.address, event.bytes});
-    if (begins && !is_segment) {
-      const bool is_modelled = plan.memory.steps[row].space != kNoIndex && !is_private;
-      const Kind kind = is_modelled                           ? Kind::kModelled
-                        : event.layer == MemoryLayer::Pinned  ? Kind::kPinned
-                        : event.layer == MemoryLayer::Managed ? Kind::kManaged
-                                                              : Kind::kDevice;
-      const int64_t bytes = RequestedBytes(event);
-      live[{event.layer, event.address}] =
-          Add(event.time, {kind, event.device, event.address, static_cast<uint64_t>(bytes), row},
-              std::max(bytes, event.block));
-    } else if (const auto block = live.find({event.layer, event.address});
-               ends && block != live.end()) {
-      changes_.push_back({.time = event.time, .block = block->second, .free = row});
-      live.erase(block);
+    if (is_segment || is_private(block.allocated)) continue;
+    add(block.allocated, block.freed,
+        block.freed != kNoIndex && events[block.freed].action != MemoryAction::Allocate);
+  }
+  for (const SegmentLife& segment : history.segments()) {
+    if (!is_private(segment.born) || segment.born != segment.origin ||
+        events[segment.born].action != MemoryAction::SegmentAllocate) {
+      continue;
     }
+    add(segment.born, segment.gone,
+        segment.gone != kNoIndex && events[segment.gone].action == MemoryAction::SegmentFree);
+  }
+  std::ranges::sort(rows);
+  std::vector<Index> block_of(events.size());
+  for (const auto& [row, allocated] : rows) {
+    const MemoryEvent& event = events[row];
+    if (allocated != kNoIndex) {
+      changes_.push_back({.time = event.time, .block = block_of[allocated], .free = row});
+      continue;
+    }
+    const bool is_modelled = plan.memory.steps[row].space != kNoIndex && !is_private(row);
+    const Kind kind = is_modelled                           ? Kind::kModelled
+                      : event.layer == MemoryLayer::Pinned  ? Kind::kPinned
+                      : event.layer == MemoryLayer::Managed ? Kind::kManaged
+                                                            : Kind::kDevice;
+    const int64_t bytes = RequestedBytes(event);
+    block_of[row] =
+        Add(event.time, {kind, event.device, event.address, static_cast<uint64_t>(bytes), row},
+            std::max(bytes, event.block));
   }
 }
 

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
@@ -52,24 +51,23 @@ class Assembler {
  public:
   explicit Assembler(FolderNotes notes = {}) : files_(std::move(notes)) {}
 
-  Result<Trace> Read(SourceIndex& index, std::string_view name, const ReadOptions& options) && {
-    ReadingPlan plan(index, options);
-    for (size_t number = 0; number < plan.sources().size(); ++number) {
-      const StoredSource& stored = plan.sources()[number];
+  Result<TraceFile> Open(SourceIndex index, const std::string& name, const ReadOptions& options) && {
+    auto plan = std::make_unique<ReadingPlan>(std::move(index), options, name);
+    for (size_t number = 0; number < plan->sources().size(); ++number) {
+      const StoredSource& stored = plan->sources()[number];
       const schema::Source& source = stored.source;
       Sources& session = sessions_.try_emplace(source.session, stored.clock_offset).first->second;
       SourceReader& reader =
           session.readers.try_emplace({source.pid, source.image}, trace_.names, stored.clock_offset)
               .first->second;
       reader.contents().process.host = trace_.names.Intern(source.host);
-      plan.ReadFirst(number, reader, trace_.names);
+      plan->ReadFirst(number, reader, trace_.names);
       files_.Add(source, stored.is_closed, stored.is_torn, reader.contents().process.facts);
     }
-    index.ReportDamage(trace_);
+    plan->index().ReportDamage(trace_);
     for (const FileFault& fault : files_.Find(CountRemovedProcesses())) Note(fault, name);
     ASSIGN_OR_RETURN(Trace trace, std::move(*this).Finish(name));
-    RETURN_IF_ERROR(plan.Complete(trace, name));
-    return trace;
+    return ReadingPlan::Finish(std::move(plan), std::move(trace));
   }
 
   // A gap travels with the trace, so only the warning names the file.
@@ -197,7 +195,7 @@ class Assembler {
         Process*& subject = last_image[event.pid];
         if (subject == nullptr) {
           subject = &without_cuda.emplace_back(
-              Process{.pid = event.pid, .host = contents.process.host, .session = index});
+              Process{{.pid = event.pid, .host = contents.process.host, .session = index}});
         }
         // What a process says of itself is the better account.
         LifeEvent hearsay = event;
@@ -237,13 +235,7 @@ class Assembler {
 
 }  // namespace
 
-int64_t DefaultMostRecords() {
-  constexpr int64_t kBytesPerRecord = 200;  // at the peak of a replay
-  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return std::clamp<int64_t>(memory / 2 / kBytesPerRecord, 1 << 22, 1 << 26);
-}
-
-Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& options) {
+Result<TraceFile> OpenNativeFolder(const fs::path& folder, const ReadOptions& options) {
   ASSIGN_OR_RETURN(OpenedFolder opened, OpenFolder(folder));
   const schema::RingRecovery& recovery = opened.recovery;
   Assembler assembler(opened.notes);
@@ -253,7 +245,7 @@ Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& option
   }
   std::string unstored;
   for (const schema::Chunk& chunk : recovery.unstored) unstored += schema::EncodeChunk(chunk);
-  RETURN_IF_ERROR(index.AddBytes(unstored, folder.string()));
+  RETURN_IF_ERROR(index.AddOwnBytes(std::move(unstored), folder.string()));
   for (const std::string& host : recovery.hosts_with_missing_rings) {
     assembler.NoteGap(
         GapKind::CutOff, folder.string(),
@@ -262,19 +254,25 @@ Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& option
                     host));
   }
   if (recovery.still_recording) assembler.NoteStillRecording(folder.string());
-  return std::move(assembler).Read(index, folder.string(), options);
+  return std::move(assembler).Open(std::move(index), folder.string(), options);
 }
 
-Result<Trace> ReadNativeFile(MappedFile file, std::string_view name, const ReadOptions& options) {
+Result<TraceFile> OpenNativeFile(MappedFile file, std::string_view name, const ReadOptions& options) {
   SourceIndex index;
   RETURN_IF_ERROR(index.AddFile(std::move(file), std::string(name)));
-  return Assembler().Read(index, name, options);
+  return Assembler().Open(std::move(index), std::string(name), options);
+}
+
+Result<Trace> ReadNativeFolder(const fs::path& folder, const ReadOptions& options) {
+  ASSIGN_OR_RETURN(TraceFile file, OpenNativeFolder(folder, options));
+  return std::move(file).LoadAll();
 }
 
 Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name) {
   SourceIndex index;
   RETURN_IF_ERROR(index.AddBytes(bytes, std::string(name)));
-  return Assembler().Read(index, name, {});
+  ASSIGN_OR_RETURN(TraceFile file, Assembler().Open(std::move(index), std::string(name), {}));
+  return std::move(file).LoadAll();
 }
 
 }  // namespace gpurewind

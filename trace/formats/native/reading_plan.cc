@@ -14,34 +14,11 @@ namespace gpurewind {
 namespace {
 
 constexpr size_t kCollectivesInOutline = 1024;
-constexpr size_t kPollsKept = 256;
-// An outline's one attachment carries its source's number through the sorting of processes, and
-// this time through the aligning of clocks.
-constexpr Time kAnchor = kLargestValue / 2;
-
-template <typename Row>
-void Drop(std::vector<Row>& rows) {
-  rows = std::vector<Row>();
-}
-
-void DropLongTables(Process& process) {
-  Drop(process.calls);
-  Drop(process.operations);
-  Drop(process.memory);
-  Drop(process.ranges);
-  Drop(process.collectives);
-  Drop(process.workspaces);
-  Drop(process.progress);
-  Drop(process.attachments);
-  std::vector<CollapsedCalls>& polls = process.collapsed_calls;
-  polls = {polls.end() - std::ptrdiff_t(std::min(polls.size(), kPollsKept)), polls.end()};
-}
 
 // The last collectives stay, with their launches and markers, as clocks are aligned on those; and
 // what EndOfRun goes by.
 Process OutlineOf(Process whole, size_t source) {
-  const Time end = EndOfActivity(whole);
-  Process kept;
+  Events kept;
   const size_t count = std::min(whole.collectives.size(), kCollectivesInOutline);
   for (Collective collective : std::span(whole.collectives).last(count)) {
     if (collective.operation == kNoIndex) continue;
@@ -57,18 +34,11 @@ Process OutlineOf(Process whole, size_t source) {
   });
   const auto step = std::ranges::find(whole.ranges, RangeKind::Step, &Range::kind);
   if (step != whole.ranges.end()) kept.ranges = {*step};
-  if (!whole.threads.empty()) kept.ranges.push_back({end, end});
   const auto launch = std::find_if(whole.calls.rbegin(), whole.calls.rend(), IssuesWork);
   if (launch != whole.calls.rend()) kept.calls.push_back(*launch);
 
-  DropLongTables(whole);
-  whole.calls = std::move(kept.calls);
-  whole.operations = std::move(kept.operations);
-  whole.collectives = std::move(kept.collectives);
-  whole.progress = std::move(kept.progress);
-  whole.ranges = std::move(kept.ranges);
-  whole.attachments = {{.time = kAnchor, .bytes = std::to_string(source)}};
-  return whole;
+  whole.stored = {.source = source, .last_activity = EndOfActivity(whole)};
+  return {static_cast<ProcessInfo&&>(whole), std::move(kept)};
 }
 
 // No later than the source's last launch, unless much was recorded after that.
@@ -79,21 +49,20 @@ Time SurelyBusyAt(const StoredSource& source) {
 
 }  // namespace
 
-ReadingPlan::ReadingPlan(SourceIndex& index, const ReadOptions& options)
-    : index_(index), options_(options), sources_(index.TakeSources()) {
+ReadingPlan::ReadingPlan(SourceIndex index, ReadOptions options, std::string name)
+    : index_(std::move(index)), options_(std::move(options)), name_(std::move(name)),
+      sources_(index_.TakeSources()) {
   // Each source goes by its own end, which errs on the side of reading more.
   int64_t records = 0;
   for (const StoredSource& source : sources_) {
-    const bool is_cut = options.selection.last && source.source.pid != 0;
-    wanted_starts_.push_back(source.StartBefore(is_cut
-                                                    ? SurelyBusyAt(source) - *options.selection.last
+    const std::optional<Time>& last = options_.selection.last;
+    wanted_starts_.push_back(source.StartBefore(last && source.source.pid != 0
+                                                    ? SurelyBusyAt(source) - *last
                                                     : std::numeric_limits<Time>::min()));
     records += source.RecordsFrom(wanted_starts_.back());
   }
   starts_ = wanted_starts_;
-  reads_twice_ = (options.before_dropping && records > options.most_records) ||
-                 (!options.selection.ranks.empty() && records > options.most_records / 16);
-
+  reads_twice_ = records > options_.most_records / (options_.selection.ranks.empty() ? 1 : 16);
   std::vector<size_t> read_now;
   for (size_t source = 0; source < sources_.size(); ++source) {
     if (!reads_twice_ || sources_[source].source.pid == 0) read_now.push_back(source);
@@ -154,78 +123,92 @@ void ReadingPlan::ReadFirst(size_t source, SourceReader& reader, Names& names) {
   contents = std::move(outline);
 }
 
-void ReadingPlan::ReadAgain(size_t source, Time shift, Process& process, Names& names) {
+Result<TraceFile> ReadingPlan::Finish(std::unique_ptr<ReadingPlan> plan, Trace trace) {
+  const Selection& selection = plan->options_.selection;
+  if (!plan->reads_twice_) {
+    RETURN_IF_ERROR(Narrow(trace, selection, plan->name_));
+    return TraceFile(std::move(trace));
+  }
+  RETURN_IF_ERROR(Narrow(trace, {.ranks = selection.ranks, .job = selection.job}, plan->name_));
+  plan->end_of_run_ = EndOfRun(trace);
+  for (Process& process : trace.processes) {
+    if (process.stored) static_cast<Events&>(process) = {};
+  }
+  if (selection.last && !plan->Fits(trace)) {
+    KeepReadingsFrom(trace, plan->end_of_run_ - *selection.last);
+  }
+  return TraceFile(std::move(trace), std::move(plan));
+}
+
+bool ReadingPlan::Fits(const Trace& outline) const {
+  int64_t records = 0;
+  for (const Process& process : outline.processes) {
+    if (!process.stored) continue;
+    const size_t source = process.stored->source;
+    records += sources_[source].RecordsFrom(wanted_starts_[source]);
+  }
+  return records <= options_.most_records;
+}
+
+Process ReadingPlan::ReadAgain(const ProcessInfo& outline, TraceInfo& trace) {
+  const StoredEvents& stored = outline.stored.value();
   Time offset = 0;
-  if (__builtin_add_overflow(sources_[source].clock_offset, shift, &offset)) offset = 0;
-  SourceReader reader(names, offset);
-  Read(source, reader, names);
-  reader.contents().process.end = process.end;
-  Process whole = FinishProcess(std::move(reader.contents()), names);
-  whole.pid = process.pid;
-  whole.parent = process.parent;
-  whole.rank = process.rank;
-  whole.exit_code = process.exit_code;
-  whole.signal = process.signal;
-  whole.start = process.start;
-  whole.host = process.host;
-  whole.command = process.command;
-  whole.is_job = process.is_job;
-  whole.session = process.session;
-  whole.attempt = process.attempt;
-  whole.facts = std::move(process.facts);
+  if (__builtin_add_overflow(sources_[stored.source].clock_offset, stored.clock_shift, &offset)) {
+    offset = 0;
+  }
+  SourceReader reader(trace.names, offset);
+  Read(stored.source, reader, trace.names);
+  reader.contents().process.end = outline.end;
+  Process read = FinishProcess(std::move(reader.contents()), trace.names);
+  index_.ReportDamage(trace);
+
+  // Who it was is the outline's to say. The tables that events refer to are those just read.
+  Process whole{outline, static_cast<Events&&>(read)};
+  whole.stored.reset();
+  whole.devices = std::move(read.devices);
+  whole.streams = std::move(read.streams);
+  whole.threads = std::move(read.threads);
+  whole.communicators = std::move(read.communicators);
+  whole.trends = std::move(read.trends);
   // Only the whole trace tells that a file is cut.
   const auto is_cut = [](const Gap& gap) { return gap.kind == GapKind::CutOff; };
-  std::erase_if(whole.gaps, is_cut);
-  std::ranges::copy_if(process.gaps, std::back_inserter(whole.gaps), is_cut);
-  process = std::move(whole);
-  Normalize(process);
+  std::erase_if(whole.gaps, std::not_fn(is_cut));
+  std::ranges::remove_copy_if(read.gaps, std::inserter(whole.gaps, whole.gaps.begin()), is_cut);
+  Normalize(whole);
+  return whole;
 }
 
-Status ReadingPlan::CompleteOutline(Trace& trace, std::string_view name) {
-  const Selection& selection = options_.selection;
-  RETURN_IF_ERROR(Narrow(trace, {.ranks = selection.ranks, .job = selection.job}, name));
+Process ReadingPlan::LoadAlone(const ProcessInfo& process, TraceInfo& outline) {
+  LimitTo({process.stored.value().source});
+  Process whole = ReadAgain(process, outline);
+  if (const std::optional<Time>& last = options_.selection.last) {
+    KeepFrom(whole, end_of_run_ - *last, kLeftOutByLast, outline.names);
+  }
+  WarnIfCut(outline);
+  return whole;
+}
+
+Status ReadingPlan::LoadAll(Trace& outline) {
   std::vector<size_t> chosen;
-  std::map<Index, std::pair<size_t, Time>> origins;  // a process's source, and its clock's shift
-  int64_t records = 0;
-  const Time end = EndOfRun(trace);
-  for (Index index = 0; index < trace.processes.size(); ++index) {
-    Process& process = trace.processes[index];
-    if (process.attachments.empty()) continue;
-    const Attachment& anchor = process.attachments.front();
-    const size_t source = std::stoul(anchor.bytes);
-    origins[index] = {source, anchor.time - kAnchor};
-    chosen.push_back(source);
-    records += sources_[source].RecordsFrom(starts_[source]);
-    DropLongTables(process);
+  for (const Process& process : outline.processes) {
+    if (process.stored) chosen.push_back(process.stored->source);
   }
-
-  const bool streams = options_.before_dropping && records > options_.most_records;
-  if (!streams) LimitTo(chosen);
-  if (streams && selection.last) KeepReadingsFrom(trace, end - *selection.last);
-  for (const auto& [index, origin] : origins) {
-    Process& process = trace.processes[index];
-    if (streams) LimitTo({origin.first});
-    ReadAgain(origin.first, origin.second, process, trace.names);
-    index_.ReportDamage(trace);
-    if (!streams) continue;
-    if (selection.last) KeepFrom(process, end - *selection.last, kLeftOutByLast, trace.names);
-    options_.before_dropping(trace, index);
-    DropLongTables(process);
+  LimitTo(chosen);
+  for (Process& process : outline.processes) {
+    if (process.stored) process = ReadAgain(process, outline);
   }
-  if (streams) return {};
-  return Narrow(trace, {.last = selection.last, .aligns_ranks = selection.aligns_ranks}, name);
+  WarnIfCut(outline);
+  const Selection& selection = options_.selection;
+  return Narrow(outline, {.last = selection.last, .aligns_ranks = selection.aligns_ranks}, name_);
 }
 
-Status ReadingPlan::Complete(Trace& trace, std::string_view name) {
-  RETURN_IF_ERROR(reads_twice_ ? CompleteOutline(trace, name)
-                               : Narrow(trace, options_.selection, name));
-  for (size_t source = 0; source < sources_.size(); ++source) {
+void ReadingPlan::WarnIfCut(TraceInfo& trace) {
+  for (size_t source = 0; source < sources_.size() && !has_warned_; ++source) {
     if (starts_[source] <= wanted_starts_[source] || sources_[source].source.pid == 0) continue;
+    has_warned_ = true;
     trace.warnings.push_back(fmt::format(
-        "{}: only its end fits in memory; --last or --rank chooses what is read", name));
-    break;
+        "{}: only its end fits in memory; --last or --rank chooses what is read", name_));
   }
-  return {};
 }
 
 }  // namespace gpurewind

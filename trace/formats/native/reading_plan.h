@@ -1,35 +1,54 @@
 // Decides how much of each source is read, and when, so that no trace is too long to open.
+//
+// A source is one program's chunks. It can be read from its start or from any checkpoint, which
+// stands for all before it, so "how much" is a choice of checkpoint: the one that --last asks for, or
+// a later one if the records would not fit in memory.
+//
+// Most traces are read once. One that is too long to hold, or of which few ranks are wanted, is read
+// twice:
+//  1. The end of every source gives an outline of its process. Ranks, attempts and the shifts
+//     between clocks are settled from the outlines, since they need all processes at once.
+//  2. A process that is wanted is read again, already on the common clock. ProcessInfo::stored says
+//     from where. That is TraceFile's Load.
 #pragma once
 
-#include "trace/formats/native/native.h"
 #include "trace/formats/native/source_index.h"
+#include "trace/formats/native/trace_file.h"
 
 namespace gpurewind {
 
-// A trace that is too long to hold, or of which few ranks are wanted, is read twice. First comes an
-// outline of every process, from which ranks, attempts and clocks are settled; then each process.
 class ReadingPlan {
  public:
-  ReadingPlan(SourceIndex& index, const ReadOptions& options);
+  // `name` is for messages.
+  ReadingPlan(SourceIndex index, ReadOptions options, std::string name);
 
   const std::vector<StoredSource>& sources() const { return sources_; }
+  SourceIndex& index() { return index_; }
 
   void ReadFirst(size_t source, SourceReader& reader, Names& names);
   // Takes the trace that was assembled from those, and leaves the selected part.
-  Status Complete(Trace& trace, std::string_view name);
+  static Result<TraceFile> Finish(std::unique_ptr<ReadingPlan> plan, Trace trace);
+
+  // These take the outline that Finish made.
+  bool Fits(const Trace& outline) const;
+  Process LoadAlone(const ProcessInfo& process, TraceInfo& outline);
+  Status LoadAll(Trace& outline);
 
  private:
   void LimitTo(const std::vector<size_t>& sources);
   void Read(size_t source, SourceReader& reader, Names& names);
-  void ReadAgain(size_t source, Time shift, Process& process, Names& names);
-  Status CompleteOutline(Trace& trace, std::string_view name);
+  Process ReadAgain(const ProcessInfo& outline, TraceInfo& trace);
+  void WarnIfCut(TraceInfo& trace);
 
-  SourceIndex& index_;
-  const ReadOptions& options_;
+  SourceIndex index_;
+  ReadOptions options_;
+  std::string name_;
   std::vector<StoredSource> sources_;
   std::vector<size_t> wanted_starts_;
   std::vector<size_t> starts_;  // later than wanted, where memory would not do
   bool reads_twice_ = false;
+  bool has_warned_ = false;
+  Time end_of_run_ = 0;
 };
 
 }  // namespace gpurewind

@@ -11,21 +11,25 @@
 #include "trace/derived/separate_jobs.h"
 #include "trace/formats/native/window.h"
 #include "base/text.h"
+#include <fmt/ranges.h>
 
 namespace gpurewind {
 namespace {
 
 constexpr int32_t kLargestRank = 1 << 20;
 
-// Each rank begins where the last of its peers does, unless that leaves it too little.
-void AlignRanks(Trace& trace) {
+// Each rank begins where the last of its peers does, unless that leaves it too little. Gives those
+// that must then begin later, and when.
+std::map<Index, Time> AlignedStarts(const Trace& trace) {
+  std::map<Index, Time> later;
   std::vector<std::pair<int32_t, Time>> starts;
   for (const Process& process : trace.processes) {
     const Gap* cut = FindCut(process);
     if (cut != nullptr && !process.collectives.empty())
       starts.emplace_back(process.attempt, cut->end);
   }
-  for (Process& process : trace.processes) {
+  for (Index index = 0; index < trace.processes.size() && !starts.empty(); ++index) {
+    const Process& process = trace.processes[index];
     if (process.collectives.empty() || process.calls.empty()) continue;
     const Gap* cut = FindCut(process);
     const Time own = cut != nullptr ? cut->end : process.calls.front().start;
@@ -34,7 +38,14 @@ void AlignRanks(Trace& trace) {
     for (const auto& [attempt, start] : starts) {
       if (attempt == process.attempt && start < end - (end - own) / 8) from = std::max(from, start);
     }
-    if (from > own) KeepFrom(process, from, "another rank's window begins later", trace.names);
+    if (from > own) later[index] = from;
+  }
+  return later;
+}
+
+void AlignRanks(Trace& trace) {
+  for (const auto& [index, from] : AlignedStarts(trace)) {
+    KeepFrom(trace.processes[index], from, "another rank's window begins later", trace.names);
   }
 }
 
@@ -72,6 +83,22 @@ Status KeepJob(Trace& trace, int32_t pid) {
 }
 
 }  // namespace
+
+std::optional<Trace> WithRanksAligned(const Trace& trace) {
+  if (AlignedStarts(trace).empty()) return std::nullopt;
+  std::optional<Trace> aligned = trace;
+  AlignRanks(*aligned);
+  return aligned;
+}
+
+std::string SelectionFlags(const Selection& selection) {
+  std::vector<std::string> flags;
+  if (!selection.ranks.empty()) flags.push_back(fmt::format("--rank {}", fmt::join(selection.ranks, ",")));
+  if (selection.last) {
+    flags.push_back(fmt::format("--last {}s", static_cast<double>(*selection.last) / kSecond));
+  }
+  return fmt::to_string(fmt::join(flags, " "));
+}
 
 Result<std::vector<int32_t>> ParseRanks(std::string_view text) {
   const Status wrong = Status::Error(

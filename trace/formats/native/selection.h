@@ -20,6 +20,12 @@ struct Selection {
   bool narrows() const { return !ranks.empty() || last || job; }
 };
 
+// A copy as `aligns_ranks` would have read it; empty if that changes nothing.
+std::optional<Trace> WithRanksAligned(const Trace& trace);
+
+// The flags that make this selection.
+std::string SelectionFlags(const Selection& selection);
+
 // Reads 3, or 0,4-7.
 Result<std::vector<int32_t>> ParseRanks(std::string_view text);
 // Reads 500ms, 30s, 1.5m, 2h or 1d. A bare number is seconds.

@@ -67,6 +67,12 @@ Status SourceIndex::AddBytes(std::string_view bytes, std::string name) {
   return Scan();
 }
 
+Status SourceIndex::AddOwnBytes(std::string bytes, std::string name) {
+  Input& file = files_.emplace_back(Input{.name = std::move(name), .owned = std::move(bytes)});
+  file.bytes = file.owned;
+  return Scan();
+}
+
 Status SourceIndex::AddFile(MappedFile file, std::string name) {
   const std::string_view bytes = file.bytes();
   files_.push_back({std::move(name), bytes, std::move(file)});
@@ -201,7 +207,7 @@ void SourceIndex::Note(size_t file, const schema::Damage& damage) {
           : fmt::format("skipped {} damaged bytes at byte {}", damage.size, damage.offset));
 }
 
-void SourceIndex::ReportDamage(Trace& trace) {
+void SourceIndex::ReportDamage(TraceInfo& trace) {
   for (const auto& [file, kind, reason] : std::exchange(new_damage_, {})) {
     // A gap travels with the trace, so only the warning names the file.
     trace.gaps.push_back({.reason = trace.names.Intern(reason), .kind = kind});

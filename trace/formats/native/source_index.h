@@ -42,6 +42,7 @@ class SourceIndex {
  public:
   // The bytes must outlive this object.
   Status AddBytes(std::string_view bytes, std::string name);
+  Status AddOwnBytes(std::string bytes, std::string name);
   Status AddFile(MappedFile file, std::string name);
 
   // Call once, after all files. Sessions' supervisors come before their processes.
@@ -50,13 +51,14 @@ class SourceIndex {
   void Read(const StoredSource& source, size_t first_run, SourceReader& reader);
 
   // Adds a gap and a warning for each damaged place that was found since the last call.
-  void ReportDamage(Trace& trace);
+  void ReportDamage(TraceInfo& trace);
 
  private:
   struct Input {
     std::string name;
     std::string_view bytes;
     std::optional<MappedFile> mapping;
+    std::string owned;
   };
 
   Status Scan();

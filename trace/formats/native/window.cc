@@ -173,7 +173,7 @@ const Gap* FindCut(const Process& process) {
 }
 
 Time EndOfActivity(const Process& process) {
-  Time end = 0;
+  Time end = process.stored ? process.stored->last_activity : 0;
   const auto note = [&](Time start, Time finish) {
     end = std::max(end, finish == kNever ? start : finish);
   };

@@ -1,0 +1,38 @@
+#include "trace/formats/native/trace_file.h"
+
+#include <algorithm>
+
+#include "base/cgroup.h"
+#include "base/check.h"
+#include "trace/formats/native/reading_plan.h"
+
+namespace gpurewind {
+
+int64_t MostRecordsIn(int64_t memory) {
+  constexpr int64_t kBytesPerRecord = 200;  // at the peak of a replay
+  return std::clamp<int64_t>(memory / 2 / kBytesPerRecord, 1 << 16, 1 << 26);
+}
+
+int64_t DefaultMostRecords() { return MostRecordsIn(UsableMemory()); }
+
+TraceFile::TraceFile(Trace whole) : trace_(std::move(whole)) {}
+TraceFile::TraceFile(Trace outline, std::unique_ptr<ReadingPlan> plan)
+    : trace_(std::move(outline)), plan_(std::move(plan)) {}
+TraceFile::TraceFile(TraceFile&&) noexcept = default;
+TraceFile& TraceFile::operator=(TraceFile&&) noexcept = default;
+TraceFile::~TraceFile() = default;
+
+bool TraceFile::FitsInMemory() const { return plan_ == nullptr || plan_->Fits(trace_); }
+
+Process TraceFile::Load(Index index) {
+  CHECK(index < process_count());
+  const Process& process = trace_.processes[index];
+  return process.stored ? plan_->LoadAlone(process, trace_) : process;
+}
+
+Result<Trace> TraceFile::LoadAll() && {
+  if (plan_ != nullptr) RETURN_IF_ERROR(plan_->LoadAll(trace_));
+  return std::move(trace_);
+}
+
+}  // namespace gpurewind
