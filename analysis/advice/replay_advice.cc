@@ -5,6 +5,7 @@
 #include "analysis/advice/setting_advice.h"
 #include "replay/what_if/setting_change.h"
 #include "base/text.h"
+#include "trace/formats/native/selection.h"
 
 namespace gpurewind {
 namespace {
@@ -12,12 +13,24 @@ namespace {
 // Some fifty replays of more than this would keep a report waiting for many seconds.
 constexpr size_t kMostRowsReplayed = 2'000'000;
 
-bool IsWorthReplaying(const Job& job) {
+bool IsWorthReplaying(const Trace* whole, const Job& job) {
+  if (whole == nullptr || job.follows_failure) return false;
   size_t rows = 0;
-  for (const Process& process : job.trace.processes) {
+  for (const Member& member : job.members) {
+    const Process& process = whole->processes[member.index];
     rows += process.calls.size() + process.memory.size();
   }
-  return job.may_replay && rows <= kMostRowsReplayed;
+  return rows <= kMostRowsReplayed;
+}
+
+// The job's own attempt, with its ranks aligned. Empty if that is the whole trace as it is.
+std::optional<Trace> PartToReplay(const Trace& whole, const Job& job) {
+  if (!job.attempt) return WithRanksAligned(whole);
+  Trace attempt{job.trace, std::vector<Process>(whole.processes.size())};
+  for (const Member& member : job.members) {
+    attempt.processes[member.index] = whole.processes[member.index];
+  }
+  return WithRanksAligned(attempt).value_or(std::move(attempt));
 }
 
 void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
@@ -27,7 +40,7 @@ void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
 
 void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
   const Run& run = best.what_if.run;
-  std::string text = WithCommand(best.apply) + ": fits through the recorded end";
+  std::string text = ApplyLineWithCommand(best.change) + ": fits through the recorded end";
   if (const std::optional<int64_t> peak = is_on_host ? run.peak_pinned() : run.peak_reserved()) {
     text += fmt::format(", with {} {} at the peak", FormatBytes(*peak),
                         is_on_host ? "pinned" : "reserved");
@@ -37,18 +50,16 @@ void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
     claims.push_back(Inferred("the price: " + effect));
   }
   verdict.advice.insert(verdict.advice.begin(), claims.begin(), claims.end());
-  verdict.figures.push_back({"apply", best.apply});
+  verdict.figures.push_back({"apply", ApplyLine(best.change)});
   if (const int64_t limit = best.what_if.settings.limits.operations; limit > 0) {
     verdict.figures.push_back({"max_inflight", limit});
   }
 }
 
-}  // namespace
-
-void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
+void AdviseOnSettings(const Trace* whole, const MemoryCase& facts, Verdict& verdict) {
   const Prospect prospect = ProspectOf(facts, verdict);
   if (!prospect.obstacle.empty()) return Withhold(Basis::kInferred, prospect.obstacle, verdict);
-  if (!IsWorthReplaying(facts.job)) {
+  if (!IsWorthReplaying(whole, facts.job)) {
     verdict.advice.insert(
         verdict.advice.begin(),
         Inferred(fmt::format(
@@ -56,7 +67,8 @@ void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
             prospect.cure == Search::kLimits ? "a queue limit" : "an allocator setting")));
     return;
   }
-  const Plan plan = MakePlan(facts.job.trace);
+  const std::optional<Trace> part = PartToReplay(*whole, facts.job);
+  const Plan plan = MakePlan(part ? *part : *whole);
   if (!CheckAnswerable(plan, plan.recorded).ok()) {
     return Withhold(Basis::kInferred, "the trace holds too little to replay", verdict);
   }
@@ -67,6 +79,14 @@ void AdviseOnSettings(const MemoryCase& facts, Verdict& verdict) {
           ? "a replay of the recorded settings fails at the same request"
           : "device times are estimates; a replay fails too once the device is slow enough"));
   Offer(*advice.best(), prospect.on_host, verdict);
+}
+
+}  // namespace
+
+SettingAdviser AdviserFor(const Trace* whole) { return std::bind_front(AdviseOnSettings, whole); }
+
+Verdict Diagnose(const Trace& trace, CheckAdvice check) {
+  return Diagnose(trace, Members(trace), AdviserFor(check == CheckAdvice::kByReplay ? &trace : nullptr));
 }
 
 }  // namespace gpurewind

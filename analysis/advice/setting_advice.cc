@@ -56,11 +56,11 @@ std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
 }
 
 std::string WhyCauseHasNoCure(const Verdict& verdict) {
-  if (verdict.kind == "leak") return "the job leaks, which a setting or more memory only postpones";
-  if (verdict.kind == "capacity") {
+  if (verdict.kind == VerdictKind::kLeak) return "the job leaks, which a setting or more memory only postpones";
+  if (verdict.kind == VerdictKind::kCapacity) {
     return "live data fills the memory, and the trace ends before the job's peak";
   }
-  return verdict.kind == "unknown" ? "neither run-ahead nor fragmentation is shown to be the cause"
+  return verdict.kind == VerdictKind::kUnknown ? "neither run-ahead nor fragmentation is shown to be the cause"
                                    : "neither run-ahead nor fragmentation is the cause";
 }
 
@@ -176,11 +176,11 @@ std::string WhyNoneOfThese(const Plan& plan, const Prospect& prospect, const Tun
 
 Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  const bool runs_ahead = verdict.kind == "run-ahead";
+  const bool runs_ahead = verdict.kind == VerdictKind::kRunAhead;
   Prospect prospect{.cure = runs_ahead ? Search::kLimits : Search::kAllocators,
                     .on_host = memory.is_on_host};
-  if (verdict.kind == "leak") prospect.leak = verdict.cause->text;
-  if (!runs_ahead && verdict.kind != "fragmentation") {
+  if (verdict.kind == VerdictKind::kLeak) prospect.leak = verdict.cause->text;
+  if (!runs_ahead && verdict.kind != VerdictKind::kFragmentation) {
     prospect.obstacle = WhyCauseHasNoCure(verdict);
     return prospect;
   }
@@ -193,7 +193,7 @@ Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
   }
   const int64_t usable = std::max<int64_t>(memory.reserved() + facts.room.value_or(0), 1);
   const int64_t least = usable / kLeastMargin;
-  prospect.obstacle = WhyUnknown(facts.job.trace);
+  prospect.obstacle = WhyUnknown(facts.job.trace, facts.job.processes);
   if (prospect.obstacle.empty()) {
     prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
   }
@@ -210,19 +210,14 @@ Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
 }
 
 Prospect ProspectOf(const Trace& trace) {
-  std::vector<Digest> digests;
-  digests.reserve(trace.processes.size());
-  Job job{.trace = trace};
-  for (const Process& process : trace.processes) {
-    digests.push_back(DigestOf(trace, process));
-    job.members.push_back({static_cast<Index>(job.members.size()), process, digests.back()});
-  }
-  const Verdict verdict = Diagnose(trace, digests, CheckAdvice::kNo);
+  const Members members(trace);
+  const Job job(trace, members.all());
+  const Verdict verdict = Diagnose(trace, members, {});
   if (!verdict.breakdown.empty()) {
     return ProspectOf(MemoryCase(job, job.members[verdict.place.process]), verdict);
   }
-  Prospect prospect{.obstacle = WhyUnknown(trace)};
-  if (!prospect.obstacle.empty() || verdict.kind == "healthy") return prospect;
+  Prospect prospect{.obstacle = WhyUnknown(trace, job.processes)};
+  if (!prospect.obstacle.empty() || verdict.kind == VerdictKind::kHealthy) return prospect;
   prospect.obstacle = std::ranges::any_of(trace.processes, FatalOutOfMemory)
                           ? WhyCauseHasNoCure(verdict)
                           : ObstacleInUnfinished(trace);

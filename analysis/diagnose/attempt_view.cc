@@ -8,11 +8,12 @@
 namespace gpurewind {
 namespace {
 
-void KeepAttempt(const Trace& trace, Index index, int32_t attempt, Session& session) {
+void KeepAttempt(const TraceInfo& trace, const ProcessInfos& processes, Index index, int32_t attempt, Session& session) {
   bool has_earlier = false;
   Time own_start = kNever;
   Time next_start = kNever;
-  for (const Process& process : trace.processes) {
+  for (const ProcessInfo* each : processes) {
+    const ProcessInfo& process = *each;
     if (process.session != index || !process.rank || !process.start) continue;
     has_earlier |= process.attempt < attempt;
     if (process.attempt == attempt) own_start = std::min(own_start, *process.start);
@@ -33,25 +34,20 @@ void KeepAttempt(const Trace& trace, Index index, int32_t attempt, Session& sess
 
 }  // namespace
 
-Trace ViewOfAttempt(const Trace& trace, int32_t attempt, bool copy_tables) {
-  Trace view{.facts = trace.facts, .names = trace.names, .gaps = trace.gaps};
-  view.processes.resize(trace.processes.size());
+TraceInfo ViewOfAttempt(const TraceInfo& trace, const ProcessInfos& processes, int32_t attempt) {
+  TraceInfo view{.facts = trace.facts, .names = trace.names, .gaps = trace.gaps};
   view.sessions.resize(trace.sessions.size());
   std::vector<bool> takes_part(trace.sessions.size());
-  for (Index index = 0; index < trace.processes.size(); ++index) {
-    const Process& process = trace.processes[index];
-    if (process.attempt > attempt) view.facts.erase(kStillRecordingFact);
-    if (process.attempt != attempt) continue;
-    view.processes[index] =
-        copy_tables
-            ? process
-            : Process{.host = process.host, .session = process.session, .gaps = process.gaps};
-    if (process.session < takes_part.size()) takes_part[process.session] = true;
+  for (const ProcessInfo* process : processes) {
+    if (process->attempt > attempt) view.facts.erase(kStillRecordingFact);
+    if (process->attempt == attempt && process->session < takes_part.size()) {
+      takes_part[process->session] = true;
+    }
   }
   for (Index index = 0; index < trace.sessions.size(); ++index) {
     if (!takes_part[index]) continue;
     view.sessions[index] = trace.sessions[index];
-    KeepAttempt(trace, index, attempt, view.sessions[index]);
+    KeepAttempt(trace, processes, index, attempt, view.sessions[index]);
   }
   return view;
 }

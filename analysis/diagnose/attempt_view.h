@@ -5,9 +5,7 @@
 
 namespace gpurewind {
 
-// Processes keep their places, and those of other attempts are empty. Without `copy_tables`, the
-// attempt's own have only their machine and gaps. A supervisor that outlived a restart keeps what
-// it saw during this attempt.
-Trace ViewOfAttempt(const Trace& trace, int32_t attempt, bool copy_tables);
+// A supervisor that outlived a restart keeps what it saw during this attempt.
+TraceInfo ViewOfAttempt(const TraceInfo& trace, const ProcessInfos& processes, int32_t attempt);
 
 }  // namespace gpurewind

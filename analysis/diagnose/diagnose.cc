@@ -10,12 +10,10 @@
 #include "analysis/diagnose/fallout.h"
 #include "analysis/diagnose/ranks/clock_doubt.h"
 #include "trace/model/labels.h"
+#include "base/check.h"
 
 namespace gpurewind {
 namespace {
-
-// An attempt is copied to be replayed.
-constexpr size_t kMostRowsCopied = 2'000'000;
 
 enum class Priority {
   // It also goes before those above it, if it came earlier and in another process.
@@ -48,13 +46,17 @@ constexpr Entry kDiagnoses[] = {
 };
 // clang-format on
 
-bool CameEarlier(const Trace& trace, const Place& one, const Place& other) {
+bool CameEarlier(const Job& job, const Place& one, const Place& other) {
   if (!one.time || !other.time || one.process == other.process || one.process == kNoIndex ||
       other.process == kNoIndex) {
     return false;
   }
-  return *one.time < *other.time - ClockDoubt(trace, trace.processes[one.process],
-                                              trace.processes[other.process]);
+  const auto process_at = [&](const Place& place) -> const ProcessInfo& {
+    const auto member = std::ranges::find(job.members, place.process, &Member::index);
+    CHECK(member != job.members.end());
+    return member->process;
+  };
+  return *one.time < *other.time - ClockDoubt(job.trace, process_at(one), process_at(other));
 }
 
 // It may still be why the process that took over failed.
@@ -78,7 +80,7 @@ Verdict DiagnoseAttempt(const Job& job) {
   for (const auto& [diagnosis, priority] : kDiagnoses) {
     if (first && priority == Priority::kByOrder) continue;
     std::optional<Verdict> verdict = diagnosis(job);
-    if (verdict && (!first || CameEarlier(job.trace, verdict->place, first->place))) {
+    if (verdict && (!first || CameEarlier(job, verdict->place, first->place))) {
       first = std::move(verdict);
     }
   }
@@ -87,7 +89,7 @@ Verdict DiagnoseAttempt(const Job& job) {
     NoteHost(job, *first);
   }
   NoteReplaced(job, *first);
-  if (first->kind != "healthy") {
+  if (first->kind != VerdictKind::kHealthy) {
     NoteClockDoubt(job, *first);
     NotePinnedBacklog(job, *first);
     NoteRejectedCalls(job, *first);
@@ -104,17 +106,16 @@ Verdict DiagnoseRestarted(const Job& whole, const std::set<int32_t>& attempts) {
   std::optional<size_t> first_failure;
   for (const int32_t attempt : attempts) {
     std::vector<Member> members;
-    size_t rows = 0;
     for (const Member& member : whole.members) {
-      if (member.process.attempt != attempt) continue;
-      members.push_back(member);
-      rows += member.process.calls.size() + member.process.memory.size();
+      if (member.process.attempt == attempt) members.push_back(member);
     }
-    const bool may_replay = whole.may_replay && !first_failure && rows <= kMostRowsCopied;
-    const Trace view = ViewOfAttempt(whole.trace, attempt, may_replay);
-    verdicts.push_back(DiagnoseAttempt({view, std::move(members), may_replay}));
+    const TraceInfo view = ViewOfAttempt(whole.trace, whole.processes, attempt);
+    Job job(view, std::move(members), whole.advise);
+    job.attempt = attempt;
+    job.follows_failure = first_failure.has_value();
+    verdicts.push_back(DiagnoseAttempt(job));
     verdicts.back().attempt = attempt;
-    if (!first_failure && verdicts.back().kind != "healthy") first_failure = verdicts.size() - 1;
+    if (!first_failure && verdicts.back().kind != VerdictKind::kHealthy) first_failure = verdicts.size() - 1;
   }
   const auto chosen =
       verdicts.begin() + std::ptrdiff_t(first_failure.value_or(verdicts.size() - 1));
@@ -126,20 +127,10 @@ Verdict DiagnoseRestarted(const Job& whole, const std::set<int32_t>& attempts) {
 
 }  // namespace
 
-Verdict Diagnose(const Trace& trace, CheckAdvice check) {
-  std::vector<Digest> digests;
-  digests.reserve(trace.processes.size());
-  for (const Process& process : trace.processes) digests.push_back(DigestOf(trace, process));
-  return Diagnose(trace, digests, check);
-}
-
-Verdict Diagnose(const Trace& trace, std::span<const Digest> digests, CheckAdvice check) {
-  Job job{.trace = trace, .may_replay = check == CheckAdvice::kByReplay};
-  for (Index index = 0; index < trace.processes.size(); ++index) {
-    job.members.push_back({index, trace.processes[index], digests[index]});
-  }
+Verdict Diagnose(const TraceInfo& trace, const Members& members, const SettingAdviser& advise) {
+  const Job job(trace, members.all(), advise);
   std::set<int32_t> attempts;
-  for (const Process& process : trace.processes) attempts.insert(process.attempt);
+  for (const ProcessInfo* process : job.processes) attempts.insert(process->attempt);
   return attempts.size() > 1 ? DiagnoseRestarted(job, attempts) : DiagnoseAttempt(job);
 }
 

@@ -1,8 +1,7 @@
 // Each diagnosis has a file of its own, and a line in the list in diagnose.cc.
 //
-// It returns nothing unless the trace shows its cause. It reads the members' digests and the
-// trace's short tables (facts, gaps, sessions, devices, streams, communicators, trends), and gives
-// its verdict the place and time of the failure, by which the first of several is chosen.
+// It returns nothing unless the trace shows its cause, and gives its verdict the place and time of
+// the failure, by which the first of several is chosen.
 #pragma once
 
 #include <optional>

@@ -55,7 +55,7 @@ void AddFallout(const Job& job, Verdict& verdict) {
   LinesByRank other_calls;
   LinesByRank endings;
   for (const Member& member : job.members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     // A wait is placed at the rank that waited, which is a victim.
     const bool is_origin = (member.index == verdict.place.process && !verdict.tells_of_waits) ||
                            verdict.place.process == kNoIndex ||

@@ -16,7 +16,7 @@ std::optional<Verdict> Healthy(const Job& job) {
             Inferred("put gpurewind record directly before the program that uses CUDA: after "
                      "any change of user or of the environment, and before any &")}};
   }
-  Verdict verdict{.kind = "healthy", .summary = "The job finished with exit code 0."};
+  Verdict verdict{.kind = VerdictKind::kHealthy, .summary = "The job finished with exit code 0."};
   int64_t survived = 0;
   for (const Member& member : job.members) survived += member.digest.survived_memory_failures;
   if (survived > 0) {

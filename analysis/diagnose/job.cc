@@ -8,6 +8,17 @@
 #include "trace/model/labels.h"
 
 namespace gpurewind {
+namespace {
+
+template <typename Get>
+auto EachOf(const std::vector<Member>& members, Get get) {
+  std::vector<std::invoke_result_t<Get, const Member&>> all;
+  all.reserve(members.size());
+  for (const Member& member : members) all.push_back(std::invoke(get, member));
+  return all;
+}
+
+}  // namespace
 
 Place Member::At(const Call& call) const {
   return {index, call.end == kNever ? call.start : call.end, call.stream, call.device};
@@ -34,33 +45,32 @@ std::vector<int32_t> Member::Ranks() const {
   return rank ? std::vector{*rank} : std::vector<int32_t>();
 }
 
-const Member* Job::FirstToFail() const {
-  const Member* first = nullptr;
-  for (const Member& member : members) {
-    if (Failed(member.process) && member.Matters() &&
-        (first == nullptr ||
-         member.process.end.value_or(kNever) < first->process.end.value_or(kNever)) &&
-        !WasReplaced(member)) {
-      first = &member;
-    }
-  }
-  return first;
+ProcessEnding Member::AsEnding() const {
+  const auto first = digest.first_call ? std::optional(digest.first_call->start) : std::nullopt;
+  return {&process, {first, digest.last_work}};
 }
 
-bool Job::WasReplaced(const Member& member) const {
-  const Process& process = member.process;
-  if (process.is_job || !process.end) return false;
-  return std::ranges::any_of(members, [&](const Member& other) {
-    // A peer that is slow to start replaces nobody.
-    if (other.process.session != process.session || other.process.rank != process.rank ||
-        other.digest.last_work <= process.end) {
-      return false;
-    }
-    // A shell may turn into its last command, and a program may try things out in a child first.
-    const bool is_parent = other.process.pid == process.parent && member.digest.call_count > 0;
-    return other.process.start > process.end ||
-           (is_parent && other.digest.first_call && other.digest.first_call->start > process.end);
-  });
+Members::Members(const Trace& trace) {
+  for (const Process& process : trace.processes) {
+    all_.push_back({static_cast<Index>(all_.size()), process, digests_.emplace_back(DigestOf(trace, process))});
+  }
+}
+
+void Members::Add(const TraceInfo& trace, const Process& process) {
+  all_.push_back({static_cast<Index>(all_.size()), copies_.emplace_back(process),
+                  digests_.emplace_back(DigestOf(trace, process))});
+}
+
+Job::Job(const TraceInfo& info, std::vector<Member> all, SettingAdviser adviser)
+    : trace(info),
+      members(std::move(all)),
+      processes(EachOf(members, [](const Member& member) { return &member.process; })),
+      endings(EachOf(members, &Member::AsEnding)),
+      advise(adviser ? std::move(adviser) : [](const MemoryCase&, Verdict&) {}) {}
+
+const Member* Job::FirstToFail() const {
+  const std::optional<size_t> first = endings.FirstToFail();
+  return first ? &members[*first] : nullptr;
 }
 
 bool Job::GotOverFailureOf(const Member& member) const {

@@ -7,16 +7,21 @@
 #include "analysis/diagnose/process_summary.h"
 #include "analysis/diagnose/verdict.h"
 #include "base/units.h"
+#include <deque>
+#include <functional>
+#include "trace/derived/endings.h"
 
 namespace gpurewind {
 
 // torchrun and Slurm both give their children half a minute to end.
 inline constexpr Time kLongestGrace = 40 * kSecond;
 
-// The process's long tables may have been dropped: read its digest instead.
+struct MemoryCase;
+
+// One process. What a diagnosis needs of its events is in its digest.
 struct Member {
   Index index;  // among the trace's processes
-  const Process& process;
+  const ProcessInfo& process;
   const Digest& digest;
 
   Place At(std::optional<Time> time) const { return {index, time}; }
@@ -26,19 +31,49 @@ struct Member {
   std::string Label() const;
   // Its rank as a list of culprits, which is empty if it has none.
   std::vector<int32_t> Ranks() const;
-  // Helpers that never touch CUDA often fail by design, as a shell's tests do.
-  bool Matters() const { return process.is_job || process.rank || digest.call_count > 0; }
+  ProcessEnding AsEnding() const;
+  bool Matters() const { return AsEnding().Matters(); }
 };
 
-struct Job {
-  const Trace& trace;
-  std::vector<Member> members;
-  bool may_replay = false;
+// The members of a whole trace, gathered one process at a time.
+class Members {
+ public:
+  Members() = default;
+  // The trace must outlive this.
+  explicit Members(const Trace& trace);
+  Members(const Members&) = delete;
+  Members& operator=(const Members&) = delete;
 
-  // The first that matters to end badly, or null. Later deaths are often the launcher clearing up.
+  // Keeps a copy of all but the events.
+  void Add(const TraceInfo& trace, const Process& process);
+
+  const std::vector<Member>& all() const { return all_; }
+
+ private:
+  std::deque<ProcessInfo> copies_;
+  std::deque<Digest> digests_;
+  std::vector<Member> all_;
+};
+
+// Adds to the verdict on a failed allocation the setting that cures it. That takes replays, which
+// the diagnoses know nothing of.
+using SettingAdviser = std::function<void(const MemoryCase&, Verdict&)>;
+
+struct Job {
+  Job(const TraceInfo& info, std::vector<Member> all, SettingAdviser adviser = {});
+
+  const TraceInfo& trace;
+  const std::vector<Member> members;
+  const ProcessInfos processes;  // the members'
+  const Endings endings;
+  const SettingAdviser advise;
+  // Of a job that was restarted: which attempt this is, and whether an earlier one failed.
+  std::optional<int32_t> attempt;
+  bool follows_failure = false;
+
+  // As Endings answers them. Null if none failed.
   const Member* FirstToFail() const;
-  // Whether another process took up its work after it had ended, as a retry or a fallback does.
-  bool WasReplaced(const Member& member) const;
+  bool WasReplaced(const Member& member) const { return endings.WasReplaced(member.AsEnding()); }
   bool GotOverFailureOf(const Member& member) const;
   // Whether every command that `record` was given exited with code 0.
   bool Succeeded() const;

@@ -9,6 +9,7 @@
 #include "trace/derived/completion.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/stream_order.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind {
 namespace {
@@ -45,12 +46,10 @@ void DigestCalls(const Process& process, Digest& digest) {
   if (process.calls.empty()) return;
   digest.first_call = process.calls.front();
   digest.last_call = process.calls.back();
+  digest.last_work = CudaUseOf(process).last_work;
   for (const Call& call : process.calls) {
     if (call.end == kNever && digest.open_calls.size() < kMostOpenKept) {
       digest.open_calls.push_back(call);
-    }
-    if (IssuesWork(call) || (call.kind == CallKind::Allocate && call.status == 0)) {
-      digest.last_work = call.start;
     }
     if (call.status == 0 || call.status == kNotReady) continue;
     if (!digest.first_error) digest.first_error = call;
@@ -118,9 +117,10 @@ void DoubtStoppedKernels(const Process& process, std::vector<Time>& ends) {
   }
 }
 
-void DigestMemory(const Trace& trace, const Process& process, Digest& digest) {
+void DigestMemory(const TraceInfo& trace, const Process& process, Digest& digest) {
   // After a fault nothing can be allocated, so a failure before it was not the end.
   if (!digest.first_fault) digest.out_of_memory = AutopsyOf(process, trace.names);
+  digest.has_tensor_requests = ContentsOf(trace, {&process, 1}).tensor_requests;
   digest.survived_memory_failures = SurvivedFailures(process);
   if (const std::optional<Series> awaiting = PinnedMemory(process).awaiting) {
     digest.pinned_awaiting = awaiting->At(kNever);
@@ -137,7 +137,7 @@ void DigestMemory(const Trace& trace, const Process& process, Digest& digest) {
 
 }  // namespace
 
-Digest DigestOf(const Trace& trace, const Process& process) {
+Digest DigestOf(const TraceInfo& trace, const Process& process) {
   Digest digest;
   DigestCalls(process, digest);
   DigestTrail(process, digest);

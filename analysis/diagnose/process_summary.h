@@ -1,5 +1,5 @@
 // What the diagnoses need from one process's long tables: calls, operations, memory, ranges,
-// collectives and workspaces. It is small, so a reader may drop those tables once it has this.
+// collectives and workspaces. It is small, so a report can go through a trace of any length.
 #pragma once
 
 #include <map>
@@ -39,8 +39,7 @@ struct Digest {
   std::optional<Call> first_fault;  // the first to return an error that a kernel caused
   std::vector<Call> open_calls;     // that never returned
   std::vector<Range> open_ranges;   // that never ended, outermost first
-  // The last time that it gave the device work or took memory. Polling does not count.
-  std::optional<Time> last_work;
+  std::optional<Time> last_work;  // as in CudaUse
   // Its latest calls that gave work or waited, thinned to the last of each tenth of a second.
   std::vector<Call> trail;
   std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
@@ -52,7 +51,8 @@ struct Digest {
   // Each is null if there is nothing of the kind.
   std::shared_ptr<const CollectiveTail> collectives;
   std::shared_ptr<const MemoryAutopsy> out_of_memory;  // that it did not get over
-  std::shared_ptr<const RejectedCall> rejected_call;   // to a library; the same
+  std::shared_ptr<const RejectedCall> rejected_call;   // a library call that it did not get over
+  bool has_tensor_requests = false;
   int64_t survived_memory_failures = 0;
   int64_t pinned_awaiting = 0;  // at its end
   // By device: the latest levels of what it held, for a process that shares the device.
@@ -60,6 +60,6 @@ struct Digest {
 };
 
 // Reads no other process's tables.
-Digest DigestOf(const Trace& trace, const Process& process);
+Digest DigestOf(const TraceInfo& trace, const Process& process);
 
 }  // namespace gpurewind

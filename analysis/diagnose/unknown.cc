@@ -27,7 +27,7 @@ Verdict Unknown(const Job& job) {
         Observed(fmt::format("the last CUDA error was {}, in {}", StatusName(error->status),
                              job.Describe(*failed, *error)),
                  failed->At(*error)));
-  } else if (failed->digest.call_count > 0 && LostEvents(job.trace) == 0 &&
+  } else if (failed->digest.call_count > 0 && LostEvents(job.trace, job.processes) == 0 &&
              !HasSignOfDeviceError(job, *failed)) {
     verdict.against.push_back(Observed("none of its CUDA calls failed"));
   }

@@ -6,6 +6,48 @@
 
 namespace gpurewind {
 
+std::string_view NameOf(VerdictKind kind) {
+  switch (kind) {
+    case VerdictKind::kUnknown:
+      return "unknown";
+    case VerdictKind::kHealthy:
+      return "healthy";
+    case VerdictKind::kRunAhead:
+      return "run-ahead";
+    case VerdictKind::kFragmentation:
+      return "fragmentation";
+    case VerdictKind::kLeak:
+      return "leak";
+    case VerdictKind::kCapacity:
+      return "capacity";
+    case VerdictKind::kNeighbour:
+      return "neighbour";
+    case VerdictKind::kLibraryWorkspace:
+      return "library-workspace";
+    case VerdictKind::kDeviceFault:
+      return "device-fault";
+    case VerdictKind::kKernelTimeout:
+      return "kernel-timeout";
+    case VerdictKind::kMissingRank:
+      return "missing-rank";
+    case VerdictKind::kCollectiveMismatch:
+      return "collective-mismatch";
+    case VerdictKind::kHostHang:
+      return "host-hang";
+    case VerdictKind::kHostOom:
+      return "host-oom";
+    case VerdictKind::kShmFull:
+      return "shm-full";
+    case VerdictKind::kForkAfterInit:
+      return "fork-after-init";
+    case VerdictKind::kKilled:
+      return "killed";
+    case VerdictKind::kHostError:
+      return "host-error";
+  }
+  return "";
+}
+
 std::string_view NameOf(Basis basis) {
   switch (basis) {
     case Basis::kObserved:
@@ -41,7 +83,7 @@ std::vector<std::string> TextsOf(const std::vector<Claim>& claims) {
   return texts;
 }
 
-std::string HowItEnded(const Process& process) {
+std::string HowItEnded(const ProcessInfo& process) {
   if (process.signal) return "was ended by " + SignalName(*process.signal);
   if (process.exit_code) return fmt::format("exited with code {}", *process.exit_code);
   return process.end ? "ended, with no recorded status" : "has no recorded end";

@@ -12,6 +12,31 @@
 
 namespace gpurewind {
 
+// docs/report.md says when each is given.
+enum class VerdictKind {
+  kUnknown,
+  kHealthy,
+  kRunAhead,
+  kFragmentation,
+  kLeak,
+  kCapacity,
+  kNeighbour,
+  kLibraryWorkspace,
+  kDeviceFault,
+  kKernelTimeout,
+  kMissingRank,
+  kCollectiveMismatch,
+  kHostHang,
+  kHostOom,
+  kShmFull,
+  kForkAfterInit,
+  kKilled,
+  kHostError,
+};
+
+// As in "run-ahead".
+std::string_view NameOf(VerdictKind kind);
+
 enum class Basis {
   kObserved,   // it is in the trace
   kInferred,   // it follows from what is
@@ -60,7 +85,7 @@ struct Share {
 };
 
 struct Verdict {
-  std::string kind = "unknown";
+  VerdictKind kind = VerdictKind::kUnknown;
   std::vector<int32_t> ranks;  // culprits, where they are known
   std::string summary;         // the result, as a sentence: what failed first, and where
   Place place;                 // of that failure
@@ -81,7 +106,7 @@ struct Verdict {
 std::vector<std::string> TextsOf(const std::vector<Claim>& claims);
 
 // "exited with code 1", "was ended by SIGKILL" or "has no recorded end".
-std::string HowItEnded(const Process& process);
+std::string HowItEnded(const ProcessInfo& process);
 
 // "1 block" or "1,024 blocks".
 std::string Counted(int64_t count, std::string_view noun, std::string_view plural_suffix = "s");

@@ -18,7 +18,6 @@ inline constexpr char kMaxInflightStepsFact[] = "max_inflight_steps";
 inline constexpr char kSyncEveryFact[] = "sync_every";
 inline constexpr char kAllocatorFact[] = "allocator";
 inline constexpr char kCapacityFact[] = "capacity";
-inline constexpr char kCapacityPercentFact[] = "capacity_percent";  // of what each device had
 inline constexpr char kOutcomeFact[] = "outcome";
 // Keys with this prefix are about one `record` command, and stay apart from the other sessions'.
 inline constexpr char kSessionFactPrefix[] = "session.";

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/lists/launch_facts.h"
-#include "cli/figures_output.h"
+#include "analysis/report/json_values.h"
 #include "cli/output.h"
 #include "replay/gpu/exact/cudnn_reissue.h"
 #include "trace/model/labels.h"
@@ -69,7 +69,7 @@ std::string Text(const Trace& trace, const Reissued& call) {
   return text + FormatTable(rows, "rrl", "  ");
 }
 
-Json ToJson(const Trace& trace, const Reissued& call) {
+Json ReissuedJson(const Trace& trace, const Reissued& call) {
   Json attempts = Json::array();
   for (const Result<CudnnAnswer>& answer : call.answers) {
     attempts.push_back(answer.ok() ? Json{{"free_memory", answer->free_memory},
@@ -120,7 +120,7 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
       if (failure.ok()) failure = answer.status();
     }
     text += (text.empty() ? "" : "\n") + Text(trace, call);
-    calls.push_back(ToJson(trace, call));
+    calls.push_back(ReissuedJson(trace, call));
   }
   if (!has_answer) return Fail(failure);
   return Answer(json ? FormatJson({{"version", kJsonVersion}, {"cudnn_calls", calls}}) : text);

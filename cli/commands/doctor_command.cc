@@ -1,6 +1,6 @@
 #include "cli/commands/doctor_command.h"
 
-#include "cli/figures_output.h"
+#include "analysis/report/json_values.h"
 #include "cli/output.h"
 #include "base/text.h"
 

@@ -7,7 +7,7 @@
 #include "cli/commands/gpu_command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "cli/run_output.h"
+#include "analysis/report/replays/runs.h"
 #include "replay/gpu/exact/exact_replay.h"
 #include "replay/gpu/exact/native_sites.h"
 #include "trace/formats/native/native.h"
@@ -35,13 +35,6 @@ Result<std::vector<Settings>> ListSettings(const ReplayOptions& options, const P
     return Status::Error(fmt::format("-o stores one run, and these flags ask for {}", all.size()));
   }
   return all;
-}
-
-std::string RunsTable(const std::vector<WhatIf>& answers,
-                      const std::vector<std::vector<DeviceFigures>>& figures) {
-  std::vector<std::vector<std::string>> rows = {RunHeadings()};
-  for (size_t i = 0; i < answers.size(); ++i) rows.push_back(RunRow(answers[i], figures[i]));
-  return FormatTableWithoutEmptyColumns(std::move(rows), "lllrrrrrr");
 }
 
 }  // namespace
@@ -92,17 +85,8 @@ int RunReplay(const ReplayOptions& options) {
   if (!stored.ok()) return Fail(stored);
   if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);
 
-  if (options.json) {
-    Json runs = Json::array();
-    for (size_t i = 0; i < answers.size(); ++i)
-      runs.push_back(RunJson(*trace, answers[i], figures[i]));
-    return Answer(FormatJson(ReplayJson(baseline, std::move(runs))));
-  }
-  std::vector<const WhatIf*> shown;
-  shown.reserve(answers.size());
-  for (const WhatIf& answer : answers) shown.push_back(&answer);
-  return Answer("Simulated peaks, on the fullest device:\n\n" + RunsTable(answers, figures) + '\n' +
-                BaselineText(baseline) + NotesText(shown));
+  return Answer(options.json ? RunsToJson(*trace, baseline, answers, figures)
+                             : RunsToText(baseline, answers, figures));
 }
 
 }  // namespace gpurewind

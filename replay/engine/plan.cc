@@ -7,7 +7,6 @@
 #include "pacing/limit_table.h"
 #include "trace/derived/steps.h"
 #include "base/text.h"
-#include <fmt/format.h>
 
 namespace gpurewind {
 namespace {
@@ -28,9 +27,6 @@ Settings RecordedSettings(const Trace& trace) {
   Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
   for (const LimitKind& kind : kLimitKinds) settings.limits.*kind.member = number(kind.fact).value_or(0);
   for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
-  if (const auto percent = LeadingNumber<double>(FactOf(trace.facts, kCapacityPercentFact)); percent > 0) {
-    settings.capacity_percent = percent;
-  }
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
     settings.limits.steps = 0;
   }
@@ -75,10 +71,6 @@ void StoreSettings(const Settings& settings, Facts& facts) {
   for (const auto& [key, setting] : kMachineFacts) {
     const int64_t value = (settings.*setting).value_or(kLargestValue);
     set(key, value < kLargestValue, value);
-  }
-  facts.erase(kCapacityPercentFact);
-  if (settings.capacity_percent && !settings.capacity) {
-    facts[kCapacityPercentFact] = fmt::to_string(*settings.capacity_percent);
   }
   facts[kReuseFact] = settings.reuse_at_completion ? "completion" : "stream";
 }
@@ -133,6 +125,11 @@ Plan MakePlan(const Trace& trace) {
     for (MemorySpace& space : part.memory.spaces) {
       if (!space.is_host && ParseAllocator(replayed_with).ok())
         space.recorded_allocator = replayed_with;
+      // A replay under a percentage gave each process a capacity of its own.
+      const auto own = LeadingNumber<int64_t>(FactOf(process.facts, kCapacityFact));
+      if (space.is_host || own <= 0 || own > kLargestValue) continue;
+      space.capacity = space.device_memory = own;
+      space.held_outside = {};
     }
     part.host = BuildHostProgram(process, trace.names, part.order, part.timing,
                                  part.memory.serves_allocator);

@@ -37,9 +37,9 @@ bool FreesWhenRefused(const ProcessPlan& plan, const MemorySpace& space) {
   return false;
 }
 
-bool HasUnrecordedLibrary(const Process& process) {
-  return process.facts.contains(kDeepBindingFact) &&
-         std::ranges::count(process.gaps, GapKind::MissedCalls, &Gap::kind) > 0;
+bool HasUnrecordedLibrary(const ProcessInfo* process) {
+  return process->facts.contains(kDeepBindingFact) &&
+         std::ranges::count(process->gaps, GapKind::MissedCalls, &Gap::kind) > 0;
 }
 
 bool HasUnrecordedMemory(const Process& process) {
@@ -66,21 +66,21 @@ int64_t EarlierPeak(const Plan& plan, const Settings& settings, const SpaceTotal
 
 }  // namespace
 
-std::string WhyUnknown(const Trace& trace) {
-  if (LacksEvents(trace)) return "the trace has lost events";
-  if (std::ranges::any_of(trace.processes, HasUnrecordedLibrary)) {
+std::string WhyUnknown(const TraceInfo& trace, const ProcessInfos& processes) {
+  if (LacksEvents(trace, processes)) return "the trace has lost events";
+  if (std::ranges::any_of(processes, HasUnrecordedLibrary)) {
     return "a library's CUDA calls bypassed the recorder";
   }
-  const auto changed_settings = [](const Process& process) {
-    return process.facts.contains(kAllocatorSettingsChangedFact);
+  const auto changed_settings = [](const ProcessInfo* process) {
+    return process->facts.contains(kAllocatorSettingsChangedFact);
   };
-  return std::ranges::any_of(trace.processes, changed_settings)
+  return std::ranges::any_of(processes, changed_settings)
              ? "the job changed its allocator's settings as it ran, and the trace has only the last"
              : "";
 }
 
 std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& run) {
-  if (std::string reason = WhyUnknown(*plan.trace); !reason.empty()) return reason;
+  if (std::string reason = WhyUnknown(*plan.trace, InfosOf(*plan.trace)); !reason.empty()) return reason;
   if (IsAsRecorded(plan, settings)) return "";
   if (const SpaceTotals* failure = run.failure()) {
     return FreesWhenRefused(plan.processes[failure->process], *failure->space)

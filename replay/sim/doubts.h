@@ -11,7 +11,7 @@ namespace gpurewind {
 std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& run);
 
 // The same for what holds under any settings.
-std::string WhyUnknown(const Trace& trace);
+std::string WhyUnknown(const TraceInfo& trace, const ProcessInfos& processes);
 
 // Whether `limits` lets the host get further ahead than `recorded` did, in any respect.
 bool IsLooser(const QueueLimits& limits, const QueueLimits& recorded);

@@ -128,6 +128,12 @@ void StampSettings(WhatIf& answer, std::string_view engine) {
   trace.facts[kAllocatorFact] = answer.allocator;
   trace.facts[kOutcomeFact] = NameOf(answer.run.outcome);
   StoreSettings(answer.settings, trace.facts);
+  if (!answer.settings.capacity_percent || answer.settings.capacity) return;
+  for (const SpaceTotals& space : answer.run.memory) {
+    if (const auto own = answer.settings.CapacityFor(*space.space); own && !space.space->is_host) {
+      trace.processes[space.process].facts[kCapacityFact] = std::to_string(*own);
+    }
+  }
 }
 
 const Process* UnmodelledFailure(const Plan& plan) {

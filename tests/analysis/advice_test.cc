@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "analysis/advice/setting_advice.h"
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "base/lists/allocator_facts.h"
 #include "base/lists/coverage_facts.h"
 #include "tests/analysis/verdicts.h"
@@ -311,7 +311,7 @@ TEST_F(RunningAhead, EstimatesThatAreTooQuickChangeNeitherVerdictNorCure) {
 
   // A wait that succeeded is proof that nothing was held.
   job_.AddCall(CallKind::DeviceSynchronize, 118, 119);
-  EXPECT_NE(Diagnose(Ended(1)).kind, "run-ahead");
+  EXPECT_NE(Diagnose(Ended(1)).kind, VerdictKind::kRunAhead);
 }
 
 TEST_F(RunningAhead, AFinishedJobGetsALimitOrAShortfallForASmallerCard) {

@@ -81,7 +81,7 @@ TEST_F(FailedCall, AFaultIsPassedOverIfAFallbackTookUpTheWork) {
 TEST_F(FailedCall, OnlyAHardwareXidOnItsOwnDeviceBlamesTheDevice) {
   Observe(900, host::kXid, 31, "GPU-0");
   Observe(900, host::kXid, 79, "GPU-1");
-  EXPECT_NE(Result().kind, "device-fault");
+  EXPECT_NE(Result().kind, VerdictKind::kDeviceFault);
   Observe(900, host::kXid, 79, "GPU-0");
   EXPECT_THAT(Result(), Is("device-fault"));
 }
@@ -98,7 +98,7 @@ TEST_F(FailedCall, AProgramsXidIsAFaultOfTheProcessThatHadWorkInFlight) {
   }
   // No launch succeeds after a fault, so the Xid was a neighbour's.
   Unfinished(0, 950, "later");
-  EXPECT_NE(Result().kind, "device-fault");
+  EXPECT_NE(Result().kind, VerdictKind::kDeviceFault);
 }
 
 TEST_F(FailedCall, ANeighboursXidDoesNotHideTheProcesssOwnException) {
@@ -126,12 +126,12 @@ TEST_F(FailedCall, CudasMessageIsAFaultUnlessTheCallsRuleItOut) {
   }
   EXPECT_THAT(after("ValueError: misaligned address in the index file"), Is("host-error"));
   const Verdict other = after("RuntimeError: CUDA error: invalid device ordinal");
-  EXPECT_NE(other.kind, "device-fault");
+  EXPECT_NE(other.kind, VerdictKind::kDeviceFault);
   EXPECT_THAT(AllText(other), Not(HasSubstr("none of its CUDA calls failed")));
 
   // All of its own work finished, so it only passes on another's error.
   job_.AddCall(CallKind::DeviceSynchronize, 50, 60);
-  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, "device-fault");
+  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, VerdictKind::kDeviceFault);
 }
 
 TEST_F(FailedCall, SuspectsAreGroupedByLineHoweverManyWereQueued) {
@@ -176,7 +176,7 @@ TEST_F(FailedCall, ALaunchThatBlocksIsItselfTheCulprit) {
 
 TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
   Workspace(100, 100, 100);
-  EXPECT_NE(Result().kind, "library-workspace");
+  EXPECT_NE(Result().kind, VerdictKind::kLibraryWorkspace);
   EXPECT_THAT(TextsOf(Result().against), testing::Contains(HasSubstr("library-workspace")));
   Workspace(100, 100, 101);
   EXPECT_THAT(Result(), Is("library-workspace"));
@@ -185,7 +185,7 @@ TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
 TEST_F(FailedCall, ARefusalFollowedByAnotherPlanIsNoFailure) {
   Workspace(100, 100, 200);
   job_.process.workspaces.push_back({JobBuilder::At(90), 2, 0, 0, 0, WorkspaceAction::Supplied});
-  EXPECT_NE(Result().kind, "library-workspace");
+  EXPECT_NE(Result().kind, VerdictKind::kLibraryWorkspace);
 }
 
 TEST_F(FailedCall, ALibraryMayReportAnEarlierFaultAsItsOwn) {

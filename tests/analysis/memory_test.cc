@@ -328,7 +328,7 @@ TEST_F(FullCard, ACaughtErrorIsNotWhatALaterExceptionWasAbout) {
   Raise(now_ + 1, 10, "torch.OutOfMemoryError: CUDA out of memory.");
   EXPECT_THAT(Result(), Is("capacity"));
   Raise(now_ + 2, 10, "RuntimeError: found at least two devices, cuda:0 and cpu");
-  EXPECT_NE(Result().kind, "capacity");
+  EXPECT_NE(Result().kind, VerdictKind::kCapacity);
 }
 
 TEST_F(FullCard, AJobThatIsCancelledMayHaveCaughtIt) {

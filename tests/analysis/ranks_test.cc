@@ -167,7 +167,7 @@ TEST_F(Ranks, WhenAllHaveArrivedNobodyIsMissing) {
 TEST_F(Ranks, ACancellationDuringAShortWaitAccusesNobody) {
   Enter(1), Enter(2), Enter(3);
   EndAll(3 * kSeconds, SIGTERM);
-  EXPECT_EQ(Result().kind, "killed");
+  EXPECT_EQ(Result().kind, VerdictKind::kKilled);
   EndAll(600 * kSeconds, SIGTERM);
   EXPECT_THAT(Result(), Is("missing-rank", {0}));
 }
@@ -179,7 +179,7 @@ TEST_F(Ranks, NorDoesOneDuringALongCheckpoint) {
     trace.sessions[0].readings.push_back({JobBuilder::At(second * kSeconds), second * kMiB,
                                           trace.names.Intern(host::kIoBytes), 0, 10});
   }
-  EXPECT_EQ(Result().kind, "killed");
+  EXPECT_EQ(Result().kind, VerdictKind::kKilled);
 }
 
 TEST_F(Ranks, AStallIsDiagnosedWhileItLasts) {
@@ -201,7 +201,7 @@ TEST_F(Ranks, AWaiterMayFailOfAnErrorOfItsOwn) {
   Enter(1), Enter(2), Enter(3);
   TimeOut(1);
   Raise(4 * kSeconds, 11, "KeyError: 'label'");
-  EXPECT_NE(Result().kind, "missing-rank");
+  EXPECT_NE(Result().kind, VerdictKind::kMissingRank);
 }
 
 TEST_F(Ranks, ARankThatFinishesEarlyIsMissing) {

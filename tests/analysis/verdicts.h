@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "base/lists/host_evidence.h"
 #include "tests/support/job_builder.h"
 
@@ -57,8 +57,8 @@ inline std::string AllText(const Verdict& verdict) {
 }
 
 MATCHER_P2(IsVerdict, kind, ranks, "") {
-  *result_listener << arg.kind << ' ' << testing::PrintToString(arg.ranks) << ": " << AllText(arg);
-  return arg.kind == kind && arg.ranks == ranks;
+  *result_listener << NameOf(arg.kind) << ' ' << testing::PrintToString(arg.ranks) << ": " << AllText(arg);
+  return NameOf(arg.kind) == kind && arg.ranks == ranks;
 }
 
 inline auto Is(const std::string& kind, const std::vector<int32_t>& ranks = {}) {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "replay/what_if/what_if.h"
 #include "tests/support/files.h"
 #include "trace/derived/endings.h"

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "tests/support/job_builder.h"
 #include "trace/derived/memory_owners.h"
 #include "trace/derived/series.h"
@@ -137,7 +137,7 @@ TEST_F(OneJob, ACaughtOutOfMemoryIsNotBlamed) {
   job_.Memory(MemoryAction::Allocate, 3, 0x1000, 1 << 29);
   EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("exited with code 1"));
   job_.process.exit_code = 0;
-  EXPECT_EQ(Diagnose((Finish(), trace_)).kind, "healthy");
+  EXPECT_EQ(Diagnose((Finish(), trace_)).kind, VerdictKind::kHealthy);
 }
 
 TEST_F(OneJob, AKillIsReportedWithTheCallThatWasOpen) {
@@ -145,14 +145,14 @@ TEST_F(OneJob, AKillIsReportedWithTheCallThatWasOpen) {
   job_.process.signal = SIGKILL;
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].end = kNever;
   const Verdict verdict = Diagnose((Finish(), trace_));
-  EXPECT_EQ(verdict.kind, "killed");
+  EXPECT_EQ(verdict.kind, VerdictKind::kKilled);
   EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("StreamSynchronize had not returned")));
 }
 
 TEST_F(OneJob, AStickyErrorIsADeviceFault) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].status = 700;
   const Verdict verdict = Diagnose((Finish(), trace_));
-  EXPECT_EQ(verdict.kind, "device-fault");
+  EXPECT_EQ(verdict.kind, VerdictKind::kDeviceFault);
   EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
 }
 

@@ -137,7 +137,9 @@ std::vector<ClockSample> ClockSamplesOf(const Process& process, const Names& nam
   for (auto collective = process.collectives.rbegin();
        collective != process.collectives.rend() && samples.size() < kSamplesKept; ++collective) {
     const std::optional<CollectiveKey> key = KeyOf(process, names, *collective);
-    if (!key || !NeedsEveryMember(names[collective->name])) continue;
+    // NCCL's own all-to-all moves the same amount between all ranks.
+    const std::string_view name = names[collective->name];
+    if (!key || !(NeedsEveryMember(name) || name == "all_to_all")) continue;
     const Operation& kernel = process.operations[collective->operation];
     ClockSample sample{key->communicator, key->sequence, kernel.start, kernel.end,
                        kernel.timing == Timing::Measured};

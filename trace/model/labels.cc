@@ -30,8 +30,11 @@ std::string CallSite(const Names& names, StackId stack) {
 }
 
 std::string CallSite(const Names& names, const Frame& frame) {
-  return Printable(
-      fmt::format("{}:{} in {}", names[frame.file], frame.line, names[frame.function]));
+  return CallSite(names[frame.file], frame.line, names[frame.function]);
+}
+
+std::string CallSite(std::string_view file, uint32_t line, std::string_view function) {
+  return Printable(fmt::format("{}:{} in {}", file, line, function));
 }
 
 std::string KernelName(std::string_view name) {

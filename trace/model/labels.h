@@ -18,6 +18,7 @@ std::string StatusName(int32_t status);
 // "train.py:12 in forward", from the innermost frame; empty for the empty stack. Printable.
 std::string CallSite(const Names& names, StackId stack);
 std::string CallSite(const Names& names, const Frame& frame);
+std::string CallSite(std::string_view file, uint32_t line, std::string_view function);
 
 // A kernel's name with C++ mangling undone. Printable.
 std::string KernelName(std::string_view name);

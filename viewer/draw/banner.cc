@@ -20,9 +20,9 @@ struct PlacedField {
   int line;
 };
 
-// A line of the banner; a long finding takes two.
-struct FindingLine {
-  const Finding* finding;
+// A line of the banner; a long row takes two.
+struct ClaimLine {
+  const ClaimRow* row;
   std::string text;
 };
 
@@ -34,15 +34,15 @@ struct Arrangement {
   Face face = Face::kTitle;
   float headline_left = 0;
   std::vector<std::string> headline;
-  std::vector<FindingLine> findings;
+  std::vector<ClaimLine> claims;
   std::string more;  // leads to the rest
   float height = 0;
 };
 
 // The cause and the first advice, with as much evidence as there is room for.
-std::vector<const Finding*> Foremost(const std::vector<Finding>& all, size_t room) {
-  const auto advice = std::ranges::find(all, Role::kAdvice, &Finding::role);
-  std::vector<const Finding*> chosen;
+std::vector<const ClaimRow*> Foremost(const std::vector<ClaimRow>& all, size_t room) {
+  const auto advice = std::ranges::find(all, Role::kAdvice, &ClaimRow::role);
+  std::vector<const ClaimRow*> chosen;
   for (auto each = all.begin(); each != all.end() && each->role != Role::kAgainst; ++each) {
     const size_t kept = advice != all.end() && each < advice ? 1 : 0;
     if (chosen.size() + kept < room) chosen.push_back(&*each);
@@ -73,21 +73,21 @@ Arrangement Arrange(const Painter& painter, const Column& column, float width) {
   }
   arranged.headline = painter.Wrapped(summary.headline, arranged.face, room, 3);
   const bool is_tall = ImGui::GetIO().DisplaySize.y >= painter.Px(880);
-  const std::vector<const Finding*> foremost = Foremost(summary.findings, is_tall ? 5 : 3);
-  if (const size_t more = summary.findings.size() - foremost.size(); more > 0) {
+  const std::vector<const ClaimRow*> foremost = Foremost(summary.claims, is_tall ? 5 : 3);
+  if (const size_t more = summary.claims.size() - foremost.size(); more > 0) {
     arranged.more = fmt::format("{} more →", more);
   }
-  for (const Finding* finding : foremost) {
+  for (const ClaimRow* row : foremost) {
     const float beside =
-        RoleWidth(painter) + painter.Width(NameOf(finding->claim.basis), Face::kSmall) +
+        RoleWidth(painter) + painter.Width(NameOf(row->claim.basis), Face::kSmall) +
         painter.Px(8) +
-        (finding == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12)
+        (row == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12)
                                     : 0);
-    for (std::string& text : painter.Wrapped(finding->claim.text, Face::kBody, width - beside, 2)) {
-      arranged.findings.push_back({finding, std::move(text)});
+    for (std::string& text : painter.Wrapped(row->claim.text, Face::kBody, width - beside, 2)) {
+      arranged.claims.push_back({row, std::move(text)});
     }
   }
-  const size_t lines = arranged.field_lines + arranged.headline.size() + arranged.findings.size() +
+  const size_t lines = arranged.field_lines + arranged.headline.size() + arranged.claims.size() +
                        !column.document().trace.warnings.empty();
   arranged.height = lines * LineHeight(painter) + painter.Px(22);
   return arranged;
@@ -105,26 +105,26 @@ bool DrawLink(const Painter& painter, float left, float middle, const std::strin
   return ImGui::IsMouseClicked(ImGuiMouseButton_Left);
 }
 
-void DrawFinding(const Scene& scene, size_t column, const std::vector<FindingLine>& lines,
+void DrawClaim(const Scene& scene, size_t column, const std::vector<ClaimLine>& lines,
                  size_t index, const Box& line) {
   const Painter& painter = scene.painter;
   const Palette& palette = scene.palette();
-  const auto& [finding, text] = lines[index];
-  if (index == 0 || lines[index - 1].finding->role != finding->role) {
-    painter.Text(line.left, line.middle(), RoleName(finding->role), Face::kSmall, palette.muted);
+  const auto& [row, text] = lines[index];
+  if (index == 0 || lines[index - 1].row->role != row->role) {
+    painter.Text(line.left, line.middle(), RoleName(row->role), Face::kSmall, palette.muted);
   }
   const float left = line.left + RoleWidth(painter);
-  if (!finding->is_link()) {
+  if (!row->is_link()) {
     painter.Text(left, line.middle(), text, Face::kBody, palette.ink);
   } else if (DrawLink(painter, left, line.middle(), text, Face::kBody, palette.accent)) {
     scene.workspace.Activate(column);
-    scene.workspace.GoTo(finding->claim.place);
+    scene.workspace.GoTo(row->claim.place);
   }
-  if (index + 1 < lines.size() && lines[index + 1].finding == finding) return;
+  if (index + 1 < lines.size() && lines[index + 1].row == row) return;
   painter.Text(left + painter.Width(text, Face::kBody) + painter.Px(8), line.middle(),
-               NameOf(finding->claim.basis), Face::kSmall, palette.muted);
+               NameOf(row->claim.basis), Face::kSmall, palette.muted);
   if (text.ends_with("…") && ImGui::IsWindowHovered() && line.Contains(ImGui::GetIO().MousePos)) {
-    DrawTooltip(painter, {{.detail = finding->claim.text}});
+    DrawTooltip(painter, {{.detail = row->claim.text}});
   }
 }
 
@@ -182,8 +182,8 @@ bool DrawBanner(const Scene& scene, size_t index, const Box& box) {
   }
 
   y += painter.Px(4);
-  for (size_t i = 0; i < arranged.findings.size(); ++i, y += pitch) {
-    DrawFinding(scene, index, arranged.findings, i, {left, y - pitch / 2, right, y + pitch / 2});
+  for (size_t i = 0; i < arranged.claims.size(); ++i, y += pitch) {
+    DrawClaim(scene, index, arranged.claims, i, {left, y - pitch / 2, right, y + pitch / 2});
   }
   if (scene.is_interactive && DrawLink(painter, right - painter.Width(arranged.more, Face::kSmall),
                                        y - pitch, arranged.more, Face::kSmall, palette.accent)) {

@@ -30,24 +30,24 @@ void DrawVerdict(const Scene& scene) {
             summary.tone == Tone::kNeutral ? 0 : ColorOf(palette, summary.tone));
   std::optional<Role> role;
   std::optional<Place> chosen;
-  for (const Finding& finding : summary.findings) {
-    if (std::exchange(role, finding.role) != finding.role) {
+  for (const ClaimRow& row : summary.claims) {
+    if (std::exchange(role, row.role) != row.role) {
       Heading(painter, *role == Role::kAgainst ? "Against other causes" : RoleName(*role));
     }
     const std::string text =
-        fmt::format("{} ({})", finding.claim.text, NameOf(finding.claim.basis));
+        fmt::format("{} ({})", row.claim.text, NameOf(row.claim.basis));
     ImGui::Bullet();
-    if (!finding.is_link()) {
+    if (!row.is_link()) {
       Paragraph(painter, text);
     } else if (Link(painter, text)) {
-      chosen = finding.claim.place;
+      chosen = row.claim.place;
     }
   }
   Readout shares;
   for (const Share& share : column.verdict().breakdown) {
     shares.fields.push_back({share.label, share.bytes ? FormatBytes(*share.bytes) : "unknown"});
   }
-  if (!shares.fields.empty() && !summary.findings.empty()) {
+  if (!shares.fields.empty() && !summary.claims.empty()) {
     Heading(painter, "Where the memory was");
     DrawReadout(painter, shares, 0);
   }
@@ -160,7 +160,7 @@ Tab CurrentTab(const Scene& scene) {
   const Column& column = scene.workspace.active();
   if (const std::optional<Tab> tab = scene.controls.tab; tab && Offers(column, *tab)) return *tab;
   const bool is_explained =
-      column.summary().tone == Tone::kBad && !column.summary().findings.empty();
+      column.summary().tone == Tone::kBad && !column.summary().claims.empty();
   const bool ran_out = !column.timeline().marks.Of(MarkKind::kOutOfMemory).empty();
   if (Offers(column, Tab::kMemory) && (ran_out || !is_explained)) return Tab::kMemory;
   return is_explained || !Offers(column, Tab::kWhatIf) ? Tab::kVerdict : Tab::kWhatIf;
@@ -169,7 +169,7 @@ Tab CurrentTab(const Scene& scene) {
 bool ShowsSide(const Scene& scene) {
   const Column& column = scene.workspace.active();
   const float needed = 400 + 640.0F * scene.workspace.columns().size();
-  const bool has_news = CanReplay(column.timeline()) || column.summary().findings.size() > 3;
+  const bool has_news = CanReplay(column.timeline()) || column.summary().claims.size() > 3;
   return scene.controls.shows_side.value_or(has_news && ImGui::GetIO().DisplaySize.x >=
                                                             scene.painter.Px(needed));
 }
@@ -180,8 +180,8 @@ std::string TextOfTab(const Scene& scene) {
   switch (CurrentTab(scene)) {
     case Tab::kVerdict:
       text = column.summary().headline + '\n';
-      for (const Finding& finding : column.summary().findings) {
-        text += fmt::format("{}: {}\n", RoleName(finding.role), finding.claim.text);
+      for (const ClaimRow& row : column.summary().claims) {
+        text += fmt::format("{}: {}\n", RoleName(row.role), row.claim.text);
       }
       break;
     case Tab::kMemory:

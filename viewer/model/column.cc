@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "viewer/model/details.h"
 
 namespace gpurewind::viewer {
@@ -19,7 +19,7 @@ std::shared_ptr<const Timeline> TimelineOf(const std::shared_ptr<const Document>
 Column::Column(std::shared_ptr<const Document> document, size_t choice)
     : document_(std::move(document)),
       laboratory_(std::make_shared<Laboratory>(document_)),
-      verdict_(document_->verdict) {
+      verdict_(document_->report.verdict) {
   Show(choice, TimelineOf(document_, choice));
 }
 
@@ -35,7 +35,7 @@ void Column::Show(size_t choice, std::shared_ptr<const Timeline> timeline) {
 }
 
 void Column::Summarize() {
-  summary_ = viewer::Summarize(*timeline_, verdict_);
+  summary_ = viewer::Summarize(*timeline_, verdict_, document_->report.findings);
   if (document_->choices.size() < 2) return;
   summary_.fields.insert(summary_.fields.begin(), {"showing", document_->choices[chosen_].label});
 }
@@ -55,7 +55,7 @@ void Column::Choose(Tasks& tasks, size_t choice, const std::function<void()>& th
 }
 
 void Column::CheckAdvice(Tasks& tasks) {
-  if (summary_.tone != Tone::kBad || summary_.findings.empty()) return;
+  if (summary_.tone != Tone::kBad || summary_.claims.empty()) return;
   tasks.Start([self = shared_from_this(), document = document_]() -> Tasks::Then {
     return [self, verdict = Diagnose(document->trace, CheckAdvice::kByReplay)] {
       self->verdict_ = verdict;

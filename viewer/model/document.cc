@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/diagnose/diagnose.h"
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
+#include "analysis/report/build.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -80,6 +80,7 @@ std::optional<size_t> Document::ChoiceLike(Subject other) const {
 }
 
 std::optional<size_t> Document::FailedChoice() const {
+  const Verdict& verdict = report.verdict;
   if (const auto placed = ChoiceAt(verdict.place)) return placed;
   const auto accused = FirstChoice(choices, [&](const Process& process, int16_t) {
     return process.rank && process.attempt == verdict.attempt &&
@@ -101,9 +102,9 @@ std::shared_ptr<const Document> MakeDocument(std::string name, std::string path,
   const Trace& kept = document->trace;
   const Meetings meetings = MeetingsOf(kept);
   document->clock = ClockOf(kept, meetings.clock_offsets);
-  document->verdict = Diagnose(kept, CheckAdvice::kNo);
-  document->ranks = BuildRanks(kept, document->clock, meetings, document->verdict);
-  document->choices = ListChoices(kept, document->verdict.place.process);
+  document->report = BuildReport(kept, {.advice = CheckAdvice::kNo});
+  document->ranks = BuildRanks(kept, document->clock, meetings, document->report.verdict);
+  document->choices = ListChoices(kept, document->report.verdict.place.process);
   return document;
 }
 

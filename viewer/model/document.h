@@ -24,7 +24,7 @@ struct Document {
   Trace trace;
   Selection selection;  // of the file at `path`
   TraceClock clock;
-  Verdict verdict;  // its advice is not checked by replay
+  Report report;  // its advice is not checked by replay
   Ranks ranks;
   std::vector<Choice> choices;  // never empty
 

@@ -8,6 +8,7 @@
 #include "trace/derived/endings.h"
 #include "base/text.h"
 #include "pacing/limit_table.h"
+#include "analysis/report/sections.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -25,22 +26,26 @@ std::string Origin(const Timeline& timeline) {
   return engine == "sim" ? "Simulated replay" : engine == "gpu" ? "Replay on the device" : "Replay";
 }
 
-// Under the headline, in the order of a report.
-std::vector<Finding> FindingsOf(const Verdict& verdict) {
-  std::vector<Finding> findings;
-  if (verdict.cause) findings.push_back({Role::kCause, *verdict.cause});
-  for (const auto& [role, claims] : {std::pair(Role::kEvidence, &verdict.evidence),
-                                     {Role::kAdvice, &verdict.advice},
-                                     {Role::kFallout, &verdict.fallout},
-                                     {Role::kAgainst, &verdict.against}}) {
-    for (const Claim& claim : *claims) findings.push_back({role, claim});
+// A banner has room for few lines, so the cause and the advice come before the rest.
+std::vector<ClaimRow> ClaimRowsOf(const Verdict& verdict, std::span<const Finding> findings) {
+  constexpr Role kRoleOfSection[] = {Role::kFallout, Role::kCause, Role::kEvidence, Role::kAgainst, Role::kAdvice};
+  std::vector<ClaimRow> rows;
+  for (const ClaimSection& section : SectionsOf(verdict)) {
+    for (const Claim& claim : section.claims) {
+      rows.push_back({kRoleOfSection[static_cast<size_t>(section.section)], claim});
+    }
   }
-  return findings;
+  for (const Finding& finding : findings) {
+    const Place place = finding.evidence.empty() ? Place() : finding.evidence.front().place;
+    rows.push_back({Role::kFinding, Observed(finding.summary, place)});
+  }
+  std::ranges::stable_sort(rows, {}, &ClaimRow::role);
+  return rows;
 }
 
 Tone ToneOf(const Trace& trace, const Verdict& verdict) {
-  if (verdict.kind == "healthy") return Tone::kGood;
-  const bool has_failed = verdict.kind != "unknown" || FirstToFail(trace) != nullptr ||
+  if (verdict.kind == VerdictKind::kHealthy) return Tone::kGood;
+  const bool has_failed = verdict.kind != VerdictKind::kUnknown || FirstToFail(trace) != nullptr ||
                           std::ranges::any_of(trace.processes, FatalOutOfMemory);
   return has_failed ? Tone::kBad : Tone::kNeutral;
 }
@@ -59,7 +64,7 @@ std::vector<Field> SettingsOf(const Timeline& timeline) {
     }
   }
   add("allocator", SettingOf(timeline, kAllocatorFact));
-  if (timeline.memory && timeline.memory->capacity && !(SettingOf(timeline, kCapacityFact).empty() && SettingOf(timeline, kCapacityPercentFact).empty())) {
+  if (timeline.memory && timeline.memory->capacity && !SettingOf(timeline, kCapacityFact).empty()) {
     add("capacity", FormatBytes(*timeline.memory->capacity));
   }
   return settings;
@@ -82,7 +87,7 @@ std::vector<Field> PeaksOf(const Timeline& timeline) {
 }  // namespace
 
 const char* RoleName(Role role) {
-  constexpr const char* kNames[] = {"Cause", "Evidence", "Try", "Fallout", "Not"};
+  constexpr const char* kNames[] = {"Cause", "Evidence", "Try", "Fallout", "Also", "Not"};
   return kNames[static_cast<size_t>(role)];
 }
 
@@ -107,17 +112,17 @@ std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline) {
   return {"The outcome is " + Printable(outcome), Tone::kNeutral};
 }
 
-Summary Summarize(const Timeline& timeline, const Verdict& verdict) {
+Summary Summarize(const Timeline& timeline, const Verdict& verdict, std::span<const Finding> findings) {
   Summary summary{.origin = Origin(timeline), .fields = SettingsOf(timeline)};
   std::ranges::move(PeaksOf(timeline), std::back_inserter(summary.fields));
   if (timeline.trace->facts.contains(kOutcomeFact)) {
     std::tie(summary.headline, summary.tone) = ReplayOutcome(timeline);
     return summary;
   }
-  if (verdict.kind != "unknown") summary.kind = verdict.kind;
+  if (verdict.kind != VerdictKind::kUnknown) summary.kind = NameOf(verdict.kind);
   summary.headline = verdict.summary;
   summary.tone = ToneOf(*timeline.trace, verdict);
-  summary.findings = FindingsOf(verdict);
+  summary.claims = ClaimRowsOf(verdict, findings);
   return summary;
 }
 

@@ -6,16 +6,17 @@
 
 #include "analysis/diagnose/verdict.h"
 #include "viewer/model/readout.h"
+#include "analysis/report/findings.h"
 
 namespace gpurewind::viewer {
 
 enum class Tone { kNeutral, kGood, kBad };
 
-enum class Role { kCause, kEvidence, kAdvice, kFallout, kAgainst };
+enum class Role { kCause, kEvidence, kAdvice, kFallout, kFinding, kAgainst };
 
 const char* RoleName(Role role);
 
-struct Finding {
+struct ClaimRow {
   Role role;
   Claim claim;
 
@@ -28,12 +29,12 @@ struct Summary {
   std::string kind;    // of the verdict; empty if it names none
   std::string headline;
   Tone tone = Tone::kNeutral;
-  std::vector<Finding> findings;  // by role
+  std::vector<ClaimRow> claims;  // by role
   std::vector<Field> fields;      // the device, what the run was held to, and its peaks
 };
 
 // A replay has its outcome in place of the verdict.
-Summary Summarize(const Timeline& timeline, const Verdict& verdict);
+Summary Summarize(const Timeline& timeline, const Verdict& verdict, std::span<const Finding> findings = {});
 
 std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline);
 

@@ -164,15 +164,15 @@ void Workspace::GoToFailure() {
     // The end of the process belongs in the picture, unless it came much later.
     const double end = timeline.known_until + 0.1 * window.length();
     if (end - window.start < 4 * window.length()) window.end = std::max(window.end, end);
-    const std::string& kind = column->verdict().kind;
+    const VerdictKind kind = column->verdict().kind;
     // A hang is all the time from the failure to the end.
-    if (kind == "missing-rank" || kind == "collective-mismatch" || kind == "host-hang") {
+    if (kind == VerdictKind::kMissingRank || kind == VerdictKind::kCollectiveMismatch || kind == VerdictKind::kHostHang) {
       const auto wait = static_cast<double>(timeline.known_until - *failure);
       return Show(*column, {std::min(window.start, *failure - 0.6 * wait),
                             std::max(window.end, *failure + 1.1 * wait)});
     }
     // Memory that leaks takes the whole run to run out.
-    const bool is_slow = kind == "leak" || kind == "host-oom" || kind == "shm-full";
+    const bool is_slow = kind == VerdictKind::kLeak || kind == VerdictKind::kHostOom || kind == VerdictKind::kShmFull;
     if (is_slow || window.length() > kLargestPart * WholeOf(*column).length()) return Fit();
     Show(*column, window);
   });

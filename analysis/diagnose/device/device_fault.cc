@@ -13,7 +13,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "device-fault";
 constexpr Time kXidWindow = 10'000'000'000;
 
 // The Xids that no program causes, and that take the device from all its users.
@@ -72,7 +71,7 @@ void BlameHardware(Verdict& verdict) {
 std::optional<Verdict> LostDevice(const Job& job) {
   const Member* failed = job.FirstToFail();
   if (failed == nullptr || !failed->process.end) return std::nullopt;
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kDeviceFault,
                   .ranks = failed->Ranks(),
                   .summary = fmt::format("A device of {} failed, and it {}.", failed->Label(),
                                          HowItEnded(failed->process)),
@@ -82,7 +81,7 @@ std::optional<Verdict> LostDevice(const Job& job) {
   return verdict;
 }
 
-bool LaunchesBlock(const Process& process) {
+bool LaunchesBlock(const ProcessInfo& process) {
   return FactOf(process.facts, std::string(kEnvironmentFactPrefix) + "CUDA_LAUNCH_BLOCKING") == "1";
 }
 
@@ -123,7 +122,7 @@ std::string Culprit(const Job& job, const Member& member, const Observation* ass
     }
   }
   if (sites_by_kernel.empty()) return "earlier work";
-  const bool is_alone = sites_by_kernel.size() == 1 && LostEvents(job.trace) == 0;
+  const bool is_alone = sites_by_kernel.size() == 1 && LostEvents(job.trace, job.processes) == 0;
   if (!is_alone && asserting.size() != 1) return "one of the launches that had not finished";
   const auto& [kernel, sites] =
       *(is_alone ? sites_by_kernel.begin() : sites_by_kernel.find(asserting[0]));
@@ -164,7 +163,7 @@ std::optional<Verdict> UnrecordedFault(const Job& job) {
   const std::optional<FaultSign> sign = FirstFaultSign(job);
   if (!sign) return std::nullopt;
   const Member& member = *sign->member;
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kDeviceFault,
                   .ranks = member.Ranks(),
                   .summary = fmt::format("A kernel of {} faulted, and the process {}.",
                                          member.Label(), HowItEnded(member.process)),
@@ -192,7 +191,7 @@ std::optional<Verdict> DeviceFault(const Job& job) {
   if (call.status == kLaunchTimeout) return std::nullopt;
   const Names& names = job.trace.names;
   Verdict verdict{
-      .kind = kKind,
+      .kind = VerdictKind::kDeviceFault,
       .ranks = first->Ranks(),
       .summary = fmt::format("A kernel of {} faulted. It was noticed in {}{}.", first->Label(),
                              Printable(names[call.name]), AtSite(names, call.stack)),

@@ -61,7 +61,7 @@ std::optional<FaultSign> MessageOf(const Job& job, const Member& member) {
 
 // An Xid names a device and no process, so it may be a neighbour's.
 std::optional<FaultSign> XidOf(const Job& job, const Member& member) {
-  const Process& process = member.process;
+  const ProcessInfo& process = member.process;
   if (member.digest.unfinished.empty() || !process.end) return std::nullopt;
   // Clearing up after a kill raises Xids of its own.
   const Time latest = Shifted(*process.end, WasKilledFromOutside(process) ? -kXidDelay : kXidDelay);

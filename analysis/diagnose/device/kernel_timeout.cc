@@ -81,7 +81,7 @@ std::optional<Verdict> KernelTimeout(const Job& job) {
   const Call& call = *first->digest.first_fault;
   const Names& names = job.trace.names;
   Verdict verdict{
-      .kind = "kernel-timeout",
+      .kind = VerdictKind::kKernelTimeout,
       .summary = fmt::format("A kernel of {} ran past its device's time limit.", first->Label()),
       .place = first->At(call)};
   verdict.evidence = {

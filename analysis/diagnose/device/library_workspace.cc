@@ -9,7 +9,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "library-workspace";
 
 std::string Exactly(std::optional<int64_t> bytes) {
   if (!bytes) return "a size that was not recorded";
@@ -19,7 +18,7 @@ std::string Exactly(std::optional<int64_t> bytes) {
 Verdict Explain(const Job& job, const Member& member, const RejectedCall& call) {
   const Names& names = job.trace.names;
   Verdict verdict{
-      .kind = kKind,
+      .kind = VerdictKind::kLibraryWorkspace,
       .ranks = member.Ranks(),
       .summary = fmt::format("{}{} of {} was refused with status {}.", Printable(names[call.name]),
                              AtSite(names, call.stack), member.Label(), call.status),
@@ -77,14 +76,14 @@ std::optional<Verdict> LibraryWorkspace(const Job& job) {
 void NoteRejectedCalls(const Job& job, Verdict& verdict) {
   for (const Member& member : job.members) {
     const RejectedCall* call = member.digest.rejected_call.get();
-    if (call == nullptr || member.index != verdict.place.process || verdict.kind == kKind) continue;
+    if (call == nullptr || member.index != verdict.place.process || verdict.kind == VerdictKind::kLibraryWorkspace) continue;
     verdict.evidence.push_back(Observed(
         fmt::format("{}{} was refused with status {}", Printable(job.trace.names[call->name]),
                     AtSite(job.trace.names, call->stack), call->status),
         member.At(call->time)));
     if (call->needed && !call->had_too_little()) {
       verdict.against.push_back(
-          Observed(fmt::format("{}: asked again at the refusal, the library named only {}", kKind,
+          Observed(fmt::format("{}: asked again at the refusal, the library named only {}", NameOf(VerdictKind::kLibraryWorkspace),
                                FormatBytes(*call->needed))));
     }
   }
@@ -92,7 +91,7 @@ void NoteRejectedCalls(const Job& job, Verdict& verdict) {
 
 void ExplainStarvedLibrary(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  verdict.kind = kKind;
+  verdict.kind = VerdictKind::kLibraryWorkspace;
   verdict.cause = Inferred(
       fmt::format("the framework kept {} cached, which left no room for a library that takes its "
                   "memory from the driver",

@@ -34,7 +34,7 @@ LastWords LastWordsOn(const Job& job, const Member& member, Trouble trouble, Tim
 }
 
 bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time) {
-  const Process& process = member.process;
+  const ProcessInfo& process = member.process;
   if (job.WasReplaced(member)) return false;
   if (job.Succeeded()) {
     // A search for the largest batch may try each size in a process of its own.

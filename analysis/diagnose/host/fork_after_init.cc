@@ -70,7 +70,7 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
                           : is_child || origin.member == nullptr ? origin.Label()
                                                                  : "a worker of " + origin.Label();
   Verdict verdict = host.VerdictOn(
-      "fork-after-init", fmt::format("The job failed: {} tried to use CUDA after a fork.", who));
+      VerdictKind::kForkAfterInit, fmt::format("The job failed: {} tried to use CUDA after a fork.", who));
   verdict.cause = Inferred(
       "its parent had initialised CUDA before it forked, and CUDA cannot be used in such a child",
       verdict.place);

@@ -24,7 +24,7 @@ std::optional<Hang> FindHang(const HostCase& host) {
     if (!stall) stall = QuietSpellAt(outside, hang.until);
     // An earlier attempt's stall is no longer this one's.
     const bool was_running = std::ranges::any_of(job.members, [&](const Member& member) {
-      const Process& process = member.process;
+      const ProcessInfo& process = member.process;
       return process.session == index && process.start <= (stall ? stall->seen : hang.until) &&
              process.end.value_or(kNever) >= hang.until - kSecond;
     });

@@ -63,7 +63,7 @@ std::optional<Verdict> HostError(const Job& job) {
   const bool is_python = error && error->kind == PrintedError::Kind::kPython;
   const std::string where = error && !error->site.empty() ? " at " + Printable(error->site) : "";
   Verdict verdict = host.VerdictOn(
-      "host-error",
+      VerdictKind::kHostError,
       is_python ? fmt::format("The job failed: {} raised an exception{}.", origin.Label(), where)
                 : fmt::format("The job failed: {} {}{}.", origin.Label(), origin.Ending(), where));
   if (error && (!has_crashed || error->kind != PrintedError::Kind::kMessage)) {

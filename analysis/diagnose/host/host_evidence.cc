@@ -69,7 +69,7 @@ Outside::Outside(const Job& job, Index session)
   for (const Observation& seen : session_.observations) seen_[names()[seen.name]].push_back(&seen);
   for (const Observation* seen : Seen(host::kProcessSeen)) announced_[seen->pid] = seen;
   for (const Member& member : job.members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     if (process.session != session || !process.pid) continue;
     // A process that has called exec has several images, and the last one is given its end.
     const Member*& known = members_[*process.pid];

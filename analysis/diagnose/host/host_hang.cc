@@ -311,7 +311,7 @@ std::optional<Verdict> HostHang(const Job& job) {
     doubt =
         Observed("other parts of the job were still moving, and this one may be waiting for them");
   }
-  Verdict verdict{.kind = doubt ? "unknown" : "host-hang",
+  Verdict verdict{.kind = doubt ? VerdictKind::kUnknown : VerdictKind::kHostHang,
                   .summary = Summary(job, *hang, doubt ? "" : " on the host"),
                   .place = {kNoIndex, hang->since}};
   if (hang->IsDoubtful()) {

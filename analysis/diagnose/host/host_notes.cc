@@ -68,7 +68,7 @@ void NoteLastError(const Origin& origin, Verdict& verdict) {
   if (origin.earlier_error) return note(*origin.earlier_error, "had earlier printed");
   if (origin.time == kNever) return;
   for (const Member& member : outside.job().members | std::views::reverse) {
-    const Process& helper = member.process;
+    const ProcessInfo& helper = member.process;
     if (helper.session != outside.index() || !Failed(helper) || !helper.pid ||
         !outside.IsUnder(*helper.pid, origin.pid)) {
       continue;

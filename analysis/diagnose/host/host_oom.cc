@@ -99,7 +99,7 @@ std::optional<Verdict> HostOom(const Job& job) {
   const Outside& outside = *origin.outside;
   const HostMemory memory = HostMemoryAt(outside, origin.time);
   Verdict verdict = host.VerdictOn(
-      "host-oom", was_killed
+      VerdictKind::kHostOom, was_killed
                       ? fmt::format("The kernel killed {} for want of host memory.", origin.Label())
                       : fmt::format("The job failed: {} was refused host memory.", origin.Label()));
   if (was_killed) {

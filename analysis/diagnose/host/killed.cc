@@ -13,7 +13,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "killed";
 // Stacks from before this say nothing about the end.
 constexpr Time kRecent = 300 * kSecond;
 
@@ -39,7 +38,7 @@ Verdict Cancelled(const HostCase& host) {
   const Names& names = host.cancellation()->outside->names();
   const std::string name = SignalName(static_cast<int32_t>(signal.value));
   const std::optional<Origin>& first = host.origin();
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kKilled,
                   .summary = fmt::format("The job was told to end, by {}.", name),
                   .place = {first ? first->place().process : kNoIndex,
                             std::min(signal.time, first ? first->time : kNever)}};
@@ -137,7 +136,7 @@ std::optional<Verdict> Killed(const Job& job) {
   if (origin.error && !origin.error->Mentions({"keyboardinterrupt"})) return std::nullopt;
 
   Verdict verdict =
-      host.VerdictOn(kKind, fmt::format("The job failed: {} {}.", origin.Label(), origin.Ending()));
+      host.VerdictOn(VerdictKind::kKilled, fmt::format("The job failed: {} {}.", origin.Label(), origin.Ending()));
   NoteSender(origin, verdict);
   NoteWhatItWasDoing(origin, origin.time, verdict);
   if (!verdict.cause) {

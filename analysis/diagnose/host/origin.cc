@@ -34,7 +34,7 @@ bool WasEndedByAnother(const Outside& outside, int32_t pid) {
 }
 
 // A death that nobody in the job meant.
-bool IsAccident(const Outside& outside, const Process& process) {
+bool IsAccident(const Outside& outside, const ProcessInfo& process) {
   if (!process.signal || process.signal == SIGPIPE) return false;
   if (WasEndedByAnother(outside, process.pid.value_or(0))) return false;
   return outside.knows_senders() || process.signal == SIGKILL || HasCrashed(process);
@@ -42,7 +42,7 @@ bool IsAccident(const Outside& outside, const Process& process) {
 
 // How long a process may take from its last word to its end. An interpreter first takes down its
 // modules and its memory, and a shell has nothing to do.
-Time ExitTime(const Outside& outside, const Process& process) {
+Time ExitTime(const Outside& outside, const ProcessInfo& process) {
   constexpr int64_t kBytesInASecond = 128 << 20;
   const int64_t size = outside.Of(host::kProportionalMemory, "", process.pid.value_or(0))
                            .Highest(0, process.end.value_or(kNever))
@@ -52,8 +52,8 @@ Time ExitTime(const Outside& outside, const Process& process) {
 }
 
 // As a shell or `timeout` passes on how its child ended.
-bool PassesOn(const Origin& messenger, const Process& child) {
-  const Process& parent = messenger.member->process;
+bool PassesOn(const Origin& messenger, const ProcessInfo& child) {
+  const ProcessInfo& parent = messenger.member->process;
   if (child.signal) {
     return parent.exit_code == kShellsSignalBase + *child.signal ||
            parent.exit_code == kTimeoutCommandsCode;
@@ -67,14 +67,14 @@ bool PassesOn(const Origin& messenger, const Process& child) {
     return false;
   }
   return std::ranges::none_of(outside.job().members, [&](const Member& member) {
-    const Process& later = member.process;
+    const ProcessInfo& later = member.process;
     return later.session == parent.session && later.start > end && later.pid &&
            later.pid != parent.pid && outside.IsUnder(*later.pid, messenger.pid);
   });
 }
 
 // Jobs also print errors that they have caught.
-bool IsFatal(const PrintedError& error, const Outside& outside, const Process& process) {
+bool IsFatal(const PrintedError& error, const Outside& outside, const ProcessInfo& process) {
   const bool is_recent = *process.end - error.time < kLongestExitAfterMessage;
   if (error.kind != PrintedError::Kind::kPython) return is_recent && !WasKilledFromOutside(process);
   if (error.is_in_thread) return false;
@@ -98,7 +98,7 @@ bool ExplainsItself(const Origin& origin) {
 bool IsObeyed(const Observation& signal, const Origin& first) {
   const Time after = first.time - signal.time;
   if (after < -kStampDoubt || after > kLongestEscalation) return false;
-  const Process& process = first.member->process;
+  const ProcessInfo& process = first.member->process;
   if (process.signal == signal.value || process.exit_code == kShellsSignalBase + signal.value) {
     return true;
   }
@@ -117,14 +117,14 @@ bool EndsTheRecording(const Observation& signal, const Outside& outside) {
          std::ranges::any_of(
              job.members,
              [&](const Member& member) {
-               const Process& process = member.process;
+               const ProcessInfo& process = member.process;
                return process.session == outside.index() && process.is_job && !process.end;
              });
 }
 
 }  // namespace
 
-bool HasCrashed(const Process& process) {
+bool HasCrashed(const ProcessInfo& process) {
   constexpr int32_t kSignals[] = {SIGSEGV, SIGABRT, SIGBUS, SIGFPE,
                                   SIGILL,  SIGTRAP, SIGSYS, SIGXFSZ};
   return process.signal && std::ranges::count(kSignals, *process.signal) > 0;
@@ -167,7 +167,7 @@ HostCase::HostCase(const Job& job) : job_(job), outsides_(OutsidesOf(job)) {
 }
 
 Origin HostCase::OriginOf(const Member& member) const {
-  const Process& process = member.process;
+  const ProcessInfo& process = member.process;
   const Time end = process.end.value_or(kNever);
   Origin origin{&outsides_.at(process.session), process.pid.value_or(0), &member, end};
   if (!process.end) return origin;
@@ -229,7 +229,7 @@ void HostCase::FindCancellation() {
 std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   if (messenger.member == nullptr || !messenger.member->process.end) return std::nullopt;
   const Outside& outside = *messenger.outside;
-  const Process& process = messenger.member->process;
+  const ProcessInfo& process = messenger.member->process;
   if (ExplainsItself(messenger)) return std::nullopt;
   if (process.signal) {
     // A process that is on its way out ends its children before it prints why.
@@ -245,7 +245,7 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   std::optional<Origin> accident;
   std::optional<Origin> passed_on;
   for (const Member& child : job_.members) {
-    const Process& other = child.process;
+    const ProcessInfo& other = child.process;
     if (other.session != process.session || !Failed(other) || !other.pid || !other.end ||
         *other.end < messenger.time - kLongestRelay ||
         *other.end > Shifted(*process.end, kStampDoubt) ||
@@ -283,7 +283,7 @@ std::optional<Origin> HostCase::FailureBeforeStall(const Outside& outside, Time 
   const std::optional<Stall> stall = StallAt(outside, moment);
   std::optional<Origin> first;
   for (const Member& member : job_.members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     if (!stall || process.session != outside.index() || !Failed(process) || !process.end ||
         *process.end < stall->since - kLongestRunDown || *process.end > stall->seen) {
       continue;
@@ -298,8 +298,8 @@ std::optional<Origin> HostCase::FailureBeforeStall(const Outside& outside, Time 
   return first;
 }
 
-Verdict HostCase::VerdictOn(std::string kind, std::string summary) const {
-  Verdict verdict{.kind = std::move(kind),
+Verdict HostCase::VerdictOn(VerdictKind kind, std::string summary) const {
+  Verdict verdict{.kind = kind,
                   .ranks = origin_->Ranks(),
                   .summary = std::move(summary),
                   .place = origin_->place()};
@@ -332,7 +332,7 @@ Verdict HostCase::VerdictOn(std::string kind, std::string summary) const {
 void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict) {
   const bool misses_calls = std::ranges::any_of(
       job.trace.gaps, [](const Gap& gap) { return gap.kind == GapKind::MissedCalls; });
-  if (misses_calls || LostEvents(job.trace) != 0 || origin.outside->index() == kNoIndex) return;
+  if (misses_calls || LostEvents(job.trace, job.processes) != 0 || origin.outside->index() == kNoIndex) return;
   if (std::ranges::all_of(job.members, [](const Member& m) { return m.digest.call_count == 0; })) {
     verdict.against.push_back(Observed("the job made no CUDA call"));
   } else if (std::ranges::none_of(job.members, [&](const Member& member) {

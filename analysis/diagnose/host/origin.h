@@ -47,7 +47,7 @@ class HostCase {
 
   // Starts a verdict about the origin: its place and ranks, and what the failure did to the
   // processes above it.
-  Verdict VerdictOn(std::string kind, std::string summary) const;
+  Verdict VerdictOn(VerdictKind kind, std::string summary) const;
 
  private:
   Origin OriginOf(const Member& member) const;
@@ -65,7 +65,7 @@ class HostCase {
 };
 
 // By a signal that the process's own error raises, such as SIGSEGV.
-bool HasCrashed(const Process& process);
+bool HasCrashed(const ProcessInfo& process);
 
 // "none of its CUDA calls failed", if the trace shows that.
 void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict);

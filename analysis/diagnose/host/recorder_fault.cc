@@ -141,8 +141,8 @@ void NoteRecorder(const Job& job, Verdict& verdict) {
                   sign->is_cupti ? "--device-times off" : "--safe"));
   verdict.evidence.insert(verdict.evidence.begin(), sign->evidence);
   // A cause on the device, such as memory running out, stands whatever came after it.
-  const bool is_open = verdict.kind == "unknown" || verdict.kind == "host-error" ||
-                       verdict.kind == "host-hang" || verdict.kind == "missing-rank";
+  const bool is_open = verdict.kind == VerdictKind::kUnknown || verdict.kind == VerdictKind::kHostError ||
+                       verdict.kind == VerdictKind::kHostHang || verdict.kind == VerdictKind::kMissingRank;
   if (!sign->is_strong || !is_open) {
     verdict.advice.push_back(retry);
     return;

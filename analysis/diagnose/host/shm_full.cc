@@ -11,7 +11,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "shm-full";
 constexpr std::string_view kFolder = "/dev/shm";
 // It may empty again as soon as the process that filled it has died.
 constexpr Time kAround = 2 * kSecond;
@@ -90,7 +89,7 @@ std::optional<Verdict> HungForRoom(const HostCase& host) {
     const Observation* line =
         stall ? ComplaintBetween(outside, stall->since - kLongestDelay, stall->seen) : nullptr;
     if (line == nullptr) continue;
-    Verdict verdict{.kind = kKind,
+    Verdict verdict{.kind = VerdictKind::kShmFull,
                     .ranks = outside.RanksOf(line->pid),
                     .summary = fmt::format("The job hung after {} found no room in shared memory.",
                                            outside.Label(line->pid)),
@@ -123,7 +122,7 @@ std::optional<Verdict> ShmFull(const Job& job) {
   if (line == nullptr && !(fits_full && WasFull(outside, origin.time))) return std::nullopt;
 
   Verdict verdict = host.VerdictOn(
-      kKind, fmt::format("Shared memory ran out, and {} {}.", origin.Label(), origin.Ending()));
+      VerdictKind::kShmFull, fmt::format("Shared memory ran out, and {} {}.", origin.Label(), origin.Ending()));
   if (line != nullptr) {
     verdict.evidence.push_back(Said(outside, *line));
   } else if (origin.signal() == SIGBUS) {

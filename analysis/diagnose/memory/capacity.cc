@@ -7,7 +7,7 @@ namespace gpurewind {
 
 void ExplainCapacity(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  verdict.kind = "capacity";
+  verdict.kind = VerdictKind::kCapacity;
   if (facts.total && facts.request > *facts.total) {
     verdict.cause = Observed(
         fmt::format("the request alone is larger than the device's {}", FormatBytes(*facts.total)),

@@ -74,7 +74,7 @@ Tenancy TenancyAt(const Job& job, const Member& member, int16_t device, Time tim
     }
   }
   for (const Member& other : job.members) {
-    const Process& process = other.process;
+    const ProcessInfo& process = other.process;
     if (!process.pid || process.pid == member.process.pid || process.host != member.process.host) {
       continue;
     }

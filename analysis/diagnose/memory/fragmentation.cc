@@ -8,7 +8,7 @@ namespace gpurewind {
 void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
   const PinnedHole& hole = memory.largest_hole;
-  verdict.kind = "fragmentation";
+  verdict.kind = VerdictKind::kFragmentation;
   verdict.cause =
       Inferred(fmt::format("{} was cached in pieces that could neither serve the request nor go "
                            "back to the driver",

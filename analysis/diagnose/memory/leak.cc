@@ -8,7 +8,7 @@ namespace gpurewind {
 void ExplainLeak(const MemoryCase& facts, Verdict& verdict) {
   const Growth& growth = facts.memory.growth;
   const bool has_site = !growth.sites.empty() && growth.sites.front().site != Frame();
-  verdict.kind = "leak";
+  verdict.kind = VerdictKind::kLeak;
   verdict.cause = Inferred(
       fmt::format("step after step left memory behind, {} in all{}", facts.Part(growth.bytes),
                   has_site ? ", most of all from " +

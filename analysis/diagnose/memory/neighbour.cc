@@ -11,7 +11,7 @@ constexpr size_t kTenantsShown = 4;
 }  // namespace
 
 void ExplainNeighbour(const MemoryCase& facts, Verdict& verdict) {
-  verdict.kind = "neighbour";
+  verdict.kind = VerdictKind::kNeighbour;
   int64_t within_job = 0;
   std::set<int32_t> ranks;
   std::vector<Figures>& rows = verdict.tables["neighbours"];

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "analysis/advice/replay_advice.h"
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/final_error.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
@@ -30,7 +29,9 @@ struct Suspect {
 
 // A framework's segments say nothing of what lives in them.
 bool SeesRequests(const MemoryCase& facts) {
-  return facts.memory.has_framework || !HoldsOnlySegments(facts.job.trace);
+  const Job& job = facts.job;
+  return facts.memory.has_framework || !HasGap(job.trace, job.processes, GapKind::NoAllocatorEvents) ||
+         std::ranges::any_of(job.members, [](const Member& each) { return each.digest.has_tensor_requests; });
 }
 
 // Why the parts cannot be weighed; empty if they can.
@@ -105,44 +106,44 @@ void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
 // The parts that were not blamed: each either speaks against a cause, or is a second one.
 void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  const auto weigh = [&](std::string_view kind, int64_t bytes, const std::string& what) {
+  const auto weigh = [&](VerdictKind kind, int64_t bytes, const std::string& what) {
     if (verdict.kind == kind) return;
     if (facts.IsExplainedBy(bytes, kLargePart)) {
       verdict.evidence.push_back(Observed("also, " + what));
     } else {
-      verdict.against.push_back(Observed(fmt::format("{}: {}", kind, what)));
+      verdict.against.push_back(Observed(fmt::format("{}: {}", NameOf(kind), what)));
     }
   };
   const auto amount = [](int64_t bytes) { return bytes == 0 ? "nothing" : FormatBytes(bytes); };
   if (memory.knows_segments || !memory.has_framework) {
-    weigh("run-ahead", memory.awaiting,
+    weigh(VerdictKind::kRunAhead, memory.awaiting,
           fmt::format("{} was awaiting{}", amount(memory.awaiting),
                       memory.flushed > 0 ? fmt::format(", once the allocator had waited for {}",
                                                        FormatBytes(memory.flushed))
                                          : ""));
   }
   if (memory.cached && !memory.bypassed_framework) {
-    weigh("fragmentation", *memory.cached, amount(*memory.cached) + " was cached");
+    weigh(VerdictKind::kFragmentation, *memory.cached, amount(*memory.cached) + " was cached");
   }
   if (memory.growth.kind == Growth::Kind::kEachStep) {
-    weigh("leak", memory.growth.bytes,
+    weigh(VerdictKind::kLeak, memory.growth.bytes,
           fmt::format("steps had left {} behind", FormatBytes(memory.growth.bytes)));
   } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0) {
     verdict.against.push_back(Inferred("leak: no line kept memory from step after step"));
   }
   if (facts.others && facts.strangers == 0 && facts.tenancy.unattributed == 0) {
-    weigh("neighbour", *facts.others, "other processes held " + amount(*facts.others));
+    weigh(VerdictKind::kNeighbour, *facts.others, "other processes held " + amount(*facts.others));
   } else if (facts.unaccounted) {
     const int64_t rest = *facts.unaccounted + facts.others.value_or(0);
-    weigh("neighbour", rest, amount(rest) + " was in use beyond this process's allocations");
-  } else if (!memory.is_on_host && !facts.others && verdict.kind == "capacity") {
+    weigh(VerdictKind::kNeighbour, rest, amount(rest) + " was in use beyond this process's allocations");
+  } else if (!memory.is_on_host && !facts.others && verdict.kind == VerdictKind::kCapacity) {
     verdict.evidence.push_back(Observed("the trace does not show what other processes held"));
   }
-  if (verdict.kind != "capacity" && verdict.kind != "unknown") {
-    const int64_t needed = facts.Demand() - (verdict.kind == "leak" ? memory.growth.bytes : 0);
+  if (verdict.kind != VerdictKind::kCapacity && verdict.kind != VerdictKind::kUnknown) {
+    const int64_t needed = facts.Demand() - (verdict.kind == VerdictKind::kLeak ? memory.growth.bytes : 0);
     verdict.against.push_back(Inferred(fmt::format(
         "capacity: {} and the request come to {}",
-        verdict.kind == "leak" ? "the other live data" : "live data", facts.Part(needed))));
+        verdict.kind == VerdictKind::kLeak ? "the other live data" : "live data", facts.Part(needed))));
   }
 }
 
@@ -190,7 +191,7 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
       {"in_flight", OrUnknown(memory.in_flight)}};
   const Explanation explain = Choose(facts);
   (explain != nullptr ? explain : ExplainNothing)(facts, verdict);
-  AdviseOnSettings(facts, verdict);
+  job.advise(facts, verdict);
   if (memory.retries > 0) {
     verdict.evidence.push_back(Observed(fmt::format(
         "the driver had refused the allocator {} before", Counted(memory.retries, "time"))));

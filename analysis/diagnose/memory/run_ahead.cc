@@ -8,7 +8,7 @@ namespace gpurewind {
 
 void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
   const MemoryAutopsy& memory = facts.memory;
-  verdict.kind = "run-ahead";
+  verdict.kind = VerdictKind::kRunAhead;
   verdict.cause = Inferred(
       fmt::format("the host ran ahead of the device: {} that the job had freed was still held by "
                   "queued work",
@@ -33,7 +33,7 @@ void NotePinnedBacklog(const Job& job, Verdict& verdict) {
   for (const Member& member : job.members) {
     awaiting += std::min(member.digest.pinned_awaiting, kLargestBlock);
   }
-  if (verdict.kind != "host-oom" || awaiting < kWorthTelling) return;
+  if (verdict.kind != VerdictKind::kHostOom || awaiting < kWorthTelling) return;
   verdict.evidence.push_back(Observed(fmt::format(
       "the host had run ahead of the device: {} of pinned memory was held by queued copies",
       FormatBytes(awaiting))));

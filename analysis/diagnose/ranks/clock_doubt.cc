@@ -28,7 +28,7 @@ std::pair<Way, std::optional<Time>> FailureOf(const Member& member) {
 
 }  // namespace
 
-Time ClockDoubt(const Trace& trace, const Process& one, const Process& other) {
+Time ClockDoubt(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other) {
   return ClockErrorBetween(trace, one, other).value_or(kDoubtOfUntiedClocks);
 }
 
@@ -37,7 +37,7 @@ void NoteClockDoubt(const Job& job, Verdict& verdict) {
   if (first == job.members.end() || !Failed(first->process) || !first->Rank()) return;
   // A verdict that blames others than the process which failed does not go by their order.
   const bool blames_first = verdict.ranks == first->Ranks();
-  if (!blames_first && verdict.kind != "unknown") return;
+  if (!blames_first && verdict.kind != VerdictKind::kUnknown) return;
 
   const auto [way, time] = FailureOf(*first);
   std::set<int32_t> ranks{*first->Rank()};

@@ -6,7 +6,7 @@
 namespace gpurewind {
 
 // How far apart two processes' times must be for their order to count.
-Time ClockDoubt(const Trace& trace, const Process& one, const Process& other);
+Time ClockDoubt(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other);
 
 // If ranks failed in the same way as the verdict's, and within that doubt of it, names them all.
 void NoteClockDoubt(const Job& job, Verdict& verdict);

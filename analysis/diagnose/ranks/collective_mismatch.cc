@@ -10,7 +10,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "collective-mismatch";
 constexpr size_t kMostLines = 5;
 // Dumps have other names too, for calls that they describe only in part.
 constexpr std::string_view kComparable[] = {
@@ -112,7 +111,7 @@ Verdict ExplainDisagreement(const Job& job, const Waits& waits, const Wait& wait
                             const TailEntry& entry, const std::vector<Side>& sides) {
   const Names& names = job.trace.names;
   const Member& waiter = *wait.waiter;
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kCollectiveMismatch,
                   .summary = fmt::format("The ranks disagreed on a call: for {} it was {}.",
                                          waiter.Label(), waits.Describe(waiter, entry)),
                   .place = {waiter.index, entry.time, entry.stream, entry.device}};
@@ -223,7 +222,7 @@ std::optional<Verdict> Deadlock(const Job& job, const Standstill& standstill, co
   const Wait& last = *std::ranges::max(cycle, {}, &Wait::since);
   if (!standstill.IsDueTo(job, waiters, last.since, /*could_end=*/true)) return std::nullopt;
 
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kCollectiveMismatch,
                   .summary = fmt::format("When {}, ranks were waiting for each other in a circle.",
                                          standstill.Ending()),
                   .place = last.place()};

@@ -74,7 +74,7 @@ std::optional<Standstill> StandstillOf(const Job& job) {
     if (time && *time < standstill.moment) standstill = {kind, *time, &member};
   };
   for (const Member& member : job.members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     if (job.GotOverFailureOf(member)) continue;
     if (uses_nccl(member) && process.exit_code != 0) {
       consider(Kind::kGaveUp, member.digest.collectives->gave_up, member);

@@ -47,7 +47,7 @@ std::optional<int64_t> Rise(const Names& names, const Session& session, std::str
 
 void AddHostEvidence(const Job& job, const Member& member, Time since, Time moment,
                      std::vector<Claim>& claims) {
-  const Process& process = member.process;
+  const ProcessInfo& process = member.process;
   if (process.session >= job.trace.sessions.size() || !process.pid) return;
   const Session& session = job.trace.sessions[process.session];
   const Names& names = job.trace.names;
@@ -120,7 +120,7 @@ std::vector<Claim> Whereabouts(const Job& job, const Waits& waits,
   const Time moment = waits.moment();
   std::vector<Claim> claims;
   for (const Member* member : late.first(std::min(late.size(), kMostRanks))) {
-    const Process& process = member->process;
+    const ProcessInfo& process = member->process;
     if (process.end && *process.end <= moment) {
       claims.push_back(
           Observed(fmt::format("{} {} without joining it", member->Label(), HowItEnded(process)),

@@ -13,7 +13,6 @@
 namespace gpurewind {
 namespace {
 
-constexpr char kKind[] = "missing-rank";
 constexpr size_t kMostWaitsShown = 6;
 
 void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
@@ -75,7 +74,7 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
     if (tail != nullptr && tail->open_call && tail->open_call->start <= standstill.moment) {
       waiters.push_back(&member);
       if (first == nullptr || tail->open_call->start < first->start) first = &*tail->open_call;
-    } else if (member.process.rank && member.digest.call_count > 0 && !LacksEvents(job.trace)) {
+    } else if (member.process.rank && member.digest.call_count > 0 && !LacksEvents(job.trace, job.processes)) {
       absent.push_back(&member);
     }
   }
@@ -89,7 +88,7 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
   }
   const std::string call =
       Printable(job.trace.names[first->name]) + AtSite(job.trace.names, first->stack);
-  Verdict verdict{.kind = kKind,
+  Verdict verdict{.kind = VerdictKind::kMissingRank,
                   .ranks = Waits::RanksOf(absent),
                   .summary = fmt::format("When {}, {} had been waiting for {} in {}.",
                                          standstill.Ending(), Waits::Labels(waiters),
@@ -155,7 +154,7 @@ std::optional<Verdict> MissingRank(const Job& job) {
     NoteMissingEvidence(waits, verdict);
     return verdict;
   }
-  verdict.kind = kKind;
+  verdict.kind = VerdictKind::kMissingRank;
   verdict.ranks = Waits::RanksOf(culprits);
   verdict.summary =
       fmt::format("When {}, {} had been waiting{} for {} in {}.", standstill->Ending(),

@@ -16,7 +16,7 @@ constexpr std::string_view kEnqueuedCounter = ".last_enqueued_collective";
 bool IsDump(const Member& member) { return member.digest.call_count == 0; }
 
 // A dump may list only unfinished entries, so a rank's counters speak for it too.
-bool CountersReach(const Process& process, std::string_view group, int64_t sequence) {
+bool CountersReach(const ProcessInfo& process, std::string_view group, int64_t sequence) {
   const std::string own_counter = fmt::format("{}{}{}", kGroupFactPrefix, group, kEnqueuedCounter);
   return std::ranges::any_of(process.facts, [&](const auto& fact) {
     if (!fact.first.ends_with(kEnqueuedCounter)) return false;
@@ -36,7 +36,7 @@ Channel Opposite(const Member& member, const TailEntry& entry, const Peer& peer)
           member.process.communicators[entry.communicator].rank};
 }
 
-Index CommunicatorWith(const Process& process, uint64_t identity) {
+Index CommunicatorWith(const ProcessInfo& process, uint64_t identity) {
   const auto found = std::ranges::find(process.communicators, identity, &Communicator::identity);
   return found != process.communicators.end() ? found - process.communicators.begin() : kNoIndex;
 }

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "base/lists/cupti_facts.h"
 #include "recorder/preload/cupti/trust.h"
 #include "tests/analysis/verdicts.h"
@@ -62,7 +62,7 @@ TEST_F(DeviceTimesTest, StopsAtItsBudgetAndEstimatesLaterGraphsFromEarlierOnes) 
   EXPECT_GE(Count(Timing::Measured), 250'000);
   EXPECT_LT(Count(Timing::Measured), 900'000);
   EXPECT_EQ(job().operations.back().timing, Timing::Estimated);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "healthy");
+  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TimesThatOutrunTheSupervisorAreDroppedAndNoRecordIsLost) {
@@ -99,7 +99,7 @@ TEST_F(DeviceTimesTest, StopsAtTheFirstSignOfTroubleAndKeepsNoWrongTime) {
       ASSERT_GE(operation.start, job().IssueTime(operation) - 1'000'000);
       ASSERT_LE(operation.end, job().end.value() + 1'000'000);
     }
-    EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "healthy");
+    EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
   }
 }
 
@@ -165,13 +165,13 @@ TEST_F(DeviceTimesTest, ACuptiThatCannotBeStoppedDoesNotHoldTheJob) {
   EXPECT_EQ(
       Run({"--cupti-version", "23", "--cupti-fault", "hang-in-disable"}, {"OneGraph"}).exit_code,
       0);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "healthy");
+  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TheTimesBeforeAFaultSurviveIt) {
   Run({"--cupti-fault", "lose-at-fault"}, {"FaultAmongMany"});
   EXPECT_EQ(Count(Timing::Measured), 20);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, "device-fault");
+  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kDeviceFault);
 }
 
 TEST_F(DeviceTimesTest, CapsTheBuffersAndLeavesAProfilerTheDefaults) {
@@ -226,7 +226,7 @@ TEST(RecorderAsCause, AnErrorThatNamesCuptiIsOursOnlyIfWeLoadedIt) {
     if (has_loaded) job.process.facts[kCuptiVersionFact] = "22";
     recording.Raise(1000, 7, "ImportError: undefined symbol: cuptiActivityEnableDriverApi");
     const Verdict verdict = recording.Judge({job.process});
-    EXPECT_EQ(verdict.kind, "host-error");
+    EXPECT_EQ(verdict.kind, VerdictKind::kHostError);
     EXPECT_EQ(AllText(verdict).find("--device-times off") != std::string::npos, has_loaded);
   }
 }

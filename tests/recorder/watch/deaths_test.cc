@@ -89,7 +89,7 @@ TEST_F(Deaths, AnEqualExitCodeLongAfterAHelpersPassesNoBlame) {
   Words job = Python("{}['lr']");
   job.insert(job.begin(), {"bash", "-c", R"("$@"; read -t 2 <> <(:); exit 1)", "bash"});
   Record(job);
-  EXPECT_EQ(verdict().kind, "unknown");
+  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
 }
 
 TEST_F(Deaths, WithoutCountersASigkillIsOnlyKilled) {
@@ -136,7 +136,7 @@ TEST_F(Deaths, WhenTheSupervisorIsKilledTooOnlyAnEarlierSignalTellsWhy) {
     running.Wait();
     ASSERT_TRUE(AwaitTrace([&] { return !trace_.facts.contains("still_recording"); }));
     if (is_warned) {
-      EXPECT_EQ(verdict().kind, "killed");
+      EXPECT_EQ(verdict().kind, VerdictKind::kKilled);
     } else {
       EXPECT_THAT(Said(), AllOf(StartsWith("unknown"), HasSubstr("79.0 MiB of its limit of 80.0")));
     }
@@ -169,7 +169,7 @@ except ZeroDivisionError: traceback.print_exc()
 time.sleep(100)
 )");
   Record({"timeout", "2", python[0], python[1], python[2]});
-  EXPECT_EQ(verdict().kind, "killed");
+  EXPECT_EQ(verdict().kind, VerdictKind::kKilled);
 }
 
 TEST_F(Deaths, AGpuHelperThatTheJobEndsOnPurposeIsNoFailure) {
@@ -182,7 +182,7 @@ with subprocess.Popen(["{}", "HoldsMemory", "1"], stdout=subprocess.PIPE) as hel
   command.insert(command.begin(), {BuildPath("bin/gpurewind-standin"), "--"});
   EXPECT_EQ(RunCommand(command).exit_code, 0);
   ReadTrace();
-  EXPECT_EQ(verdict().kind, "healthy");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ATimeLimitInsideTheJobIsNamed) {
@@ -273,16 +273,16 @@ subprocess.run(["cat", "/no/such/file"])
 time.sleep(1)
 sys.exit("accuracy is below the threshold")
 )"));
-  EXPECT_EQ(verdict().kind, "unknown");
+  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
 }
 
 TEST_F(Deaths, NorIsAComplaintThatTheJobSilenced) {
   const CommandResult result = Record({"bash", "-c", "cd /no/such/folder 2>/dev/null; exit 3"});
-  EXPECT_EQ(verdict().kind, "unknown");
+  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
   EXPECT_THAT(result.err, Not(HasSubstr("No such file")));
 
   Record({"bash", "-c", "cd /no/such/folder; exit 3"});
-  EXPECT_EQ(verdict().kind, "host-error");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHostError);
 
   // An uncaught exception ends a process whether or not anyone reads it.
   const Words python = Python("int('x')");
@@ -299,7 +299,7 @@ time.sleep(0.5)
 helper.kill()
 helper.wait()
 )"));
-  EXPECT_EQ(verdict().kind, "healthy");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ARankThatLostItsPeerIsNotAccused) {
@@ -307,7 +307,7 @@ TEST_F(Deaths, ARankThatLostItsPeerIsNotAccused) {
   const Words lone = {"sh", "-c", R"(RANK=1 "$@"; exit $?)", "sh", python[0], python[1], python[2]};
   Record(lone);
   EXPECT_THAT(verdict().ranks, IsEmpty());
-  EXPECT_EQ(verdict().kind, "unknown");
+  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
 }
 
 TEST_F(Deaths, AForkedChildThatNeedsCudaFailsAndOneThatOnlyAsksDoesNot) {
@@ -316,7 +316,7 @@ TEST_F(Deaths, AForkedChildThatNeedsCudaFailsAndOneThatOnlyAsksDoesNot) {
   EXPECT_THAT(Said(), AllOf(StartsWith("fork-after-init"), HasSubstr("CUDA_ERROR_NOT_INITIALIZED"),
                             HasSubstr("cuInit")));
   RecordScenario({"ForksAfterInit", "asks"}, {"--force"});
-  EXPECT_EQ(verdict().kind, "healthy");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ABusErrorIsShmFullOnlyIfSharedMemoryWasFull) {
@@ -349,7 +349,7 @@ pages = mmap.mmap(file.fileno(), 0)
   EXPECT_THAT(Said(), AllOf(StartsWith("shm-full"), HasSubstr("of 16.0 MiB")));
   ASSERT_EQ(with_small_shm(map + "file.truncate(0); pages[0] = 1"), SIGBUS);
   ReadTrace();
-  EXPECT_EQ(verdict().kind, "host-error");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHostError);
 }
 
 }  // namespace

@@ -129,7 +129,7 @@ ranks = [subprocess.Popen([sys.executable, "-IS", __file__], stdin=end,
 for each in (server, *ends): each.close()
 ranks[0].wait()
 )"));
-  EXPECT_EQ(verdict().kind, "host-hang");
+  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
 }
 
 // One thread waits at 1 and another then launches 64 + 59 kernels, whose records come first.

@@ -3,7 +3,7 @@
 
 #include <fmt/ranges.h>
 
-#include "analysis/diagnose/diagnose.h"
+#include "analysis/advice/replay_advice.h"
 #include "tests/recorder/recorded_job.h"
 
 namespace gpurewind::test {

@@ -1,4 +1,4 @@
-#include "cli/timeline_svg.h"
+#include "analysis/report/timeline_svg.h"
 
 #include <fmt/format.h>
 
@@ -60,16 +60,11 @@ Columns Highest(const Axis& axis, const Series& first, const Series& second = {}
   return tops;
 }
 
-// 1, 2 or 5 times a power of ten.
-int64_t RoundStep(double least) {
-  const double power = std::pow(10, std::floor(std::log10(std::max(least, 1.0))));
-  const double steps = least / power;
-  return std::llround(power * (steps <= 1 ? 1 : steps <= 2 ? 2 : steps <= 5 ? 5 : 10));
-}
+int64_t WholeStep(double least) { return std::llround(RoundStep(std::max(least, 1.0))); }
 
 std::string TimeTicks(const Axis& axis) {
   std::string svg;
-  const Time step = RoundStep(static_cast<double>(axis.span.length()) / kTimeTicks);
+  const Time step = WholeStep(static_cast<double>(axis.span.length()) / kTimeTicks);
   for (Time at = 0; at <= axis.span.length(); at += step) {
     const double x = axis.X(axis.span.start + at);
     svg += fmt::format(
@@ -112,7 +107,7 @@ std::string FigureOf(std::string_view title, const Axis& axis, const std::vector
   }
   const auto step = is_bytes
                         ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(top / 5) + 1))
-                        : RoundStep(top / 5);
+                        : WholeStep(top / 5);
   for (int64_t value = 0; static_cast<double>(value) <= top; value += step) {
     svg += fmt::format(
         R"(<path class="grid" d="M-4 {0:.1f}H{1}"/><text x="-8" y="{0:.1f}" dy="4" text-anchor="end">{2}</text>)",
@@ -162,23 +157,14 @@ std::string EscapeHtml(std::string_view text) {
   return escaped;
 }
 
-std::string TimelinesHtml(const Process& process, const Device& device,
-                          std::optional<Interval> span, std::optional<Time> failure,
-                          bool with_pinned) {
-  const bool is_timed = span.has_value();
-  for (const MemoryEvent& event : process.memory) Widen(span, event.time, event.time);
-  if (!span) return "";
-  if (failure) Widen(span, *failure, *failure);
-  const Axis axis{*span, is_timed, failure};
-
+std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity, std::optional<Time> failure) {
+  const Axis axis{timeline.span, timeline.is_timed, failure};
   std::string html;
-  if (const QueueSeries queue = QueueDepth(process, device.ordinal); !queue.streams.empty()) {
-    html +=
-        FigureOf("Queue depth", axis, {{"in flight", Highest(axis, queue.in_flight)}}, false, 0);
+  if (timeline.in_flight) {
+    html += FigureOf("Queue depth", axis, {{"in flight", Highest(axis, *timeline.in_flight)}}, false, 0);
   }
-  html += MemoryFigure("Memory", axis, DeviceMemory(process, device.ordinal), device.total_memory);
-  if (with_pinned) html += MemoryFigure("Pinned host memory", axis, PinnedMemory(process), 0);
-  return html;
+  return html + MemoryFigure("Memory", axis, timeline.memory, capacity) +
+         MemoryFigure("Pinned host memory", axis, timeline.pinned, 0);
 }
 
 }  // namespace gpurewind

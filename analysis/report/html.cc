@@ -1,18 +1,14 @@
-#include "cli/report_html.h"
-
 #include <fmt/format.h>
 
+#include "analysis/report/render.h"
+#include "analysis/report/sections.h"
+#include "analysis/report/timeline_svg.h"
+#include "base/text.h"
 #include <algorithm>
-
-#include "cli/timeline_svg.h"
-#include "cli/verdict_output.h"
-#include "trace/derived/device_stats.h"
-#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostDevicesDrawn = 8;
 
 constexpr char kHead[] = R"(<!DOCTYPE html>
 <html lang="en">
@@ -74,70 +70,64 @@ std::string ListHtml(std::string_view title, const std::vector<std::string>& lin
   return html + "</ul>\n";
 }
 
+std::string ClaimsHtml(std::string_view title, std::span<const Claim> claims) {
+  if (claims.empty()) return "";
+  std::string html = fmt::format("<h2>{}</h2>\n<table>\n", EscapeHtml(title));
+  for (const Claim& claim : claims) {
+    html += fmt::format("<tr>{}<td>{}</td></tr>\n", BasisCell(claim.basis), EscapeHtml(claim.text));
+  }
+  return html + "</table>\n";
+}
+
 std::string VerdictHtml(const Verdict& verdict) {
   std::string html =
-      fmt::format("<p class=\"kind {}\">{}</p>\n<h1>{}</h1>\n", EscapeHtml(verdict.kind),
+      fmt::format("<p class=\"kind {}\">{}</p>\n<h1>{}</h1>\n", NameOf(verdict.kind),
                   EscapeHtml(KindAndCulprits(verdict)), EscapeHtml(verdict.summary));
   for (const ClaimSection& section : SectionsOf(verdict)) {
-    if (!section.claims.empty()) {
-      html += fmt::format("<h2>{}</h2>\n<table>\n", section.title);
-      for (const Claim& claim : section.claims) {
-        html +=
-            fmt::format("<tr>{}<td>{}</td></tr>\n", BasisCell(claim.basis), EscapeHtml(claim.text));
-      }
-      html += "</table>\n";
-    }
-    if (section.key == std::string_view("cause")) html += BreakdownHtml(verdict.breakdown);
+    html += ClaimsHtml(section.title, section.claims);
+    if (section.section == Section::kCause) html += BreakdownHtml(verdict.breakdown);
   }
-  std::vector<std::string> attempts;
-  attempts.reserve(verdict.other_attempts.size());
-  for (const Verdict& other : verdict.other_attempts) {
-    attempts.push_back(fmt::format("{}: {}. {}", other.attempt, other.kind, other.summary));
-  }
+  std::vector<std::string> attempts(verdict.other_attempts.size());
+  std::ranges::transform(verdict.other_attempts, attempts.begin(), AttemptLine);
   return html + ListHtml(fmt::format("That was attempt {}. The others", verdict.attempt), attempts);
 }
 
-}  // namespace
-
-std::string DevicesHtml(const Trace& trace, const Verdict& verdict, const Process* failed) {
-  const Place& place = verdict.place;
-  const auto has_failed = [&](const Process& process) {
-    return failed != nullptr && process.pid == failed->pid && process.rank == failed->rank &&
-           process.start == failed->start;
-  };
-  // The device that failed comes first, and then the culprits'.
-  std::vector<DeviceFigures> devices = FiguresOf(trace);
-  std::ranges::stable_sort(devices, {}, [&](const DeviceFigures& figures) {
-    const Process& process = trace.processes[figures.process];
-    return std::tuple(process.attempt != verdict.attempt, !has_failed(process),
-                      std::ranges::count(verdict.ranks, process.rank) == 0,
-                      has_failed(process) && figures.device.ordinal != place.device);
-  });
-  const std::optional<Interval> span = Span(trace);
+std::string FindingsHtml(const std::vector<Finding>& findings) {
   std::string html;
-  for (const DeviceFigures& figures :
-       std::span(devices).first(std::min(devices.size(), kMostDevicesDrawn))) {
-    const Process& process = trace.processes[figures.process];
-    const std::string timelines = TimelinesHtml(process, figures.device, span, place.time,
-                                                has_failed(process) && place.device == kNoDevice);
-    if (timelines.empty()) continue;
-    html += fmt::format("<h3>Device {} of {}</h3>\n{}", figures.device.ordinal,
-                        EscapeHtml(ProcessLabel(process)), timelines);
-  }
-  if (html.empty()) return "<p>The trace holds neither launches nor memory events.</p>\n";
-  if (devices.size() > kMostDevicesDrawn) {
-    html += fmt::format("<p>{} more are not drawn.</p>\n", devices.size() - kMostDevicesDrawn);
+  for (const Finding& finding : findings) {
+    std::vector<Claim> claims = finding.evidence;
+    claims.insert(claims.end(), finding.advice.begin(), finding.advice.end());
+    html += ClaimsHtml(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), claims);
   }
   return html;
 }
 
-std::string ReportHtml(const Verdict& verdict, const std::vector<std::string>& not_covered,
-                       std::string_view devices_html, std::string_view details) {
+std::string DevicesHtml(const Report& report) {
+  std::string html;
+  for (const DeviceTimeline& timeline : report.timelines) {
+    const DeviceFigures& stats = report.devices[timeline.device].stats;
+    const std::string figures =
+        TimelineHtml(timeline, stats.device.total_memory, report.verdict.place.time);
+    if (figures.empty()) continue;
+    html += fmt::format("<h3>Device {} of {}</h3>\n{}", stats.device.ordinal,
+                        EscapeHtml(report.processes[stats.process].label), figures);
+  }
+  if (html.empty()) return "<p>The trace holds neither launches nor memory events.</p>\n";
+  if (const size_t more = report.devices.size() - report.timelines.size(); more > 0) {
+    html += fmt::format("<p>{} more are not drawn.</p>\n", more);
+  }
+  return html;
+}
+
+}  // namespace
+
+std::string ToHtml(const Report& report) {
   return fmt::format(
-      "{}<title>gpurewind: {}</title>\n</head>\n<body>\n{}{}<h2>Timelines</h2>\n{}"
+      "{}<title>gpurewind: {}</title>\n</head>\n<body>\n{}{}{}<h2>Timelines</h2>\n{}"
       "<h2>Figures</h2>\n<pre>{}</pre>\n</body>\n</html>\n",
-      kHead, EscapeHtml(KindAndCulprits(verdict)), VerdictHtml(verdict),
-      ListHtml("Not covered", not_covered), devices_html, EscapeHtml(details));
+      kHead, EscapeHtml(KindAndCulprits(report.verdict)), VerdictHtml(report.verdict),
+      FindingsHtml(report.findings), ListHtml("Not covered", report.not_covered),
+      DevicesHtml(report), EscapeHtml(DetailsText(report)));
 }
 
 }  // namespace gpurewind

@@ -4,16 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "cli/figures_output.h"
 #include "replay/what_if/what_if.h"
+#include "trace/derived/device_stats.h"
 
 namespace gpurewind {
 
-// `figures` are those of the run's trace.
-Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
-
-// The whole answer of the replay command.
-Json ReplayJson(const Baseline& baseline, Json runs);
+// The whole answer of `replay`. `figures` are those of each run's trace.
+std::string RunsToText(const Baseline& baseline, const std::vector<WhatIf>& runs,
+                       const std::vector<std::vector<DeviceFigures>>& figures);
+std::string RunsToJson(const Trace& trace, const Baseline& baseline, const std::vector<WhatIf>& runs,
+                       const std::vector<std::vector<DeviceFigures>>& figures);
 
 // A table's first row, and one run's.
 std::vector<std::string> RunHeadings();

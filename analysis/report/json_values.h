@@ -1,4 +1,5 @@
-// How report and replay both print a device's figures.
+// What all JSON that gpurewind prints has in common. nlohmann's header is slow to compile, so no
+// other header includes this one.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -18,12 +19,9 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json DeviceJson(const Trace& trace, const DeviceFigures& figures);
+Json DeviceJson(const DeviceFigures& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name);
 
 // One object, in which bytes that are not UTF-8 have become U+FFFD.
 std::string FormatJson(const Json& json);
-
-std::string BytesOrUnknown(std::optional<int64_t> bytes);
-std::string CountOrUnknown(std::optional<int64_t> count);
 
 }  // namespace gpurewind

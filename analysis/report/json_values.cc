@@ -1,19 +1,17 @@
-#include "cli/figures_output.h"
+#include "analysis/report/json_values.h"
 
-#include "base/text.h"
 
 namespace gpurewind {
 
-Json DeviceJson(const Trace& trace, const DeviceFigures& figures) {
-  const Process& process = trace.processes[figures.process];
+Json DeviceJson(const DeviceFigures& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name) {
   Json streams = Json::array();
   for (const StreamFigures& stream : figures.streams) {
     streams.push_back({{"stream", stream.stream}, {"peak_queued", stream.peak_queued}});
   }
-  return {{"pid", OrNull(process.pid)},
-          {"rank", OrNull(process.rank)},
+  return {{"pid", OrNull(pid)},
+          {"rank", OrNull(rank)},
           {"device", figures.device.ordinal},
-          {"name", figures.device.name != 0 ? Json(trace.names[figures.device.name]) : Json()},
+          {"name", OrNull(name)},
           {"kernels", OrNull(figures.kernels)},
           {"allocations", OrNull(figures.allocations)},
           {"collectives", OrNull(figures.collectives)},
@@ -30,14 +28,6 @@ Json DeviceJson(const Trace& trace, const DeviceFigures& figures) {
 std::string FormatJson(const Json& json) {
   // In ASCII, no character of a trace can act on a terminal.
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
-}
-
-std::string BytesOrUnknown(std::optional<int64_t> bytes) {
-  return bytes ? FormatBytes(*bytes) : "unknown";
-}
-
-std::string CountOrUnknown(std::optional<int64_t> count) {
-  return count ? FormatCount(*count) : "unknown";
 }
 
 }  // namespace gpurewind

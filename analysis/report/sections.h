@@ -1,16 +1,17 @@
-// The first screen of a report, for people and for programs.
+// How every front end arranges a verdict's claims.
 #pragma once
 
 #include <span>
-#include <string>
 
 #include "analysis/diagnose/verdict.h"
-#include "cli/figures_output.h"
 
 namespace gpurewind {
 
+enum class Section { kFallout, kCause, kEvidence, kAgainst, kAdvice };
+
 struct ClaimSection {
-  const char* key;
+  Section section;
+  const char* key;  // in JSON
   const char* title;
   std::span<const Claim> claims;
 };
@@ -21,7 +22,7 @@ std::vector<ClaimSection> SectionsOf(const Verdict& verdict);
 // "missing-rank (ranks 9, 14)".
 std::string KindAndCulprits(const Verdict& verdict);
 
-std::string VerdictText(const Verdict& verdict, const std::vector<std::string>& not_covered);
-Json VerdictJson(const Trace& trace, const Verdict& verdict);
+// "1: killed. The job was ended."
+std::string AttemptLine(const Verdict& attempt);
 
 }  // namespace gpurewind

@@ -1,0 +1,147 @@
+#include "analysis/report/build.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/report/host_rows.h"
+#include "analysis/report/not_covered.h"
+#include "base/lists/coverage_facts.h"
+#include "trace/derived/memory_owners.h"
+#include "trace/derived/whole_run.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kMostOwners = 50;
+constexpr size_t kMostTimelines = 8;
+
+std::vector<OwnerRow> OwnerRows(const Process& process, const Names& names, int16_t device) {
+  std::vector<OwnerRow> rows;
+  for (const MemoryOwner& owner : OwnersAtPeak(process, names, device)) {
+    if (rows.size() == kMostOwners) break;
+    rows.push_back({std::nullopt, owner.bytes, owner.blocks});
+    if (owner.site != Frame()) rows.back().site = CodeLineOf(names, owner.site);
+  }
+  return rows;
+}
+
+void AddPinned(const Process& process, const Names& names, Index index, Report& report) {
+  const MemorySeries pinned = PinnedMemory(process);
+  if (!pinned.requested) return;
+  const SummaryPeaks whole = PeaksInSummary(process, names, MemoryLayer::FrameworkPinned, kNoDevice);
+  std::optional<int64_t> reserved = PeakOf(pinned.reserved);
+  if (reserved) reserved = std::max(*reserved, whole.reserved);
+  report.pinned.push_back({index, std::max(pinned.requested->Peak(), whole.requested),
+                           PeakOf(pinned.awaiting), reserved});
+}
+
+// All that needs the events of these processes, of which the first is number `first`.
+void AddEvents(const TraceInfo& trace, std::span<const Process> processes, Index first,
+               Report& report) {
+  for (DeviceFigures& stats : FiguresOf(trace, processes)) {
+    const Process& process = processes[stats.process];
+    const Device device = stats.device;
+    stats.process += first;
+    DeviceRow& row = report.devices.emplace_back(std::move(stats));
+    if (device.name != 0) row.name = trace.names[device.name];
+    row.is_window = IsWindow(process);
+    row.owners_at_peak = OwnerRows(process, trace.names, device.ordinal);
+  }
+  for (Index index = 0; index < processes.size(); ++index) {
+    AddPinned(processes[index], trace.names, first + index, report);
+    for (const Range& range : processes[index].ranges) {
+      if (range.kind != RangeKind::Paced) continue;
+      ++report.paced_waits;
+      report.overdue_waits += range.status != 0 ? 1 : 0;
+    }
+  }
+  if (const auto span = Span(trace, processes)) Widen(report.span, span->start, span->end);
+}
+
+void AddVerdict(const TraceInfo& trace, const Members& members, const Contents& contents,
+                const SettingAdviser& advise, Report& report) {
+  const Job job(trace, members.all());
+  report.verdict = Diagnose(trace, members, advise);
+  report.findings = FindingsOf(job);
+  report.not_covered = NotCovered(trace, job.processes, contents);
+  report.origin = FactOf(trace.facts, kOriginFact);
+  report.has_times = !trace.facts.contains(kUntimedFact);
+  report.lost_events = LostEvents(trace, job.processes);
+  report.lifted_limits = std::ranges::count_if(job.processes, [](const ProcessInfo* process) {
+    return process->facts.contains(kLimitsLiftedFact);
+  });
+  AddHostRows(job, report);
+}
+
+// Places in `report.devices`: the device that failed, then the culprits', then the others.
+std::vector<size_t> DevicesToDraw(const Report& report) {
+  const Verdict& verdict = report.verdict;
+  std::vector<size_t> order(report.devices.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t place) {
+    const DeviceFigures& stats = report.devices[place].stats;
+    const ProcessRow& process = report.processes[stats.process];
+    const bool has_failed = stats.process == verdict.place.process;
+    return std::tuple(process.attempt != verdict.attempt, !has_failed,
+                      std::ranges::count(verdict.ranks, process.rank) == 0,
+                      has_failed && stats.device.ordinal != verdict.place.device);
+  });
+  order.resize(std::min(order.size(), kMostTimelines));
+  return order;
+}
+
+void AddTimeline(const Process& process, size_t device, Report& report) {
+  const Place& failure = report.verdict.place;
+  const DeviceFigures& stats = report.devices[device].stats;
+  std::optional<Interval> span = report.span;
+  for (const MemoryEvent& event : process.memory) Widen(span, event.time, event.time);
+  if (!span) return;
+  if (failure.time) Widen(span, *failure.time, *failure.time);
+  DeviceTimeline& timeline = report.timelines.emplace_back(device, *span, report.span.has_value());
+  if (QueueSeries queue = QueueDepth(process, stats.device.ordinal); !queue.streams.empty()) {
+    timeline.in_flight = std::move(queue.in_flight);
+  }
+  timeline.memory = DeviceMemory(process, stats.device.ordinal);
+  if (stats.process == failure.process && failure.device == kNoDevice) {
+    timeline.pinned = PinnedMemory(process);
+  }
+}
+
+Report BuildOneProcessAtATime(TraceFile& file, const ReportParts& parts) {
+  Report report;
+  Members members;
+  for (Index index = 0; index < file.process_count(); ++index) {
+    const Process process = file.Load(index);
+    AddEvents(file.info(), {&process, 1}, index, report);
+    members.Add(file.info(), process);
+  }
+  // Only gpurewind's own traces are read so, and their gaps say what they lack.
+  AddVerdict(file.info(), members, Contents(), AdviserFor(nullptr), report);
+  report.warnings = file.info().warnings;
+  if (parts.timelines && !report.devices.empty()) {
+    const size_t device = DevicesToDraw(report).front();
+    AddTimeline(file.Load(report.devices[device].stats.process), device, report);
+  }
+  return report;
+}
+
+}  // namespace
+
+Report BuildReport(const Trace& trace, const ReportParts& parts) {
+  Report report{.warnings = trace.warnings};
+  AddEvents(trace, trace.processes, 0, report);
+  AddVerdict(trace, Members(trace), ContentsOf(trace),
+             AdviserFor(parts.advice == CheckAdvice::kByReplay ? &trace : nullptr), report);
+  for (const size_t device : parts.timelines ? DevicesToDraw(report) : std::vector<size_t>()) {
+    AddTimeline(trace.processes[report.devices[device].stats.process], device, report);
+  }
+  return report;
+}
+
+Result<Report> BuildReport(TraceFile file, const ReportParts& parts) {
+  if (!file.FitsInMemory()) return BuildOneProcessAtATime(file, parts);
+  ASSIGN_OR_RETURN(const Trace trace, std::move(file).LoadAll());
+  return BuildReport(trace, parts);
+}
+
+}  // namespace gpurewind

@@ -1,0 +1,26 @@
+// What is worth knowing about a job whether or not it failed. A verdict says why it ended.
+#pragma once
+
+#include "analysis/diagnose/job.h"
+
+namespace gpurewind {
+
+enum class FindingKind { kCaughtOom };
+
+// As in "caught-oom".
+std::string_view NameOf(FindingKind kind);
+
+struct Finding {
+  FindingKind kind;
+  std::string summary;  // as a sentence
+  std::vector<Claim> evidence;
+  std::vector<Claim> advice;
+  std::vector<int32_t> ranks;
+  std::optional<Time> time_lost;
+  std::optional<int64_t> bytes;
+};
+
+// Weightiest first.
+std::vector<Finding> FindingsOf(const Job& job);
+
+}  // namespace gpurewind

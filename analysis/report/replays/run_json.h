@@ -1,0 +1,14 @@
+#pragma once
+
+#include "analysis/report/json_values.h"
+#include "replay/what_if/what_if.h"
+
+namespace gpurewind {
+
+// `figures` are those of the run's trace.
+Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
+
+// The whole answer of the replay command.
+Json ReplayJson(const Baseline& baseline, Json runs);
+
+}  // namespace gpurewind

@@ -1,0 +1,11 @@
+// The whole answer of `tune`.
+#pragma once
+
+#include "analysis/advice/setting_advice.h"
+
+namespace gpurewind {
+
+std::string TuningToText(const Prospect& prospect, const Advice& advice);
+std::string TuningToJson(const Plan& plan, const Prospect& prospect, const Advice& advice);
+
+}  // namespace gpurewind

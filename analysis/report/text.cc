@@ -1,0 +1,246 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analysis/diagnose/host/error_output.h"
+#include "analysis/report/render.h"
+#include "analysis/report/sections.h"
+#include "base/text.h"
+#include <ranges>
+#include "trace/model/labels.h"
+
+namespace gpurewind {
+namespace {
+
+constexpr size_t kOwnersInText = 5;
+constexpr size_t kStreamsInText = 6;
+constexpr size_t kStacksInText = 8;
+constexpr size_t kLongestCommand = 50;
+constexpr size_t kDeepestIndent = 6;
+constexpr size_t kLineWidth = 100;
+constexpr size_t kBasisWidth = 12;
+
+// Breaks between words, so that a path or a command can still be copied.
+std::string Wrapped(std::string_view text, size_t indent) {
+  std::string lines;
+  while (text.size() > kLineWidth - indent) {
+    size_t space = text.rfind(' ', kLineWidth - indent);
+    if (space == std::string_view::npos) space = text.find(' ');
+    if (space == std::string_view::npos) break;
+    lines += fmt::format("{}\n{:{}}", text.substr(0, space), "", indent);
+    text.remove_prefix(space + 1);
+  }
+  return fmt::format("{}{}\n", lines, text);
+}
+
+std::string BreakdownText(const std::vector<Share>& breakdown) {
+  if (breakdown.empty()) return "";
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(breakdown.size());
+  for (const Share& share : breakdown) {
+    rows.push_back({share.bytes ? fmt::format("[{}]", NameOf(share.basis)) : "", share.label,
+                    BytesOrUnknown(share.bytes),
+                    share.bytes ? FormatCount(*share.bytes) + " B" : "", share.remark});
+  }
+  return "\nMemory at the failure\n" + FormatTable(rows, "llrrl", "  ");
+}
+
+std::string ClaimsText(std::span<const Claim> claims) {
+  std::string text;
+  for (const Claim& claim : claims) {
+    text += fmt::format("  {:{}}{}", fmt::format("[{}]", NameOf(claim.basis)), kBasisWidth,
+                        Wrapped(claim.text, kBasisWidth + 2));
+  }
+  return text;
+}
+
+std::string FirstScreen(const Report& report) {
+  const Verdict& verdict = report.verdict;
+  std::string text =
+      fmt::format("{}Verdict: {}\n", Wrapped(verdict.summary, 0), KindAndCulprits(verdict));
+  for (const ClaimSection& section : SectionsOf(verdict)) {
+    if (!section.claims.empty()) text += fmt::format("\n{}\n{}", section.title, ClaimsText(section.claims));
+    if (section.section == Section::kCause) text += BreakdownText(verdict.breakdown);
+  }
+  for (const Finding& finding : report.findings) {
+    text += '\n' + Wrapped(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), 0) +
+            ClaimsText(finding.evidence) + ClaimsText(finding.advice);
+  }
+  if (!report.not_covered.empty()) text += "\nNot covered\n";
+  for (const std::string& line : report.not_covered) text += "  - " + Wrapped(line, 4);
+  if (!verdict.other_attempts.empty()) {
+    text += fmt::format("\nThat was attempt {}. The others\n", verdict.attempt);
+  }
+  for (const Verdict& other : verdict.other_attempts) text += "  " + Wrapped(AttemptLine(other), 5);
+  return text;
+}
+
+// With the program's name in place of its path, which in a virtual environment fills the line.
+std::string ShortCommand(std::string_view command) {
+  command.remove_prefix(command.substr(0, command.find(' ')).rfind('/') + 1);
+  return Printable(command.substr(0, kLongestCommand)) +
+         (command.size() > kLongestCommand ? "..." : "");
+}
+
+std::string TreeText(const Report& report) {
+  if (report.tree.empty()) return "";
+  std::vector<std::vector<std::string>> rows;
+  for (const TreeRow& row : report.tree) {
+    const ProcessRow& process = report.processes[row.process];
+    std::string ending = row.ending;
+    if (const std::optional<Time>& delay = row.after_first_death) {
+      ending += delay == 0 ? ", first" : fmt::format(", {} later", FormatDuration(*delay));
+    }
+    rows.push_back({std::string(2 * std::min(row.depth, kDeepestIndent), ' ') + process.label_in_run,
+                    ending, process.peak_host_memory ? FormatBytes(*process.peak_host_memory) : "",
+                    ShortCommand(process.command)});
+  }
+  const bool has_peaks = std::ranges::any_of(
+      report.hosts, [](const HostRow& host) { return !host.stats.peak_proportional.empty(); });
+  return fmt::format("\nProcesses{}\n", has_peaks ? ", with their peak host memory" : "") +
+         FormatTable(rows, "llrl", "  ") +
+         (report.helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", report.helpers) : "");
+}
+
+std::string StacksText(std::span<const StackGroup> groups) {
+  if (groups.empty()) return "";
+  std::string text = "\nStacks at the last stall, innermost frame first\n";
+  for (const StackGroup& group : groups.first(std::min(groups.size(), kStacksInText))) {
+    text += fmt::format("  {}{}\n    {}\n", group.first_thread,
+                        group.threads > 1 ? fmt::format(", and {} like it", group.threads - 1) : "",
+                        fmt::join(group.frames, "\n    "));
+  }
+  if (groups.size() > kStacksInText) {
+    text += fmt::format("  and {} other stacks, which --json gives\n", groups.size() - kStacksInText);
+  }
+  return text;
+}
+
+std::string StderrText(const Report& report) {
+  const StderrTail& tail = report.stderr_tail;
+  if (tail.lines.empty()) return "";
+  std::string text = fmt::format("\nThe end of {}'s standard error\n",
+                                 tail.process ? report.processes[*tail.process].label : "the job");
+  for (const std::string& line : tail.lines) text += "  | " + Shortened(line) + '\n';
+  return text;
+}
+
+std::string ClockText(const ClockAlignment& clock) {
+  if (!clock.error) return "wall clock, error unknown: no collective ties it to another";
+  if (clock.collectives == 0) return "the reference clock";
+  return fmt::format("clock moved by {}{}, error at most {}, from {} collective{}",
+                     clock.shift < 0 ? "-" : "+", FormatDuration(std::abs(clock.shift)),
+                     FormatDuration(*clock.error), clock.collectives,
+                     clock.collectives == 1 ? "" : "s");
+}
+
+std::string NodesText(const std::vector<NodeRow>& nodes) {
+  if (nodes.size() < 2) return "";
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(nodes.size());
+  for (const NodeRow& node : nodes) {
+    rows.push_back({Printable(node.host), node.ranks.empty() ? "no rank" : RankList(node.ranks),
+                    ClockText(node.clock)});
+  }
+  return "\nNodes\n" + FormatTable(rows, "lll", "  ");
+}
+
+// "12 kernels, 3 allocations", leaving out what the trace cannot tell.
+std::string Known(std::string (*format)(int64_t),
+                  std::initializer_list<std::pair<std::optional<int64_t>, const char*>> items) {
+  std::vector<std::string> parts;
+  for (const auto& [value, word] : items) {
+    if (!value) continue;
+    std::string& part = parts.emplace_back(format(*value) + ' ' + word);
+    if (*value == 1 && part.ends_with('s')) part.pop_back();
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string QueueText(DeviceFigures figures) {
+  std::string text = Known(FormatCount, {{figures.peak_in_flight, "in flight"}});
+  std::ranges::stable_sort(figures.streams, std::greater(), &StreamFigures::peak_queued);
+  for (size_t i = 0; i < std::min(figures.streams.size(), kStreamsInText); ++i) {
+    text += fmt::format("{} {}{} on stream {}", i == 0 ? ";" : ",", figures.streams[i].peak_queued,
+                        i == 0 ? " queued" : "", figures.streams[i].stream);
+  }
+  if (figures.streams.size() > kStreamsInText) {
+    text += fmt::format(", and {} more", figures.streams.size() - kStreamsInText);
+  }
+  return text;
+}
+
+std::string DeviceText(const Report& report, const DeviceRow& row) {
+  const DeviceFigures& figures = row.stats;
+  std::string text = fmt::format("\nDevice {} of {}", figures.device.ordinal,
+                                 report.processes[figures.process].label_in_run);
+  if (row.name) text += ": " + Printable(*row.name);
+  if (figures.device.total_memory >= 0) text += ", " + FormatBytes(figures.device.total_memory);
+
+  std::vector<std::vector<std::string>> rows = {
+      {"work", Known(FormatCount, {{figures.steps, "steps"},
+                                   {figures.kernels, "kernels"},
+                                   {figures.allocations, "allocations"},
+                                   {figures.collectives, "collectives"}})},
+      {"peak queue", QueueText(figures)},
+      {"peak memory", Known(FormatBytes, {{figures.peak_requested, "requested"},
+                                          {figures.peak_allocated, "allocated"},
+                                          {figures.peak_awaiting, "awaiting"},
+                                          {figures.peak_reserved, "reserved"}})}};
+  if (figures.estimated_operations > 0) {
+    rows.push_back({"device times", fmt::format("estimated for {} of {} operations",
+                                                FormatCount(figures.estimated_operations),
+                                                FormatCount(figures.operations))});
+  }
+  if (row.is_window) {
+    rows.push_back(
+        {"kept window", "work, queue and awaiting are its own; other peaks, the whole run's"});
+  }
+  std::erase_if(rows, [](const std::vector<std::string>& cells) { return cells[1].empty(); });
+  text += '\n' + FormatTable(rows, "ll", "  ");
+
+  rows.clear();
+  for (const OwnerRow& owner : std::views::take(row.owners_at_peak, kOwnersInText)) {
+    rows.push_back(
+        {FormatBytes(owner.bytes),
+         fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
+         owner.site ? CallSite(owner.site->file, owner.site->line, owner.site->function) : "no Python line"});
+  }
+  if (rows.empty()) return text;
+  return text + (row.is_window ? "  held at the window's peak\n" : "  held at the peak\n") +
+         FormatTable(rows, "rrl", "    ");
+}
+
+}  // namespace
+
+std::string DetailsText(const Report& report) {
+  std::string text =
+      TreeText(report) + StacksText(report.stacks) + StderrText(report) + NodesText(report.nodes);
+  for (const DeviceRow& device : report.devices) text += DeviceText(report, device);
+  if (report.paced_waits > 0) {
+    text +=
+        fmt::format("\nQueue limits held the job back {} times", FormatCount(report.paced_waits));
+    text += report.overdue_waits == 0 ? ".\n"
+                                      : fmt::format("; {} of those waits let go at the deadline.\n",
+                                                    FormatCount(report.overdue_waits));
+  }
+  if (report.lifted_limits > 0) {
+    text += fmt::format("The queue limits kept meeting their deadline, and were lifted in {}.\n",
+                        Counted(report.lifted_limits, "process", "es"));
+  }
+  for (const PinnedRow& pinned : report.pinned) {
+    text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n",
+                        report.processes[pinned.process].label,
+                        Known(FormatBytes, {{pinned.requested, "requested"},
+                                            {pinned.awaiting, "awaiting"},
+                                            {pinned.reserved, "reserved"}}));
+  }
+  return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n", Printable(report.origin),
+                            report.span ? FormatDuration(report.span->length()) : "unknown",
+                            CountOrUnknown(report.lost_events));
+}
+
+std::string ToText(const Report& report) { return FirstScreen(report) + DetailsText(report); }
+
+}  // namespace gpurewind
