@@ -5,4 +5,4 @@ target_link_libraries(gpurewind PRIVATE doctor gpu_exact replay_report superviso
 add_dependencies(gpurewind gpurewind_preload)
 # Fully optimising CLI11 takes most of a minute. With none, every command starts 2 ms later.
 set_source_files_properties(arguments.cc PROPERTIES
-  COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS GPUREWIND_VERSION="${PROJECT_VERSION}")

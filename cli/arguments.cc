@@ -17,6 +17,8 @@
 #include "cli/own_programs.h"
 #include "cli/usage/usage.h"
 #include "base/text.h"
+#include "replay/allocators/options.h"
+#include <fmt/ranges.h>
 
 namespace gpurewind {
 namespace {
@@ -51,11 +53,23 @@ Value OrWrongUsage(Result<Value> parsed) {
 
 // Reads a length of time, with the units of --last, as seconds.
 void TakeSeconds(CLI::Option* flag, double least, double most) {
-  const std::map<std::string, double> units = {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1},    {"m", 60},
-                                               {"min", 60},  {"h", 3600},  {"d", 86400}};
-  flag->transform(CLI::AsNumberWithUnit(units).description(""))
+  const auto as_seconds = [](const std::string& text) {
+    const std::optional<Time> length = ParseDuration(text);
+    if (!length) throw CLI::ValidationError("takes a length of time such as 500ms, 30s or 2h");
+    return fmt::to_string(static_cast<double>(*length) / kSecond);
+  };
+  flag->transform(as_seconds)
       ->check(CLI::Range(least, most).description(""))
       ->type_name("SECONDS");
+}
+
+CLI::Validator OneOf(const std::vector<std::string>& choices) {
+  const auto check = [choices](const std::string& word) -> std::string {
+    if (std::ranges::count(choices, word) > 0) return "";
+    const std::vector<std::string_view> known(choices.begin(), choices.end());
+    return fmt::format("'{}' is not a choice{}", word, SuggestOneOf(word, known));
+  };
+  return {check, fmt::format("{{{}}}", fmt::join(choices, ","))};
 }
 
 // An unset shell variable must not pass for the default.
@@ -124,7 +138,7 @@ void AddLayerFlags(CLI::App& command, RecordOptions& options) {
                     static_cast<DeviceTimes>(std::ranges::find(modes, word) - modes.begin());
               },
               "When CUPTI times the device; auto stops at a budget, or at any sign of trouble")
-          ->check(CLI::IsMember(modes))
+          ->check(OneOf(modes))
           ->default_str(modes[0]);
   command
       .add_flag_callback(
@@ -165,7 +179,7 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       command
           .add_option("--capture", options.capture,
                       "Also store kernels, arguments and uploaded data, for exact replay")
-          ->check(CLI::IsMember({"kernels"}));
+          ->check(OneOf({"kernels"}));
   command.add_option("--max-capture", options.max_capture, "What each process may capture")
       ->needs(capture)
       ->type_name("SIZE")
@@ -229,7 +243,7 @@ void AddMachineFlags(CLI::App& command, MachineOptions& options) {
       .add_option(
           "--reuse", options.reuse,
           "When a freed block is reusable: at once on its stream, or when queued work completes")
-      ->check(CLI::IsMember({"stream", "completion"}));
+      ->check(OneOf({"stream", "completion"}));
 }
 
 void AddGpuFlags(CLI::App& command, GpuOptions& options) {
@@ -237,7 +251,7 @@ void AddGpuFlags(CLI::App& command, GpuOptions& options) {
   const std::string usual_heading = command.option_defaults()->get_group();
   command.option_defaults()->group("WITH --engine gpu");
   command.add_option("--kernels", options.kernels, "Timed kernels (default), or the job's own")
-      ->check(CLI::IsMember({"timed", "recorded"}));
+      ->check(OneOf({"timed", "recorded"}));
   command.add_flag("--sync-each", options.sync_each,
                    "Wait for each operation, to find the one that faults");
   TakeSeconds(
@@ -284,7 +298,7 @@ void AddReplay(CLI::App& app, std::function<int()>& chosen) {
       ->type_name("NAME[:OPTIONS]");
   AddMachineFlags(command, options.machine);
   command.add_option("--engine", options.engine, "A simulation (default), or this machine's GPUs")
-      ->check(CLI::IsMember({"sim", "gpu"}));
+      ->check(OneOf({"sim", "gpu"}));
   AddGpuFlags(command, options.gpu);
   command.add_option("-o,--output", options.output, "Store the run as a trace")->check(IsNotDash);
   command.add_flag("--force", options.force, "Replace a trace that is already there");
@@ -367,7 +381,7 @@ void AddView(CLI::App& app, std::function<int()>& chosen) {
       ->type_name("WxH");
   command.add_option("--scale", options.scale, "The size of text and lines")->type_name("FACTOR");
   command.add_option("--theme", options.theme, "The default is light")
-      ->check(CLI::IsMember({"light", "dark"}));
+      ->check(OneOf({"light", "dark"}));
   command.add_option("--search", options.search, "Open with this search")->type_name("TEXT");
   command
       .add_option("--max-inflight", options.max_inflight, "Draw a replay under this queue limit")
@@ -418,7 +432,7 @@ Usage Describe(const CLI::App& app) {
 void AddCompletion(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("completion", "Print a completion script for a shell");
   const CLI::Option* shell = command.add_option("shell", "The shell that will read it")
-                                 ->check(CLI::IsMember({"bash", "zsh", "fish"}))
+                                 ->check(OneOf({"bash", "zsh", "fish"}))
                                  ->required();
   command.callback([&, shell] {
     chosen = [&, shell] {
@@ -468,7 +482,8 @@ int Run(int argc, char** argv) {
       std::cerr << app.help();
       return kWrongUsage;
     }
-    const std::string mistake = FindMistake(usage, words);
+    const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
+    const std::string mistake = NameMistake(usage, words[0], extras.empty() ? "" : extras[0]);
     const std::string plain = fmt::format("{}; see gpurewind {} --help", error.what(), words[0]);
     return Fail(Status::Error(mistake.empty() ? plain : mistake), kWrongUsage);
   }

@@ -37,14 +37,6 @@ std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
   return fmt::format("{} has no flag {}{}", command.name, typed, SuggestOneOf(typed, names));
 }
 
-std::string UnknownChoice(std::string_view taker, const FlagUsage& flag, std::string_view typed) {
-  if (flag.choices.empty() || std::ranges::find(flag.choices, typed) != flag.choices.end()) {
-    return "";
-  }
-  const std::vector<std::string_view> choices(flag.choices.begin(), flag.choices.end());
-  return fmt::format("{} does not take '{}'{}", taker, typed, SuggestOneOf(typed, choices));
-}
-
 }  // namespace
 
 void JoinSizes(const Usage& usage, std::vector<std::string>& words) {
@@ -66,36 +58,14 @@ void JoinSizes(const Usage& usage, std::vector<std::string>& words) {
   }
 }
 
-std::string FindMistake(const Usage& usage, const std::vector<std::string>& words) {
-  if (words.empty()) return "";
-  const CommandUsage* command = FindCommand(usage, words.front());
-  if (command == nullptr) return UnknownCommand(usage, words.front());
-
-  for (size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
-    const std::string_view word = words[i];
-    if (word.size() < 2 || word.front() != '-') {
-      if (command->name == "record") {
-        return fmt::format("put -- before the job's command: gpurewind record -- {} ...", word);
-      }
-      for (const FlagUsage& flag : command->flags) {
-        if (flag.names.empty() && !flag.choices.empty())
-          return UnknownChoice(command->name, flag, word);
-      }
-      continue;
-    }
-    const std::string_view name = word.substr(0, word.find('='));
-    const FlagUsage* flag = FindFlag(*command, name);
-    // A short flag may have its value attached, as in -orun.rewind.
-    if (flag == nullptr && FindFlag(*command, word.substr(0, 2)) != nullptr) continue;
-    if (flag == nullptr) return UnknownFlag(*command, name);
-
-    const bool is_attached = name.size() < word.size();
-    if (flag->value.empty() || (!is_attached && ++i == words.size())) continue;
-    std::string mistake = UnknownChoice(
-        name, *flag, is_attached ? word.substr(name.size() + 1) : std::string_view(words[i]));
-    if (!mistake.empty()) return mistake;
+std::string NameMistake(const Usage& usage, std::string_view command_name, std::string_view extra) {
+  const CommandUsage* command = FindCommand(usage, command_name);
+  if (command == nullptr) return UnknownCommand(usage, command_name);
+  if (extra.size() > 1 && extra.starts_with('-')) {
+    return UnknownFlag(*command, extra.substr(0, extra.find('=')));
   }
-  return "";
+  if (extra.empty() || command->name != "record") return "";
+  return fmt::format("put -- before the job's command: gpurewind record -- {} ...", extra);
 }
 
 }  // namespace gpurewind

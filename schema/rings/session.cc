@@ -84,12 +84,11 @@ void RemoveSession(const fs::path& session_file, const fs::path& ring_folder) {
 }
 
 // Taking in rings that cannot be read would only remove them.
-bool IsOfLaterVersion(const fs::path& ring_folder) {
+bool IsOfOtherVersion(const fs::path& ring_folder) {
   const Result<MappedFile> budget = MappedFile::Open(ring_folder / kBudgetFile);
-  if (!budget.ok() || budget->bytes().size() < sizeof kBudgetMagic) return false;
-  constexpr int kVersionBits = 16;
-  const uint64_t magic = budget->As<uint64_t>();
-  return magic >> kVersionBits == kBudgetMagic >> kVersionBits && magic > kBudgetMagic;
+  // It is 0 until its supervisor has set it up.
+  return budget.ok() && budget->bytes().size() >= sizeof kBudgetMagic &&
+         budget->As<uint64_t>() != 0 && budget->As<uint64_t>() != kBudgetMagic;
 }
 
 // A trace may come from anyone, and must not steer us to some other folder.
@@ -97,7 +96,7 @@ bool IsOwnRingFolder(const fs::path& folder, std::string_view session) {
   struct stat status{};
   return folder.filename() == RingFolderName(session) && lstat(folder.c_str(), &status) == 0 &&
          S_ISDIR(status.st_mode) && (status.st_uid == geteuid() || geteuid() == 0) &&
-         access((folder / kBudgetFile).c_str(), R_OK | W_OK) == 0 && !IsOfLaterVersion(folder);
+         access((folder / kBudgetFile).c_str(), R_OK | W_OK) == 0 && !IsOfOtherVersion(folder);
 }
 
 // A chunk that was being written at the kill is still in its rings.

@@ -11,6 +11,8 @@
 #include "tests/support/job_builder.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/series.h"
+#include <xxhash.h>
+#include <cstring>
 
 namespace gpurewind {
 namespace {
@@ -186,14 +188,29 @@ class Recording : public testing::Test {
   Trace trace_;
 };
 
-TEST_F(Recording, AChunkSealedTwiceCountsOnceAndUnknownKindsAreSkipped) {
+TEST_F(Recording, AChunkSealedTwiceCountsOnceAndUnknownRecordsAreOneCountedGap) {
   AddCall(CallKind::Kernel, 10, 11, 0);
-  slices_.back().AppendRaw(999, "from a later version");
+  slices_.back().AppendRaw(999, "of an unknown kind");
   ++sequence_;
+  Add(schema::CallEntry(15'000, 0, 0, 1, 0, 0, 0, 0, CallKind{200}, 0));
   Add(schema::CallEntry(20'000, 0, 0, 1, 0, 0, 0, 0, CallKind::StreamSynchronize, 0));
-  EXPECT_THAT(Read(Bytes() + Bytes()).calls,
-              ElementsAre(Field(&Call::end, 11'000), Field(&Call::end, kNever)));
-  EXPECT_EQ(LostEvents(trace_), 0);
+  const Process& process = Read(Bytes() + Bytes());
+  EXPECT_THAT(process.calls, ElementsAre(Field(&Call::end, 11'000), Field(&Call::end, kNever)));
+  EXPECT_THAT(process.gaps, ElementsAre(Field(&Gap::count, 2)));
+  EXPECT_EQ(LostEvents(trace_), 2);
+}
+
+// The header's version is at byte 8, and its own checksum at 56.
+TEST_F(Recording, OneChunkOfALaterVersionRefusesTheTrace) {
+  AddCall(CallKind::Kernel, 10, 11, 0);
+  const std::string sound = Bytes();
+  std::string later = sound;
+  later[8] = 2;
+  const uint64_t checksum = XXH3_64bits(later.data(), 56);
+  std::memcpy(later.data() + 56, &checksum, sizeof checksum);
+  EXPECT_EQ(ReadNativeBytes(sound + later, "file").status().message(),
+            "file: byte " + std::to_string(sound.size()) +
+                ": format version 2 is newer than this gpurewind reads (1); upgrade it");
 }
 
 TEST_F(Recording, OverwrittenRecordsAreACountedGapAndNoCallIsLeftOpenByIt) {

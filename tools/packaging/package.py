@@ -1,15 +1,12 @@
 """Turns a finished build into an installation, or into a tarball and a wheel that hold one."""
 
 import argparse
-import base64
-import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
 from bundle import Toolchain, bundle, oldest_glibc
@@ -50,27 +47,18 @@ def write_wheel(tree: Path, version: str, glibc: int, folder: Path) -> Path:
         f"Metadata-Version: 2.1\nName: gpurewind\nVersion: {version}\nSummary: {SUMMARY}\n"
         "License: Apache-2.0\nDescription-Content-Type: text/markdown\n\n"
     )
-    path = folder / f"{name}-{tag}.whl"
-    record: list[str] = []
-    with zipfile.ZipFile(path, "w") as wheel:
-
-        def add(member: str, content: bytes, executable: bool = False) -> None:
-            entry = zipfile.ZipInfo(member)
-            entry.external_attr = (0o100755 if executable else 0o100644) << 16
-            wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
-            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
-            record.append(f"{member},sha256={digest.decode()},{len(content)}\n")
-
-        for file in files_of(tree):
-            place = f"scripts/{file.name}" if file.parts[0] == "bin" else f"data/{file}"
-            add(f"{name}.data/{place}", (tree / file).read_bytes(), os.access(tree / file, os.X_OK))
-        info = f"{name}.dist-info"
-        add(f"{info}/METADATA", metadata.encode() + (ROOT / "README.md").read_bytes())
-        add(f"{info}/LICENSE", (ROOT / "LICENSE").read_bytes())
+    with tempfile.TemporaryDirectory() as scratch:
+        data, info = Path(scratch, f"{name}.data"), Path(scratch, f"{name}.dist-info")
+        shutil.copytree(tree, data / "data")
+        (data / "data/bin").rename(data / "scripts")
+        info.mkdir()
+        (info / "METADATA").write_bytes(metadata.encode() + (ROOT / "README.md").read_bytes())
+        shutil.copy(ROOT / "LICENSE", info)
         about = f"Wheel-Version: 1.0\nGenerator: gpurewind\nRoot-Is-Purelib: false\nTag: {tag}\n"
-        add(f"{info}/WHEEL", about.encode())
-        add(f"{info}/RECORD", "".join([*record, f"{info}/RECORD,,\n"]).encode())
-    return path
+        (info / "WHEEL").write_text(about)
+        pack = [sys.executable, "-m", "wheel", "pack", scratch, "--dest-dir", str(folder)]
+        subprocess.run(pack, check=True, stdout=subprocess.DEVNULL)
+    return folder / f"{name}-{tag}.whl"
 
 
 def main() -> None:

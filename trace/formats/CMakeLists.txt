@@ -3,5 +3,5 @@ add_subdirectory(native)
 file(GLOB sources CONFIGURE_DEPENDS *.cc syntax/*.cc import/*.cc export/*.cc)
 add_library(formats STATIC ${sources})
 target_link_libraries(formats PUBLIC native trace
-  PRIVATE simdjson::simdjson SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB Threads::Threads)
+  PRIVATE simdjson::simdjson simdutf::simdutf zstd::libzstd_shared SQLite3::SQLite3 xxHash::xxhash ZLIB::ZLIB Threads::Threads)
 target_compile_options(formats PRIVATE ${HOT_CODE_OPTIONS})

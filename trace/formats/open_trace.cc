@@ -10,7 +10,6 @@
 #include "schema/chunks/trace_folder.h"
 #include "trace/formats/import/file_numbers.h"
 #include "trace/formats/import/read_by_content.h"
-#include "trace/formats/syntax/gzip.h"
 #include "base/text.h"
 
 namespace gpurewind {
@@ -64,14 +63,11 @@ class ChangeWatch {
   struct stat before_{};
 };
 
-// As `gzip --keep` leaves it.
-bool IsGzippedCopy(const fs::path& path, std::string_view bytes) {
-  if (path.extension() != ".gz") return false;
-  const fs::path original_path = path.parent_path() / path.stem();
-  if (std::error_code ignored; !fs::is_regular_file(original_path, ignored)) return false;
-  const Result<MappedFile> original = MappedFile::Open(original_path);
-  const Result<formats::Decompressed> plain = formats::Gunzip({.bytes = bytes});
-  return original.ok() && plain.ok() && original->bytes().starts_with(plain->bytes);
+// As zstd and `gzip --keep` leave it.
+bool IsCompressedCopy(const fs::path& path) {
+  std::error_code ignored;
+  return (path.extension() == ".gz" || path.extension() == ".zst") &&
+         fs::is_regular_file(path.parent_path() / path.stem(), ignored);
 }
 
 Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace& trace) {
@@ -82,7 +78,7 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   const ChangeWatch watch(path);
   const Result<MappedFile> file = MappedFile::Open(path);
   if (!file.ok()) return FileContents{.why_not = file.status().message()};
-  if (IsGzippedCopy(path, file->bytes())) {
+  if (IsCompressedCopy(path)) {
     return FileContents{.why_not = name + ": it is a copy of " + Printable(path.stem().string())};
   }
   Result<FileContents> reading =

@@ -6,30 +6,23 @@
 #include <new>
 
 #include "schema/chunks/chunk.h"
-#include "trace/formats/import/flight_recorder.h"
 #include "trace/formats/import/kineto.h"
 #include "trace/formats/import/nsight.h"
-#include "trace/formats/import/snapshot.h"
 #include "trace/formats/native/native.h"
 #include "trace/formats/syntax/database.h"
-#include "trace/formats/syntax/gzip.h"
+#include "trace/formats/syntax/compression.h"
 #include "trace/formats/syntax/json_outline.h"
 #include "trace/formats/syntax/pickle.h"
 #include "trace/formats/syntax/text_encodings.h"
 #include "base/text.h"
 #include "base/shell_word.h"
+#include "trace/formats/import/importers.h"
 
 namespace gpurewind::formats {
 namespace {
 
-constexpr std::string_view kKineto = "PyTorch profiler trace";
-constexpr std::string_view kSnapshot = "PyTorch memory snapshot";
-constexpr std::string_view kFlightRecorder = "NCCL flight-recorder dump";
-constexpr std::string_view kNsight = "Nsight Systems export";
-
 constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
-    {"PK\x03\x04", "zip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"},
-    {kGzipMagic, "gzip"},  {"\x04\x22\x4D\x18", "lz4"},  {"7z\xBC\xAF", "7z"},  {"LZIP", "lzip"},
+    {"PK\x03\x04", "zip"}, {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"}, {"\x04\x22\x4D\x18", "lz4"}, {"7z\xBC\xAF", "7z"},
 };
 
 FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
@@ -44,39 +37,30 @@ FileContents NothingWhole(const Input& input) {
   return Unreadable(input, input.bytes.size(), "the file is cut off before its first whole record");
 }
 
-bool Mentions(const Input& input, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return input.bytes.find(word) != std::string::npos; });
-}
-
 // A file that fails to read is a damaged trace only if it has one of its format's telling words.
 Result<FileContents> DamagedOnlyWith(std::initializer_list<std::string_view> words,
                                      const Input& input, Result<FileContents> reading) {
-  if (reading.ok() || Mentions(input, words)) return reading;
+  if (reading.ok() || input.Mentions(words)) return reading;
   return FileContents{.why_not = reading.status().message()};
 }
 
-// Runs a reader, which adds no process if the file is cut off too early.
-template <typename Reader>
-Result<FileContents> ReadAs(std::string_view format, const Input& input, Trace& trace,
-                            Reader read) {
-  const size_t before = trace.processes.size();
-  RETURN_IF_ERROR(read(input, trace));
-  return trace.processes.size() > before ? FileContents{format} : NothingWhole(input);
+// Empty if no importer knows the file.
+std::optional<Result<FileContents>> Import(const ParsedFile& file, Trace& trace) {
+  for (const Importer& importer : Importers()) {
+    if (!importer.recognises(file)) continue;
+    const size_t before = trace.processes.size();
+    if (Status read = importer.read(file, trace); !read.ok()) {
+      return DamagedOnlyWith({importer.telling_word}, file.input, std::move(read));
+    }
+    return trace.processes.size() > before ? FileContents{importer.name} : NothingWhole(file.input);
+  }
+  return std::nullopt;
 }
 
 Result<FileContents> ReadUnpickled(Input input, const Pickle& pickle, FileNumber number,
                                    Trace& trace) {
   input.cut_off |= pickle.cut_off;
-  if (IsSnapshot(pickle.root)) {
-    return ReadAs(kSnapshot, input, trace, [&](const Input& whole, Trace& into) {
-      return ReadSnapshot(whole, pickle.root, into);
-    });
-  }
-  if (IsFlightRecorderDump(pickle.root)) {
-    RETURN_IF_ERROR(ReadFlightRecorder(input, pickle.root, number, trace));
-    return FileContents{kFlightRecorder};
-  }
+  if (auto read = Import({input, Syntax::kPickle, number, pickle.root}, trace)) return *std::move(read);
   if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
   return NothingRead(input, 0,
                      "this pickle is neither a memory snapshot nor a flight-recorder dump");
@@ -101,29 +85,14 @@ Result<FileContents> ReadPage(const Input& page, Trace& trace) {
   return ReadPickle({pickle, page.name + " (its embedded snapshot)"}, std::nullopt, trace);
 }
 
-constexpr std::string_view kEvents = "traceEvents";
-
-// The first of these at the top level tells what a JSON file is.
-std::vector<std::string_view> TellingKeys() {
-  std::vector<std::string_view> keys = {kEvents};
-  keys.insert(keys.end(), std::begin(kFlightRecorderKeys), std::end(kFlightRecorderKeys));
-  return keys;
-}
-
 Result<FileContents> ReadJson(const Input& input, bool is_array, FileNumber number, Trace& trace) {
   JsonOutline outline(input);
   const Result<std::string_view> key = outline.FirstKeyAmong(TellingKeys());
   if (!key.ok()) return DamagedOnlyWith({"\"traceEvents\"", "\"pg_config\""}, input, key.status());
-  if (is_array || *key == kEvents) {
-    return DamagedOnlyWith({"\"ph\""}, input, ReadAs(kKineto, input, trace, ReadKineto));
-  }
-  if (!key->empty() && Mentions(input, {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"",
-                                        "\"collective_seq_id\""})) {
-    RETURN_IF_ERROR(ReadFlightRecorderJson(input, number, trace));
-    return FileContents{kFlightRecorder};
-  }
+  const Syntax syntax = is_array ? Syntax::kJsonArray : Syntax::kJsonObject;
+  if (auto read = Import({input, syntax, number, {}, *key}, trace)) return *std::move(read);
   if (outline.cut_off()) return NothingWhole(input);
-  if (Mentions(input, {"\"segment_type\"", "\"device_traces\""})) {
+  if (input.Mentions({"\"segment_type\"", "\"device_traces\""})) {
     return Unreadable(input, 0,
                       "this is a memory snapshot saved as JSON; save it as a pickle, as "
                       "torch.cuda.memory._dump_snapshot does");
@@ -158,19 +127,18 @@ Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
   if (text.starts_with("version https://git-lfs")) {
     return NothingRead(input, 0, "this is a Git LFS pointer; fetch the file with: git lfs pull");
   }
+  std::string known = "recording";
+  for (const Importer& importer : Importers()) {
+    known.append(&importer == &Importers().back() ? " or " : ", ").append(importer.name);
+  }
   return NothingRead(input, first,
-                     fmt::format("it begins with {}, and is no recording, PyTorch profiler trace, "
-                                 "memory snapshot, flight-recorder dump or Nsight Systems export",
-                                 Quoted(text.substr(0, 16))));
+                     fmt::format("it begins with {}, and is no {}", Quoted(text.substr(0, 16)), known));
 }
 
 Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {
   const std::string_view bytes = input.bytes;
   if (IsPickle(bytes)) return ReadPickle(input, number, trace);
-  if (bytes.starts_with(kSqliteMagic)) {
-    return DamagedOnlyWith({"CUPTI_ACTIVITY_KIND"}, input,
-                           ReadAs(kNsight, input, trace, ReadNsight));
-  }
+  if (bytes.starts_with(kSqliteMagic)) return Import({input, Syntax::kSqlite}, trace).value();
   if (bytes.starts_with(schema::kChunkMagic)) {
     if (!trace.processes.empty()) return NothingRead(input, 0, "this is part of a recording");
     ASSIGN_OR_RETURN(trace, ReadNativeBytes(bytes, input.name));
@@ -182,6 +150,7 @@ Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& tra
                       "--type sqlite " +
                           ShellWord(input.name));
   }
+  if (IsCompressed(bytes)) return Unreadable(input, 0, "this is compressed twice; unpack it first");
   for (const auto& [magic, archive] : kArchives) {
     if (bytes.starts_with(magic)) {
       return Unreadable(input, 0, fmt::format("this is a {} file; unpack it first", archive));
@@ -203,10 +172,10 @@ Result<FileContents> ReadByContent(std::string_view bytes, Bytes where, std::str
   try {
     if (TextSource source(bytes, where == Bytes::kMapped);
         StreamKineto(source, TellingKeys(), input.name, trace)) {
-      return FileContents{kKineto};
+      return FileContents{kKinetoName};
     }
-    if (!bytes.starts_with(kGzipMagic)) return ReadPlain(input, number, trace);
-    ASSIGN_OR_RETURN(const Decompressed plain, Gunzip(input));
+    if (!IsCompressed(bytes)) return ReadPlain(input, number, trace);
+    ASSIGN_OR_RETURN(const Decompressed plain, Decompress(input));
     return ReadPlain({plain.bytes, input.name, plain.cut_off}, number, trace);
   } catch (const std::bad_alloc&) {
     return Status::Error(input.name + ": not enough memory to read it");

@@ -10,15 +10,21 @@ int64_t Size(int64_t value) { return value >= 0 && value <= kLargestValue ? valu
 
 int16_t DeviceOrdinal(int16_t device) { return std::max(device, kNoDevice); }
 
-// A later version may know more values.
-template <typename Enum>
-bool IsKnown(Enum value) {
-  return value <= Enum::MAX;
+template <typename... Enums>
+bool AreKnown(Enums... values) {
+  return ((values <= Enums::MAX) && ...);
 }
 
-template <typename Enum>
-Enum KnownOr(Enum value, Enum otherwise) {
-  return IsKnown(value) ? value : otherwise;
+// Whether this release knows the record's kind, and every enumerator in it.
+bool IsReadable(const schema::RecordView& record) {
+  if (const auto entry = record.As<schema::CallEntry>()) return AreKnown(entry->kind());
+  if (const auto work = record.As<schema::Activity>()) return AreKnown(work->kind(), work->timing());
+  if (const auto change = record.As<schema::MemoryChange>()) return AreKnown(change->layer(), change->action());
+  if (const auto begin = record.As<schema::RangeBegin>()) return AreKnown(begin->kind());
+  if (const auto detail = record.As<schema::CollectiveDetail>()) return AreKnown(detail->state());
+  if (const auto workspace = record.As<schema::Workspace>()) return AreKnown(workspace->action());
+  if (const auto gap = record.As<schema::Gap>()) return AreKnown(gap->kind());
+  return record.kind <= static_cast<uint16_t>(schema::Record::MAX);
 }
 
 std::vector<int32_t> ParseMembers(std::string_view text) {
@@ -45,8 +51,16 @@ void SourceReader::Read(const schema::Slice& slice) {
         NoteLoss(ring, record.sequence - ring.next_sequence);
       ring.next_sequence = record.sequence + 1;
     }
-    Dispatch(record, ring);
+    IsReadable(record) ? Dispatch(record, ring) : NoteUnreadable();
   });
+}
+
+void SourceReader::NoteUnreadable() {
+  if (unreadable_ == kNoIndex) {
+    unreadable_ = static_cast<Index>(process_.gaps.size());
+    process_.gaps.push_back({.count = 0, .reason = names_.Intern("this release does not know them")});
+  }
+  ++process_.gaps[unreadable_].count;
 }
 
 void SourceReader::Restore(const schema::Slice& slice) {
@@ -82,7 +96,7 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
     ring.open_ranges[record.sequence] = static_cast<Index>(process_.ranges.size());
     process_.ranges.push_back({Stamp(begin->time(), ring), kNever, Text(begin->name()),
                                StackOf(begin->stack()), ThreadOf(ring), 0,
-                               KnownOr(begin->kind(), RangeKind::Annotation)});
+                               begin->kind()});
   } else if (const auto end = record.As<schema::RangeEnd>()) {
     ReadRangeEnd(*end, ring);
   } else if (const auto progress = record.As<schema::StreamProgress>()) {
@@ -94,7 +108,6 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
   } else if (const auto detail = record.As<schema::CollectiveDetail>()) {
     ReadDetail(*detail);
   } else if (const auto workspace = record.As<schema::Workspace>()) {
-    if (!IsKnown(workspace->action())) return;
     process_.workspaces.push_back({Stamp(workspace->time(), ring), workspace->problem(),
                                    Size(workspace->bytes()), Text(workspace->name()),
                                    workspace->status(), workspace->action()});
@@ -125,10 +138,10 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
   } else if (const auto gap = record.As<schema::Gap>()) {
     const Time from = Absolute(gap->start());
     // What a later version counts in a new kind of gap need not be records.
-    const int64_t count = IsKnown(gap->kind()) ? Size(gap->count()) : kUnknownSize;
+    const int64_t count = Size(gap->count());
     process_.gaps.push_back(
         {from, gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())), count,
-         Text(gap->reason()), KnownOr(gap->kind(), GapKind::LostRecords)});
+         Text(gap->reason()), gap->kind()});
   } else if (const auto loss = record.As<schema::UnplacedLoss>()) {
     contents_.unplaced_loss = std::max(contents_.unplaced_loss, Size(loss->records()));
   } else {
@@ -215,7 +228,7 @@ void SourceReader::ReadEntry(const schema::CallEntry& record, uint64_t sequence,
   process_.calls.push_back(
       {Stamp(record.time(), ring), kNever, record.object(), Text(record.name()),
        StackOf(record.stack()), ThreadOf(ring), StreamOf(record.stream(), record.device()), 0,
-       DeviceOrdinal(record.device()), KnownOr(record.kind(), CallKind::Other), record.flags()});
+       DeviceOrdinal(record.device()), record.kind(), record.flags()});
   contents_.launches.push_back({Size(record.bytes()), Text(record.label())});
 }
 
@@ -254,14 +267,13 @@ void SourceReader::ReadActivity(const schema::Activity& record) {
   contents_.activities.push_back(
       {{known(record.start()), known(record.end()), Size(record.bytes()), Text(record.name()),
         StreamOf(record.stream(), record.device()), kNoIndex,
-        KnownOr(record.kind(), OperationKind::Graph), KnownOr(record.timing(), Timing::Estimated)},
+        record.kind(), record.timing()},
        record.stream_id(),
        record.correlation(),
        DeviceOrdinal(record.device())});
 }
 
 void SourceReader::ReadMemory(const schema::MemoryChange& record, Ring& ring) {
-  if (!IsKnown(record.layer()) || !IsKnown(record.action())) return;
   const auto owner = record.thread() != 0 ? rings_.find(record.thread()) : rings_.end();
   process_.memory.push_back({Stamp(record.time(), ring), record.address(), Size(record.bytes()),
                              Size(record.block()), StreamOf(record.stream(), record.device()),
@@ -309,7 +321,7 @@ void SourceReader::ReadDetail(const schema::CollectiveDetail& record) {
   }
   collective.shapes = Text(record.shapes());
   collective.device = DeviceOrdinal(record.device());
-  collective.state = KnownOr(record.state(), CollectiveState::Unknown);
+  collective.state = record.state();
 }
 
 Time SourceReader::Absolute(Time time) const {

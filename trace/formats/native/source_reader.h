@@ -74,6 +74,7 @@ class SourceReader {
   void Dispatch(const schema::RecordView& record, Ring& ring);
   void DispatchRare(const schema::RecordView& record, Ring& ring);
   void NoteLoss(Ring& ring, uint64_t records);
+  void NoteUnreadable();
   void ReadStack(const schema::RecordView& record);
   void ReadThread(const schema::ThreadStart& record, Ring& ring);
   void ReadDevice(const schema::DeviceInfo& record);
@@ -101,6 +102,7 @@ class SourceReader {
   Time clock_offset_;
   SourceContents contents_;
   Process& process_ = contents_.process;
+  Index unreadable_ = kNoIndex;  // the gap that counts such records
   std::map<uint32_t, Ring> rings_;
   std::unordered_map<uint32_t, StringId> texts_;
   std::unordered_map<uint32_t, StackId> stacks_;

@@ -22,6 +22,10 @@ Time LastTime(const Process& process) {
 
 }  // namespace
 
+bool Input::Mentions(std::initializer_list<std::string_view> words) const {
+  return std::ranges::any_of(words, [&](std::string_view word) { return bytes.find(word) != bytes.npos; });
+}
+
 Status Input::Error(std::string_view place, std::string_view cause) const {
   return Status::Error(fmt::format("{}: {}: {}", name, place, cause));
 }

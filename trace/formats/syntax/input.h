@@ -17,6 +17,8 @@ struct Input {
   std::string name;      // printable, for messages
   bool cut_off = false;  // known to end early, whatever the bytes look like
 
+  bool Mentions(std::initializer_list<std::string_view> words) const;
+
   // "NAME: PLACE: CAUSE".
   Status Error(std::string_view place, std::string_view cause) const;
   Status ErrorAtByte(size_t offset, std::string_view cause) const;

@@ -9,7 +9,7 @@ inline constexpr size_t kDeepestNesting = 128;
 inline constexpr size_t kLongestString = size_t{16} << 20;
 // One JSON event, or one top-level member beside the events.
 inline constexpr size_t kLongestJsonValue = size_t{64} << 20;
-// A gzip file may expand this many times, and to kExpansionAllowance whatever its size.
+// A compressed file may expand this many times, and to kExpansionAllowance whatever its size.
 inline constexpr size_t kLargestExpansion = 250;
 inline constexpr size_t kExpansionAllowance = size_t{32} << 20;
 // References in a pickle, and pages in a database, may be shared only so far.

@@ -9,7 +9,7 @@
 #include <system_error>
 #include <thread>
 
-#include "trace/formats/syntax/gzip.h"
+#include "trace/formats/syntax/compression.h"
 
 namespace gpurewind::formats {
 namespace {
@@ -27,7 +27,7 @@ constexpr size_t kReleaseUnit = 1 << 20;
 // Inflates on another core, which takes about as long as parsing does.
 class TextSource::ReadAhead {
  public:
-  explicit ReadAhead(std::string_view bytes) : input_{bytes}, inflater_(input_) {}
+  explicit ReadAhead(std::string_view bytes) : input_{bytes}, decompressor_(input_) {}
 
   ~ReadAhead() {
     Change([&] { is_abandoned_ = true; });
@@ -45,7 +45,7 @@ class TextSource::ReadAhead {
     return pieces_[(taken_ - 1) % kPieces];
   }
 
-  bool cut_off() const { return inflater_.cut_off(); }
+  bool cut_off() const { return decompressor_.cut_off(); }
   bool has_failed() const { return has_failed_; }
 
  private:
@@ -64,8 +64,8 @@ class TextSource::ReadAhead {
     std::string& piece = pieces_[filled_ % kPieces];
     piece.clear();
     try {
-      while (piece.empty() && !inflater_.is_done() && !has_failed_) {
-        has_failed_ = !inflater_.Append(piece, PieceSize(input_.bytes)).ok();
+      while (piece.empty() && !decompressor_.is_done() && !has_failed_) {
+        has_failed_ = !decompressor_.Append(piece, PieceSize(input_.bytes)).ok();
       }
     } catch (const std::bad_alloc&) {
       has_failed_ = true;
@@ -101,7 +101,7 @@ class TextSource::ReadAhead {
   }
 
   const Input input_;
-  Inflater inflater_;
+  Decompressor decompressor_;
   bool has_failed_ = false;
   std::array<std::string, kPieces> pieces_;
   std::mutex mutex_;  // for the four below
@@ -115,7 +115,7 @@ class TextSource::ReadAhead {
 
 TextSource::TextSource(std::string_view bytes, bool is_mapped)
     : bytes_(bytes), is_mapped_(is_mapped) {
-  if (bytes.starts_with(kGzipMagic)) read_ahead_ = std::make_unique<ReadAhead>(bytes);
+  if (IsCompressed(bytes)) read_ahead_ = std::make_unique<ReadAhead>(bytes);
 }
 
 TextSource::~TextSource() = default;

@@ -1,8 +1,9 @@
-#include "trace/formats/syntax/gzip.h"
+#include "trace/formats/syntax/compression.h"
 
 #define ZLIB_CONST
 #include <fmt/format.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -13,10 +14,12 @@
 namespace gpurewind::formats {
 namespace {
 
+constexpr std::string_view kGzipMagic = "\x1f\x8b";
+constexpr std::string_view kZstdMagic = "\x28\xB5\x2F\xFD";
 constexpr size_t kStep = 256 << 10;
 constexpr std::string_view kPadding{"\0 \t\r\n", 5};
 
-// The trailer states the size, modulo 4 GiB. It is only a hint: the file may be cut off.
+// gzip's trailer states the size, modulo 4 GiB. It is only a hint: the file may be cut off.
 size_t StatedSize(std::string_view file) {
   uint32_t size = 0;
   if (file.size() >= sizeof size) {
@@ -27,27 +30,55 @@ size_t StatedSize(std::string_view file) {
 
 }  // namespace
 
-Inflater::Inflater(const Input& input)
+bool IsCompressed(std::string_view bytes) {
+  return bytes.starts_with(kGzipMagic) || bytes.starts_with(kZstdMagic);
+}
+
+Decompressor::Decompressor(const Input& input)
     : input_(input),
       stream_(std::make_unique<z_stream>()),
       rest_(input.bytes),
       zeros_(rest_.size() - WithoutTrailingZeros(rest_).size()) {
   if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+  if (rest_.starts_with(kZstdMagic)) zstd_ = ZSTD_createDCtx();
 }
 
-Inflater::~Inflater() { inflateEnd(stream_.get()); }
+Decompressor::~Decompressor() {
+  inflateEnd(stream_.get());
+  ZSTD_freeDCtx(zstd_);
+}
 
-Result<int> Inflater::Inflate(std::string& out, size_t bytes, size_t held_back) {
+int Decompressor::Step(std::string_view& in, std::span<char>& out) {
+  if (zstd_ != nullptr) {
+    ZSTD_inBuffer from{in.data(), in.size(), 0};
+    ZSTD_outBuffer to{out.data(), out.size(), 0};
+    const size_t wanted = ZSTD_decompressStream(zstd_, &to, &from);
+    in.remove_prefix(from.pos);
+    out = out.subspan(to.pos);
+    damage_ = ZSTD_getErrorName(wanted);
+    if (ZSTD_isError(wanted) != 0) return Z_DATA_ERROR;
+    return wanted == 0 ? Z_STREAM_END : from.pos + to.pos > 0 ? Z_OK : Z_BUF_ERROR;
+  }
+  stream_->next_in = reinterpret_cast<const Bytef*>(in.data());
+  stream_->avail_in = in.size();
+  stream_->next_out = reinterpret_cast<Bytef*>(out.data());
+  stream_->avail_out = out.size();
+  const int result = inflate(stream_.get(), Z_NO_FLUSH);
+  in.remove_prefix(in.size() - stream_->avail_in);
+  out = out.last(stream_->avail_out);
+  damage_ = stream_->msg;
+  return result;
+}
+
+Result<int> Decompressor::Inflate(std::string& out, size_t bytes, size_t held_back) {
   const size_t offered = std::min(rest_.size() - std::min(held_back, rest_.size()), kStep);
   const size_t filled = out.size();
   out.resize(filled + bytes);
-  stream_->next_in = reinterpret_cast<const Bytef*>(rest_.data());
-  stream_->avail_in = offered;
-  stream_->next_out = reinterpret_cast<Bytef*>(out.data() + filled);
-  stream_->avail_out = bytes;
-  const int result = inflate(stream_.get(), Z_NO_FLUSH);
-  out.resize(out.size() - stream_->avail_out);
-  rest_.remove_prefix(offered - stream_->avail_in);
+  std::string_view unread = rest_.substr(0, offered);
+  std::span<char> room(out.data() + filled, bytes);
+  const int result = Step(unread, room);
+  out.resize(out.size() - room.size());
+  rest_.remove_prefix(offered - unread.size());
   produced_ += out.size() - filled;
 
   // Measured against what has been consumed, so that a bomb is refused at its start.
@@ -59,7 +90,7 @@ Result<int> Inflater::Inflate(std::string& out, size_t bytes, size_t held_back) 
                             kLargestExpansion));
 }
 
-Status Inflater::Append(std::string& out, size_t bytes) {
+Status Decompressor::Append(std::string& out, size_t bytes) {
   // Zeros at the end are either part of the trailer, or what a crash left unwritten. They are
   // offered last, and count only if they complete the stream.
   ASSIGN_OR_RETURN(int result, Inflate(out, bytes, zeros_));
@@ -75,21 +106,21 @@ Status Inflater::Append(std::string& out, size_t bytes) {
   } else if (result != Z_OK) {
     return input_.ErrorAtByte(
         input_.bytes.size() - rest_.size(),
-        fmt::format("damaged gzip data ({})", stream_->msg ? stream_->msg : "no detail"));
+        fmt::format("damaged {} data ({})", zstd_ ? "zstd" : "gzip", damage_ ? damage_ : "no detail"));
   }
   return {};
 }
 
-Result<Decompressed> Gunzip(const Input& input) {
+Result<Decompressed> Decompress(const Input& input) {
   Decompressed out;
   if (const size_t stated = StatedSize(input.bytes);
-      stated / kLargestExpansion <= input.bytes.size()) {
+      input.bytes.starts_with(kGzipMagic) && stated / kLargestExpansion <= input.bytes.size()) {
     out.bytes.reserve(stated + kStep);
     PreferHugePages(out.bytes.data(), stated);
   }
-  Inflater inflater(input);
-  while (!inflater.is_done()) RETURN_IF_ERROR(inflater.Append(out.bytes, kStep));
-  out.cut_off = inflater.cut_off();
+  Decompressor decompressor(input);
+  while (!decompressor.is_done()) RETURN_IF_ERROR(decompressor.Append(out.bytes, kStep));
+  out.cut_off = decompressor.cut_off();
   return out;
 }
 

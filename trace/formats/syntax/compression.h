@@ -5,12 +5,15 @@
 #include <string_view>
 
 #include "trace/formats/syntax/input.h"
+#include <span>
 
 struct z_stream_s;
+struct ZSTD_DCtx_s;
 
 namespace gpurewind::formats {
 
-inline constexpr std::string_view kGzipMagic = "\x1f\x8b";
+// By gzip or zstd.
+bool IsCompressed(std::string_view bytes);
 
 struct Decompressed {
   std::string bytes;
@@ -18,10 +21,10 @@ struct Decompressed {
 };
 
 // Reads every member. A stream that ends early gives what it holds.
-class Inflater {
+class Decompressor {
  public:
-  explicit Inflater(const Input& input);
-  ~Inflater();
+  explicit Decompressor(const Input& input);
+  ~Decompressor();
 
   // Appends about that many bytes, or fewer.
   Status Append(std::string& out, size_t bytes);
@@ -30,11 +33,14 @@ class Inflater {
   bool cut_off() const { return cut_off_; }
 
  private:
-  // Returns zlib's result.
+  // These answer as zlib does.
+  int Step(std::string_view& in, std::span<char>& out);
   Result<int> Inflate(std::string& out, size_t bytes, size_t held_back);
 
   const Input& input_;
   std::unique_ptr<z_stream_s> stream_;
+  ZSTD_DCtx_s* zstd_ = nullptr;  // in its place
+  const char* damage_ = nullptr;
   std::string_view rest_;
   size_t zeros_;
   size_t produced_ = 0;
@@ -43,6 +49,6 @@ class Inflater {
 };
 
 // The same, all at once.
-Result<Decompressed> Gunzip(const Input& input);
+Result<Decompressed> Decompress(const Input& input);
 
 }  // namespace gpurewind::formats
