@@ -34,7 +34,7 @@ std::vector<Row> MakeRows(size_t count, const Row& row = {}) {
   return rows;
 }
 
-// For a loop that goes through several tables at once, which the processor does not foresee.
+// Prefetches a later row. The processor's own prefetcher does not follow a loop over several tables.
 template <typename Row>
 void FetchAhead(const std::vector<Row>& rows, size_t row) {
   constexpr size_t kAhead = 16;

@@ -1,3 +1,4 @@
+// Times, sizes, flags, and the values that stand for none.
 #pragma once
 
 #include <cstdint>
@@ -17,5 +18,19 @@ inline constexpr int64_t kGiB = int64_t{1} << 30;
 
 // Readers keep every time and size within [0, kLargestValue], so that differences cannot overflow.
 inline constexpr int64_t kLargestValue = int64_t{1} << 62;
+
+inline constexpr int64_t kUnknownSize = -1;
+inline constexpr uint32_t kNoIndex = std::numeric_limits<uint32_t>::max();
+inline constexpr int16_t kNoDevice = -1;
+
+template <typename Flag>
+constexpr uint8_t Bit(Flag flag) {
+  return static_cast<uint8_t>(flag);
+}
+
+template <typename Flag>
+constexpr bool Has(uint8_t flags, Flag flag) {
+  return (flags & Bit(flag)) != 0;
+}
 
 }  // namespace gpurewind

@@ -5,11 +5,9 @@
 #include <cstdint>
 
 #include "schema/records_generated.h"
-#include "schema/enums.h"
+#include "base/units.h"
 
-namespace gpurewind {
-
-namespace schema {
+namespace gpurewind::schema {
 
 template <typename T>
 inline constexpr uint16_t kKindOf = static_cast<uint16_t>(RecordTraits<T>::enum_value);
@@ -35,5 +33,4 @@ inline Time ReadClock(clockid_t clock) {
 // The clock of every recorded time.
 inline Time Now() { return ReadClock(CLOCK_MONOTONIC); }
 
-}  // namespace schema
-}  // namespace gpurewind
+}  // namespace gpurewind::schema

@@ -75,6 +75,19 @@ def includes_run_one_way(files: list[str]) -> bool:
     return not wrong
 
 
+def namespaces_follow_folders(files: list[str]) -> bool:
+    """Two folders may then use one name, and the linker cannot take the two for one."""
+    wrong = [
+        f"{name}: namespace {found} is not its folder's; see docs/architecture.md"
+        for name in files
+        if (folder := place_of(name)[0]) in MAY_INCLUDE.keys() - {"base", "samples"}
+        for found in re.findall(r"^namespace (gpurewind.*) \{", (ROOT / name).read_text(), re.M)
+        if found.replace("inline ", "").split("::")[1:2] != [folder]
+    ]
+    sys.stdout.writelines(line + "\n" for line in wrong)
+    return not wrong
+
+
 def fingerprint(command: list[str], directory: str) -> str:
     """Covers all that clang-tidy reads. System headers are pinned by the compiler's path."""
     output = command.index("-o")
@@ -166,6 +179,7 @@ def main() -> int:
             "mypy": run(["mypy"], [name for name in python if not name.startswith("tests/")]),
             "shellcheck": run(["shellcheck", "--external-sources"], shell),
             "includes": includes_run_one_way(cpp),
+            "namespaces": namespaces_follow_folders(cpp),
             "clang-tidy": tidy(cpp),
         }
     failed = [name for name, passed in results.items() if not passed]

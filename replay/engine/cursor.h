@@ -1,5 +1,16 @@
-// A recorded thread, played back one step at a time. Cursors, pacers and allocators read no clock
-// and never block: they yield what they need, and an engine decides what that takes.
+// Plays a recorded thread back, one HostAction at a time.
+//
+// A Cursor is a coroutine. For each action, ProcessReplay::Play:
+//  1. waits for the action of another thread that it came after, and lets the host's own time pass;
+//  2. for a request or a free, asks the memory space's allocator, which may first want the device
+//     drained, or may fail, which ends the process;
+//  3. for a launch, waits as the pacer and the driver's queue demand, and then issues the operation;
+//  4. for a synchronisation, waits for the operations that it awaited in the recording;
+//  5. lets the call's own cost pass.
+//
+// It reads no clock and never blocks. Each "wait" above is a Need that it yields, and an Engine decides
+// what that takes: the simulation moves a virtual clock, and the GPU engine waits for real. That is why
+// both engines can share the cursors, the pacers and the allocators.
 #pragma once
 
 #include <coroutine>

@@ -17,10 +17,11 @@ struct Step {
   Index index = 0;  // among all of the process's steps, in recorded order
   Index row = 0;    // the call or the memory event
   Index work = kNoIndex;
-  // Earlier steps of other threads: the one that this thread most likely waited for, and the one
-  // that must go first to keep a device's launches, or its requests, in order.
-  Index leader = kNoIndex;
-  Index follows = kNoIndex;
+  // Host locks are not recorded, so dependencies between threads are inferred. For example, the main
+  // thread is idle while autograd's thread launches, so it is taken to wait for that thread's last call.
+  Index leader = kNoIndex;  // that action must have finished
+  // Keeps one device's launches, and its allocations, in their recorded order across threads.
+  Index follows = kNoIndex;  // that action must have been issued
   Time think = 0;  // before it begins, once `leader` and the thread's previous step are done
   Time cost = 0;   // of a call, after whatever it waits for
   Kind kind = Kind::kCall;

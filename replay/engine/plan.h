@@ -1,3 +1,15 @@
+// A replay splits a recording into what it keeps and what it derives again.
+//
+// It keeps the host's own time between calls, each call's own cost, and each operation's length. It
+// derives all waiting: for a stream, an event, a peer, room in the driver's queue, or a queue limit.
+// Other settings change only the waiting, and with it the moments at which memory is taken and freed.
+//
+// MakePlan does that splitting once, for each process:
+//   StreamOrder     which operations must finish before which
+//   RecordedTiming  how long each took, less the time that it spent waiting
+//   MemoryProgram   the requests and frees, sorted into memory spaces with a capacity each
+//   HostProgram     each thread's actions, with the time that it spent between them
+// and matches collectives across processes. Nothing in a Plan depends on the Settings.
 #pragma once
 
 #include <optional>

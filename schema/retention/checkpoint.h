@@ -1,5 +1,15 @@
-// Follows one source's chunks, so that at any moment a checkpoint can stand for all of them: a
-// reader that begins there needs nothing earlier. Its memory does not grow with the run's length.
+// Follows one source's chunks, so that at any moment a checkpoint can stand for all of them: a reader
+// that begins there needs nothing earlier. That is what lets a recording drop its oldest part, and a
+// reader skip to the end of a long one.
+//
+// A checkpoint is made of ordinary records, so the reader has no second path for it:
+//   LastingRecords  definitions, facts and gaps, and a share of what the supervisor saw
+//   MemoryHistory   every segment and block that is held, and the trends of the whole run
+//   QueuedWork      launches and collectives that had not finished
+//   LengthKeeper    the mean length of each kernel, for later estimates
+//   each Ring       its thread, its open calls and ranges, and the number of its next record
+//
+// Its memory does not grow with the run's length. docs/format.md has the layout.
 #pragma once
 
 #include <map>

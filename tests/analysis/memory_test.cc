@@ -354,7 +354,7 @@ TEST(RealAllocator, NoFailureGetsAWrongCause) {
   for (const auto& file : std::filesystem::directory_iterator(RealDataPath("allocator-oracle"))) {
     const std::string name = file.path().filename();
     if (!name.ends_with(".gz") || name.find("ample") != std::string::npos) continue;
-    const std::string kind = Diagnose(*OpenTrace(file), CheckAdvice::kNo).kind;
+    const std::string_view kind = NameOf(Diagnose(*OpenTrace(file), CheckAdvice::kNo).kind);
     ++kinds[kind];
     if (name.find("over") != std::string::npos) {
       EXPECT_EQ(kind, "capacity") << name;

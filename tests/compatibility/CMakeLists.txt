@@ -1,3 +1,3 @@
-add_unit_test(compatibility_test SOURCES json_test.cc traces_test.cc version1.cc
-  LIBRARIES native nlohmann_json::nlohmann_json RUNS demo dump_trace)
+add_unit_test(compatibility_test SOURCES json_test.cc reports_test.cc traces_test.cc version1.cc
+  LIBRARIES view_model nlohmann_json::nlohmann_json RUNS demo dump_trace)
 target_compile_definitions(compatibility_test PRIVATE FLATC="$<TARGET_FILE:flatbuffers::flatc>")

@@ -48,6 +48,71 @@ class Tune : public testing::Test {
   std::string path_ = folder_ / "run.rewind";
 };
 
+TEST_F(Tune, AFailureThatAFallbackGotOverIsNoneForAnyCommand) {
+  Trace trace;
+  trace.facts[kOriginFact] = kRecordedOrigin;
+  trace.processes.push_back({{.pid = 1, .exit_code = 0, .is_job = true}});
+  for (const int32_t turn : {0, 1}) {
+    test::JobBuilder job(trace, 1);
+    const Time start = turn * 1000;
+    job.Launch(0, start + 10, start + 20, start + 30);
+    job.process.pid = 2 + turn;
+    job.process.parent = 1;
+    job.process.exit_code = turn == 0 ? 1 : 0;
+    job.process.start = test::JobBuilder::At(start);
+    job.process.end = test::JobBuilder::At(start + 100);
+    trace.processes.push_back(job.process);
+  }
+  ASSERT_TRUE(WriteNative(trace, path_, /*replace=*/true).ok());
+  EXPECT_THAT(Output("report"), HasSubstr("Verdict: healthy"));
+  EXPECT_THAT(Output("replay"), Not(HasSubstr("failed")));
+  EXPECT_THAT(Output("tune"), StartsWith("The recorded settings fit"));
+}
+
+TEST_F(Tune, APercentageIsOfEachRanksOwnCapacity) {
+  Trace trace;
+  trace.facts[kOriginFact] = kRecordedOrigin;
+  for (const int32_t rank : {0, 1}) {
+    const int64_t request = (4000 + 4000 * rank) * kMiB;
+    test::JobBuilder job(trace, 1);
+    job.layer = MemoryLayer::Direct;
+    job.process.rank = rank;
+    job.process.devices[0].total_memory = request + 100 * kMiB;
+    job.Memory(MemoryAction::Allocate, 10, uint64_t{1} << 40, request);
+    trace.processes.push_back(job.process);
+  }
+  ASSERT_TRUE(WriteNative(trace, path_, /*replace=*/true).ok());
+  const auto run = [&](std::vector<std::string> flags) {
+    flags.emplace_back("--json");
+    return nlohmann::json::parse(Output("replay", flags))["runs"][0];
+  };
+  EXPECT_EQ(run({"--capacity", "100%"}), run({}));
+  EXPECT_EQ(run({"--capacity", "6000MiB"})["devices"].size(), 2) << "rank 1 fails at once";
+  const nlohmann::json larger = run({"--capacity", "150%", "-o", folder_ / "larger.rewind"});
+  path_ = folder_ / "larger.rewind";
+  for (const nlohmann::json& each : {larger, run({})}) {
+    EXPECT_EQ(each["outcome"], "fits");
+    EXPECT_EQ(each["devices"][0]["capacity"], 6150 * kMiB);
+    EXPECT_EQ(each["devices"][1]["capacity"], 12'150 * kMiB);
+  }
+}
+
+TEST_F(Tune, ACaughtFailureIsAFindingInEveryFormOfTheReport) {
+  test::TrainingJob job;
+  job.Fail(1 << 20, 1);
+  for (int step = 0; step < 40; ++step) job.Free(job.Allocate(1000, 1));
+  Trace trace = job.Finish();
+  trace.processes[0].exit_code = 0;
+  ASSERT_TRUE(WriteNative(trace, path_, /*replace=*/true).ok());
+  const auto findings = nlohmann::json::parse(Output("report", {"--json"}))["findings"];
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0]["kind"], "caught-oom");
+  const std::string summary = "The job ran out of memory 1 time, and went on.";
+  EXPECT_EQ(findings[0]["summary"], summary);
+  EXPECT_THAT(Output("report"), HasSubstr(summary));
+  EXPECT_THAT(Output("report", {"--html"}), HasSubstr(summary));
+}
+
 TEST_F(Tune, ALeakingJobGetsNoSettingAndNoShortfallAnywhere) {
   Fragment(/*kept_each_step=*/80);
   const auto offers_nothing = AllOf(HasSubstr("only postpones"), Not(HasSubstr("ALLOC_CONF")),

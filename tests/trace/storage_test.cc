@@ -4,7 +4,6 @@
 
 #include <numeric>
 
-#include "analysis/report/survey.h"
 #include "base/lists/trend_names.h"
 #include "replay/allocators/registry.h"
 #include "replay/what_if/what_if.h"
@@ -16,6 +15,8 @@
 #include "trace/formats/native/native.h"
 #include "trace/formats/native/pack.h"
 #include "trace/formats/native/window.h"
+#include "analysis/report/build.h"
+#include "analysis/report/render.h"
 
 namespace gpurewind {
 namespace {
@@ -199,6 +200,10 @@ TEST_F(Storage, TheSessionsOfAMachineShareTheLimit) {
     EXPECT_EQ(LiveAtEnd(trace.processes.at(rank)), ranks[rank].live());
     EXPECT_EQ(FindCut(trace.processes[rank])->end, FindCut(trace.processes[0])->end);
   }
+  // The viewer and the report show the trace as it is, and replay this.
+  const Trace aligned = WithRanksAligned(Read(bounded_)).value();
+  EXPECT_TRUE(aligned.processes == trace.processes);
+  EXPECT_FALSE(WithRanksAligned(aligned));
 }
 
 TEST_F(Storage, OfManyEndedProcessesTheFirstAndTheLastStay) {
@@ -283,23 +288,17 @@ TEST_F(Storage, OneRankAtATimeGivesTheSameFigures) {
     FakeRank rank = recording.Rank(number);
     Run(recording, rank, 20 + 10 * number);
   }
-  Survey whole;
-  whole.Finish(Read(bounded_));
-  Survey streamed;
-  const auto add = [&](const Trace& trace, Index process) {
-    EXPECT_EQ(std::ranges::count(trace.processes, false, [](auto& p) { return p.calls.empty(); }),
-              1);
-    streamed.AddProcess(trace, process);
-  };
-  streamed.Finish(Read(bounded_, {.most_records = 4000, .before_dropping = add}));
-  ASSERT_TRUE(streamed.tables_were_dropped);
+  const Report whole = BuildReport(Read(bounded_));
+  Result<TraceFile> file = OpenNativeFolder(bounded_, {.most_records = 4000});
+  ASSERT_FALSE(file->FitsInMemory());
+  EXPECT_EQ(file->process(1).rank, 1);
+  EXPECT_EQ(file->Load(1).collectives.size(), 30);
+  const Report streamed = *BuildReport(std::move(*file));
   ASSERT_EQ(streamed.devices.size(), 3);
   for (size_t rank = 0; rank < 3; ++rank) {
-    EXPECT_EQ(streamed.devices[rank].kernels, 17 * (20 + 10 * rank));
-    EXPECT_EQ(streamed.devices[rank].peak_requested, whole.devices[rank].peak_requested);
-    EXPECT_EQ(streamed.digests[rank].last_call, whole.digests[rank].last_call);
+    EXPECT_EQ(streamed.devices[rank].stats.kernels, 17 * (20 + 10 * rank));
   }
-  EXPECT_EQ(streamed.span->length(), whole.span->length());
+  EXPECT_EQ(ToJson(streamed), ToJson(whole));
 
   for (const int64_t most : {4000, 1'000'000}) {
     const Trace one = Read(bounded_, {.selection = {.ranks = {1}}, .most_records = most});

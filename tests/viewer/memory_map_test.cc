@@ -8,6 +8,7 @@
 #include "trace/derived/series.h"
 #include "trace/formats/open_trace.h"
 #include "viewer/model/map_layout.h"
+#include "analysis/diagnose/memory/oom_state.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -55,6 +56,26 @@ TEST(MemoryMap, ShowsWhatAFailedRequestFound) {
   EXPECT_THAT(SortOwners(map, OwnerOrder::kSite, false), ElementsAre(1, 0));
   EXPECT_THAT(SortOwners(map, OwnerOrder::kLive, true), ElementsAre(0, 1));
   EXPECT_EQ(MapAt(trace, 51).largest_hole->bytes, 100);
+}
+
+TEST(MemoryMap, AGraphsPrivatePoolHasNoHoleForTheReportEither) {
+  Trace trace;
+  Process& process = AddProcess(trace, 0);
+  const StackId line = trace.names.InternStack({{trace.names.Intern("a.py"), 0, 1}});
+  const auto hold = [&](uint64_t address, int64_t reserved, int64_t live, uint32_t pool) {
+    AddMemory(process, 0, MemoryAction::SegmentAllocate, address, reserved * kMiB).pool = pool;
+    MemoryEvent& block = AddMemory(process, 0, MemoryAction::Allocate, address, live * kMiB);
+    block.pool = pool;
+    block.stack = line;
+  };
+  hold(uint64_t{1} << 40, 10'000, 100, 1);
+  hold(uint64_t{2} << 40, 6040, 6000, 0);
+  AddMemory(process, 5, MemoryAction::OutOfMemory, 0, 1000 * kMiB);
+  EXPECT_EQ(MapAt(trace, 5).largest_hole->bytes, 40 * kMiB);
+  const auto state = AutopsyOf(process, trace.names);
+  EXPECT_EQ(state->largest_hole.bytes, 40 * kMiB);
+  EXPECT_EQ(state->live, 6000 * kMiB);
+  EXPECT_EQ(state->live_owners.at(0).bytes, 6000 * kMiB);
 }
 
 TEST(MemoryMap, OwnersKeepTheirHuesAsTheCursorMoves) {

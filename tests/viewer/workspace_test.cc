@@ -42,6 +42,13 @@ TEST(Workspace, OpensOnACrashThatALongReplayWouldDwarf) {
   EXPECT_GT(window().end, 5000 * kMillisecond);
 }
 
+TEST(Workspace, TheCommandThatRepeatsAReplaySelectsWhatIsShown) {
+  const auto document =
+      MakeDocument("", "run.rewind", PacedJob(0), {.ranks = {0, 4}, .last = 1500 * kMillisecond});
+  EXPECT_EQ(Laboratory(document).Ask({.max_inflight = "2"})->command,
+            "gpurewind replay run.rewind --rank 0,4 --last 1.5s --max-inflight 2");
+}
+
 TEST(Workspace, LeavesADistantCapacityOffTheScale) {
   Trace trace = PacedJob(0);
   trace.processes[0].devices[0].total_memory = 80'000 * kMiB;

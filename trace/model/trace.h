@@ -22,7 +22,8 @@
 #include <vector>
 
 #include "base/lists/facts.h"
-#include "schema/enums.h"
+#include "base/units.h"
+#include "schema/enums_generated.h"
 #include "trace/model/names.h"
 #include <span>
 

@@ -9,11 +9,11 @@
 #include "analysis/diagnose/host/error_output.h"
 #include "trace/derived/device_stats.h"
 #include "trace/model/labels.h"
+#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr Time kXidWindow = 10'000'000'000;
 
 // The Xids that no program causes, and that take the device from all its users.
 constexpr std::pair<int64_t, std::string_view> kHardwareXids[] = {

@@ -8,12 +8,11 @@
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/stream_order.h"
+#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// The supervisor hears of an Xid a little after the driver raised it.
-constexpr Time kXidDelay = 2 * kSecond;
 
 std::vector<const Observation*> SeenAs(const Job& job, const Member& member,
                                        std::string_view name) {

@@ -7,13 +7,12 @@
 #include "analysis/diagnose/ranks/late_ranks.h"
 #include "trace/derived/device_stats.h"
 #include "trace/model/labels.h"
+#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr size_t kMostWaitsShown = 4;
-// No device has a shorter time limit.
-constexpr Time kShortestLimit = 400'000'000;
 
 // The error may be noticed long after the kernel was stopped, when the late rank has come at last.
 // This is the moment just before it came.
@@ -23,7 +22,7 @@ Time LastMomentOfWaiting(const Waits& waits, const Wait& wait) {
     const TailEntry* theirs = waits.Counterpart(*wait.waiter, *wait.entry, peer);
     if (theirs != nullptr) last = std::max(last, theirs->time);
   }
-  return wait.absent.empty() && last - wait.since >= kShortestLimit ? last - 1 : waits.moment();
+  return wait.absent.empty() && last - wait.since >= kShortestKernelLimit ? last - 1 : waits.moment();
 }
 
 // False if the member was not waiting for anyone.
@@ -34,7 +33,7 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   const Waits waits(job, LastMomentOfWaiting(when_noticed, *noticed_wait));
   const Wait* wait = waits.Of(member);
   if (wait == nullptr || wait->waits_for_nobody() ||
-      waits.moment() - wait->since < kShortestLimit) {
+      waits.moment() - wait->since < kShortestKernelLimit) {
     return false;
   }
   verdict.tells_of_waits = true;
@@ -44,7 +43,7 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   // just be unknown, so that takes a long wait, or a late rank that met the limit too.
   const bool has_other_suspect =
       wait->entry->started == kNever &&
-      ((member.digest.collectives->knows_starts && waits.moment() - wait->since > kTimesAreIn) ||
+      ((member.digest.collectives->knows_starts && waits.moment() - wait->since > kCuptiFlushDelay) ||
        std::ranges::any_of(
            late, [](const Member* other) { return other->digest.first_fault.has_value(); }));
   if (late.empty() || has_other_suspect) {

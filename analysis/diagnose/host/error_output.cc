@@ -8,6 +8,7 @@
 #include "base/lists/error_phrases.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
@@ -15,10 +16,6 @@ namespace {
 constexpr size_t kLongestQuote = 240;
 // Of a process's last lines, how many may hold its complaint.
 constexpr size_t kLastLines = 3;
-// One error's chained tracebacks are printed together.
-constexpr Time kLongestPrinting = 2 * kSecond;
-// A line that comes after such a pause is about something else.
-constexpr Time kPause = kSecond / 2;
 
 std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -63,7 +60,7 @@ class ErrorParser {
       error_ = {PrintedError::Kind::kNative, seen.pid, seen.time, std::string(line)};
     } else if (error_ && error_->kind == PrintedError::Kind::kNative) {
       ReadAfterCrash(line);
-    } else if (error_ && seen.time - traceback_end_ > kPause && !line.starts_with("Exception i")) {
+    } else if (error_ && seen.time - traceback_end_ > kPauseBetweenMessages && !line.starts_with("Exception i")) {
       ReadAfterPause(seen, Trimmed(line));
     }
     previous_ = line;
@@ -211,7 +208,7 @@ std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Tim
 
   for (size_t back = 1; back <= std::min(lines.size(), kLastLines); ++back) {
     const Observation& line = *lines[lines.size() - back];
-    if (lines.back()->time - line.time > kPause) break;
+    if (lines.back()->time - line.time > kPauseBetweenMessages) break;
     const std::string_view text = Trimmed(WithoutPrefix(outside.names()[line.text]));
     if (ReadsLikeAnError(line, text)) {
       return PrintedError{PrintedError::Kind::kMessage, pid, line.time, std::string(text)};

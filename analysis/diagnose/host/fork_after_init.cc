@@ -6,12 +6,12 @@
 #include "analysis/diagnose/host/origin.h"
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr int32_t kNotInitialized = 3;
-constexpr Time kLongestRelay = 30 * kSecond;
 
 // The nearest ancestor that had used CUDA when it forked this process.
 const Member* InitialisedAncestor(const Outside& outside, int32_t pid, Time by) {

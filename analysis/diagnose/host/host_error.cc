@@ -5,12 +5,11 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
 #include "base/text.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// A call that failed this shortly before may be what the process was complaining of.
-constexpr Time kLongestComplaint = 10 * kSecond;
 
 // Programs abort or crash on a CUDA error without a word, and libraries rename such errors.
 bool MayBeTheDevices(const Origin& origin) {

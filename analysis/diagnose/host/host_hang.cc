@@ -9,13 +9,12 @@
 #include "analysis/diagnose/host/unrecorded.h"
 #include "base/lists/host_evidence.h"
 #include "trace/model/labels.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr size_t kMostOtherStacks = 4;
-// An error that was printed this shortly before the stall may be what the job is waiting on.
-constexpr Time kLongestRunDown = 10 * kSecond;
 
 struct StalledThread : ThreadHistory {
   const Outside* outside = nullptr;
@@ -254,7 +253,7 @@ void NoteEarlierErrors(const Hang& hang, Verdict& verdict) {
     std::set<int32_t> pids;
     for (const Observation* line : outside->Seen(host::kStderrLine)) pids.insert(line->pid);
     for (const int32_t pid : pids) {
-      const auto error = LastErrorOf(*outside, pid, stall.since - kLongestRunDown, stall.seen);
+      const auto error = LastErrorOf(*outside, pid, stall.since - kLongestErrorBeforeStall, stall.seen);
       if (!error || error->kind == PrintedError::Kind::kMessage) continue;
       verdict.evidence.push_back(
           Observed(fmt::format("just before, {}{} had printed: {}{}",

@@ -7,21 +7,13 @@
 
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// The kernel counts a kill before it sends the signal, and the victim is seen dead only when it has
-// given its memory back, which takes longer the more it held and the busier the machine.
-constexpr Time kLongestDying = 5 * kSecond;
-constexpr int64_t kBytesFreedInASecond = int64_t{1} << 30;
-constexpr Time kReadingDelay = 2 * kSecond;
-constexpr Time kLongestCountDelay = 5 * kSecond;
-constexpr Time kLongestBlock = 120 * kSecond;
 constexpr size_t kHoldersShown = 4;
 constexpr size_t kHoldersInFigures = 64;
-constexpr int64_t kNearlyAllPercent = 90;
-constexpr int64_t kLittleLeftPercent = 3;
 
 Time DyingTime(const Outside& outside, int32_t pid, Time death) {
   const int64_t size = outside.Of(host::kProportionalMemory, "", pid).Highest(0, death).value_or(0);
@@ -49,9 +41,6 @@ std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from,
   return nearest;
 }
 
-// The kernel picks the largest process, give or take a bias, so a far smaller one was not its
-// victim.
-constexpr int64_t kSmallestRivalShare = 4;
 
 // Whether strangers in the job's cgroup can account for all of the `kills` counted in that time.
 bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
@@ -99,7 +88,7 @@ HostMemory HostMemoryAt(const Outside& outside, Time death) {
   Time dying = kLongestDying;
   for (const int32_t pid : pids) dying = std::max(dying, DyingTime(outside, pid, death));
   const Time from = death - dying;
-  const Time to = Shifted(death, kReadingDelay);
+  const Time to = Shifted(death, kHostReadingDelay);
 
   // The sum is followed through its changes, so that a large job costs one pass.
   HostMemory memory{.time = from};
@@ -154,9 +143,9 @@ OomKill WasOomKilled(const Origin& origin) {
     Time mourned = death;
     for (const auto& [time, size] : outside.Of(host::kProportionalMemory, "", pid).points()) {
       // A kill that it was seen to outlive, with its memory, was not its own.
-      if (size > 0 && time <= death) earliest = std::max(earliest, time - kReadingDelay);
+      if (size > 0 && time <= death) earliest = std::max(earliest, time - kHostReadingDelay);
       // Reading a dying process's memory can block, and the count is read only after that.
-      if (time <= Shifted(death, kLongestBlock)) mourned = std::max(mourned, time);
+      if (time <= Shifted(death, kLongestWaitForDead)) mourned = std::max(mourned, time);
     }
     const auto rise = std::ranges::lower_bound(rises, earliest);
     const Time latest = Shifted(mourned, kLongestCountDelay);

@@ -10,20 +10,11 @@
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
 #include "base/text.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// From a fatal traceback to the process's end: it may first join threads and flush logs.
-constexpr Time kLongestExit = 60 * kSecond;
-constexpr Time kLongestExitAfterMessage = 5 * kSecond;
-// From a child's end to its parent's complaint. A DataLoader looks every five seconds.
-constexpr Time kLongestRelay = 30 * kSecond;
-// From a worker's end to the last movement of a job that then waits for it.
-constexpr Time kLongestRunDown = 5 * kSecond;
-constexpr Time kLongestEscalation = 600 * kSecond;
-// Deaths are stamped when someone notices, and a signal reaches processes one by one.
-constexpr Time kStampDoubt = kSecond / 2;
 constexpr int kTimeoutCommandsCode = 124;
 constexpr int kShellsSignalBase = 128;
 constexpr size_t kMostMessengers = 8;
@@ -48,7 +39,7 @@ Time ExitTime(const Outside& outside, const ProcessInfo& process) {
                            .Highest(0, process.end.value_or(kNever))
                            .value_or(0);
   const double seconds = static_cast<double>(size) / kBytesInASecond;
-  return std::min(kStampDoubt + static_cast<Time>(seconds * kSecond), kLongestExitAfterMessage);
+  return std::min(kExitTimeTolerance + static_cast<Time>(seconds * kSecond), kLongestExitAfterMessage);
 }
 
 // As a shell or `timeout` passes on how its child ended.
@@ -63,7 +54,7 @@ bool PassesOn(const Origin& messenger, const ProcessInfo& child) {
   const Time end = child.end.value_or(0);
   const Outside& outside = *messenger.outside;
   if (parent.exit_code != child.exit_code || messenger.time - end > ExitTime(outside, parent) ||
-      (messenger.error && messenger.error->time > end - kStampDoubt)) {
+      (messenger.error && messenger.error->time > end - kExitTimeTolerance)) {
     return false;
   }
   return std::ranges::none_of(outside.job().members, [&](const Member& member) {
@@ -97,7 +88,7 @@ bool ExplainsItself(const Origin& origin) {
 
 bool IsObeyed(const Observation& signal, const Origin& first) {
   const Time after = first.time - signal.time;
-  if (after < -kStampDoubt || after > kLongestEscalation) return false;
+  if (after < -kExitTimeTolerance || after > kLongestEscalation) return false;
   const ProcessInfo& process = first.member->process;
   if (process.signal == signal.value || process.exit_code == kShellsSignalBase + signal.value) {
     return true;
@@ -172,7 +163,7 @@ Origin HostCase::OriginOf(const Member& member) const {
   Origin origin{&outsides_.at(process.session), process.pid.value_or(0), &member, end};
   if (!process.end) return origin;
   // A process that gave the device more work after an error had caught it.
-  const Time from = std::max(end - kLongestExit, member.digest.last_work.value_or(0) - kStampDoubt);
+  const Time from = std::max(end - kLongestExit, member.digest.last_work.value_or(0) - kExitTimeTolerance);
   std::optional<PrintedError> error = LastErrorOf(*origin.outside, origin.pid, from, end);
   if (!error) return origin;
   if (!IsFatal(*error, *origin.outside, process)) {
@@ -248,12 +239,12 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
     const ProcessInfo& other = child.process;
     if (other.session != process.session || !Failed(other) || !other.pid || !other.end ||
         *other.end < messenger.time - kLongestRelay ||
-        *other.end > Shifted(*process.end, kStampDoubt) ||
+        *other.end > Shifted(*process.end, kExitTimeTolerance) ||
         !outside.IsUnder(*other.pid, messenger.pid) || job_.WasReplaced(child)) {
       continue;
     }
     Origin origin = OriginOf(child);
-    if (IsAccident(outside, other) && origin.time <= Shifted(messenger.time, kStampDoubt)) {
+    if (IsAccident(outside, other) && origin.time <= Shifted(messenger.time, kExitTimeTolerance)) {
       if (!accident || origin.time < accident->time) accident = std::move(origin);
     } else if (messenger.error && messenger.error->IsAboutAnother() ? origin.error.has_value()
                                                                     : PassesOn(messenger, other)) {
@@ -269,7 +260,7 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   });
   if (last == lines.rend() || outside.MemberOf((*last)->pid) != nullptr ||
       (messenger.error && !messenger.error->IsAboutAnother()) ||
-      (*last)->time < messenger.time - (messenger.error ? kLongestExitAfterMessage : kStampDoubt) ||
+      (*last)->time < messenger.time - (messenger.error ? kLongestExitAfterMessage : kExitTimeTolerance) ||
       (outside.ParentOf((*last)->pid) && !outside.IsUnder((*last)->pid, messenger.pid))) {
     return std::nullopt;
   }

@@ -7,22 +7,18 @@
 #include "analysis/diagnose/host/origin.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr std::string_view kFolder = "/dev/shm";
-// It may empty again as soon as the process that filled it has died.
-constexpr Time kAround = 2 * kSecond;
-// From a worker's or NCCL's complaint to the failure or the stall that follows.
-constexpr Time kLongestDelay = 10 * kSecond;
-constexpr int64_t kFullPercent = 98;
 
 bool WasFull(const Outside& outside, Time time) {
   const auto total = outside.Of(host::kShmTotal, kFolder).At(time);
   const auto used =
-      outside.Of(host::kShmUsed, kFolder).Highest(time - kAround, Shifted(time, kAround));
-  return total && used && *used * 100 >= *total * kFullPercent;
+      outside.Of(host::kShmUsed, kFolder).Highest(time - kShmReadingWindow, Shifted(time, kShmReadingWindow));
+  return total && used && *used * 100 >= *total * kShmFullPercent;
 }
 
 // PyTorch's "this might be caused by insufficient shared memory" is no such line: it prints that
@@ -45,10 +41,10 @@ const Observation* ComplaintBetween(const Outside& outside, Time from, Time to) 
 }
 
 void Explain(const Outside& outside, Time time, Verdict& verdict) {
-  const Time to = Shifted(time, kAround);
+  const Time to = Shifted(time, kShmReadingWindow);
   const auto total = outside.Of(host::kShmTotal, kFolder).At(time);
-  const auto used = outside.Of(host::kShmUsed, kFolder).Highest(time - kAround, to);
-  const auto ours = outside.Of(host::kShmRecorder, kFolder).Highest(time - kAround, to);
+  const auto used = outside.Of(host::kShmUsed, kFolder).Highest(time - kShmReadingWindow, to);
+  const auto ours = outside.Of(host::kShmRecorder, kFolder).Highest(time - kShmReadingWindow, to);
   verdict.cause = Inferred(fmt::format("/dev/shm{} had no room for what the job put there",
                                        total ? fmt::format(", of {},", FormatBytes(*total)) : ""),
                            verdict.place);
@@ -87,7 +83,7 @@ std::optional<Verdict> HungForRoom(const HostCase& host) {
   for (const auto& [index, outside] : host.outsides()) {
     const std::optional<Stall> stall = StallAt(outside, moment);
     const Observation* line =
-        stall ? ComplaintBetween(outside, stall->since - kLongestDelay, stall->seen) : nullptr;
+        stall ? ComplaintBetween(outside, stall->since - kLongestShmComplaint, stall->seen) : nullptr;
     if (line == nullptr) continue;
     Verdict verdict{.kind = VerdictKind::kShmFull,
                     .ranks = outside.RanksOf(line->pid),
@@ -114,8 +110,8 @@ std::optional<Verdict> ShmFull(const Job& job) {
   // An earlier complaint counts only if the error that ended the job could follow from it.
   const bool could_follow = error && (SaysNoRoom(error->text) || error->IsAboutAnother() ||
                                       error->Mentions({"nccl", "timed out", "no space left"}));
-  const Observation* line = could_follow ? ComplaintBetween(outside, origin.time - kLongestDelay,
-                                                            Shifted(origin.time, kAround))
+  const Observation* line = could_follow ? ComplaintBetween(outside, origin.time - kLongestShmComplaint,
+                                                            Shifted(origin.time, kShmReadingWindow))
                                          : nullptr;
   const bool fits_full =
       origin.signal() == SIGBUS || (error && error->Mentions({"ncclsystemerror", "shared memory"}));

@@ -5,12 +5,11 @@
 #include <algorithm>
 
 #include "base/lists/host_evidence.h"
+#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// A job's last breath moves something, and its end may be stamped a little later.
-constexpr Time kLastBreath = kSecond / 2;
 
 // What follows the name of the process that waited, if there is one.
 constexpr std::pair<std::string_view, std::string_view> kExcuses[] = {
@@ -39,7 +38,7 @@ std::optional<Stall> SpellAt(const Outside& outside, std::string_view name, Time
              seen->pid};
   }
   for (const Observation* seen : outside.Seen(host::kStallEnded)) {
-    if (stall && seen->time > stall->seen && seen->time < moment - kLastBreath) return std::nullopt;
+    if (stall && seen->time > stall->seen && seen->time < moment - kExitActivitySlack) return std::nullopt;
   }
   return stall;
 }

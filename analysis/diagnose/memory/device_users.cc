@@ -7,19 +7,18 @@
 #include "base/lists/host_evidence.h"
 #include "trace/derived/memory_owners.h"
 #include "base/text.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// NVML is read now and then, so one that came just before the failure may be seen only after it.
-constexpr Time kReadingDelay = 1'500'000'000;
 
 using Levels = std::map<std::pair<std::string_view, int32_t>, int64_t>;  // by name and pid
 
 Levels LevelsAt(const Names& names, const Session& session, std::string_view uuid, Time time) {
   Levels levels;
   for (const Reading& reading : session.readings) {
-    if (reading.time - kReadingDelay > time) break;
+    if (reading.time - kNvmlReadingDelay > time) break;
     if (names[reading.subject] != uuid) continue;
     const int64_t value = std::clamp<int64_t>(reading.value, 0, kLargestBlock);
     int64_t& level = levels[{names[reading.name], reading.pid}];

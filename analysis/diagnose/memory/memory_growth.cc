@@ -6,18 +6,14 @@
 
 #include "analysis/diagnose/memory/memory_trends.h"
 #include "trace/derived/stream_order.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 using Kind = Growth::Kind;
 
-// Warm-up, autotuning and lazy optimiser state are over within a few steps.
-constexpr int64_t kFewestRounds = 3;
-constexpr int64_t kFewestRoundsOfLeak = 5;
 constexpr size_t kMostMarkersTried = 8;
-// No layer makes more allocations or launches than this for each of its weights.
-constexpr int64_t kMostWorkPerWeight = 8;
 
 // Loops in these go over a model's parts, not over its data.
 constexpr std::string_view kModelFunctions[] = {"forward",    "__call__",  "__init__",

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "analysis/diagnose/memory/memory_steps.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
@@ -13,15 +14,8 @@ namespace {
 using Levels = std::vector<int64_t>;
 
 constexpr size_t kMostLevelsCompared = 64;
-// Levels in random order look this much like a rise one time in twenty.
-constexpr double kSignificant = 1.65;
 // How many of the latest requests tell the size of the last step's input.
 constexpr size_t kRequestsCompared = 16;
-// One step that is larger than the only other may be the first of many, so room is left for these.
-constexpr int64_t kRisesAllowedFor = 16;
-constexpr int64_t kFewestRecords = 3;
-// Gradients that stay for longer than this are reused, not accumulated.
-constexpr int64_t kMostMicroBatches = 1024;
 
 int64_t LevelAfter(const Lifetime& block) { return block.level + block.bytes; }
 
@@ -45,7 +39,7 @@ bool TendsToRise(const Levels& levels) {
   }
   const auto n = static_cast<double>(count);
   return std::ranges::is_sorted(thinned) ||
-         rises >= kSignificant * std::sqrt(n * (n - 1) * (2 * n + 5) / 18);
+         rises >= kSignificantRise * std::sqrt(n * (n - 1) * (2 * n + 5) / 18);
 }
 
 // Warm-up raises only the first third of a run, and one large input only the last.

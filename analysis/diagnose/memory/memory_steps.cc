@@ -2,16 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 using Starts = std::vector<size_t>;
 
-// A loop may end in a few requests of its own without having gone on to other work.
-constexpr size_t kLongestEpilogue = 16;
-// A loop that sets a job up may end in anything, so a short one counts only if it is still running.
-constexpr int64_t kFewestStepsOfEndedLoop = 5;
 constexpr size_t kMostMarkersTried = 64;
 
 // Whether the job has since done more than any two steps' worth of something else.

@@ -5,11 +5,11 @@
 
 #include "base/lists/trend_names.h"
 #include "trace/derived/whole_run.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-constexpr int64_t kFewestRises = 5;
 constexpr int64_t kIntervals = 128;
 
 using Points = std::vector<const Trend*>;

@@ -5,18 +5,11 @@
 #include <algorithm>
 
 #include "trace/model/labels.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// A context with all of a framework's kernels loaded takes less than this.
-constexpr int64_t kLargestContext = int64_t{2} << 30;
-// Enough to be blamed, if the process has held as much live data before as it needs now.
-constexpr double kCrumb = 0.01;
-constexpr double kNearlyAll = 0.95;
-// Holes too small even for a request this small are what rounding leaves, so more is forgiven.
-constexpr double kSmallRequest = 0.025;
-constexpr double kNearlyAllButRounding = 0.85;
 constexpr size_t kOwnersShown = 3;
 
 double ShareOf(int64_t part, int64_t whole) {
@@ -69,7 +62,7 @@ int64_t MemoryCase::Usable() const {
 bool MemoryCase::IsExplainedBy(int64_t bytes, double least_share) const {
   if (bytes <= 0 || bytes < request - room.value_or(0)) return false;
   const bool has_fitted_before = memory.live + request <= memory.earlier_peak;
-  return ShareOf(bytes, Usable()) >= (has_fitted_before ? kCrumb : least_share);
+  return ShareOf(bytes, Usable()) >= (has_fitted_before ? kMinBlamedShare : least_share);
 }
 
 bool MemoryCase::NeedsAllThereIs() const {

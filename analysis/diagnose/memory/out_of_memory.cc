@@ -8,16 +8,11 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "trace/derived/device_stats.h"
 #include "base/text.h"
+#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// The share of the memory that a part must have, if the job never held this much live data before.
-constexpr double kLargePart = 0.10;
-// A job that is simply too large often fails with a tenth of its memory in holes.
-constexpr double kLargePartInHoles = 0.15;
-// Allocators round up, and the driver keeps a little to itself.
-constexpr int64_t kRounding = 64 << 20;
 
 using Explanation = void (*)(const MemoryCase&, Verdict&);
 
@@ -41,7 +36,7 @@ std::string Obstacle(const MemoryCase& facts) {
   if (memory.failure.layer == MemoryLayer::Managed) {
     return "managed memory is limited by the host, not by the device";
   }
-  if (facts.request > 0 && facts.room.value_or(0) - facts.request > kRounding) {
+  if (facts.request > 0 && facts.room.value_or(0) - facts.request > kRoundingSlack) {
     return "there was room for it, so a limit that the trace does not show may have refused it, "
            "such as a memory fraction";
   }

@@ -9,12 +9,11 @@
 #include "trace/derived/clocks.h"
 #include "trace/derived/endings.h"
 #include "base/text.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// Clocks of two machines that no collective ties are trusted no closer than this.
-constexpr Time kDoubtOfUntiedClocks = kSecond;
 
 // A cause goes before its effects whatever the clocks say, so only like failures compete.
 enum class Way { kOutOfMemory, kFault, kKilled, kOwnError };

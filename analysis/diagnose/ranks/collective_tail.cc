@@ -4,13 +4,12 @@
 
 #include "trace/derived/completion.h"
 #include "trace/derived/stream_order.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr size_t kEntriesEachSide = 2048;
-// More collectives than this after an abort are a job that recovered.
-constexpr int64_t kLongestUnwinding = 32;
 
 Channel ChannelOf(const Names& names, const Collective& collective) {
   const std::string_view name = names[collective.name];
@@ -27,7 +26,7 @@ void ReadLibraryCalls(const Process& process, const Names& names, CollectiveTail
     } else if (process.collectives.end() - std::ranges::upper_bound(process.collectives,
                                                                     range.start, {},
                                                                     &Collective::time) <=
-               kLongestUnwinding) {
+               kMostCollectivesAfterAbort) {
       tail.gave_up = std::min(tail.gave_up.value_or(kNever), range.start);
     }
   }

@@ -7,14 +7,11 @@
 #include "analysis/diagnose/ranks/collective_tail.h"
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
-// Nobody sets a shorter time limit on a collective.
-constexpr Time kShortestTimeout = kSecond * 9 / 10;
-// A job that is cancelled is nearly always in some collective.
-constexpr Time kLongWait = 10 * kSecond;
 
 // PyTorch's watchdog waits a minute before it ends the process, by when the late rank may have
 // come.

@@ -9,13 +9,12 @@
 #include "analysis/diagnose/memory/oom_state.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind {
 namespace {
 
 constexpr size_t kMostRanks = 3;
-// Stacks are also taken when the first process dies, which is a little after it gave up.
-constexpr Time kStackDelay = 5'000'000'000;
 constexpr int64_t kMuchIo = 1 << 20;
 
 // Of its main thread: the last before the moment, or else the first just after it.

@@ -129,7 +129,7 @@ bool Waits::HasStarted(const TailEntry& entry) const {
 bool Waits::IsHeld(const Member& member, const TailEntry& entry) const {
   if (HasStarted(entry)) return false;
   return IsDump(member) || (member.digest.collectives->knows_starts &&
-                            (entry.started != kNever || moment_ - entry.time > kTimesAreIn));
+                            (entry.started != kNever || moment_ - entry.time > kCuptiFlushDelay));
 }
 
 Waits::Arrival Waits::ArrivalOf(const Wait& wait, const TailEntry& entry, const Peer& peer) const {

@@ -5,6 +5,7 @@
 
 #include "recorder/preload/cupti/callbacks.h"
 #include "recorder/preload/recording.h"
+#include "base/lists/recorder_periods.h"
 
 namespace gpurewind::preload {
 
@@ -78,7 +79,7 @@ class HeldBackRecords {
   Time work_since_ = kNever;
   Time progress_ = 0;
   Time moved_ = 0;
-  Time patience_ = 3'000'000'000;
+  Time patience_ = kCuptiPatience;
 };
 
 }  // namespace gpurewind::preload

@@ -12,6 +12,7 @@
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
+#include "base/lists/recorder_periods.h"
 
 namespace gpurewind {
 namespace {
@@ -21,7 +22,6 @@ using Detail = EvidenceLog::Detail;
 // Memory moves most while a job starts, and a job that does not fit dies then.
 constexpr Time kStartingPeriod = 100 * kMillisecond;
 constexpr Time kStartingLength = 10 * kSecond;
-constexpr Time kSteadyPeriod = kSecond;
 // NVML takes locks in the driver that the job's calls need too.
 constexpr int kPausePerBusyTime = 20;
 constexpr Time kPatience = 3 * kSecond;
@@ -222,7 +222,7 @@ Time GpuWatch::Tick() {
   const Time cpu_before = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID);
   reader_->Read();
   const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
-  return std::max(start - opened_at_ < kStartingLength ? kStartingPeriod : kSteadyPeriod,
+  return std::max(start - opened_at_ < kStartingLength ? kStartingPeriod : kNvmlPeriod,
                   kPausePerBusyTime * busy);
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 #include "replay/gpu/ranks/launcher.h"
-#include "schema/enums.h"
+#include "base/units.h"
 
 namespace gpurewind::gpu {
 

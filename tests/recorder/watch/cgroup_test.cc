@@ -2,6 +2,7 @@
 #include "base/cgroup.h"
 
 #include "tests/recorder/watch/watched_job.h"
+#include "trace/formats/native/trace_file.h"
 
 namespace gpurewind::test {
 namespace {
@@ -18,6 +19,24 @@ class Cgroups : public ::testing::Test {
   ScratchFolder folder_;
   std::filesystem::path top_ = std::filesystem::canonical(folder_.path());
 };
+
+TEST_F(Cgroups, ReadingAndReplayingKeepToTheLowestLimits) {
+  CgroupFiles{2, 0, 0, 8 * kGiB}.Write(top_ / "cg/job");
+  CgroupFiles{2, 0, 0, std::nullopt}.Write(top_ / "cg/job/step");
+  EXPECT_EQ(MemoryLimitOf(top_ / "cg/job/step"), 8 * kGiB);
+  // At 200 bytes a record, half of that.
+  EXPECT_EQ(MostRecordsIn(8 * kGiB), 21'474'836);
+
+  const std::string unified = Mount("/", "cg", "cgroup2 cgroup2 rw");
+  WriteFile(top_ / "cg/job/step/cpu.max", "max 100000\n");
+  EXPECT_EQ(CpuQuotaOf("0::/job/step\n", unified), std::nullopt);
+  WriteFile(top_ / "cg/job/cpu.max", "250000 100000\n");
+  EXPECT_EQ(CpuQuotaOf("0::/job/step\n", unified), 3);
+
+  WriteFile(top_ / "cg/cpu.cfs_quota_us", "50000\n");
+  WriteFile(top_ / "cg/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(CpuQuotaOf("3:cpu,cpuacct:/pod\n", Mount("/pod", "cg", "cgroup cgroup rw,cpu,cpuacct")), 1);
+}
 
 TEST_F(Cgroups, AVersion2JobIsLimitedByItsAncestorsAndCountsOnlyItsOwnKills) {
   CgroupFiles{2, 900, 100, 4096, 7}.Write(top_ / "cg/slurm");

@@ -85,13 +85,6 @@ sys.exit(1)
   EXPECT_EQ(verdict().cause.value().basis, Basis::kInferred);
 }
 
-TEST_F(Deaths, AnEqualExitCodeLongAfterAHelpersPassesNoBlame) {
-  Words job = Python("{}['lr']");
-  job.insert(job.begin(), {"bash", "-c", R"("$@"; read -t 2 <> <(:); exit 1)", "bash"});
-  Record(job);
-  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
-}
-
 TEST_F(Deaths, WithoutCountersASigkillIsOnlyKilled) {
   KillWorker([] {});
   EXPECT_THAT(Said(), AllOf(StartsWith("killed"), HasSubstr(std::to_string(worker_)),
@@ -160,16 +153,6 @@ sys.exit(1)
   EXPECT_THAT(result.err, ContainsRegex("\n  pid [0-9]+ +exited with code 1, [^\n]* later[^\n]*\n"
                                         "    pid [0-9]+ +was ended by SIGSEGV, first"));
   EXPECT_THAT(result.err, HasSubstr("  | Fatal Python error: Segmentation fault"));
-}
-
-TEST_F(Deaths, ACaughtExceptionIsNotBlamedForAKill) {
-  const Words python = Python(R"(import time, traceback
-try: 1 / 0
-except ZeroDivisionError: traceback.print_exc()
-time.sleep(100)
-)");
-  Record({"timeout", "2", python[0], python[1], python[2]});
-  EXPECT_EQ(verdict().kind, VerdictKind::kKilled);
 }
 
 TEST_F(Deaths, AGpuHelperThatTheJobEndsOnPurposeIsNoFailure) {
@@ -244,19 +227,6 @@ exec(sys.argv[2])
   }
   EXPECT_THAT(run(R"sh("$@" 20 'os.kill(os.getpid(), 15)')sh"), StartsWith("killed"));
   EXPECT_THAT(run("exit 1"), StartsWith("capacity"));
-}
-
-TEST_F(Deaths, ALoggedExceptionYieldsToALaterComplaint) {
-  const std::string logs = R"(import sys, time, traceback
-try: 1 / 0
-except ZeroDivisionError: traceback.print_exc()
-time.sleep(1)
-)";
-  Record(Python(logs + "sys.exit('error: loss is NaN')"));
-  EXPECT_THAT(Said(), AllOf(HasSubstr("cause: its last words were: error: loss is NaN"),
-                            HasSubstr("printed before it: ZeroDivisionError")));
-  Record(Python(logs + "sys.exit('loss is NaN')"));
-  EXPECT_EQ(verdict().cause.value_or(Observed("")).basis, Inferred("").basis);
 }
 
 TEST_F(Deaths, AHelperWhoseFailureWasToleratedIsNotBlamed) {

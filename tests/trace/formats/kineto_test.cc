@@ -140,6 +140,9 @@ TEST(Kineto, ReadsFilesAsPeopleHaveThem) {
       Replaced(clean, "\"python\"", "\"C:\\Users\\x\ty\""),
       Gzipped(clean),
       Gzipped(clean) + "\n",
+      Zstd(clean),
+      Zstd(clean.substr(0, 999)) + Zstd(clean.substr(999)) + "\n",
+      Python("data.decode().encode('utf-16-be').join([b'\\xfe\\xff', b''])", clean),
       Gzipped(clean.substr(0, 999)) + Gzipped(clean.substr(999)),
   };
   for (size_t i = 0; i < variants.size(); ++i) {

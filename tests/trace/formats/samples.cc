@@ -47,6 +47,10 @@ std::string Gzipped(std::string_view bytes) {
   return Python("gzip.compress(data, mtime=0)", bytes);
 }
 
+std::string Zstd(std::string_view bytes) {
+  return Python("__import__('subprocess').check_output(['zstd', '-cq'], input=data)", bytes);
+}
+
 std::string DatabaseFrom(std::string_view sql) {
   const ScratchFolder folder;
   sqlite3* database = nullptr;

@@ -17,6 +17,7 @@ std::string Fixture(std::string_view name);
 std::string Python(std::string_view expression, std::string_view input = {});
 std::string Pickled(std::string_view json, int protocol = 4);
 std::string Gzipped(std::string_view bytes);
+std::string Zstd(std::string_view bytes);
 std::string DatabaseFrom(std::string_view sql);
 
 // Fails the test unless `from` occurs.

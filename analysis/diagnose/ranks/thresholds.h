@@ -1,0 +1,24 @@
+// The thresholds that decide a verdict on waiting ranks, each with its reason.
+#pragma once
+
+#include <cstddef>
+
+#include "base/lists/recorder_periods.h"
+#include "base/units.h"
+
+namespace gpurewind {
+
+// Nobody sets a shorter time limit on a collective.
+inline constexpr Time kShortestTimeout = kSecond * 9 / 10;
+// A job that is cancelled is nearly always in some collective.
+inline constexpr Time kLongWait = 10 * kSecond;
+// By then the recorder has forced out the times of all that had finished.
+inline constexpr Time kCuptiFlushDelay = kCuptiPatience + 2 * kSecond;
+// Stacks are also taken when the first process dies, which is a little after it gave up.
+inline constexpr Time kStackDelay = 5 * kSecond;
+// More collectives than this after an abort are a job that recovered.
+inline constexpr int64_t kMostCollectivesAfterAbort = 32;
+// Clocks of two machines that no collective ties are trusted no closer than this.
+inline constexpr Time kDoubtOfUntiedClocks = kSecond;
+
+}  // namespace gpurewind
