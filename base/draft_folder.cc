@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = ".gpurewind-draft-";
 // Another machine's lock may not show here, so its folder is left alone for this long.
-constexpr std::chrono::hours kLongestUse{24};
+constexpr std::chrono::hours kMaxUse{24};
 constexpr int kEndingSignals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGPIPE, SIGALRM,
                                   SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ, SIGABRT};
 
@@ -35,9 +35,9 @@ std::mutex slots_mutex;
 
 // Uses only system calls. Another thread may still be adding files, so it goes round again.
 void RemoveTree(int parent, const char* name) {
-  constexpr int kMostRounds = 1000;
+  constexpr int kMaxRounds = 1000;
   if (unlinkat(parent, name, 0) == 0) return;
-  for (int round = 0; round < kMostRounds && unlinkat(parent, name, AT_REMOVEDIR) != 0; ++round) {
+  for (int round = 0; round < kMaxRounds && unlinkat(parent, name, AT_REMOVEDIR) != 0; ++round) {
     if (errno != ENOTEMPTY && errno != EEXIST) return;
     const int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder < 0) return;
@@ -108,7 +108,7 @@ void SweepAbandoned(const fs::path& parent) {
     const bool is_free = folder->TryLock();
     if (!is_free && errno == EWOULDBLOCK) continue;
     const std::chrono::seconds age(std::time(nullptr) - status.st_mtime);
-    if (age > kLongestUse ||
+    if (age > kMaxUse ||
         (is_free && entry->path().filename().native().starts_with(own_prefix))) {
       RemoveTree(AT_FDCWD, entry->path().c_str());
     }

@@ -85,7 +85,7 @@ std::optional<int64_t> ParseBytes(std::string_view text) {
     number = std::ldexp(number, 10 * static_cast<int>(power + 1));
     unit.erase(0, unit.substr(1, 1) == "i" ? 2 : 1);
   }
-  const bool in_range = number >= 0 && number <= kLargestValue;
+  const bool in_range = number >= 0 && number <= kMaxValue;
   if (error != std::errc() || !in_range || !(unit.empty() || unit == "b")) return std::nullopt;
   return static_cast<int64_t>(number);
 }
@@ -131,7 +131,7 @@ std::optional<Time> ParseDuration(std::string_view text) {
   const char* unit = std::from_chars(text.begin(), text.end(), number).ptr;
   for (const auto& [name, length] : kUnits) {
     if (std::string_view(unit, text.end()) == name && number >= 0) {
-      return static_cast<Time>(std::min(number * length, static_cast<double>(kLargestValue)));
+      return static_cast<Time>(std::min(number * length, static_cast<double>(kMaxValue)));
     }
   }
   return std::nullopt;

@@ -16,8 +16,8 @@ inline constexpr Time kNever = std::numeric_limits<Time>::max();
 inline constexpr int64_t kMiB = int64_t{1} << 20;
 inline constexpr int64_t kGiB = int64_t{1} << 30;
 
-// Readers keep every time and size within [0, kLargestValue], so that differences cannot overflow.
-inline constexpr int64_t kLargestValue = int64_t{1} << 62;
+// Readers keep every time and size within [0, kMaxValue], so that differences cannot overflow.
+inline constexpr int64_t kMaxValue = int64_t{1} << 62;
 
 inline constexpr int64_t kUnknownSize = -1;
 inline constexpr uint32_t kNoIndex = std::numeric_limits<uint32_t>::max();

@@ -13,7 +13,7 @@ inline constexpr char kSocketCountsFile[] = "sockets";
 
 struct SocketCounts {
   // Heartbeats are shorter, and a hung job's store may answer thousands of them.
-  static constexpr int64_t kShortestCounted = 512;
+  static constexpr int64_t kMinCounted = 512;
   static constexpr uint32_t kRows = 1024;
 
   struct Row {

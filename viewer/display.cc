@@ -21,7 +21,7 @@ namespace gpurewind::viewer {
 namespace {
 
 constexpr Size kDefaultSize{1280, 720};
-constexpr Size kSmallestWindow{480, 360};
+constexpr Size kMinWindow{480, 360};
 // Dear ImGui sizes a new tooltip or menu in one frame, and shows it in the next.
 constexpr int kFramesToSettle = 3;
 constexpr double kSecondsPerProgressFrame = 0.2;
@@ -163,7 +163,7 @@ Status ShowWindow(Workspace& workspace, const DisplayOptions& options,
   GLFWwindow* window = OpenWindow(size, title, GLFW_NATIVE_CONTEXT_API);
   if (!window) window = OpenWindow(size, title, GLFW_EGL_CONTEXT_API);
   if (!window) return GlfwFailure("cannot open an OpenGL 3.2 window", kAdvice);
-  glfwSetWindowSizeLimits(window, kSmallestWindow.width, kSmallestWindow.height, GLFW_DONT_CARE,
+  glfwSetWindowSizeLimits(window, kMinWindow.width, kMinWindow.height, GLFW_DONT_CARE,
                           GLFW_DONT_CARE);
   glfwSwapInterval(1);
 

@@ -11,7 +11,7 @@ namespace gpurewind {
 namespace {
 
 // Some fifty replays of more than this would keep a report waiting for many seconds.
-constexpr size_t kMostRowsReplayed = 2'000'000;
+constexpr size_t kMaxRowsReplayed = 2'000'000;
 
 bool IsWorthReplaying(const Trace* whole, const Job& job) {
   if (whole == nullptr || job.follows_failure) return false;
@@ -20,7 +20,7 @@ bool IsWorthReplaying(const Trace* whole, const Job& job) {
     const Process& process = whole->processes[member.index];
     rows += process.calls.size() + process.memory.size();
   }
-  return rows <= kMostRowsReplayed;
+  return rows <= kMaxRowsReplayed;
 }
 
 // The job's own attempt, with its ranks aligned. Empty if that is the whole trace as it is.
@@ -56,7 +56,7 @@ void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
   }
 }
 
-void AdviseOnSettings(const Trace* whole, const MemoryCase& facts, Verdict& verdict) {
+void AdviseOnSettings(const Trace* whole, const OomAnalysis& facts, Verdict& verdict) {
   const Prospect prospect = ProspectOf(facts, verdict);
   if (!prospect.obstacle.empty()) return Withhold(Basis::kInferred, prospect.obstacle, verdict);
   if (!IsWorthReplaying(whole, facts.job)) {

@@ -17,21 +17,21 @@ namespace gpurewind {
 namespace {
 
 // Parts of the job's memory. A cure leaves a tenth free, beyond what the job is expected to add.
-constexpr int64_t kLeastMargin = 10;
+constexpr int64_t kMinMargin = 10;
 // It leaves room for the failed request once more: all of it where a race may have let the replay
 // through, and else up to a quarter, since a request for half of the card never fits twice.
-constexpr int64_t kLargestMarginWithoutRace = 4;
+constexpr int64_t kMaxMarginWithoutRace = 4;
 // Growth is allowed for over this many steps, or over ten times those so far.
 constexpr int64_t kStepsAhead = 1000;
 constexpr int64_t kRunsAhead = 10;
 // The thread of the backward pass also keeps cuBLAS's workspaces, which are no gradients.
-constexpr int64_t kLargestWorkspaces = 64 * kMiB;
+constexpr int64_t kMaxWorkspaces = 64 * kMiB;
 
 constexpr char kFirstStep[] = "the trace ends in the first step, with the job's peak still ahead";
 
 int64_t GrowthAhead(int64_t each_step, int64_t steps) {
   const double horizon = std::max<double>(kStepsAhead, kRunsAhead * static_cast<double>(steps));
-  return std::llround(std::min<double>(static_cast<double>(each_step) * horizon, kLargestBlock));
+  return std::llround(std::min<double>(static_cast<double>(each_step) * horizon, kMaxBlock));
 }
 
 int64_t GrowthAhead(const Outlook& outlook) {
@@ -49,7 +49,7 @@ std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
               : fmt::format("the job's tensors keep growing, by {} each time",
                             FormatBytes(outlook.larger_each_step)));
   }
-  return outlook.unapplied_gradients > kLargestWorkspaces
+  return outlook.unapplied_gradients > kMaxWorkspaces
              ? "gradients are still being accumulated for the first optimizer step, so the job's "
                "peak is still ahead"
              : "";
@@ -68,7 +68,7 @@ std::string WhyCauseHasNoCure(const Verdict& verdict) {
 std::string ObstacleInUnfinished(const Trace& trace) {
   // Other tools' files are stretches that somebody chose, and seldom show their steps.
   const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
-  for (const DeviceFigures& figures : FiguresOf(trace)) {
+  for (const DeviceStats& figures : DeviceStatsOf(trace)) {
     const Process& process = trace.processes[figures.process];
     const std::vector<Lifetime> lifetimes =
         LifetimesOf(BlockHistory::OfDevice(process, figures.device.ordinal));
@@ -123,7 +123,7 @@ bool LeavesMargin(const Plan& plan, const Prospect& prospect, const WhatIf& what
 
   // PyTorch caches whatever room it is given, so only a smaller card shows what it can do without.
   const int64_t had = what_if.settings.CapacityFor(*tightest->space).value_or(
-      totals.capacity - tightest->space->held_outside.At(kLargestValue));
+      totals.capacity - tightest->space->held_outside.At(kMaxValue));
   const int64_t cut = std::max<int64_t>(
       prospect.margin, std::llround(prospect.margin_share * static_cast<double>(had)));
   Settings smaller = what_if.settings;
@@ -174,8 +174,8 @@ std::string WhyNoneOfThese(const Plan& plan, const Prospect& prospect, const Tun
 
 }  // namespace
 
-Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
+  const OomState& memory = facts.memory;
   const bool runs_ahead = verdict.kind == VerdictKind::kRunAhead;
   Prospect prospect{.cure = runs_ahead ? Search::kLimits : Search::kAllocators,
                     .on_host = memory.is_on_host};
@@ -192,7 +192,7 @@ Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
     outlook.steps = std::max(outlook.steps, steps);
   }
   const int64_t usable = std::max<int64_t>(memory.reserved() + facts.room.value_or(0), 1);
-  const int64_t least = usable / kLeastMargin;
+  const int64_t least = usable / kMinMargin;
   prospect.obstacle = WhyUnknown(facts.job.trace, facts.job.processes);
   if (prospect.obstacle.empty()) {
     prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
@@ -200,7 +200,7 @@ Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict) {
   const bool may_race = memory.awaiting > 0 || memory.flushed > 0;
   prospect.margin = std::max(
       least + outlook.still_to_come + GrowthAhead(outlook),
-      may_race ? facts.request : std::min(facts.request, usable / kLargestMarginWithoutRace));
+      may_race ? facts.request : std::min(facts.request, usable / kMaxMarginWithoutRace));
   // The job's own limit is a share of the card, so it shrinks only in proportion.
   if (facts.is_limited) {
     prospect.margin_share =
@@ -214,7 +214,7 @@ Prospect ProspectOf(const Trace& trace) {
   const Job job(trace, members.all());
   const Verdict verdict = Diagnose(trace, members, {});
   if (!verdict.breakdown.empty()) {
-    return ProspectOf(MemoryCase(job, job.members[verdict.place.process]), verdict);
+    return ProspectOf(OomAnalysis(job, job.members[verdict.place.process]), verdict);
   }
   Prospect prospect{.obstacle = WhyUnknown(trace, job.processes)};
   if (!prospect.obstacle.empty() || verdict.kind == VerdictKind::kHealthy) return prospect;

@@ -25,7 +25,7 @@ struct Prospect {
 };
 
 Prospect ProspectOf(const Trace& trace);
-Prospect ProspectOf(const MemoryCase& facts, const Verdict& verdict);
+Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict);
 
 // Empty if this replay's settings may be offered.
 std::string WhyNotOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline,

@@ -66,9 +66,9 @@ void NoteReplaced(const Job& job, Verdict& verdict) {
            job.GotOverFailureOf(member);
   });
   if (replaced == job.members.end()) return;
-  const Digest& digest = replaced->digest;
-  std::string after = digest.out_of_memory ? " after it ran out of device memory" : "";
-  if (digest.first_fault) after = " after " + StatusName(digest.first_fault->status);
+  const ProcessSummary& summary = replaced->summary;
+  std::string after = summary.out_of_memory ? " after it ran out of device memory" : "";
+  if (summary.first_fault) after = " after " + StatusName(summary.first_fault->status);
   verdict.evidence.push_back(
       Observed(fmt::format("earlier, {} {}{}, and the job went on in another process",
                            replaced->Label(), HowItEnded(replaced->process), after),

@@ -10,7 +10,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostLines = 6;
+constexpr size_t kMaxLines = 6;
 
 // One line for all the ranks that have the same thing to say.
 class LinesByRank {
@@ -26,14 +26,14 @@ class LinesByRank {
   }
 
   void AppendTo(std::vector<Claim>& claims) const {
-    for (size_t i = 0; i < std::min(lines_.size(), kMostLines); ++i) {
+    for (size_t i = 0; i < std::min(lines_.size(), kMaxLines); ++i) {
       const Line& line = lines_[i];
       claims.push_back(Observed(
           fmt::format("{}: {}", line.ranks.empty() ? line.label : RankList(line.ranks), line.text),
           line.place));
     }
-    if (lines_.size() > kMostLines) {
-      claims.push_back(Observed(fmt::format("and {} more like these", lines_.size() - kMostLines)));
+    if (lines_.size() > kMaxLines) {
+      claims.push_back(Observed(fmt::format("and {} more like these", lines_.size() - kMaxLines)));
     }
   }
 
@@ -60,14 +60,14 @@ void AddFallout(const Job& job, Verdict& verdict) {
     const bool is_origin = (member.index == verdict.place.process && !verdict.tells_of_waits) ||
                            verdict.place.process == kNoIndex ||
                            (member.Rank() && std::ranges::count(verdict.ranks, *member.Rank()) > 0);
-    for (const Call& call : member.digest.open_calls) {
+    for (const Call& call : member.summary.open_calls) {
       (is_origin ? own_calls : other_calls)
           .Add(member,
                fmt::format("{}{} had not returned", Printable(names[call.name]),
                            AtSite(names, call.stack)),
                member.At(call));
     }
-    if (!is_origin && (member.digest.last_work || member.Rank()) && Failed(process) &&
+    if (!is_origin && (member.summary.last_work || member.Rank()) && Failed(process) &&
         !job.WasReplaced(member)) {
       std::string ending = HowItEnded(process);
       if (ending.starts_with("was ")) ending.erase(0, 4);

@@ -18,7 +18,7 @@ std::optional<Verdict> Healthy(const Job& job) {
   }
   Verdict verdict{.kind = VerdictKind::kHealthy, .summary = "The job finished with exit code 0."};
   int64_t survived = 0;
-  for (const Member& member : job.members) survived += member.digest.survived_memory_failures;
+  for (const Member& member : job.members) survived += member.summary.survived_memory_failures;
   if (survived > 0) {
     verdict.evidence.push_back(Observed(
         fmt::format("it went on after {} for memory", Counted(survived, "failed request"))));

@@ -46,19 +46,19 @@ std::vector<int32_t> Member::Ranks() const {
 }
 
 ProcessEnding Member::AsEnding() const {
-  const auto first = digest.first_call ? std::optional(digest.first_call->start) : std::nullopt;
-  return {&process, {first, digest.last_work}};
+  const auto first = summary.first_call ? std::optional(summary.first_call->start) : std::nullopt;
+  return {&process, {first, summary.last_work}};
 }
 
 Members::Members(const Trace& trace) {
   for (const Process& process : trace.processes) {
-    all_.push_back({static_cast<Index>(all_.size()), process, digests_.emplace_back(DigestOf(trace, process))});
+    all_.push_back({static_cast<Index>(all_.size()), process, summaries_.emplace_back(SummaryOf(trace, process))});
   }
 }
 
 void Members::Add(const TraceInfo& trace, const Process& process) {
   all_.push_back({static_cast<Index>(all_.size()), copies_.emplace_back(process),
-                  digests_.emplace_back(DigestOf(trace, process))});
+                  summaries_.emplace_back(SummaryOf(trace, process))});
 }
 
 Job::Job(const TraceInfo& info, std::vector<Member> all, SettingAdviser adviser)
@@ -66,7 +66,7 @@ Job::Job(const TraceInfo& info, std::vector<Member> all, SettingAdviser adviser)
       members(std::move(all)),
       processes(EachOf(members, [](const Member& member) { return &member.process; })),
       endings(EachOf(members, &Member::AsEnding)),
-      advise(adviser ? std::move(adviser) : [](const MemoryCase&, Verdict&) {}) {}
+      advise(adviser ? std::move(adviser) : [](const OomAnalysis&, Verdict&) {}) {}
 
 const Member* Job::FirstToFail() const {
   const std::optional<size_t> first = endings.FirstToFail();
@@ -92,7 +92,7 @@ Time Job::LastSeen(Index session) const {
   for (const Member& member : members) {
     if (member.process.session != session) continue;
     last = std::max(last, member.process.end.value_or(0));
-    if (member.digest.last_call) last = std::max(last, member.digest.last_call->start);
+    if (member.summary.last_call) last = std::max(last, member.summary.last_call->start);
   }
   if (session < trace.sessions.size()) {
     const Session& seen = trace.sessions[session];

@@ -14,15 +14,15 @@
 namespace gpurewind {
 
 // torchrun and Slurm both give their children half a minute to end.
-inline constexpr Time kLongestGrace = 40 * kSecond;
+inline constexpr Time kMaxGrace = 40 * kSecond;
 
-struct MemoryCase;
+struct OomAnalysis;
 
-// One process. What a diagnosis needs of its events is in its digest.
+// One process. What a diagnosis needs of its events is in its summary.
 struct Member {
   Index index;  // among the trace's processes
   const ProcessInfo& process;
-  const Digest& digest;
+  const ProcessSummary& summary;
 
   Place At(std::optional<Time> time) const { return {index, time}; }
   Place At(const Call& call) const;
@@ -51,13 +51,13 @@ class Members {
 
  private:
   std::deque<ProcessInfo> copies_;
-  std::deque<Digest> digests_;
+  std::deque<ProcessSummary> summaries_;
   std::vector<Member> all_;
 };
 
 // Adds to the verdict on a failed allocation the setting that cures it. That takes replays, which
 // the diagnoses know nothing of.
-using SettingAdviser = std::function<void(const MemoryCase&, Verdict&)>;
+using SettingAdviser = std::function<void(const OomAnalysis&, Verdict&)>;
 
 struct Job {
   Job(const TraceInfo& info, std::vector<Member> all, SettingAdviser adviser = {});

@@ -15,10 +15,10 @@ namespace gpurewind {
 namespace {
 
 constexpr int32_t kNotReady = 600;
-constexpr size_t kMostLaunchesKept = 1024;  // for each stream
-constexpr size_t kMostOpenKept = 256;
-constexpr size_t kMostPointsKept = 2048;
-constexpr size_t kMostRangesKept = 64;
+constexpr size_t kMaxLaunchesKept = 1024;  // for each stream
+constexpr size_t kMaxOpenKept = 256;
+constexpr size_t kMaxPointsKept = 2048;
+constexpr size_t kMaxRangesKept = 64;
 constexpr Time kTrailInterval = 100'000'000;
 constexpr Time kLongTime = 500'000'000;
 
@@ -27,61 +27,61 @@ void KeepLast(std::vector<Row>& rows, size_t count) {
   if (rows.size() > count) rows = std::vector<Row>(rows.end() - count, rows.end());
 }
 
-void DigestTrail(const Process& process, Digest& digest) {
+void SummarizeTrail(const Process& process, ProcessSummary& summary) {
   for (const Call& call : process.calls) {
     const bool waits =
         call.kind >= CallKind::EventSynchronize && call.kind <= CallKind::DeviceSynchronize;
     if (!waits && !IssuesWork(call)) continue;
-    if (!digest.trail.empty() &&
-        digest.trail.back().start / kTrailInterval == call.start / kTrailInterval) {
-      digest.trail.pop_back();
+    if (!summary.trail.empty() &&
+        summary.trail.back().start / kTrailInterval == call.start / kTrailInterval) {
+      summary.trail.pop_back();
     }
-    digest.trail.push_back(call);
+    summary.trail.push_back(call);
   }
-  KeepLast(digest.trail, kMostPointsKept);
+  KeepLast(summary.trail, kMaxPointsKept);
 }
 
-void DigestCalls(const Process& process, Digest& digest) {
-  digest.call_count = std::ssize(process.calls);
+void SummarizeCalls(const Process& process, ProcessSummary& summary) {
+  summary.call_count = std::ssize(process.calls);
   if (process.calls.empty()) return;
-  digest.first_call = process.calls.front();
-  digest.last_call = process.calls.back();
-  digest.last_work = CudaUseOf(process).last_work;
+  summary.first_call = process.calls.front();
+  summary.last_call = process.calls.back();
+  summary.last_work = CudaUseOf(process).last_work;
   for (const Call& call : process.calls) {
-    if (call.end == kNever && digest.open_calls.size() < kMostOpenKept) {
-      digest.open_calls.push_back(call);
+    if (call.end == kNever && summary.open_calls.size() < kMaxOpenKept) {
+      summary.open_calls.push_back(call);
     }
     if (call.status == 0 || call.status == kNotReady) continue;
-    if (!digest.first_error) digest.first_error = call;
-    digest.last_error = call;
-    if (IsDeviceFault(call.status) && (!digest.first_fault || call.end < digest.first_fault->end)) {
-      digest.first_fault = call;
+    if (!summary.first_error) summary.first_error = call;
+    summary.last_error = call;
+    if (IsDeviceFault(call.status) && (!summary.first_fault || call.end < summary.first_fault->end)) {
+      summary.first_fault = call;
     }
   }
 }
 
-void DigestRanges(const Process& process, Digest& digest) {
+void SummarizeRanges(const Process& process, ProcessSummary& summary) {
   std::vector<Time> lengths;
   for (const Range& range : process.ranges) {
-    digest.steps += range.kind == RangeKind::Step ? 1 : 0;
+    summary.steps += range.kind == RangeKind::Step ? 1 : 0;
     if (range.kind == RangeKind::Annotation && range.end - range.start > kLongTime) {
-      digest.long_ranges.push_back(range);
+      summary.long_ranges.push_back(range);
     }
     if (range.end == kNever) {
-      if (digest.open_ranges.size() < kMostOpenKept) digest.open_ranges.push_back(range);
+      if (summary.open_ranges.size() < kMaxOpenKept) summary.open_ranges.push_back(range);
     } else if (range.kind == RangeKind::Step) {
       lengths.push_back(range.end - range.start);
     }
   }
-  KeepLast(digest.long_ranges, kMostRangesKept);
+  KeepLast(summary.long_ranges, kMaxRangesKept);
   if (lengths.empty()) return;
   const auto middle = lengths.begin() + std::ssize(lengths) / 2;
   std::ranges::nth_element(lengths, middle);
-  digest.typical_step = *middle;
+  summary.typical_step = *middle;
 }
 
-void DigestLaunches(const Process& process, const std::vector<Time>& ends, Digest& digest) {
-  const Time issued_by = digest.first_fault ? digest.first_fault->end : kNever;
+void SummarizeLaunches(const Process& process, const std::vector<Time>& ends, ProcessSummary& summary) {
+  const Time issued_by = summary.first_fault ? summary.first_fault->end : kNever;
   std::map<Index, UnfinishedStream> streams;
   std::map<std::tuple<Index, StringId, StackId>, size_t> places;
   for (Index index = 0; index < ends.size(); ++index) {
@@ -94,12 +94,12 @@ void DigestLaunches(const Process& process, const std::vector<Time>& ends, Diges
     const std::tuple key(operation.stream, operation.name, stack);
     if (const auto place = places.find(key); place != places.end()) {
       ++stream.oldest[place->second].count;
-    } else if (stream.oldest.size() < kMostLaunchesKept) {
+    } else if (stream.oldest.size() < kMaxLaunchesKept) {
       places[key] = stream.oldest.size();
       stream.oldest.push_back({issued, operation.name, stack, operation.stream});
     }
   }
-  for (auto& [index, stream] : streams) digest.unfinished.push_back(std::move(stream));
+  for (auto& [index, stream] : streams) summary.unfinished.push_back(std::move(stream));
 }
 
 // A kernel that was stopped at the time limit may have been given an end, like one that finished.
@@ -117,40 +117,40 @@ void DoubtStoppedKernels(const Process& process, std::vector<Time>& ends) {
   }
 }
 
-void DigestMemory(const TraceInfo& trace, const Process& process, Digest& digest) {
+void SummarizeMemory(const TraceInfo& trace, const Process& process, ProcessSummary& summary) {
   // After a fault nothing can be allocated, so a failure before it was not the end.
-  if (!digest.first_fault) digest.out_of_memory = AutopsyOf(process, trace.names);
-  digest.has_tensor_requests = ContentsOf(trace, {&process, 1}).tensor_requests;
-  digest.survived_memory_failures = SurvivedFailures(process);
+  if (!summary.first_fault) summary.out_of_memory = OomStateOf(process, trace.names);
+  summary.has_tensor_requests = ContentsOf(trace, {&process, 1}).tensor_requests;
+  summary.survived_memory_failures = SurvivedFailures(process);
   if (const std::optional<Series> awaiting = PinnedMemory(process).awaiting) {
-    digest.pinned_awaiting = awaiting->At(kNever);
+    summary.pinned_awaiting = awaiting->At(kNever);
   }
   for (const Device& device : process.devices) {
     if (device.uuid == 0) continue;
     if (std::optional<Series> taken = DriverMemory(process, device.ordinal).reserved) {
-      KeepLast(taken->times, kMostPointsKept);
-      KeepLast(taken->values, kMostPointsKept);
-      digest.taken_from_driver[device.ordinal] = *std::move(taken);
+      KeepLast(taken->times, kMaxPointsKept);
+      KeepLast(taken->values, kMaxPointsKept);
+      summary.taken_from_driver[device.ordinal] = *std::move(taken);
     }
   }
 }
 
 }  // namespace
 
-Digest DigestOf(const TraceInfo& trace, const Process& process) {
-  Digest digest;
-  DigestCalls(process, digest);
-  DigestTrail(process, digest);
-  DigestRanges(process, digest);
+ProcessSummary SummaryOf(const TraceInfo& trace, const Process& process) {
+  ProcessSummary summary;
+  SummarizeCalls(process, summary);
+  SummarizeTrail(process, summary);
+  SummarizeRanges(process, summary);
   std::vector<Time> ends = KnownEnds(process);
-  const std::optional<Call>& fault = digest.first_fault;
+  const std::optional<Call>& fault = summary.first_fault;
   if (fault && fault->status == kLaunchTimeout) DoubtStoppedKernels(process, ends);
-  DigestLaunches(process, ends, digest);
-  DigestMemory(trace, process, digest);
-  digest.collectives =
+  SummarizeLaunches(process, ends, summary);
+  SummarizeMemory(trace, process, summary);
+  summary.collectives =
       TailOf(process, trace.names, ends, fault ? std::optional(fault->end) : std::nullopt);
-  digest.rejected_call = RejectedCallOf(process);
-  return digest;
+  summary.rejected_call = RejectedCallOf(process);
+  return summary;
 }
 
 }  // namespace gpurewind

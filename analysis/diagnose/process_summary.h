@@ -12,10 +12,10 @@
 namespace gpurewind {
 
 struct CollectiveTail;
-struct MemoryAutopsy;
+struct OomState;
 struct RejectedCall;
 
-struct Launch {
+struct UnfinishedLaunch {
   Time issued = 0;
   StringId name = 0;
   StackId stack = 0;
@@ -26,10 +26,10 @@ struct Launch {
 // Launches that nothing shows to have finished: no device time, wait, query or progress marker.
 struct UnfinishedStream {
   int64_t count = 0;
-  std::vector<Launch> oldest;  // the first of each name and stack, in order; never empty
+  std::vector<UnfinishedLaunch> oldest;  // the first of each name and stack, in order; never empty
 };
 
-struct Digest {
+struct ProcessSummary {
   int64_t call_count = 0;
   std::optional<Call> first_call;
   std::optional<Call> last_call;
@@ -50,7 +50,7 @@ struct Digest {
 
   // Each is null if there is nothing of the kind.
   std::shared_ptr<const CollectiveTail> collectives;
-  std::shared_ptr<const MemoryAutopsy> out_of_memory;  // that it did not get over
+  std::shared_ptr<const OomState> out_of_memory;  // that it did not get over
   std::shared_ptr<const RejectedCall> rejected_call;   // a library call that it did not get over
   bool has_tensor_requests = false;
   int64_t survived_memory_failures = 0;
@@ -60,6 +60,6 @@ struct Digest {
 };
 
 // Reads no other process's tables.
-Digest DigestOf(const TraceInfo& trace, const Process& process);
+ProcessSummary SummaryOf(const TraceInfo& trace, const Process& process);
 
 }  // namespace gpurewind

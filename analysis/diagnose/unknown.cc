@@ -22,12 +22,12 @@ Verdict Unknown(const Job& job) {
   verdict.place = failed->At(failed->process.end);
   if (job.Succeeded())
     verdict.evidence.push_back(Observed("the job as a whole exited with code 0"));
-  if (const std::optional<Call>& error = failed->digest.last_error) {
+  if (const std::optional<Call>& error = failed->summary.last_error) {
     verdict.evidence.push_back(
         Observed(fmt::format("the last CUDA error was {}, in {}", StatusName(error->status),
                              job.Describe(*failed, *error)),
                  failed->At(*error)));
-  } else if (failed->digest.call_count > 0 && LostEvents(job.trace, job.processes) == 0 &&
+  } else if (failed->summary.call_count > 0 && LostEvents(job.trace, job.processes) == 0 &&
              !HasSignOfDeviceError(job, *failed)) {
     verdict.against.push_back(Observed("none of its CUDA calls failed"));
   }

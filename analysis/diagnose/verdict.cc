@@ -72,8 +72,8 @@ Claim Simulated(std::string text, const Place& place) {
   return {Basis::kSimulated, std::move(text), place};
 }
 
-Figure::Value OrUnknown(std::optional<int64_t> number) {
-  return number ? Figure::Value(*number) : Figure::Value();
+Metric::Value OrUnknown(std::optional<int64_t> number) {
+  return number ? Metric::Value(*number) : Metric::Value();
 }
 
 std::vector<std::string> TextsOf(const std::vector<Claim>& claims) {

@@ -65,15 +65,15 @@ Claim Inferred(std::string text, const Place& place = {});
 Claim Simulated(std::string text, const Place& place = {});
 
 // A number or name behind a verdict, for programs. Sizes are bytes and times nanoseconds.
-struct Figure {
+struct Metric {
   using Value = std::variant<std::monostate, int64_t, std::string, std::vector<int32_t>>;
 
   std::string name;
   Value value;  // the first alternative if the trace cannot tell
 };
-using Figures = std::vector<Figure>;
+using Metrics = std::vector<Metric>;
 
-Figure::Value OrUnknown(std::optional<int64_t> number);
+Metric::Value OrUnknown(std::optional<int64_t> number);
 
 // One part of a memory that ran out. The parts that are known never overlap.
 struct Share {
@@ -95,8 +95,8 @@ struct Verdict {
   std::vector<Claim> against;  // what speaks against other causes
   std::vector<Claim> advice;
   std::vector<Share> breakdown;
-  Figures figures;
-  std::map<std::string, std::vector<Figures>> tables;  // figures that come in rows
+  Metrics figures;
+  std::map<std::string, std::vector<Metrics>> tables;  // figures that come in rows
   bool tells_of_waits = false;  // between ranks, so that the fallout need not
 
   int32_t attempt = 0;

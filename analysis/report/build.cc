@@ -12,13 +12,13 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostOwners = 50;
-constexpr size_t kMostTimelines = 8;
+constexpr size_t kMaxOwners = 50;
+constexpr size_t kMaxTimelines = 8;
 
 std::vector<OwnerRow> OwnerRows(const Process& process, const Names& names, int16_t device) {
   std::vector<OwnerRow> rows;
   for (const MemoryOwner& owner : OwnersAtPeak(process, names, device)) {
-    if (rows.size() == kMostOwners) break;
+    if (rows.size() == kMaxOwners) break;
     rows.push_back({std::nullopt, owner.bytes, owner.blocks});
     if (owner.site != Frame()) rows.back().site = CodeLineOf(names, owner.site);
   }
@@ -38,7 +38,7 @@ void AddPinned(const Process& process, const Names& names, Index index, Report& 
 // All that needs the events of these processes, of which the first is number `first`.
 void AddEvents(const TraceInfo& trace, std::span<const Process> processes, Index first,
                Report& report) {
-  for (DeviceFigures& stats : FiguresOf(trace, processes)) {
+  for (DeviceStats& stats : DeviceStatsOf(trace, processes)) {
     const Process& process = processes[stats.process];
     const Device device = stats.device;
     stats.process += first;
@@ -79,20 +79,20 @@ std::vector<size_t> DevicesToDraw(const Report& report) {
   std::vector<size_t> order(report.devices.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t place) {
-    const DeviceFigures& stats = report.devices[place].stats;
+    const DeviceStats& stats = report.devices[place].stats;
     const ProcessRow& process = report.processes[stats.process];
     const bool has_failed = stats.process == verdict.place.process;
     return std::tuple(process.attempt != verdict.attempt, !has_failed,
                       std::ranges::count(verdict.ranks, process.rank) == 0,
                       has_failed && stats.device.ordinal != verdict.place.device);
   });
-  order.resize(std::min(order.size(), kMostTimelines));
+  order.resize(std::min(order.size(), kMaxTimelines));
   return order;
 }
 
 void AddTimeline(const Process& process, size_t device, Report& report) {
   const Place& failure = report.verdict.place;
-  const DeviceFigures& stats = report.devices[device].stats;
+  const DeviceStats& stats = report.devices[device].stats;
   std::optional<Interval> span = report.span;
   for (const MemoryEvent& event : process.memory) Widen(span, event.time, event.time);
   if (!span) return;

@@ -9,18 +9,18 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostProcessesNamed = 4;
+constexpr size_t kMaxProcessesNamed = 4;
 
 std::optional<Finding> CaughtOom(const Job& job) {
   Finding finding{.kind = FindingKind::kCaughtOom};
   std::set<int32_t> ranks;
   int64_t failures = 0;
   for (const Member& member : job.members) {
-    const int64_t own = member.digest.survived_memory_failures;
+    const int64_t own = member.summary.survived_memory_failures;
     if (own == 0) continue;
     failures += own;
     if (const std::optional<int32_t> rank = member.Rank()) ranks.insert(*rank);
-    if (finding.evidence.size() == kMostProcessesNamed) continue;
+    if (finding.evidence.size() == kMaxProcessesNamed) continue;
     finding.evidence.push_back(Observed(
         fmt::format("{} was refused {}", member.Label(), Counted(own, "time")), member.At(std::nullopt)));
   }

@@ -28,7 +28,7 @@ std::vector<CodeLine> CodeLinesOf(const Names& names, StackId stack) {
 }
 
 HostRow HostRowOf(const Names& names, const Session& session) {
-  HostRow row{.host = std::string(names[session.host]), .stats = HostFiguresOf(names, session)};
+  HostRow row{.host = std::string(names[session.host]), .stats = HostStatsOf(names, session)};
   if (const std::string_view cgroup = FactOf(session.facts, host::kCgroupFact); !cgroup.empty()) {
     row.cgroup = cgroup;
   }

@@ -105,7 +105,7 @@ std::string FindingsHtml(const std::vector<Finding>& findings) {
 std::string DevicesHtml(const Report& report) {
   std::string html;
   for (const DeviceTimeline& timeline : report.timelines) {
-    const DeviceFigures& stats = report.devices[timeline.device].stats;
+    const DeviceStats& stats = report.devices[timeline.device].stats;
     const std::string figures =
         TimelineHtml(timeline, stats.device.total_memory, report.verdict.place.time);
     if (figures.empty()) continue;

@@ -24,9 +24,9 @@ Json PlaceJson(const Report& report, const Place& place) {
           {"stream", has_stream ? Json(process.stream_ids[place.stream]) : Json()}};
 }
 
-Json FiguresJson(const Figures& figures) {
+Json MetricsJson(const Metrics& figures) {
   Json json = Json::object();
-  for (const Figure& figure : figures) {
+  for (const Metric& figure : figures) {
     json[figure.name] = std::visit(
         []<typename T>(const T& value) {
           if constexpr (std::is_same_v<T, std::monostate>) {
@@ -50,10 +50,10 @@ Json VerdictJson(const Report& report, const Verdict& verdict) {
                         {"place", PlaceJson(report, claim.place)}});
     }
   }
-  Json figures = FiguresJson(verdict.figures);
+  Json figures = MetricsJson(verdict.figures);
   for (const auto& [name, rows] : verdict.tables) {
     figures[name] = Json::array();
-    for (const Figures& row : rows) figures[name].push_back(FiguresJson(row));
+    for (const Metrics& row : rows) figures[name].push_back(MetricsJson(row));
   }
   Json breakdown;
   for (const Share& share : verdict.breakdown) breakdown[share.name] = OrNull(share.bytes);

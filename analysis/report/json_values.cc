@@ -3,9 +3,9 @@
 
 namespace gpurewind {
 
-Json DeviceJson(const DeviceFigures& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name) {
+Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name) {
   Json streams = Json::array();
-  for (const StreamFigures& stream : figures.streams) {
+  for (const StreamStats& stream : figures.streams) {
     streams.push_back({{"stream", stream.stream}, {"peak_queued", stream.peak_queued}});
   }
   return {{"pid", OrNull(pid)},

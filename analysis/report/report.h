@@ -47,7 +47,7 @@ struct OwnerRow {
 };
 
 struct DeviceRow {
-  DeviceFigures stats;
+  DeviceStats stats;
   std::optional<std::string> name;
   bool is_window = false;
   std::vector<OwnerRow> owners_at_peak;  // largest first
@@ -85,7 +85,7 @@ struct ThreadRow {
 struct HostRow {
   std::string host;
   std::optional<std::string> cgroup;
-  HostFigures stats;
+  HostStats stats;
   std::vector<StderrRow> stderr_lines;
   std::vector<ThreadRow> threads;  // at the last stall
 };

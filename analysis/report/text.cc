@@ -16,8 +16,8 @@ namespace {
 constexpr size_t kOwnersInText = 5;
 constexpr size_t kStreamsInText = 6;
 constexpr size_t kStacksInText = 8;
-constexpr size_t kLongestCommand = 50;
-constexpr size_t kDeepestIndent = 6;
+constexpr size_t kMaxCommand = 50;
+constexpr size_t kMaxIndent = 6;
 constexpr size_t kLineWidth = 100;
 constexpr size_t kBasisWidth = 12;
 
@@ -79,8 +79,8 @@ std::string FirstScreen(const Report& report) {
 // With the program's name in place of its path, which in a virtual environment fills the line.
 std::string ShortCommand(std::string_view command) {
   command.remove_prefix(command.substr(0, command.find(' ')).rfind('/') + 1);
-  return Printable(command.substr(0, kLongestCommand)) +
-         (command.size() > kLongestCommand ? "..." : "");
+  return Printable(command.substr(0, kMaxCommand)) +
+         (command.size() > kMaxCommand ? "..." : "");
 }
 
 std::string TreeText(const Report& report) {
@@ -92,7 +92,7 @@ std::string TreeText(const Report& report) {
     if (const std::optional<Time>& delay = row.after_first_death) {
       ending += delay == 0 ? ", first" : fmt::format(", {} later", FormatDuration(*delay));
     }
-    rows.push_back({std::string(2 * std::min(row.depth, kDeepestIndent), ' ') + process.label_in_run,
+    rows.push_back({std::string(2 * std::min(row.depth, kMaxIndent), ' ') + process.label_in_run,
                     ending, process.peak_host_memory ? FormatBytes(*process.peak_host_memory) : "",
                     ShortCommand(process.command)});
   }
@@ -158,9 +158,9 @@ std::string Known(std::string (*format)(int64_t),
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-std::string QueueText(DeviceFigures figures) {
+std::string QueueText(DeviceStats figures) {
   std::string text = Known(FormatCount, {{figures.peak_in_flight, "in flight"}});
-  std::ranges::stable_sort(figures.streams, std::greater(), &StreamFigures::peak_queued);
+  std::ranges::stable_sort(figures.streams, std::greater(), &StreamStats::peak_queued);
   for (size_t i = 0; i < std::min(figures.streams.size(), kStreamsInText); ++i) {
     text += fmt::format("{} {}{} on stream {}", i == 0 ? ";" : ",", figures.streams[i].peak_queued,
                         i == 0 ? " queued" : "", figures.streams[i].stream);
@@ -172,7 +172,7 @@ std::string QueueText(DeviceFigures figures) {
 }
 
 std::string DeviceText(const Report& report, const DeviceRow& row) {
-  const DeviceFigures& figures = row.stats;
+  const DeviceStats& figures = row.stats;
   std::string text = fmt::format("\nDevice {} of {}", figures.device.ordinal,
                                  report.processes[figures.process].label_in_run);
   if (row.name) text += ": " + Printable(*row.name);

@@ -88,7 +88,7 @@ std::string FigureOf(std::string_view title, const Axis& axis, const std::vector
                      bool is_bytes, int64_t capacity) {
   double peak = 1;
   for (const Layer& layer : layers) peak = std::max(peak, std::ranges::max(layer.tops));
-  peak = std::min(peak, static_cast<double>(kLargestValue) / 4);
+  peak = std::min(peak, static_cast<double>(kMaxValue) / 4);
   // Far above the peak, it would flatten all else.
   const bool shows_capacity = capacity > 0 && static_cast<double>(capacity) <= 3 * peak;
   const double top = shows_capacity ? std::max(peak, static_cast<double>(capacity)) : peak;

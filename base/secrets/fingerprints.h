@@ -13,23 +13,23 @@ namespace gpurewind::secrets {
 
 inline constexpr char kFingerprintSuffix[] = ".secret";  // after 16 hexadecimal digits
 // A shorter value would match ordinary text.
-inline constexpr size_t kShortestSecret = 6;
-inline constexpr size_t kLongestSecret = 4095;
+inline constexpr size_t kMinSecret = 6;
+inline constexpr size_t kMaxSecret = 4095;
 
 // From the top: 12 bits of a hash of the secret's start, 12 of its length, and 40 of a hash of all.
 using Fingerprint = uint64_t;
 inline constexpr int kStartBits = 12;
 inline constexpr int kHashBits = 40;
 
-// The text must have kShortestSecret bytes.
+// The text must have kMinSecret bytes.
 inline uint64_t HashOfStart(std::string_view text) {
   uint64_t start = 0;
-  std::memcpy(&start, &text.front(), kShortestSecret);
+  std::memcpy(&start, &text.front(), kMinSecret);
   return start * 0x9E37'79B9'7F4A'7C15 >> (64 - kStartBits);
 }
 
 constexpr size_t LengthIn(Fingerprint fingerprint) {
-  return fingerprint >> kHashBits & kLongestSecret;
+  return fingerprint >> kHashBits & kMaxSecret;
 }
 
 inline Fingerprint FingerprintOf(std::string_view secret) {
@@ -42,7 +42,7 @@ inline Fingerprint FingerprintOf(std::string_view secret) {
 // Standard error is stored line by line, so each line of a value counts as a secret.
 template <typename Visit>
 void VisitValue(std::string_view value, Secrecy secrecy, Visit visit) {
-  constexpr size_t kShortestWord = 8;
+  constexpr size_t kMinWord = 8;
   if (secrecy == Secrecy::kNone || IsHarmless(value, secrecy)) return;
   while (!value.empty()) {
     const std::string_view line(value.begin(), std::ranges::find(value, '\n'));
@@ -50,9 +50,9 @@ void VisitValue(std::string_view value, Secrecy secrecy, Visit visit) {
     // An ordinary word or number also stands where it is no secret.
     const bool is_ordinary =
         std::ranges::all_of(line, IsLower) || std::ranges::all_of(line, IsDigit);
-    if (line.size() < kShortestSecret || line.size() > kLongestSecret ||
-        (is_ordinary && line.size() < kShortestWord) ||
-        (secrecy == Secrecy::kDoubtful && line.size() < 2 * kShortestWord)) {
+    if (line.size() < kMinSecret || line.size() > kMaxSecret ||
+        (is_ordinary && line.size() < kMinWord) ||
+        (secrecy == Secrecy::kDoubtful && line.size() < 2 * kMinWord)) {
       continue;
     }
     visit(FingerprintOf(line));

@@ -106,7 +106,7 @@ constexpr Secrecy SecrecyOf(std::string_view name) {
 // Whether this stands where a secret could, and is none: a switch, a small number, a path, a
 // tokenizer's "<pad>", or the shell's "$HF_TOKEN".
 constexpr bool IsHarmless(std::string_view value, Secrecy secrecy) {
-  constexpr size_t kLongestNumber = 7;
+  constexpr size_t kMaxNumber = 7;
   if (std::ranges::none_of(value, IsAlphanumeric) ||
       IsAnyOf(value, {"true", "false", "none", "null", "yes", "no", "on", "off", "0", "1"}) ||
       value.starts_with("${") || value.starts_with("$(") ||
@@ -120,7 +120,7 @@ constexpr bool IsHarmless(std::string_view value, Secrecy secrecy) {
   };
   const bool is_decimal = std::ranges::count(value, '.') == 1 &&
                           std::ranges::count_if(value, IsDigit) + 1 == std::ssize(value);
-  return is_decimal || (IsDigit(value[0]) && value.size() <= kLongestNumber) ||
+  return is_decimal || (IsDigit(value[0]) && value.size() <= kMaxNumber) ||
          std::string_view("/.~<[-").find(value[0]) != std::string_view::npos ||
          (secrecy == Secrecy::kDoubtful && std::ranges::all_of(value, is_in_setting));
 }

@@ -11,8 +11,8 @@ namespace {
 using Text = std::string_view;
 
 // Only so much of a value is judged, so that a text of many near misses takes linear time.
-constexpr size_t kLongestJudged = 128;
-constexpr size_t kLongestUserInfo = 512;
+constexpr size_t kMaxJudged = 128;
+constexpr size_t kMaxUserInfo = 512;
 
 // How a service's tokens begin, and what they hold beside letters and digits.
 struct Shape {
@@ -65,19 +65,19 @@ Text ShapedSecret(Text text) {
     const auto is_in_token = [&](char letter) {
       return IsAlphanumeric(letter) || IsOneOf(letter, shape.signs);
     };
-    if (LooksRandom(While(rest.substr(0, kLongestJudged), is_in_token)))
+    if (LooksRandom(While(rest.substr(0, kMaxJudged), is_in_token)))
       return While(rest, is_in_token);
   }
   constexpr Text kKeyHeaderEnd = "PRIVATE KEY-----";
   if (!text.starts_with(kKeyHeaderEnd)) return {};
   text.remove_prefix(kKeyHeaderEnd.size());
   const Text key = text.substr(0, text.find("-----"));
-  return LooksRandom(key.substr(0, kLongestJudged)) ? key : Text();
+  return LooksRandom(key.substr(0, kMaxJudged)) ? key : Text();
 }
 
 // In "user:password@host/path" after a scheme. A user who has no password may be a token.
 Text PasswordInUrl(Text scheme, Text rest) {
-  rest = Until(rest.substr(0, kLongestUserInfo), " \t\n\"'<>");
+  rest = Until(rest.substr(0, kMaxUserInfo), " \t\n\"'<>");
   Text authority = Until(rest, "/");
   if (const size_t colon = authority.find(':');
       colon != Text::npos && authority.find('@') == Text::npos) {
@@ -110,7 +110,7 @@ std::optional<Joint> TakeJoint(Text name, Text& rest) {
   const bool is_listed = is_quoted && name.starts_with('-') && Skip(rest, ",");
   // A header as a pair: ('x-api-key', 'X').
   if (is_quoted && rest.starts_with(',') && SecrecyOf(name) == Secrecy::kCertain &&
-      Until(rest.substr(1, kLongestUserInfo), ",]").ends_with(')')) {
+      Until(rest.substr(1, kMaxUserInfo), ",]").ends_with(')')) {
     Skip(rest, ", ");
     return Joint::kField;
   }
@@ -144,7 +144,7 @@ Text BareValue(Text rest) {
   size_t end = 0;
   for (; end < rest.size() && !IsOneOf(rest[end], " \t\r\n"); ++end) {
     if (!IsOneOf(rest[end], ",;&")) continue;
-    const Text next = rest.substr(end + 1, kLongestJudged);
+    const Text next = rest.substr(end + 1, kMaxJudged);
     if (BeginsWithOneOf(next.substr(While(next, IsInName).size()), "=\"'\\")) break;
   }
   const Text value = rest.substr(0, end);
@@ -183,7 +183,7 @@ class Scanner {
   Text SecretOfTool(Text name, Joint joint, Text rest) {
     const bool is_login = IsAnyOf(name, {"login"});
     if (is_login || name == "sshpass")
-      end_of_login_ = Until(rest.substr(0, kLongestUserInfo), ";&|\n").end();
+      end_of_login_ = Until(rest.substr(0, kMaxUserInfo), ";&|\n").end();
     is_curl_ |= name == "curl";
     const bool is_user = is_curl_ && (name == "-u" || name == "--user");
     const bool is_bearer = IsAnyOf(name, {"bearer"}) && joint == Joint::kProse;
@@ -192,7 +192,7 @@ class Scanner {
       return {};
     if (is_login && rest.starts_with("--relogin ")) rest.remove_prefix(rest.find(' ') + 1);
     Skip(rest, "\"'");
-    const Text judged = BareValue(rest.substr(0, kLongestJudged));
+    const Text judged = BareValue(rest.substr(0, kMaxJudged));
     if (is_user) {
       const size_t colon = judged.find(':');
       return colon != Text::npos ? BareValue(rest).substr(colon + 1) : Text();
@@ -229,7 +229,7 @@ class Scanner {
     if (opening.empty() && before == '\'' && joint == Joint::kEquals &&
         secrecy == Secrecy::kCertain)
       opening = "'";
-    const Text scheme = While(rest.substr(0, kLongestJudged), IsLetter);
+    const Text scheme = While(rest.substr(0, kMaxJudged), IsLetter);
     const bool has_scheme = IsAnyOf(scheme, {"bearer", "basic", "token", "apikey", "negotiate"}) &&
                             rest.substr(scheme.size()).starts_with(' ') &&
                             joint != Joint::kEquals && joint != Joint::kFlag;
@@ -238,7 +238,7 @@ class Scanner {
     const auto value_in = [&](Text text) {
       return opening.empty() ? BareValue(text) : QuotedValue(text, opening);
     };
-    const Text judged = value_in(rest.substr(0, kLongestJudged));
+    const Text judged = value_in(rest.substr(0, kMaxJudged));
     const bool is_secret = has_scheme && secrecy == Secrecy::kCertain
                                ? !IsHarmless(judged, secrecy)
                                : IsSecret(name, secrecy, joint, !opening.empty(), judged, rest);

@@ -25,14 +25,14 @@ class LearnedSecrets {
  public:
   void Add(Fingerprint fingerprint) {
     const std::lock_guard lock(mutex_);
-    if (LengthIn(fingerprint) < kShortestSecret) return;
+    if (LengthIn(fingerprint) < kMinSecret) return;
     fingerprints_.insert(fingerprint);
     starts_.set(fingerprint >> (64 - kStartBits));
   }
 
   void Find(std::string_view text, std::vector<std::string_view>& secrets) const {
     const std::lock_guard lock(mutex_);
-    while (!fingerprints_.empty() && text.size() >= kShortestSecret) {
+    while (!fingerprints_.empty() && text.size() >= kMinSecret) {
       const size_t length = LengthAtStart(text);
       if (length > 0) secrets.push_back(text.substr(0, length));
       text.remove_prefix(std::max<size_t>(length, 1));

@@ -17,7 +17,7 @@ using gpu::CudnnAnswer;
 using gpu::CudnnRejection;
 
 // Each costs a new process for every amount of free memory.
-constexpr size_t kMostCalls = 4;
+constexpr size_t kMaxCalls = 4;
 
 std::string SizeText(int64_t bytes) { return bytes >= 0 ? FormatBytes(bytes) : "unknown"; }
 Json SizeJson(int64_t bytes) { return bytes >= 0 ? Json(bytes) : Json(); }
@@ -97,10 +97,10 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
   const std::vector<int64_t>& asked = options.free_memory;
   std::vector<CudnnRejection> rejections = gpu::FindCudnnRejections(trace);
   if (rejections.empty()) return Fail(NothingToReissue(trace));
-  if (rejections.size() > kMostCalls) {
-    Warn(fmt::format("only the last {} of {} different calls are made again", kMostCalls,
+  if (rejections.size() > kMaxCalls) {
+    Warn(fmt::format("only the last {} of {} different calls are made again", kMaxCalls,
                      rejections.size()));
-    rejections.resize(kMostCalls);
+    rejections.resize(kMaxCalls);
   }
 
   std::string text;
@@ -111,7 +111,7 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
     std::vector<int64_t> amounts = asked;
     const int64_t recorded = rejection.outcome.free_memory();
     if (asked.empty() && recorded >= 0) amounts.push_back(recorded);
-    if (asked.empty()) amounts.push_back(kLargestValue);
+    if (asked.empty()) amounts.push_back(kMaxValue);
     Reissued call{rejection};
     for (const int64_t amount : amounts) {
       const auto& answer =

@@ -58,7 +58,7 @@ Result<int> FindGpus() {
 
 int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
                  const Baseline& baseline, const std::vector<WhatIf>& predictions,
-                 const std::vector<std::vector<DeviceFigures>>& predicted_figures) {
+                 const std::vector<std::vector<DeviceStats>>& predicted_figures) {
   const Result<gpu::ReplayOptions> engine = ParseGpuOptions(options.gpu, plan);
   if (!engine.ok()) return Fail(About(options.trace, engine.status()));
   const Result<std::unique_ptr<gpu::Rendezvous>> peers = JoinPeers(options, plan, predictions);
@@ -67,7 +67,7 @@ int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
 
   Time expected = 0;
   for (const WhatIf& prediction : predictions) {
-    expected = std::min(expected + prediction.run.drained.value_or(0), kLargestValue - 1);
+    expected = std::min(expected + prediction.run.drained.value_or(0), kMaxValue - 1);
   }
   if (speaks && expected > kLongRun && ContentsOf(*plan.trace).calls) {
     std::fputs(

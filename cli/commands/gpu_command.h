@@ -15,6 +15,6 @@ Result<int> FindGpus();
 // Measures each of `predictions`, prints them side by side, and returns the exit code.
 int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
                  const Baseline& baseline, const std::vector<WhatIf>& predictions,
-                 const std::vector<std::vector<DeviceFigures>>& predicted_figures);
+                 const std::vector<std::vector<DeviceStats>>& predicted_figures);
 
 }  // namespace gpurewind

@@ -35,9 +35,9 @@ int RunRecord(const RecordArguments& arguments) {
   if (const auto& text = arguments.max_disk_text) {
     options.spares_disk = false;
     options.max_disk = *text == "none" ? kNoDiskLimit : ParseBytes(*text).value_or(0);
-    if (options.max_disk < schema::kSmallestMaxDisk) {
+    if (options.max_disk < schema::kMinMaxDisk) {
       return Fail(Status::Error("--max-disk takes none, or a size from " +
-                                FormatBytes(schema::kSmallestMaxDisk) + " up, such as 10GiB"),
+                                FormatBytes(schema::kMinMaxDisk) + " up, such as 10GiB"),
                   kWrongUsage);
     }
   }

@@ -70,11 +70,11 @@ int RunReplay(const ReplayOptions& options) {
   }
 
   const Baseline baseline = CheckBaseline(plan);
-  std::vector<std::vector<DeviceFigures>> figures(all->size());
+  std::vector<std::vector<DeviceStats>> figures(all->size());
   Status stored;
   size_t done = 0;
   const auto on_done = [&](WhatIf& answer, size_t index) {
-    figures[index] = FiguresOf(*answer.run.trace);
+    figures[index] = DeviceStatsOf(*answer.run.trace);
     if (!options.output.empty() && !on_gpu)
       stored = WriteNative(*answer.run.trace, options.output, options.force);
     answer.run.trace.reset();

@@ -11,11 +11,11 @@ namespace gpurewind {
 namespace {
 
 // What a report can take in at once, in under 4 GiB.
-constexpr int64_t kMostRecordsInReport = 16'000'000;
+constexpr int64_t kMaxRecordsInReport = 16'000'000;
 
 Result<Report> ReportOn(const std::string& path, const ReportOptions& options) {
   const Busy busy("looking for the cause");
-  const int64_t most = std::min(kMostRecordsInReport, DefaultMostRecords());
+  const int64_t most = std::min(kMaxRecordsInReport, DefaultMostRecords());
   ASSIGN_OR_RETURN(TraceFile file, OpenTraceFile(path, {options.selection, most}));
   return BuildReport(std::move(file), {.timelines = options.html.has_value()});
 }

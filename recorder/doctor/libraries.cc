@@ -22,7 +22,7 @@ namespace gpurewind::doctor {
 namespace {
 
 // A driver that is not kept loaded takes many seconds to start on eight cards.
-constexpr int kLongestAnswerSeconds = 60;
+constexpr int kMaxAnswerSeconds = 60;
 // cuFuncGetName came with this one.
 constexpr int kDriverWithKernelNames = 12030;
 
@@ -40,7 +40,7 @@ Check InChild(const std::function<Check()>& check) {
   close(ends[1]);
   char buffer[PIPE_BUF];
   pollfd answer{ends[0], POLLIN, 0};
-  const bool has_answered = poll(&answer, 1, kLongestAnswerSeconds * 1000) > 0;
+  const bool has_answered = poll(&answer, 1, kMaxAnswerSeconds * 1000) > 0;
   const ssize_t size = has_answered ? read(ends[0], buffer, sizeof buffer) : 0;
   close(ends[0]);
   kill(child, SIGKILL);
@@ -49,7 +49,7 @@ Check InChild(const std::function<Check()>& check) {
   const size_t middle = text.find('\0');
   if (middle == std::string_view::npos) {
     return Missing(has_answered ? "the library crashed"
-                                : fmt::format("no answer in {} s", kLongestAnswerSeconds),
+                                : fmt::format("no answer in {} s", kMaxAnswerSeconds),
                    "look at nvidia-smi and dmesg; the node may need a restart");
   }
   return {.state = static_cast<Check::State>(text[0] - '0'),

@@ -18,7 +18,7 @@
 namespace gpurewind::doctor {
 namespace {
 
-constexpr Time kLongestAnswer = 30 * kSecond;
+constexpr Time kMaxAnswer = 30 * kSecond;
 constexpr char kNameIt[] = "activate the job's environment, or name its interpreter with --python";
 
 // It imports no framework, which would take seconds and might start CUDA.
@@ -69,7 +69,7 @@ std::vector<ThreadStacks> SampleStacks(const std::string& python, StackDepth dep
   }
   close(ready[1]);
   pollfd has_started{ready[0], POLLIN, 0};
-  poll(&has_started, 1, static_cast<int>(kLongestAnswer / kMillisecond));
+  poll(&has_started, 1, static_cast<int>(kMaxAnswer / kMillisecond));
   EvidenceLog unread;
   std::vector<ThreadStacks> threads = TakeStacks({child}, depth, false, unread);
   close(ready[0]);
@@ -97,7 +97,7 @@ PythonFacts AskPython(const std::string& program) {
                                    : FindHelper(program.empty() ? "python" : program);
   if (path.empty() && program.empty()) path = FindHelper("python3");
   if (path.empty()) return {};
-  const std::string answers = RunHelpers({{path, "-c", kQuestions}}, kLongestAnswer, false)[0].out;
+  const std::string answers = RunHelpers({{path, "-c", kQuestions}}, kMaxAnswer, false)[0].out;
   PythonFacts facts;
   for (const std::string_view line : SplitAt('\n', answers)) {
     const size_t space = line.find(' ');

@@ -25,9 +25,9 @@ namespace fs = std::filesystem;
 using Flags = std::vector<std::string>;
 
 // A first import of PyTorch from a shared file system can take minutes.
-constexpr Time kLongestUnrecorded = 300 * kSecond;
-constexpr Time kLeastPatience = 10 * kSecond;
-constexpr int kLargestSlowdown = 4;
+constexpr Time kMaxUnrecorded = 300 * kSecond;
+constexpr Time kMinPatience = 10 * kSecond;
+constexpr int kMaxSlowdown = 4;
 
 // Only PyTorch exercises the allocator's events and call sites.
 constexpr char kPyTorchJob[] = R"(
@@ -83,8 +83,8 @@ class Trial {
 
   std::optional<std::string> FailureUnrecorded() {
     const Time start = schema::Now();
-    const std::optional<std::string> failure = FailureOf(job_, kLongestUnrecorded, log_);
-    limit_ = kLeastPatience + kLargestSlowdown * (schema::Now() - start);
+    const std::optional<std::string> failure = FailureOf(job_, kMaxUnrecorded, log_);
+    limit_ = kMinPatience + kMaxSlowdown * (schema::Now() - start);
     return failure ? std::optional(*failure + ": " + LastLineOf(log_)) : std::nullopt;
   }
 

@@ -88,8 +88,8 @@ class SharedIndex {
   }
 
  private:
-  static constexpr size_t kLargestSize = 1 << 21;
-  static constexpr size_t kLargestSparseSize = 1 << 13;
+  static constexpr size_t kMaxSize = 1 << 21;
+  static constexpr size_t kMaxSparseSize = 1 << 13;
 
   struct Entry {
     std::atomic<uint64_t> key;
@@ -109,7 +109,7 @@ class SharedIndex {
     }
 
     // A second probe is a mispredicted branch, so a table is kept sparse while that costs little.
-    bool IsFull() const { return used * (size < kLargestSparseSize ? 8 : 2) >= size; }
+    bool IsFull() const { return used * (size < kMaxSparseSize ? 8 : 2) >= size; }
 
     void Put(uint64_t key, Value value) {
       Entry& entry = Probe(key);
@@ -126,7 +126,7 @@ class SharedIndex {
   // new one.
   Table* Grow(Table* old) {
     const size_t size = old != nullptr ? old->size * 2 : 64;
-    if (size > kLargestSize) return nullptr;
+    if (size > kMaxSize) return nullptr;
     auto* table = static_cast<Table*>(std::calloc(1, sizeof(Table) + size * sizeof(Entry)));
     if (table == nullptr) return nullptr;
     table->size = size;

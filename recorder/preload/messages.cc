@@ -17,8 +17,8 @@ namespace gpurewind::preload {
 namespace {
 
 // Of one write, only the end can matter to a tail.
-constexpr size_t kLongestCopy = 16 << 10;
-constexpr size_t kLongestFormatted = 1 << 10;
+constexpr size_t kMaxCopy = 16 << 10;
+constexpr size_t kMaxFormatted = 1 << 10;
 
 // Neither is PER_PROCESS: a forked child inherits the mapping.
 constinit char ring_path[PATH_MAX + sizeof kMessageFile] = {};
@@ -52,7 +52,7 @@ void Send(JobMessage::Kind kind, const void* data, size_t size) {
   if (!is_wanted) return;
 
   std::string_view rest(static_cast<const char*>(data), size);
-  rest.remove_prefix(size - std::min(size, kLongestCopy));
+  rest.remove_prefix(size - std::min(size, kMaxCopy));
   JobMessage message{Now(), getpid(), kind, destination};
   uint64_t number = ring->Reserve((rest.size() - 1) / sizeof message.bytes + 1);
   for (; !rest.empty(); rest.remove_prefix(message.size)) {
@@ -125,7 +125,7 @@ int PutOutputLetter(const auto& call, int letter) {
 
 [[gnu::noinline]] void CopyFormatted(const char* format, va_list arguments) {
   const int jobs_errno = errno;
-  char text[kLongestFormatted];
+  char text[kMaxFormatted];
   va_list copy;
   va_copy(copy, arguments);
   const int size = std::vsnprintf(text, sizeof text, format, copy);

@@ -12,15 +12,15 @@
 namespace gpurewind::preload {
 namespace {
 
-constexpr int kDeepestRange = 32;
-constexpr size_t kLongestName = 256;
+constexpr int kMaxRange = 32;
+constexpr size_t kMaxName = 256;
 // Names that count, as "step 12345" does, would fill the process's table for ever.
-constexpr uint32_t kMostKeptNames = 4096;
+constexpr uint32_t kMaxKeptNames = 4096;
 
 struct RangeName {
   uint32_t id = 0;
   bool ends_paced_step = false;
-  char text[kLongestName];  // if the id is kInlineText
+  char text[kMaxName];  // if the id is kInlineText
 };
 
 struct OpenRange {
@@ -30,8 +30,8 @@ struct OpenRange {
 };
 
 struct RangeStack {
-  OpenRange ranges[kDeepestRange];
-  int depth;  // may exceed kDeepestRange; those ranges are not recorded
+  OpenRange ranges[kMaxRange];
+  int depth;  // may exceed kMaxRange; those ranges are not recorded
   // Tells a forked child that the open ranges are in its parent's ring.
   uint64_t epoch;
 };
@@ -76,14 +76,14 @@ RangeName NameOf(std::string_view text) {
   const uint64_t key = HashBytes(text);
   name.id = kept_names.Find(key);
   if (name.id != 0 || text.empty()) return name;
-  if (kept_name_count < kMostKeptNames) {
+  if (kept_name_count < kMaxKeptNames) {
     ++kept_name_count;
     name.id = Text(text);
     kept_names.Set(key, name.id);
     return name;
   }
   name.id = schema::kInlineText;
-  const size_t size = std::min(text.size(), kLongestName - 1);
+  const size_t size = std::min(text.size(), kMaxName - 1);
   std::memcpy(name.text, text.data(), size);
   name.text[size] = '\0';
   return name;
@@ -92,7 +92,7 @@ RangeName NameOf(std::string_view text) {
 RangeName NameOf(const char* text) { return NameOf(std::string_view(text != nullptr ? text : "")); }
 
 RangeName NameOf(const wchar_t* text) {
-  char narrow[kLongestName];
+  char narrow[kMaxName];
   size_t size = 0;
   for (; text != nullptr && text[size] != 0 && size < sizeof narrow; ++size) {
     narrow[size] = text[size] > 0 && text[size] < 0x80 ? static_cast<char>(text[size]) : '?';
@@ -145,7 +145,7 @@ int Push(nvtxDomainHandle_t domain, Name name) {
   Thread* thread = ThreadFor(domain);
   RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
   if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack->depth < kDeepestRange) {
+  if (stack->depth < kMaxRange) {
     const RangeName known = NameOf(name);
     stack->ranges[stack->depth] = {WriteBegin(*thread, Now(), known, CallSite(*thread)), domain,
                                    known.ends_paced_step};
@@ -157,7 +157,7 @@ int Pop(nvtxDomainHandle_t domain) {
   Thread* thread = ThreadFor(domain);
   RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
   if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack->depth > kDeepestRange) return --stack->depth;
+  if (stack->depth > kMaxRange) return --stack->depth;
   // Each domain nests by itself.
   for (int at = stack->depth - 1; at >= 0; --at) {
     if (stack->ranges[at].domain != domain) continue;

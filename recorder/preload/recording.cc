@@ -32,7 +32,7 @@ PER_PROCESS TickClock<TimeStampCounter> tick_clock;
 
 namespace {
 
-constexpr size_t kLongestText = 8 << 10;
+constexpr size_t kMaxText = 8 << 10;
 constexpr uint32_t kCallsBetweenRingRequests = 4096;
 
 enum class State { kUnopened, kRecording, kOff };
@@ -205,7 +205,7 @@ uint64_t HashBytes(std::string_view bytes) { return XXH64(bytes.data(), bytes.si
 
 uint32_t Text(std::string_view text) {
   return Intern<schema::Blob>(text_by_hash, process.texts,
-                              {text.begin(), text.begin() + std::min(text.size(), kLongestText)});
+                              {text.begin(), text.begin() + std::min(text.size(), kMaxText)});
 }
 
 uint32_t StackOf(std::span<const schema::Frame> frames) {

@@ -45,7 +45,7 @@ void Add(std::atomic<int64_t> SocketCounts::Row::* counter, int64_t amount) {
 
 ssize_t Transmit(const auto& call, auto... arguments) {
   const ssize_t size = call.real(arguments...);
-  if (size >= SocketCounts::kShortestCounted) Add(&SocketCounts::Row::bytes, size);
+  if (size >= SocketCounts::kMinCounted) Add(&SocketCounts::Row::bytes, size);
   return size;
 }
 

@@ -43,7 +43,7 @@ class alignas(64) TickClock {
  private:
   static constexpr auto kRelaxed = std::memory_order_relaxed;
   // A reading that took more ticks than this was interrupted.
-  static constexpr uint64_t kLongestReading = 1000;
+  static constexpr uint64_t kMaxReadingLength = 1000;
 
   static Time Scale(uint64_t ticks, uint64_t rate) {
     return static_cast<Time>(static_cast<__uint128_t>(ticks) * rate >> 32);
@@ -67,7 +67,7 @@ class alignas(64) TickClock {
     // With the ticks read first, the line is not behind what another thread has just read.
     const uint64_t ticks = Source::Ticks();
     const Time time = Source::Clock();
-    const bool is_exact = Source::Ticks() - ticks < kLongestReading;
+    const bool is_exact = Source::Ticks() - ticks < kMaxReadingLength;
     if (!is_exact) return due_.store(time + kLineLength / 256, kRelaxed);
 
     const uint64_t elapsed_ticks = ticks - ticks_.load(kRelaxed);

@@ -12,13 +12,13 @@
 namespace gpurewind::stacks {
 namespace {
 
-constexpr uint64_t kMostFiles = 1 << 16;
+constexpr uint64_t kMaxFiles = 1 << 16;
 // The headers of old kernels lack it.
 constexpr long kEpollPwait2 = 441;
 
 template <typename T>
 std::vector<T> ReadArray(int memory, uint64_t address, uint64_t count) {
-  std::vector<T> items(address != 0 ? std::min(count, kMostFiles) : 0);
+  std::vector<T> items(address != 0 ? std::min(count, kMaxFiles) : 0);
   const ssize_t size =
       pread(memory, items.data(), items.size() * sizeof(T), static_cast<off_t>(address));
   items.resize(std::max<ssize_t>(size, 0) / sizeof(T));

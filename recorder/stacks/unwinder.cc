@@ -12,8 +12,8 @@
 namespace gpurewind::stacks {
 namespace {
 
-constexpr size_t kMostFrames = 64;
-constexpr std::chrono::seconds kLongestWaitForStop{2};
+constexpr size_t kMaxFrames = 64;
+constexpr std::chrono::seconds kMaxWaitForStop{2};
 // As DWARF numbers the registers of x86-64.
 constexpr int kStackPointer = 7;
 
@@ -24,7 +24,7 @@ int AddFrame(Dwfl_Frame* frame, void* data) {
   if (!dwfl_frame_pc(frame, &address, &is_innermost)) return DWARF_CB_ABORT;
   // A return address may already belong to the next function.
   addresses.push_back(is_innermost ? address : address - 1);
-  return addresses.size() < kMostFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
+  return addresses.size() < kMaxFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ Addresses Unwinder::FromCall(pid_t thread, const BlockedCall& call) {
 std::optional<Addresses> Unwinder::ByStopping(pid_t thread) {
   if (ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) != 0) return std::nullopt;
   ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForStop;
+  const auto deadline = std::chrono::steady_clock::now() + kMaxWaitForStop;
   int status = 0;
   pid_t changed = 0;
   while ((changed = waitpid(thread, &status, __WALL | WNOHANG)) == 0) {

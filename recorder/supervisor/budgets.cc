@@ -18,8 +18,8 @@ namespace fs = std::filesystem;
 constexpr int64_t kShareOfSharedMemory = 4;
 // Rings are charged to the job's cgroup, and cannot be paged out.
 constexpr int64_t kShareOfMemoryLimit = 50;
-constexpr int64_t kLargestRings = 1 << 30;
-constexpr int64_t kSmallestRings = 4 * schema::ProcessWriter::kSmallestFile;
+constexpr int64_t kMaxRings = 1 << 30;
+constexpr int64_t kMinRings = 4 * schema::ProcessWriter::kMinFile;
 // The job's checkpoints go to the same disk.
 constexpr int64_t kShareOfDisk = 10;
 
@@ -35,15 +35,15 @@ Result<int64_t> FreeSpace(const fs::path& folder) {
 Result<int64_t> RingBudget(const fs::path& ring_parent, std::optional<int64_t> memory_limit,
                            int32_t tasks_here) {
   ASSIGN_OR_RETURN(const int64_t room, FreeSpace(ring_parent));
-  const int64_t budget = std::min(room / kShareOfSharedMemory, kLargestRings) / tasks_here;
-  if (budget < kSmallestRings) return Status::Error(ring_parent.string() + ": is almost full");
+  const int64_t budget = std::min(room / kShareOfSharedMemory, kMaxRings) / tasks_here;
+  if (budget < kMinRings) return Status::Error(ring_parent.string() + ": is almost full");
   return std::clamp(memory_limit.value_or(INT64_MAX) / kShareOfMemoryLimit / tasks_here,
-                    kSmallestRings, budget);
+                    kMinRings, budget);
 }
 
 int64_t DiskBudget(const fs::path& folder, int64_t wanted) {
   const Result<int64_t> room = FreeSpace(folder);
-  return room.ok() ? std::clamp(*room / kShareOfDisk, schema::kSmallestMaxDisk, wanted) : wanted;
+  return room.ok() ? std::clamp(*room / kShareOfDisk, schema::kMinMaxDisk, wanted) : wanted;
 }
 
 }  // namespace gpurewind

@@ -43,13 +43,13 @@ std::filesystem::path OwnExecutable() {
 }
 
 std::string CommandOf(pid_t pid) {
-  constexpr size_t kLongestCommand = 2048;
+  constexpr size_t kMaxCommand = 2048;
   // Cut only after masking, as half of a secret would not be recognised.
-  std::string command = ReadProcFile(pid, "cmdline").substr(0, 3 * kLongestCommand);
+  std::string command = ReadProcFile(pid, "cmdline").substr(0, 3 * kMaxCommand);
   LearnSecretsOf(pid);
   command.erase(command.find_last_not_of('\0') + 1);
   std::ranges::replace(command, '\0', ' ');
-  return MaskSecrets(command).substr(0, kLongestCommand);
+  return MaskSecrets(command).substr(0, kMaxCommand);
 }
 
 int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableLookup&>); }

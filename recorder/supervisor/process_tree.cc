@@ -20,7 +20,7 @@ namespace {
 
 constexpr Time kListedAfter = 10'000'000'000;
 constexpr Time kListedOnFailureAfter = 200'000'000;
-constexpr Time kLongestNoticeDelay = 500'000'000;
+constexpr Time kMaxNoticeDelay = 500'000'000;
 
 }  // namespace
 
@@ -101,7 +101,7 @@ Parents ProcessTree::Scan() {
     const bool is_missing =
         !parents.contains(pid) && access(fmt::format("/proc/{}", pid).c_str(), F_OK) != 0;
     if (is_missing) entry.missing_since = std::min(entry.missing_since, now);
-    const bool is_gone = is_missing && now - entry.missing_since >= kLongestNoticeDelay;
+    const bool is_gone = is_missing && now - entry.missing_since >= kMaxNoticeDelay;
     if (is_gone) End(pid, entry, entry.missing_since, -1, 0);
     item = is_gone ? entries_.erase(item) : std::next(item);
   }

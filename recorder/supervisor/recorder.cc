@@ -18,8 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-constexpr milliseconds kLongestPause{20};
-constexpr milliseconds kShortestPause{1};
+constexpr milliseconds kMaxPause{20};
+constexpr milliseconds kMinPause{1};
 // The pause aims to find the fullest ring no fuller than this.
 constexpr double kEasyPressure = 0.1;
 constexpr Time kSealEvery = 200'000'000;  // or sooner, when a ring begins to fill
@@ -31,7 +31,7 @@ constexpr Time kGrace = 2'000'000'000;
 constexpr milliseconds kStartPatience{3000};
 // How long its end does: with no progress, and in all.
 constexpr Time kEndPatience = 10'000'000'000;
-constexpr Time kLongestEnd = 60'000'000'000;
+constexpr Time kMaxEnd = 60'000'000'000;
 
 // For work that may never end. Unlike std::async's, the future does not wait when it goes.
 template <typename Work>
@@ -199,10 +199,10 @@ void Recorder::Note(const ProcessNotice& notice) {
 
 void Recorder::Loop() {
   // Short at first, when all of a job's names arrive at once.
-  for (milliseconds pause = kShortestPause;;) {
+  for (milliseconds pause = kMinPause;;) {
     Drain();
     const bool is_pressed = session_.rings().pressure() > kEasyPressure && !is_failing_;
-    pause = is_pressed ? kShortestPause : std::min(pause + kShortestPause, kLongestPause);
+    pause = is_pressed ? kMinPause : std::min(pause + kMinPause, kMaxPause);
     std::unique_lock lock(mutex_);
     if (wake_.wait_for(lock, pause, [&] { return is_finishing_; })) return;
   }
@@ -294,7 +294,7 @@ bool Recorder::AwaitThread() {
   Time idle = 0;
   Time work = 0;
   std::unique_lock lock(mutex_);
-  for (Time waited = 0; idle < kEndPatience && waited < kLongestEnd; waited += kStep) {
+  for (Time waited = 0; idle < kEndPatience && waited < kMaxEnd; waited += kStep) {
     if (wake_.wait_for(lock, kLookEvery, [&] { return has_finished_; })) return true;
     const Time work_before = std::exchange(work, schema::ReadClock(work_clock));
     idle = work == work_before ? idle + kStep : 0;
@@ -311,7 +311,7 @@ void Recorder::StoreRest() {
   for (Drain(); (session_.rings().has_writers() || !tree_.Living().empty()) && !is_failing_ &&
                 schema::Now() < deadline;
        Drain()) {
-    std::this_thread::sleep_for(kLongestPause);
+    std::this_thread::sleep_for(kMaxPause);
   }
   tree_.Finish();
   if (const Status status = session_.End(); !status.ok()) {

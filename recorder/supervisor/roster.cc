@@ -20,9 +20,9 @@ using Kind = Admission::Kind;
 
 constexpr char kReportMark[] = "reported";
 // How late a node may come to a run that has no name of its own. torchrun waits as long.
-constexpr auto kLongestStraggle = 10min;
+constexpr auto kMaxStraggle = 10min;
 // A turn that lasts longer belongs to a command that was killed.
-constexpr auto kLongestTurn = 30s;
+constexpr auto kMaxTurn = 30s;
 
 enum Field { kSession, kNaming, kRun, kPlace, kRestart, kStep, kAgent, kFieldCount };
 
@@ -81,7 +81,7 @@ bool BelongsThere(const fs::path& folder, const Launch& launch, const Line& own,
   };
   if (std::ranges::any_of(roster, was_in_my_place)) return false;
   return !is_loose ||
-         (launch.has_peers && IsYoungerThan(folder / schema::kRosterFile, kLongestStraggle));
+         (launch.has_peers && IsYoungerThan(folder / schema::kRosterFile, kMaxStraggle));
 }
 
 // The session comes first, so that whoever reads our line finds the trace alive.
@@ -129,7 +129,7 @@ Admission Admit(schema::Session& session, const Launch& launch, bool replace) {
       return allowed.ok() ? Admission{Kind::kFailed, unwritable}
                           : Admission{Kind::kRefused, allowed};
     }
-    if (std::chrono::steady_clock::now() - since > kLongestTurn) {
+    if (std::chrono::steady_clock::now() - since > kMaxTurn) {
       if (rmdir(turn.c_str()) != 0 && errno != ENOENT) {
         return {Kind::kFailed, SystemError(turn, "remove")};
       }

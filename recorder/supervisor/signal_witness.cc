@@ -21,7 +21,7 @@ namespace {
 
 // A scheduler signals a job's processes one by one.
 constexpr Time kSpread = 50 * kMillisecond;
-constexpr Time kLongestWait = 2000 * kMillisecond;
+constexpr Time kMaxWait = 2000 * kMillisecond;
 // An older sighting is of some other signal, which never reached the supervisor.
 constexpr Time kSightingLifetime = 5000 * kMillisecond;
 
@@ -91,7 +91,7 @@ bool SignalWitness::AlsoGot(const siginfo_t& signal) {
     const bool is_probe_back = claim(SIGRTMAX, getpid()) && has_probed;
     if (claim(signal.si_signo, signal.si_pid)) return true;
     const Time waited = schema::Now() - asked;
-    if (is_probe_back || (has_probed && waited > kLongestWait)) break;
+    if (is_probe_back || (has_probed && waited > kMaxWait)) break;
     if (waited > kSpread && !std::exchange(has_probed, true)) kill(pid_, SIGRTMAX);
   }
   return false;

@@ -24,12 +24,12 @@ namespace fs = std::filesystem;
 // Where drivers and container runtimes put the library.
 constexpr char kDriverFolders[] =
     "/usr/lib/x86_64-linux-gnu:/usr/lib64:/usr/lib:/usr/lib/wsl/lib:/usr/local/nvidia/lib64";
-constexpr int kMostFindings = 16;
+constexpr int kMaxFindings = 16;
 // The loader may have mapped the driver, and not yet the preload library.
-constexpr Time kLongestLoading = kSecond;
+constexpr Time kMaxLoading = kSecond;
 // The mappings of a large process are long to read, so an older one's are read less often.
 constexpr int kAgePerPause = 10;
-constexpr Time kLongestPause = 2 * kSecond;
+constexpr Time kMaxPause = 2 * kSecond;
 // Less than it takes to make a CUDA context.
 constexpr Time kCpuWithoutCuda = 100 * kMillisecond;
 // After an opening, the library is mapped within microseconds unless the machine is busy.
@@ -72,7 +72,7 @@ const char* Obstacle(pid_t pid, const std::string& environment, std::string_view
   if (!Holds(mappings, kPreloadName)) {
     if (!is_asked_for) return "its LD_PRELOAD was replaced";
     if (is_static) return "it is linked statically";
-    return age >= kLongestLoading ? "its loader left the recorder's library out" : nullptr;
+    return age >= kMaxLoading ? "its loader left the recorder's library out" : nullptr;
   }
   // Programs that set their title overwrite their whole environment in /proc.
   if (rings.empty()) return is_asked_for ? "its environment was cleared" : "";
@@ -107,7 +107,7 @@ void UnrecordedCuda::Start(std::function<Parents()> find_processes) {
 void UnrecordedCuda::Stop() {
   if (stop_ < 0) return;
   eventfd_write(stop_, 1);
-  ticker_.Stop(kLongestPause);
+  ticker_.Stop(kMaxPause);
 }
 
 Time UnrecordedCuda::AwaitOpening() {
@@ -123,7 +123,7 @@ Time UnrecordedCuda::AwaitOpening() {
   paid_until_ = std::max(paid_until_, schema::Now() - kCredit) + kPausePerBusyTime * busy;
 
   poll(ready, std::size(ready), -1);
-  if (ready[0].revents != 0) return kLongestPause;
+  if (ready[0].revents != 0) return kMaxPause;
   for (char events[4096]; read(openings_, events, sizeof events) > 0;) continue;
   return std::max<Time>(paid_until_ - schema::Now(), 0);
 }
@@ -135,7 +135,7 @@ void UnrecordedCuda::Look(const Parents& processes) {
     return !processes.contains(entry.first) && !StatusOf(entry.first);
   });
   for (const auto& [pid, parent] : processes) {
-    if (found_ < kMostFindings) LookAt(pid, now, suspects_[pid]);
+    if (found_ < kMaxFindings) LookAt(pid, now, suspects_[pid]);
   }
 }
 
@@ -147,7 +147,7 @@ void UnrecordedCuda::LookAt(pid_t pid, Time now, Suspect& suspect) {
   }
   if (suspect.is_settled || now < suspect.next_look) return;
   const Time age = now - suspect.first_seen;
-  suspect.next_look = now + std::min(age / kAgePerPause, kLongestPause);
+  suspect.next_look = now + std::min(age / kAgePerPause, kMaxPause);
   const auto find = [&](std::string line) {
     suspect.is_settled = true;
     ++found_;

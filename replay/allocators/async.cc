@@ -71,14 +71,14 @@ class Pool : public Allocator {
 
   void Configure(MemoryAction action, int64_t value) override {
     // The largest threshold, which jobs set to keep everything, is beyond what a trace holds.
-    const int64_t size = value == kUnknownSize ? kLargestValue : value;
+    const int64_t size = value == kUnknownSize ? kMaxValue : value;
     if (action == MemoryAction::SetReleaseThreshold) release_threshold_ = size;
-    if (action == MemoryAction::SetLimit) limit_ = size > 0 ? size : kLargestValue;
+    if (action == MemoryAction::SetLimit) limit_ = size > 0 ? size : kMaxValue;
     if (action == MemoryAction::SetReuse) reuse_ = static_cast<uint8_t>(value);
   }
 
   std::optional<int64_t> limit() const override {
-    return limit_ < kLargestValue ? std::optional(limit_) : std::nullopt;
+    return limit_ < kMaxValue ? std::optional(limit_) : std::nullopt;
   }
   std::optional<uint8_t> pool_reuse() const override { return Reuse(); }
 
@@ -91,7 +91,7 @@ class Pool : public Allocator {
   PoolOptions options_;
   uint64_t base_ = driver_.ReserveAddresses(driver_.device_memory());
   int64_t release_threshold_ = 0;
-  int64_t limit_ = kLargestValue;
+  int64_t limit_ = kMaxValue;
   uint8_t reuse_ = Bit(PoolReuse::ANY);
   int64_t held_ = 0;  // live or pending
   int64_t reserved_ = 0;

@@ -11,9 +11,9 @@
 namespace gpurewind {
 namespace {
 
-constexpr int64_t kSmallestBlock = 256;
+constexpr int64_t kMinBlock = 256;
 constexpr int64_t kFirstRegion = 2 * kMiB;
-constexpr int64_t kLargestWaste = 128 * kMiB;
+constexpr int64_t kMaxWaste = 128 * kMiB;
 
 struct BfcOptions {
   bool preallocate = true;
@@ -27,15 +27,15 @@ class Bfc : public Allocator {
         limit_(
             static_cast<int64_t>(options.fraction * static_cast<double>(driver.device_memory()))),
         region_size_(RoundUp(options.preallocate ? limit_ : std::min(limit_, kFirstRegion),
-                             kSmallestBlock)) {}
+                             kMinBlock)) {}
 
   std::optional<Grant> Allocate(const Request& request) override {
-    const int64_t size = RoundUp(std::max<int64_t>(request.bytes, 1), kSmallestBlock);
+    const int64_t size = RoundUp(std::max<int64_t>(request.bytes, 1), kMinBlock);
     if (heap_.BestFit(0, size) == kNoIndex && !AddRegion(size, request)) return std::nullopt;
     const Index block = heap_.BestFit(0, size);
     heap_.Take(block);
     const int64_t waste = heap_[block].size - size;
-    if (waste >= size || waste >= kLargestWaste) heap_.Give(heap_.Split(block, size));
+    if (waste >= size || waste >= kMaxWaste) heap_.Give(heap_.Split(block, size));
     return heap_.GrantOf(block);
   }
 
@@ -43,7 +43,7 @@ class Bfc : public Allocator {
 
  private:
   bool AddRegion(int64_t size, const Request& request) {
-    const int64_t available = (limit_ - reserved_) / kSmallestBlock * kSmallestBlock;
+    const int64_t available = (limit_ - reserved_) / kMinBlock * kMinBlock;
     if (size > available) return false;
     const bool was_large_enough = size <= region_size_;
     while (region_size_ < size) region_size_ *= 2;
@@ -53,11 +53,11 @@ class Bfc : public Allocator {
     while (!address) {
       // The real one backs off by a tenth at a time, in single precision.
       const auto smaller = static_cast<int64_t>(static_cast<float>(bytes) * 0.9F);
-      bytes = std::min(RoundUp(smaller, kSmallestBlock), bytes - kSmallestBlock);
+      bytes = std::min(RoundUp(smaller, kMinBlock), bytes - kMinBlock);
       if (bytes < size) return false;
       address = driver_.Allocate(bytes, request);
     }
-    if (was_large_enough) region_size_ = std::min(region_size_, kLargestValue / 4) * 2;
+    if (was_large_enough) region_size_ = std::min(region_size_, kMaxValue / 4) * 2;
     reserved_ += bytes;
     heap_.Give(heap_.AddSegment(*address, bytes, 0));
     return true;

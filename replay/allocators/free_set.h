@@ -38,9 +38,9 @@ class FreeSet {
     if (runs_.empty()) runs_.emplace_back();
     const auto run = runs_.begin() + RunOf(key);
     run->insert(run->begin() + PlaceIn(*run, key), key);
-    if (run->size() < kLongestRun) return;
-    Run upper(run->begin() + kLongestRun / 2, run->end());
-    run->resize(kLongestRun / 2);
+    if (run->size() < kMaxRun) return;
+    Run upper(run->begin() + kMaxRun / 2, run->end());
+    run->resize(kMaxRun / 2);
     runs_.insert(run + 1, std::move(upper));
   }
 
@@ -53,7 +53,7 @@ class FreeSet {
 
  private:
   using Run = std::vector<Key>;
-  static constexpr size_t kLongestRun = 64;
+  static constexpr size_t kMaxRun = 64;
 
   // Without branches, which a search would mispredict half the time.
   static bool Less(const Key& a, const Key& b) {

@@ -57,7 +57,7 @@ Result<double> Option::AsFraction() const {
 }
 
 Result<int64_t> Option::AsSize() const {
-  if (value == "max") return kLargestValue;
+  if (value == "max") return kMaxValue;
   if (const std::optional<int64_t> size = ParseBytes(value)) return *size;
   return Invalid("a size such as 512MiB, or max");
 }

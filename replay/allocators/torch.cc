@@ -14,7 +14,7 @@ namespace {
 
 using State = BlockHeap::State;
 
-constexpr int64_t kLargestSmallBlock = 1 * kMiB;
+constexpr int64_t kMaxSmallBlock = 1 * kMiB;
 constexpr int64_t kSmallSegment = 2 * kMiB;
 constexpr int64_t kOwnSegmentFrom = 10 * kMiB;
 constexpr int64_t kSegmentUnit = 2 * kMiB;
@@ -30,7 +30,7 @@ class Torch : public Allocator {
 
   std::optional<Grant> Allocate(const Request& request) override {
     const int64_t size = settings_.Round(request.bytes);
-    const Index arena = ArenaOf(request.pool, size <= kLargestSmallBlock, request.stream);
+    const Index arena = ArenaOf(request.pool, size <= kMaxSmallBlock, request.stream);
     // After a flush it asks only the driver, even if the flush freed a block that would do.
     const Index block = request.is_retry ? Grow(arena, size, request) : Find(arena, size, request);
     if (block == kNoIndex) return std::nullopt;
@@ -119,7 +119,7 @@ class Torch : public Allocator {
 
   bool ShouldSplit(Index arena, int64_t size, int64_t rest) const {
     if (arenas_[arena].is_small || settings_.expandable_segments) return rest >= 512;
-    return size < settings_.max_split_size && rest > kLargestSmallBlock;
+    return size < settings_.max_split_size && rest > kMaxSmallBlock;
   }
 
   Index Find(Index arena, int64_t size, const Request& request) {
@@ -170,7 +170,7 @@ class Torch : public Allocator {
   // Blocks too large to split are given back first: one that is large enough, or else the largest
   // few.
   bool ReleaseOversize(Index arena, int64_t size) {
-    if (settings_.max_split_size == kLargestValue || settings_.expandable_segments) return false;
+    if (settings_.max_split_size == kMaxValue || settings_.expandable_segments) return false;
     const int64_t wanted = std::max(size, settings_.max_split_size);
     const FreeSet& free = heap_.FreeIn(arena);
     int64_t released = 0;
@@ -311,7 +311,7 @@ bool Torch::ServesSmallBlocks(const StartingSegment& segment,
     if (piece.base != segment.base) continue;
     const auto block = std::ranges::lower_bound(blocks, piece.address, {}, &StartingBlock::address);
     if (block != blocks.end() && block->address < piece.address + piece.bytes) {
-      return settings_.Round(block->bytes) <= kLargestSmallBlock;
+      return settings_.Round(block->bytes) <= kMaxSmallBlock;
     }
     const auto offset = static_cast<int64_t>(piece.address - piece.base.value_or(piece.address));
     has_small_pages |=
@@ -354,7 +354,7 @@ std::optional<std::vector<Grant>> Torch::Adopt(std::span<const StartingSegment> 
   for (const StartingSegment& segment : segments) {
     const uint64_t end = segment.address + segment.bytes;
     if (segment.is_mapped != settings_.expandable_segments || segment.bytes <= 0 ||
-        segment.address < used_to || end > kLargestValue || end < segment.address) {
+        segment.address < used_to || end > kMaxValue || end < segment.address) {
       return std::nullopt;
     }
     for (used_to = segment.address; placed < blocks.size() && blocks[placed].address < end;

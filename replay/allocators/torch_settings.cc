@@ -12,7 +12,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr int64_t kSmallestBlock = 512;
+constexpr int64_t kMinBlock = 512;
 
 constexpr std::string_view kKeys[] = {
     "max_split_size_mb", "max_non_split_rounding_mb", "large_segment_size_mb",
@@ -98,9 +98,9 @@ Status Apply(const Option& option, TorchSettings& settings) {
 }  // namespace
 
 int64_t TorchSettings::Round(int64_t bytes) const {
-  if (bytes < kSmallestBlock) return kSmallestBlock;
+  if (bytes < kMinBlock) return kMinBlock;
   const int64_t parts = divisions[IntervalOf(bytes / kMiB)];
-  if (parts <= 1 || bytes <= kSmallestBlock * parts) return RoundUp(bytes, kSmallestBlock);
+  if (parts <= 1 || bytes <= kMinBlock * parts) return RoundUp(bytes, kMinBlock);
   return RoundUp(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes))) / parts);
 }
 

@@ -11,7 +11,7 @@ namespace gpurewind {
 
 // What PYTORCH_CUDA_ALLOC_CONF can say.
 struct TorchSettings {
-  int64_t max_split_size = kLargestValue;
+  int64_t max_split_size = kMaxValue;
   int64_t max_non_split_rounding = 20 * kMiB;
   int64_t large_segment = 20 * kMiB;
   // For requests from 2^N MiB up; the first also covers all smaller ones, the last all larger.

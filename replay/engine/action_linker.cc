@@ -5,7 +5,7 @@
 
 namespace gpurewind {
 
-StepLinker::StepLinker(const Process& process, const Names& names, const StreamOrder& order,
+ActionLinker::ActionLinker(const Process& process, const Names& names, const StreamOrder& order,
                        HostProgram& program)
     : process_(process),
       names_(names),
@@ -16,7 +16,7 @@ StepLinker::StepLinker(const Process& process, const Names& names, const StreamO
     if (range.kind == RangeKind::Paced) threads_[range.thread].paced.push_back(range);
   }
   std::set<std::pair<int16_t, Index>> launchers;  // devices with their threads
-  for (const Work& work : order.works) {
+  for (const QueueEntry& work : order.works) {
     if (work.call == kNoIndex) continue;
     launchers.insert({process.streams[work.stream].device, process.calls[work.call].thread});
   }
@@ -27,14 +27,14 @@ StepLinker::StepLinker(const Process& process, const Names& names, const StreamO
   }
 }
 
-StepLinker::DeviceState& StepLinker::StateOf(int16_t device) {
+ActionLinker::DeviceState& ActionLinker::StateOf(int16_t device) {
   if (latest_device_.second == nullptr || latest_device_.first != device) {
     latest_device_ = {device, &devices_[device]};
   }
   return *latest_device_.second;
 }
 
-void StepLinker::EnterRanges(Time time) {
+void ActionLinker::EnterRanges(Time time) {
   const std::vector<Range>& ranges = process_.ranges;
   for (; next_range_ < ranges.size() && ranges[next_range_].start <= time; ++next_range_) {
     const Range& range = ranges[next_range_];
@@ -49,7 +49,7 @@ void StepLinker::EnterRanges(Time time) {
 }
 
 // The time for which a queue limit held the thread back, within [from, to].
-Time StepLinker::PacedTime(const ThreadState& thread, Time from, Time to) {
+Time ActionLinker::PacedTime(const ThreadState& thread, Time from, Time to) {
   Time total = 0;
   for (auto range = std::ranges::upper_bound(thread.paced, from, {}, &Range::end);
        range != thread.paced.end() && range->start < to; ++range) {
@@ -58,14 +58,14 @@ Time StepLinker::PacedTime(const ThreadState& thread, Time from, Time to) {
   return std::min(total, to - from);
 }
 
-void StepLinker::Add(TimedStep timed) {
-  const auto index = static_cast<Index>(program_.step_count++);
+void ActionLinker::Add(TimedStep timed) {
+  const auto index = static_cast<Index>(program_.action_count++);
   if (index == 0) {
     program_.start = program_.last = timed.start;
     for (ThreadState& thread : threads_) thread.free_from = timed.start;
   }
   ThreadState& thread = threads_[timed.thread];
-  Step& step = timed.step;
+  HostAction& step = timed.step;
   step.index = index;
 
   // A live job can be held back before an NCCL call or group, but not between the launches in it.
@@ -82,23 +82,23 @@ void StepLinker::Add(TimedStep timed) {
   Time from = thread.free_from;
   for (const DeviceState* device : thread.devices.empty() ? launched_on_ : thread.devices) {
     if (device->last_ended.step == kNoIndex || device->last_ended.end <= from) continue;
-    step.leader = device->last_ended.step;
+    step.starts_after = device->last_ended.step;
     from = device->last_ended.end;
   }
   from = std::min(from, timed.start);
-  step.think = std::min(timed.start - from - PacedTime(thread, from, timed.start), Step::kLongest);
+  step.think = std::min(timed.start - from - PacedTime(thread, from, timed.start), HostAction::kLongest);
 
   const Mark self{timed.end, index, timed.thread};
   Mark before;
-  if (step.kind == Step::Kind::kMemory) {
+  if (step.kind == HostAction::Kind::kMemory) {
     before = std::exchange(StateOf(process_.memory[step.row].device).last_request, self);
   } else if (step.work != kNoIndex) {
     const int16_t device = process_.streams[order_.works[step.work].stream].device;
     before = std::exchange(StateOf(device).last_issue, self);
   }
-  if (before.thread != timed.thread) step.follows = before.step;
+  if (before.thread != timed.thread) step.issues_after = before.step;
 
-  if (step.kind == Step::Kind::kCall && !thread.devices.empty() &&
+  if (step.kind == HostAction::Kind::kCall && !thread.devices.empty() &&
       process_.calls[step.row].end != kNever) {
     running_.push(self);
   }

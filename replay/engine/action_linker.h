@@ -12,14 +12,14 @@ struct TimedStep {
   Time start;
   Time end;
   Index thread;
-  Step step;
+  HostAction step;
 };
 
-// Takes a process's steps in recorded order, works out what each waited for and how long its thread
+// Takes a process's actions in recorded order, works out what each waited for and how long its thread
 // thought before it, and appends them to the program.
-class StepLinker {
+class ActionLinker {
  public:
-  StepLinker(const Process& process, const Names& names, const StreamOrder& order,
+  ActionLinker(const Process& process, const Names& names, const StreamOrder& order,
              HostProgram& program);
 
   void Add(TimedStep timed);

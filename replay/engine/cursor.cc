@@ -85,14 +85,14 @@ void ProcessReplay::NoteIssued(Index work) {
 }
 
 Cursor ProcessReplay::Play(Index thread) {
-  for (const Step& step : plan_.host.threads[thread]) {
-    if (step.leader != kNoIndex) co_yield {Need::Kind::kStepDone, step.leader};
+  for (const HostAction& step : plan_.host.threads[thread]) {
+    if (step.starts_after != kNoIndex) co_yield {Need::Kind::kActionDone, step.starts_after};
     if (step.think > 0) co_yield Think(step.think);
-    if (step.follows != kNoIndex) co_yield {Need::Kind::kStepIssued, step.follows};
+    if (step.issues_after != kNoIndex) co_yield {Need::Kind::kActionIssued, step.issues_after};
     if (has_died_) co_return;
-    engine_.StepBegins(step);
+    engine_.ActionBegins(step);
 
-    if (step.kind == Step::Kind::kMemory) {
+    if (step.kind == HostAction::Kind::kMemory) {
       FetchAhead(process_.memory, step.row);
       const Index space = plan_.memory.steps[step.row].space;
       if (MemoryReplay* memory = space != kNoIndex ? memory_[space].get() : nullptr) {
@@ -112,9 +112,9 @@ Cursor ProcessReplay::Play(Index thread) {
       } else {
         CopyEvent(step.row);
       }
-    } else if (step.kind == Step::Kind::kEndOfTrainingStep) {
+    } else if (step.kind == HostAction::Kind::kEndOfTrainingStep) {
       for (auto& [device, queue] : devices_) queue.pacer.StepEnded();
-    } else if (step.kind == Step::Kind::kUnlaunchedWork) {
+    } else if (step.kind == HostAction::Kind::kUnlaunchedWork) {
       NoteIssued(step.work);
       co_yield {Need::Kind::kIssue, step.work};
     } else {
@@ -154,7 +154,7 @@ Cursor ProcessReplay::Play(Index thread) {
         }
         NoteIssued(step.work);
         co_yield {Need::Kind::kIssue, step.work};
-        engine_.StepReached(step, Need::Kind::kStepIssued);
+        engine_.ActionReached(step, Need::Kind::kActionIssued);
         if (Has(call.flags, CallFlag::WaitsForItself)) co_yield WorkDone(step.work);
       }
       if (step.cost > 0) co_yield Think(step.cost);
@@ -166,7 +166,7 @@ Cursor ProcessReplay::Play(Index thread) {
         }
       }
     }
-    engine_.StepReached(step, Need::Kind::kStepDone);
+    engine_.ActionReached(step, Need::Kind::kActionDone);
   }
 }
 

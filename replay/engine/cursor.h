@@ -29,8 +29,8 @@ struct Need {
     kThink,       // let `time` pass
     kIssue,       // queue work `index`
     kWorkDone,    // wait for work `index` to finish
-    kStepDone,    // wait for another thread's step `index`
-    kStepIssued,  // wait for that step to have issued its work or made its request
+    kActionDone,    // wait for another thread's action `index`
+    kActionIssued,  // wait for that action to have issued its work or made its request
   };
 
   Kind kind;
@@ -43,11 +43,11 @@ class Engine : public DeviceProgress {
  public:
   // Only to stamp what goes to the sink.
   virtual Time Now() const = 0;
-  virtual void StepReached(const Step& step, Need::Kind milestone) = 0;
+  virtual void ActionReached(const HostAction& step, Need::Kind milestone) = 0;
 
   // What lies beneath a memory space's models; null for nothing.
   virtual Backing* BackingOf(Index /*space*/) { return nullptr; }
-  virtual void StepBegins(const Step&) {}
+  virtual void ActionBegins(const HostAction&) {}
   // Whether data is at stake, so that the waits of the recorded allocator must stay under another.
   virtual bool KeepsEveryWait() const { return false; }
 };

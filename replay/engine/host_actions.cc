@@ -17,10 +17,10 @@ enum Flag : uint8_t {
   kHasCost = 1 << 7,
 };
 
-// More than steps take on average, so that a list seldom has to move.
+// More than actions take on average, so that a list seldom has to move.
 constexpr size_t kBytesReservedPerStep = 10;
 // Flags, five indexes and two times.
-constexpr size_t kMostBytesOfStep = 1 + 5 * 5 + 2 * 10;
+constexpr size_t kMaxBytesOfStep = 1 + 5 * 5 + 2 * 10;
 
 void PutVarint(uint8_t*& next, uint64_t number) {
   for (; number >= 0x80; number >>= 7) *next++ = static_cast<uint8_t>(number | 0x80);
@@ -35,20 +35,20 @@ Number TakeVarint(const uint8_t*& next) {
   return static_cast<Number>(number | uint64_t{*next++} << shift);
 }
 
-// A link leads to an earlier step, so a distance of 0 is free to mean none.
+// A link leads to an earlier action, so a distance of 0 is free to mean none.
 Index DistanceOf(Index link, Index from) { return link == kNoIndex ? 0 : from - link; }
 Index LinkAt(Index distance, Index from) { return distance == 0 ? kNoIndex : from - distance; }
 
 }  // namespace
 
-void StepList::Reserve(size_t steps) { ReserveRows(bytes_, steps * kBytesReservedPerStep); }
+void HostActionList::Reserve(size_t steps) { ReserveRows(bytes_, steps * kBytesReservedPerStep); }
 
-void StepList::Append(const Step& step) {
+void HostActionList::Append(const HostAction& step) {
   const auto kind = static_cast<uint8_t>(step.kind);
   const Index skipped = step.index - std::exchange(latest_.index, step.index) - 1;
   const bool has_work = step.work != kNoIndex;
-  const bool has_links = step.leader != kNoIndex || step.follows != kNoIndex;
-  if (bytes_.size() < used_ + kMostBytesOfStep) bytes_.resize(used_ + 8 * kMostBytesOfStep);
+  const bool has_links = step.starts_after != kNoIndex || step.issues_after != kNoIndex;
+  if (bytes_.size() < used_ + kMaxBytesOfStep) bytes_.resize(used_ + 8 * kMaxBytesOfStep);
   uint8_t* next = bytes_.data() + used_;
   *next++ = static_cast<uint8_t>(kind | (step.waits ? kWaits : 0) | (step.may_pace ? kMayPace : 0) |
                                  (skipped != 0 ? kSkipsIndexes : 0) | (has_work ? kHasWork : 0) |
@@ -57,8 +57,8 @@ void StepList::Append(const Step& step) {
   PutVarint(next, step.row - std::exchange(latest_.row_by_kind[kind], step.row));
   if (has_work) PutVarint(next, step.work - std::exchange(latest_.work, step.work));
   if (has_links) {
-    PutVarint(next, DistanceOf(step.leader, step.index));
-    PutVarint(next, DistanceOf(step.follows, step.index));
+    PutVarint(next, DistanceOf(step.starts_after, step.index));
+    PutVarint(next, DistanceOf(step.issues_after, step.index));
   }
   PutVarint(next, step.think);
   if (step.cost != 0) PutVarint(next, step.cost);
@@ -66,18 +66,18 @@ void StepList::Append(const Step& step) {
   ++size_;
 }
 
-void StepList::Iterator::Read() {
+void HostActionList::Iterator::Read() {
   const uint8_t* next = next_;
   const uint8_t flags = *next++;
   const auto has = [&](Flag flag) { return (flags & flag) != 0; };
-  step_.kind = static_cast<Step::Kind>(flags & kKindBits);
+  step_.kind = static_cast<HostAction::Kind>(flags & kKindBits);
   step_.waits = has(kWaits);
   step_.may_pace = has(kMayPace);
   step_.index = latest_.index += 1 + (has(kSkipsIndexes) ? TakeVarint<Index>(next) : 0);
   step_.row = latest_.row_by_kind[flags & kKindBits] += TakeVarint<Index>(next);
   step_.work = has(kHasWork) ? latest_.work += TakeVarint<Index>(next) : kNoIndex;
-  step_.leader = has(kHasLinks) ? LinkAt(TakeVarint<Index>(next), step_.index) : kNoIndex;
-  step_.follows = has(kHasLinks) ? LinkAt(TakeVarint<Index>(next), step_.index) : kNoIndex;
+  step_.starts_after = has(kHasLinks) ? LinkAt(TakeVarint<Index>(next), step_.index) : kNoIndex;
+  step_.issues_after = has(kHasLinks) ? LinkAt(TakeVarint<Index>(next), step_.index) : kNoIndex;
   step_.think = TakeVarint<Time>(next);
   step_.cost = has(kHasCost) ? TakeVarint<Time>(next) : 0;
   next_ = next;

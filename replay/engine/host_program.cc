@@ -15,29 +15,29 @@ bool IsStep(const MemoryEvent& event) {
 }
 
 // Ends of training steps, and works with no launch, by time.
-std::vector<TimedStep> OtherSteps(const Process& process, const Works& works) {
+std::vector<TimedStep> OtherSteps(const Process& process, const QueueEntries& works) {
   std::vector<TimedStep> steps;
   for (const Range& range : process.ranges) {
     if (range.kind != RangeKind::Step || range.end == kNever) continue;
     steps.push_back(
-        {range.end, range.end, range.thread, Step{.kind = Step::Kind::kEndOfTrainingStep}});
+        {range.end, range.end, range.thread, HostAction{.kind = HostAction::Kind::kEndOfTrainingStep}});
   }
   for (Index work = 0; work < works.size(); ++work) {
     if (works[work].call != kNoIndex) continue;
     steps.push_back({works[work].issued, works[work].issued, NoThread(process),
-                     Step{.work = work, .kind = Step::Kind::kUnlaunchedWork}});
+                     HostAction{.work = work, .kind = HostAction::Kind::kUnlaunchedWork}});
   }
   std::ranges::stable_sort(steps, {}, &TimedStep::start);
   return steps;
 }
 
-std::vector<StepList> EmptyLists(const Process& process, const std::vector<TimedStep>& others) {
+std::vector<HostActionList> EmptyLists(const Process& process, const std::vector<TimedStep>& others) {
   const Index no_thread = NoThread(process);
   std::vector<size_t> counts(no_thread + size_t{1});
   for (const MemoryEvent& event : process.memory) ++counts[std::min(event.thread, no_thread)];
   for (const TimedStep& other : others) ++counts[other.thread];
   for (const Call& call : process.calls) ++counts[call.thread];
-  std::vector<StepList> lists(counts.size());
+  std::vector<HostActionList> lists(counts.size());
   for (size_t thread = 0; thread < lists.size(); ++thread) lists[thread].Reserve(counts[thread]);
   return lists;
 }
@@ -48,10 +48,10 @@ std::vector<StepList> EmptyLists(const Process& process, const std::vector<Timed
 HostProgram BuildHostProgram(const Process& process, const Names& names, const StreamOrder& order,
                              const RecordedTiming& timing,
                              const std::vector<bool>& serves_allocator) {
-  const Works& works = order.works;
+  const QueueEntries& works = order.works;
   const std::vector<TimedStep> others = OtherSteps(process, works);
   HostProgram program{.threads = EmptyLists(process, others)};
-  StepLinker linker(process, names, order, program);
+  ActionLinker linker(process, names, order, program);
 
   Index next_event = 0;
   const auto add_events_until = [&](Time time) {
@@ -61,7 +61,7 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
       if (!IsStep(event)) continue;
       if (event.time > time) return;
       linker.Add({event.time, event.time, std::min(event.thread, NoThread(process)),
-                  Step{.row = next_event, .kind = Step::Kind::kMemory}});
+                  HostAction{.row = next_event, .kind = HostAction::Kind::kMemory}});
     }
   };
   auto other = others.begin();
@@ -82,9 +82,9 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
     const Index work = issues ? next_work++ : kNoIndex;
     if (issues) FetchAhead(process.operations, works[work].first_operation);
     linker.Add({call.start, EndOrStart(call), call.thread,
-                Step{.row = row,
+                HostAction{.row = row,
                      .work = work,
-                     .cost = std::min(timing.CostOf(process, order, row, work), Step::kLongest),
+                     .cost = std::min(timing.CostOf(process, order, row, work), HostAction::kLongest),
                      .waits = !serves_allocator[row]}});
   }
   add_until(kNever);

@@ -1,4 +1,4 @@
-// What each thread of a process did, as steps for a cursor to play.
+// What each thread of a process did, as actions for a cursor to play.
 #pragma once
 
 #include <vector>
@@ -10,9 +10,9 @@ namespace gpurewind {
 
 struct HostProgram {
   Time start = 0;
-  Time last = 0;  // the end of the last step
-  size_t step_count = 0;
-  std::vector<StepList> threads;  // the last is for the steps of no thread
+  Time last = 0;  // the end of the last action
+  size_t action_count = 0;
+  std::vector<HostActionList> threads;  // the last is for the actions of no thread
 };
 
 // `serves_allocator` marks the calls that the recorded allocator made for itself.

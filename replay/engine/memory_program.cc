@@ -16,7 +16,7 @@ namespace {
 using Kind = MemoryStep::Kind;
 
 // No card holds this much, and sums of it cannot overflow.
-constexpr int64_t kLargestRequest = int64_t{1} << 50;
+constexpr int64_t kMaxRequestSize = int64_t{1} << 50;
 
 bool IsSegmentGrowth(const MemoryEvent& event) {
   return event.action == MemoryAction::SegmentAllocate || event.action == MemoryAction::SegmentMap;
@@ -111,7 +111,7 @@ class SpaceBuilder {
       case MemoryAction::ReservedLevel:
         if (!held || event.layer != MemoryLayer::Pool) break;
         space_.starting_level =
-            std::min(space_.starting_level + RequestedBytes(event), kLargestRequest);
+            std::min(space_.starting_level + RequestedBytes(event), kMaxRequestSize);
         break;
       case MemoryAction::EmptyCache:
         step.kind = Kind::kEmptyCache;
@@ -141,10 +141,10 @@ class SpaceBuilder {
   void NoteSegment(const MemoryEvent& event, bool held) {
     const bool is_mapped = event.action == MemoryAction::SegmentMap;
     if (held) {
-      space_.starting_segments.push_back({event.address, std::min(event.bytes, kLargestRequest),
+      space_.starting_segments.push_back({event.address, std::min(event.bytes, kMaxRequestSize),
                                           event.stream, event.pool, is_mapped});
       // A checkpoint gives the pages' offset in their range.
-      if (is_mapped && event.block >= 0 && event.block <= kLargestRequest &&
+      if (is_mapped && event.block >= 0 && event.block <= kMaxRequestSize &&
           std::cmp_less_equal(event.block, event.address)) {
         space_.starting_segments.back().base = event.address - event.block;
       }
@@ -216,7 +216,7 @@ class SpaceBuilder {
     if (space_.layer != MemoryLayer::Framework || !total) return outside;
     const auto note = [&](Time time) {
       outside.Set(time,
-                  std::clamp<int64_t>(total->At(time) - reserved.At(time), 0, kLargestRequest));
+                  std::clamp<int64_t>(total->At(time) - reserved.At(time), 0, kMaxRequestSize));
     };
     for (const Index row : rows_) {
       const MemoryEvent& event = process_.memory[row];
@@ -224,7 +224,7 @@ class SpaceBuilder {
         note(event.time);
       }
     }
-    note(kLargestValue);
+    note(kMaxValue);
     return outside;
   }
 
@@ -241,14 +241,14 @@ class SpaceBuilder {
       if (event.device != space_.device) continue;
       const bool is_own = CountsOnDevice(event, space_.layer == MemoryLayer::Framework);
       if (event.action == MemoryAction::OutOfMemory && is_own && event.block >= 0) {
-        at_failure = std::min(event.block, kLargestRequest) +
-                     std::min(reserved->At(event.time), kLargestRequest) + outside.At(event.time);
+        at_failure = std::min(event.block, kMaxRequestSize) +
+                     std::min(reserved->At(event.time), kMaxRequestSize) + outside.At(event.time);
       } else if (event.action == MemoryAction::DeviceFreeLevel && event.bytes >= 0) {
-        at_reading = std::min(event.bytes, kLargestRequest) +
-                     (total ? std::min(total->At(event.time), kLargestRequest) : 0);
+        at_reading = std::min(event.bytes, kMaxRequestSize) +
+                     (total ? std::min(total->At(event.time), kMaxRequestSize) : 0);
       }
     }
-    if (at_reading) at_reading = std::max(*at_reading, std::min(reserved->Peak(), kLargestRequest));
+    if (at_reading) at_reading = std::max(*at_reading, std::min(reserved->Peak(), kMaxRequestSize));
     if (at_failure || at_reading) space_.capacity = at_failure ? at_failure : at_reading;
     if (space_.capacity) space_.held_outside = outside;
   }
@@ -278,7 +278,7 @@ std::vector<MemorySpace> PossibleSpaces(const Process& process) {
     MemorySpace& space = spaces.emplace_back();
     space.device = device.ordinal;
     if (device.total_memory > 0) {
-      space.device_memory = std::min(device.total_memory, kLargestRequest);
+      space.device_memory = std::min(device.total_memory, kMaxRequestSize);
     }
     if (HasFrameworkMemory(process, device.ordinal)) space.layer = MemoryLayer::Framework;
   }
@@ -307,7 +307,7 @@ bool MemorySpace::Holds(const MemoryEvent& event) const {
 
 int64_t RequestedBytes(const MemoryEvent& event) {
   return std::clamp<int64_t>(event.bytes != kUnknownSize ? event.bytes : event.block, 0,
-                             kLargestRequest);
+                             kMaxRequestSize);
 }
 
 MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {

@@ -133,7 +133,7 @@ MemoryReplay::MemoryReplay(const ProcessPlan& plan, Index space, const Settings&
       shown_layer_(space_.layer),
       pending_(plan.order, *this, [this](Index block) { Completed(block); }) {
   const std::optional<int64_t> asked = settings.CapacityFor(space_);
-  totals_.capacity = asked.value_or(space_.capacity.value_or(kLargestValue));
+  totals_.capacity = asked.value_or(space_.capacity.value_or(kMaxValue));
   device_memory_ =
       asked ? *asked : space_.device_memory.value_or(space_.capacity.value_or(kHugeCard));
   device_memory_ = std::min(device_memory_, kHugeCard);
@@ -287,7 +287,7 @@ void MemoryReplay::HostSynchronized(Time now) {
 }
 
 void MemoryReplay::Finish() {
-  if (has_recorded_capacity_) held_outside_ = space_.held_outside.At(kLargestValue);
+  if (has_recorded_capacity_) held_outside_ = space_.held_outside.At(kMaxValue);
   NoteHeadroom();
 }
 
@@ -301,7 +301,7 @@ bool MemoryReplay::HasFinished(Index work) const {
 }
 
 void MemoryReplay::NoteHeadroom() {
-  if (totals_.capacity < kLargestValue) totals_.headroom = std::min(totals_.headroom, FreeBytes());
+  if (totals_.capacity < kMaxValue) totals_.headroom = std::min(totals_.headroom, FreeBytes());
   if (const std::optional<int64_t> limit = allocator_->limit()) {
     totals_.headroom = std::min(totals_.headroom, *limit - reserved_);
   }

@@ -12,8 +12,8 @@
 namespace gpurewind {
 
 struct MemoryTotals {
-  int64_t capacity = kLargestValue;
-  int64_t headroom = kLargestValue;  // the least that was left, under the job's own limit too
+  int64_t capacity = kMaxValue;
+  int64_t headroom = kMaxValue;  // the least that was left, under the job's own limit too
   int64_t allocations = 0;
   int64_t driver_allocations = 0;
   int64_t retries = 0;

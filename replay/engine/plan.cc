@@ -22,7 +22,7 @@ Settings RecordedSettings(const Trace& trace) {
     const std::string_view text = FactOf(trace.facts, key);
     int64_t value = -1;
     std::from_chars(text.begin(), text.end(), value);
-    return value >= 0 && value <= kLargestValue ? std::optional(value) : std::nullopt;
+    return value >= 0 && value <= kMaxValue ? std::optional(value) : std::nullopt;
   };
   Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
   for (const LimitKind& kind : kLimitKinds) settings.limits.*kind.member = number(kind.fact).value_or(0);
@@ -52,7 +52,7 @@ std::optional<int64_t> Settings::CapacityFor(const MemorySpace& space) const {
   if (space.is_host) return host_capacity;
   if (capacity || !capacity_percent || capacity_percent == 100 || !space.capacity) return capacity;
   return static_cast<int64_t>(
-      std::min<double>(static_cast<double>(*space.capacity) * *capacity_percent / 100, kLargestValue));
+      std::min<double>(static_cast<double>(*space.capacity) * *capacity_percent / 100, kMaxValue));
 }
 
 bool HadLimitsLifted(const Trace& trace) {
@@ -69,16 +69,16 @@ void StoreSettings(const Settings& settings, Facts& facts) {
   for (const LimitKind& kind : kLimitKinds)
     set(kind.fact, settings.limits.*kind.member > 0, settings.limits.*kind.member);
   for (const auto& [key, setting] : kMachineFacts) {
-    const int64_t value = (settings.*setting).value_or(kLargestValue);
-    set(key, value < kLargestValue, value);
+    const int64_t value = (settings.*setting).value_or(kMaxValue);
+    set(key, value < kMaxValue, value);
   }
   facts[kReuseFact] = settings.reuse_at_completion ? "completion" : "stream";
 }
 
 std::optional<Time> ProcessPlan::EndOfReplay(Time last_step, bool played_every_step) const {
   if (!played_every_step) return last_step;
-  if (!process->end || host.step_count == 0) return process->end;
-  return last_step + std::clamp<Time>(*process->end - host.last, 0, kLargestValue - last_step);
+  if (!process->end || host.action_count == 0) return process->end;
+  return last_step + std::clamp<Time>(*process->end - host.last, 0, kMaxValue - last_step);
 }
 
 std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const Settings& settings) {
@@ -127,7 +127,7 @@ Plan MakePlan(const Trace& trace) {
         space.recorded_allocator = replayed_with;
       // A replay under a percentage gave each process a capacity of its own.
       const auto own = LeadingNumber<int64_t>(FactOf(process.facts, kCapacityFact));
-      if (space.is_host || own <= 0 || own > kLargestValue) continue;
+      if (space.is_host || own <= 0 || own > kMaxValue) continue;
       space.capacity = space.device_memory = own;
       space.held_outside = {};
     }
@@ -135,7 +135,7 @@ Plan MakePlan(const Trace& trace) {
                                  part.memory.serves_allocator);
     orders.push_back(&part.order);
   }
-  plan.meetings = FindMeetings(trace, orders);
+  plan.matched_collectives = MatchCollectives(trace, orders);
   return plan;
 }
 

@@ -76,7 +76,7 @@ struct ProcessPlan {
 struct Plan {
   const Trace* trace;
   std::vector<ProcessPlan> processes;
-  Meetings meetings;
+  MatchedCollectives matched_collectives;
   Settings recorded;  // what a paced job, or an earlier replay, ran under
 };
 

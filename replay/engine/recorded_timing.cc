@@ -11,10 +11,10 @@ namespace {
 // A launch is taken to have stalled if it was this much slower than most, with this much queued.
 constexpr int64_t kNearlyFull = 850;
 constexpr Time kStallFactor = 3;
-constexpr size_t kFewestStalls = 20;
+constexpr size_t kMinStalls = 20;
 // A start this much later than its usual latency or gap has a cause that the trace does not show.
 constexpr Time kUnexplained = 10'000;
-constexpr Time kLongestUsualGap = 4'000;
+constexpr Time kMaxUsualGap = 4'000;
 
 int64_t Median(std::vector<int64_t> values) {
   if (values.empty()) return 0;
@@ -35,7 +35,7 @@ Time TimeSinceReady(const Process& process, const StreamOrder& order, Index call
   return EndOrStart(process.calls[call]) - ReadyTime(process, order, call);
 }
 
-void FetchAfter(const Process& process, const Work& work) {
+void FetchAfter(const Process& process, const QueueEntry& work) {
   FetchAhead(process.operations, work.first_operation);
   FetchAhead(process.calls, work.call);
 }
@@ -43,7 +43,7 @@ void FetchAfter(const Process& process, const Work& work) {
 Time UsualLaunchCost(const Process& process, const StreamOrder& order) {
   std::vector<int64_t> costs;
   ReserveRows(costs, order.works.size());
-  for (const Work& work : order.works) {
+  for (const QueueEntry& work : order.works) {
     FetchAfter(process, work);
     if (work.call != kNoIndex) costs.push_back(TimeSinceReady(process, order, work.call));
   }
@@ -85,7 +85,7 @@ void RecordedTiming::FindStalls(const Process& process, const StreamOrder& order
   std::vector<int64_t> stall_depths;
   int64_t deepest = 0;
   for (Index index = 0; index < order.works.size(); ++index) {
-    const Work work = order.works[index];
+    const QueueEntry work = order.works[index];
     FetchAfter(process, work);
     unfinished[work.stream].Add(work.end);
     if (work.call == kNoIndex) continue;
@@ -100,7 +100,7 @@ void RecordedTiming::FindStalls(const Process& process, const StreamOrder& order
   }
   const int64_t limit = Median(std::move(stall_depths));
   // Slow launches far below the deepest queue were slow for some other reason.
-  if (stalled.size() < kFewestStalls || limit * 5 < deepest * 4) {
+  if (stalled.size() < kMinStalls || limit * 5 < deepest * 4) {
     if (deepest > kUsualDriverQueue) driver_queue_ = 0;
     return;
   }
@@ -124,12 +124,12 @@ void RecordedTiming::FindUsualStarts(const Process& process, const StreamOrder& 
     }
   }
   usual_latency_ = std::min(Median(std::move(latencies)), kUnexplained);
-  usual_gap_ = std::clamp<Time>(Median(std::move(gaps)), 0, kLongestUsualGap);
+  usual_gap_ = std::clamp<Time>(Median(std::move(gaps)), 0, kMaxUsualGap);
 }
 
 RecordedTiming::Observed RecordedTiming::Observe(const Process& process, const StreamOrder& order,
                                                  Index index) const {
-  const Work work = order.works[index];
+  const QueueEntry work = order.works[index];
   Observed seen{.since_issue = work.start - work.issued};
   if (work.call != kNoIndex) {
     const Call& call = process.calls[work.call];
@@ -170,7 +170,7 @@ WorkTiming RecordedTiming::OfWork(const Process& process, const StreamOrder& ord
       .latency = std::max<Time>(
           launch_decided ? seen.since_issue : std::min(seen.since_issue, latency + delay), 0),
       .gap = launch_decided ? std::min(seen.since_before, usual_gap_ + delay) : seen.since_before,
-      .duration = std::min(duration, kLargestValue - 1)};
+      .duration = std::min(duration, kMaxValue - 1)};
 }
 
 }  // namespace gpurewind

@@ -19,7 +19,7 @@ class TimeMap {
     if (anchors_.empty() || time == kNever) return time;
     const auto next = std::ranges::lower_bound(anchors_, time, {}, &std::pair<Time, Time>::first);
     const auto& [recorded, replayed] = next == anchors_.begin() ? *next : *std::prev(next);
-    const Time moved = std::clamp<Time>(replayed + (time - recorded), 0, kLargestValue);
+    const Time moved = std::clamp<Time>(replayed + (time - recorded), 0, kMaxValue);
     if (next == anchors_.end()) return moved;
     return next->first == time ? next->second : std::min(moved, next->second);
   }
@@ -69,7 +69,7 @@ std::vector<Index> TraceSink::KeepOperations(const std::vector<Index>& call_move
   ReserveRows(result_.operations, recorded_.operations.size());
   for (Index index = 0; index < works_.size(); ++index) {
     const auto [start, end] = works_[index];
-    const Work& work = plan_.order.works[index];
+    const QueueEntry& work = plan_.order.works[index];
     if (end == kNever) continue;
     // A graph's nodes keep their places within it.
     const double stretch = static_cast<double>(end - start) /

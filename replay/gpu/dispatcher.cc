@@ -12,9 +12,9 @@ Dispatcher::Dispatcher(const Assignment& assignment, const Gpus& gpus, Streams& 
       issuer_(issuer),
       journal_(journal),
       waits_for_peers_(plan_.order.works.size()) {
-  for (const Meeting& meeting : assignment.plan.meetings.all) {
-    for (const Attendee& attendee : meeting) {
-      if (attendee.process == assignment.process) waits_for_peers_[attendee.work] = true;
+  for (const MatchedCollective& matched : assignment.plan.matched_collectives.all) {
+    for (const Participant& participant : matched) {
+      if (participant.process == assignment.process) waits_for_peers_[participant.work] = true;
     }
   }
   if (issuer != nullptr) return;
@@ -37,7 +37,7 @@ void Dispatcher::AddSpareBuffers() {
       if (space.process != assignment_.process || space.space->device != place) continue;
       // A measurement may well differ from the prediction, but cannot pass the capacity.
       wanted = std::min(space.totals.capacity, space.totals.peak_reserved / 2 * 3);
-      is_limited = space.totals.capacity < kLargestValue;
+      is_limited = space.totals.capacity < kMaxValue;
     }
     gpus_.Use(place);
     const int64_t spare = Gpus::FreeMemory() - wanted;

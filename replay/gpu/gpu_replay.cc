@@ -18,7 +18,7 @@ bool HasAnythingToPlay(const ProcessPlan& plan) {
 // A process often lists devices that it never used.
 std::set<int16_t> UsedDevices(const ProcessPlan& plan) {
   std::set<int16_t> devices;
-  for (const Work& work : plan.order.works)
+  for (const QueueEntry& work : plan.order.works)
     devices.insert(plan.process->streams[work.stream].device);
   for (const MemorySpace& space : plan.memory.spaces) {
     if (space.block_count > 0 || !space.starting_segments.empty()) devices.insert(space.device);
@@ -34,7 +34,7 @@ std::set<int16_t> UsedDevices(const ProcessPlan& plan) {
 std::map<int32_t, Index> ProcessesOfRanks(const Plan& plan) {
   const auto weight = [&](Index index) {
     const ProcessPlan& part = plan.processes[index];
-    return std::pair(part.process->attempt, part.host.step_count);
+    return std::pair(part.process->attempt, part.host.action_count);
   };
   std::map<int32_t, Index> ranks;
   for (Index index = 0; index < plan.processes.size(); ++index) {
@@ -79,7 +79,7 @@ class GpuRun {
     RETURN_IF_ERROR(peers.Publish("journal", launcher.rank, supervision.JournalOf(0)));
     // Every rank has a deadline of its own, so this one is for a rank that vanished.
     const Time patience = kTimeToPrepare + options_.deadline +
-                          2 * std::min(predicted_.drained.value_or(0), kLargestValue / 4);
+                          2 * std::min(predicted_.drained.value_or(0), kMaxValue / 4);
     if (launcher.rank != 0) return peers.Await("over", 0, patience).status();
     for (int rank = 0; rank < launcher.size; ++rank) {
       ASSIGN_OR_RETURN(journals_[processes[rank]], peers.Await("journal", rank, patience));
@@ -133,7 +133,7 @@ class GpuRun {
 
  private:
   Time StartOf(Index process) const {
-    return plan_.processes[process].host.start + plan_.meetings.clock_offsets[process];
+    return plan_.processes[process].host.start + plan_.matched_collectives.clock_offsets[process];
   }
 
   Assignment Assign(Index process, int first_gpu) {

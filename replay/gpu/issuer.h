@@ -48,7 +48,7 @@ class Issuer {
   // Before each step, in its thread's order and with any device's context current: also for calls
   // that issue nothing, and for memory events that no model serves (those whose MemoryStep has no
   // space).
-  virtual void StepBegins(const Step&) {}
+  virtual void ActionBegins(const HostAction&) {}
   // Blocks held at the start come before any step.
   virtual void Allocated(const Placement&) {}
   // The program has freed it. Work issued earlier may still use it.

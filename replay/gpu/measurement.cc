@@ -18,7 +18,7 @@ constexpr Time kDelayWorthNoting = 20;  // as a part of the whole run
 
 // As in "Scale (train.py:12 in forward)".
 std::string NameOfWork(const Plan& plan, const ProcessPlan& process, Index index) {
-  const Work& work = process.order.works[index];
+  const QueueEntry& work = process.order.works[index];
   const Names& names = plan.trace->names;
   std::string text = KernelName(names[process.process->operations[work.first_operation].name]);
   if (work.operation_count > 1) text = "a graph that begins with " + text;

@@ -29,7 +29,7 @@ bool CanKeepAddresses(const MemorySpace& space, const Settings& settings) {
 std::map<uint64_t, uint64_t> RecordedAddresses(const ProcessPlan& plan, const Settings& settings) {
   std::map<uint64_t, uint64_t> ends;
   const auto add = [&](uint64_t start, int64_t bytes) {
-    if (start != 0 && start < kLargestValue && bytes > 0) {
+    if (start != 0 && start < kMaxValue && bytes > 0) {
       ends[start] = std::max(ends[start], start + bytes);
     }
   };

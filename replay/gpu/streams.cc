@@ -8,10 +8,10 @@ namespace gpurewind::gpu {
 namespace {
 
 // Shorter idle time before a copy or a collective is not worth a kernel of its own.
-constexpr Time kShortestPause = 50'000;
+constexpr Time kMinPause = 50'000;
 // Between looks at the stamps of a kernel that has no event.
-constexpr Time kShortestNap = 20'000;
-constexpr Time kLongestNap = 2'000'000;
+constexpr Time kMinNap = 20'000;
+constexpr Time kMaxNap = 2'000'000;
 
 }  // namespace
 
@@ -134,14 +134,14 @@ Time Streams::Prepare(Index work, Time duration) {
   const WorkTiming timing = plan_.TimingOf(work);
   const TimerKernel& timer = StateOf(StreamOf(work).device).timer;
   std::unique_lock lock(mutex_);
-  Time ready = -kLargestValue;
+  Time ready = -kMaxValue;
   for (const Index before : plan_.order.before[work]) {
     if (AwaitIssue(lock, before)) ready = std::max(ready, ends_[before]);
   }
   const Time now = clock_.Now();
   const Time natural = std::max(now + timer.latency(), ready + timer.gap());
   const Time wanted = std::max(now + timing.latency, ready + timing.gap);
-  ends_[work] = std::min(std::max(wanted + duration, natural), kLargestValue / 2);
+  ends_[work] = std::min(std::max(wanted + duration, natural), kMaxValue / 2);
   lock.unlock();
 
   const Index stream = plan_.order.works[work].stream;
@@ -172,7 +172,7 @@ void Streams::Run(Index work, std::optional<Time> duration,
   const RealStream& stream = StreamOf(work);
   DeviceState& device = StateOf(stream.device);
   Queued queued{work, clock_.Now()};
-  if (duration && lead >= kShortestPause) device.timer.Launch(stream.handle, lead, stamps_.back());
+  if (duration && lead >= kMinPause) device.timer.Launch(stream.handle, lead, stamps_.back());
   queued.start = device.timed_events.Record(stream.handle);
   enqueue(stream.handle);
   gpus_.Use(stream.device);
@@ -241,7 +241,7 @@ Time Streams::Wait(Index work) {
        CollectFrom(StreamOf(work), true)) {
     const Event end = EndEventOf(work);
     const Time nap =
-        std::clamp(std::abs(ends_[work] - clock_.Now()) / 2, kShortestNap, kLongestNap);
+        std::clamp(std::abs(ends_[work] - clock_.Now()) / 2, kMinNap, kMaxNap);
     lock.unlock();
     if (end != nullptr) {
       Cuda().EventSynchronize(end.get());

@@ -51,7 +51,7 @@ int64_t EarlierPeak(const Plan& plan, const Settings& settings, const SpaceTotal
   const Process& process = *plan.processes[replayed.process].process;
   const MemorySpace& space = *replayed.space;
   const MemoryTotals& totals = replayed.totals;
-  if (!IsWindow(process) || totals.capacity == kLargestValue) return 0;
+  if (!IsWindow(process) || totals.capacity == kMaxValue) return 0;
   const SummaryPeaks whole = PeaksInSummary(process, plan.trace->names, space.layer, space.device);
   const bool has_less_room = totals.capacity < whole.reserved && totals.capacity != space.capacity;
   const bool runs_as_before =

@@ -18,7 +18,7 @@ namespace gpurewind {
 namespace {
 
 Time Plus(Time time, Time length) {
-  return std::min(time + std::min(length, kLargestValue - 1), kLargestValue);
+  return std::min(time + std::min(length, kMaxValue - 1), kMaxValue);
 }
 
 std::optional<int64_t> PeakReserved(const std::vector<SpaceTotals>& spaces, bool on_host) {
@@ -62,7 +62,7 @@ class SimulatedProcess final : public Engine {
     if (is_as_recorded || (ends[work] == kNever && StateOf(work).issued == kNever)) return;
     waits_of_next_work[stream].push_back(work);
   }
-  void StepReached(const Step& step, Need::Kind milestone) override;
+  void ActionReached(const HostAction& step, Need::Kind milestone) override;
 
   WorkState& StateOf(Index work) {
     while (work >= first_untimed + untimed.size()) untimed.emplace_back();
@@ -84,12 +84,12 @@ class SimulatedProcess final : public Engine {
   Time clock_offset;            // the simulation runs on the first process's clock
   std::vector<Time> ends;       // by work; kNever until it is timed
   std::vector<Time> starts;     // the same, if they are kept
-  std::vector<Index> meetings;  // by work; empty if it attends none
+  std::vector<Index> matched_collectives;  // by work; empty if it attends none
   Index first_untimed = 0;
   std::deque<WorkState> untimed;  // from that work on
   std::optional<Interval> measured_works;
   std::optional<Interval> estimated_works;
-  std::vector<uint8_t> milestones;  // by step: 0, then kStepIssued, then kStepDone
+  std::vector<uint8_t> milestones;  // by step: 0, then kActionIssued, then kActionDone
   std::unordered_map<Index, std::vector<Index>> waits_of_next_work;  // by stream
   std::unordered_map<Index, std::vector<Index>> added_waits;         // by work
   std::vector<std::pair<Need, Index>> blocked;                       // with their cursors
@@ -102,9 +102,9 @@ class SimulatedProcess final : public Engine {
 class Simulation {
  public:
   Simulation(const Plan& plan, const Settings& settings, Keep keep)
-      : plan_(plan), settings_(settings), keep_(keep), arrivals_(plan.meetings.all.size()) {
+      : plan_(plan), settings_(settings), keep_(keep), arrivals_(plan.matched_collectives.all.size()) {
     for (Index index = 0; index < plan.processes.size(); ++index) {
-      now_ = plan.processes[index].host.start + plan.meetings.clock_offsets[index];
+      now_ = plan.processes[index].host.start + plan.matched_collectives.clock_offsets[index];
       SimulatedProcess& process = processes_.emplace_back(*this, plan, index, settings, keep);
       for (Index thread = 0; thread < process.plan.host.threads.size(); ++thread) {
         if (process.plan.host.threads[thread].empty()) continue;
@@ -113,11 +113,11 @@ class Simulation {
         ++process.unfinished_threads;
       }
     }
-    for (Index meeting = 0; meeting < plan.meetings.all.size(); ++meeting) {
-      for (const Attendee& attendee : plan.meetings.all[meeting]) {
-        SimulatedProcess& process = processes_[attendee.process];
-        process.meetings.resize(process.ends.size(), kNoIndex);
-        process.meetings[attendee.work] = meeting;
+    for (Index matched = 0; matched < plan.matched_collectives.all.size(); ++matched) {
+      for (const Participant& participant : plan.matched_collectives.all[matched]) {
+        SimulatedProcess& process = processes_[participant.process];
+        process.matched_collectives.resize(process.ends.size(), kNoIndex);
+        process.matched_collectives[participant.work] = matched;
       }
     }
   }
@@ -151,9 +151,9 @@ class Simulation {
         return Plus(now_, need.time);
       case Need::Kind::kWorkDone:
         return process.ends[need.index];
-      case Need::Kind::kStepIssued:
+      case Need::Kind::kActionIssued:
         return process.milestones[need.index] >= 1 ? now_ : kNever;
-      case Need::Kind::kStepDone:
+      case Need::Kind::kActionDone:
         return process.milestones[need.index] >= 2 ? now_ : kNever;
       default:
         return now_;
@@ -199,7 +199,7 @@ class Simulation {
     SimulatedProcess::WorkState& work = process.StateOf(index);
     const WorkTiming timing = process.plan.TimingOf(index);
     Time start = Plus(work.issued, timing.latency);
-    const auto follows = [&](Index earlier) {
+    const auto issues_after = [&](Index earlier) {
       const Time end = process.ends[earlier];
       if (end == kNever) {
         work.next_dependent = std::exchange(process.StateOf(earlier).first_dependent, index);
@@ -208,30 +208,30 @@ class Simulation {
       start = std::max(start, Plus(end, timing.gap));
       return true;
     };
-    if (!std::ranges::all_of(process.plan.order.before[index], follows)) return;
+    if (!std::ranges::all_of(process.plan.order.before[index], issues_after)) return;
     if (const auto added = process.added_waits.find(index); added != process.added_waits.end()) {
-      if (!std::ranges::all_of(added->second, follows)) return;
+      if (!std::ranges::all_of(added->second, issues_after)) return;
       process.added_waits.erase(added);
     }
     work.start = start;
     if (keep_ == Keep::kWorkTimes) process.starts[index] = start;
-    const Index number = process.meetings.empty() ? kNoIndex : process.meetings[index];
+    const Index number = process.matched_collectives.empty() ? kNoIndex : process.matched_collectives[index];
     if (number == kNoIndex) return Finish(process, index, start, timing.duration);
 
-    const Meeting& meeting = plan_.meetings.all[number];
-    if (++arrivals_[number] < meeting.size()) return;
-    for (const Attendee& attendee : meeting) {
-      start = std::max(start, processes_[attendee.process].StateOf(attendee.work).start);
+    const MatchedCollective& matched = plan_.matched_collectives.all[number];
+    if (++arrivals_[number] < matched.size()) return;
+    for (const Participant& participant : matched) {
+      start = std::max(start, processes_[participant.process].StateOf(participant.work).start);
     }
-    for (const Attendee& attendee : meeting) {
-      Finish(processes_[attendee.process], attendee.work, start, attendee.transfer);
+    for (const Participant& participant : matched) {
+      Finish(processes_[participant.process], participant.work, start, participant.transfer);
     }
   }
 
   void Finish(SimulatedProcess& process, Index index, Time from, Time duration) {
     if (settings_.device_time_scale != 1) {
       duration = std::llround(std::min(static_cast<double>(duration) * settings_.device_time_scale,
-                                       static_cast<double>(kLargestValue)));
+                                       static_cast<double>(kMaxValue)));
     }
     const SimulatedProcess::WorkState& work = process.StateOf(index);
     for (Index next = work.first_dependent; next != kNoIndex;
@@ -247,8 +247,8 @@ class Simulation {
     if (!WhyUnknown(plan_, settings_, run).empty()) return Outcome::kUnknown;
     if (run.failure() != nullptr || run.keeps_recorded_failure) return Outcome::kOutOfMemory;
     // A collective may wait for ever although every thread got to its end.
-    for (Index meeting = 0; meeting < arrivals_.size(); ++meeting) {
-      if (arrivals_[meeting] < plan_.meetings.all[meeting].size()) return Outcome::kDeadlock;
+    for (Index matched = 0; matched < arrivals_.size(); ++matched) {
+      if (arrivals_[matched] < plan_.matched_collectives.all[matched].size()) return Outcome::kDeadlock;
     }
     if (std::ranges::any_of(processes_, &SimulatedProcess::unfinished_threads)) {
       return Outcome::kDeadlock;
@@ -298,7 +298,7 @@ class Simulation {
       if (const auto calls = process.replay->calls()) Widen(span, calls->start, calls->end);
       WidenByWorks(process, end.value_or(kNever), span);
       WidenByWorks(process, kNever, drained);
-      if (process.plan.host.step_count > 0) {
+      if (process.plan.host.action_count > 0) {
         Widen(span_of_steps, process.plan.host.start, process.last_step);
       }
       if (run.trace) {
@@ -335,10 +335,10 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
       plan(whole.processes[number]),
       index(number),
       is_as_recorded(IsAsRecorded(whole, settings)),
-      clock_offset(whole.meetings.clock_offsets[number]),
+      clock_offset(whole.matched_collectives.clock_offsets[number]),
       ends(MakeRows(plan.order.works.size(), kNever)),
       starts(keep == Keep::kWorkTimes ? ends.size() : 0, kNever),
-      milestones(MakeRows<uint8_t>(plan.host.step_count)),
+      milestones(MakeRows<uint8_t>(plan.host.action_count)),
       sink(MakeSink(plan, keep)),
       last_step(plan.host.start) {
   replay.emplace(whole, number, settings, *this, *sink);
@@ -348,8 +348,8 @@ Time SimulatedProcess::Now() const { return simulation.now() - clock_offset; }
 
 bool SimulatedProcess::HasFinished(Index work) const { return ends[work] <= simulation.now(); }
 
-void SimulatedProcess::StepReached(const Step& step, Need::Kind milestone) {
-  milestones[step.index] = milestone == Need::Kind::kStepDone ? 2 : 1;
+void SimulatedProcess::ActionReached(const HostAction& step, Need::Kind milestone) {
+  milestones[step.index] = milestone == Need::Kind::kActionDone ? 2 : 1;
   last_step = Now();
   simulation.WakeThreads(*this);
 }

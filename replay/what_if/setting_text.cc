@@ -10,14 +10,14 @@
 namespace gpurewind {
 namespace {
 
-constexpr int64_t kLargestLimit = 1'000'000'000;
+constexpr int64_t kMaxLimit = 1'000'000'000;
 
 }  // namespace
 
 Result<int64_t> ParseLimit(std::string_view flag, std::string_view text, bool is_size) {
   if (text == "none") return 0;
   std::optional<int64_t> value = ParseBytes(text);
-  if (!is_size && (text.find_first_not_of("0123456789") != text.npos || value > kLargestLimit)) {
+  if (!is_size && (text.find_first_not_of("0123456789") != text.npos || value > kMaxLimit)) {
     value.reset();
   }
   if (value > 0) return *value;
@@ -27,7 +27,7 @@ Result<int64_t> ParseLimit(std::string_view flag, std::string_view text, bool is
 }
 
 Result<int64_t> ParseCapacity(std::string_view flag, std::string_view text) {
-  if (text == "none") return kLargestValue;
+  if (text == "none") return kMaxValue;
   if (const std::optional<int64_t> size = ParseBytes(text); size > 0) return *size;
   return Status::Error(fmt::format("{} takes a size such as 8GiB; not '{}'", flag, text));
 }

@@ -98,7 +98,7 @@ std::vector<QueueLimits> LimitChoices(const Plan& plan) {
   };
   int64_t deepest = 0;
   int64_t most_awaiting = 0;
-  for (const DeviceFigures& figures : FiguresOf(*plan.trace)) {
+  for (const DeviceStats& figures : DeviceStatsOf(*plan.trace)) {
     deepest = std::max(deepest, figures.peak_in_flight.value_or(0));
     most_awaiting = std::max(most_awaiting, figures.peak_awaiting.value_or(0));
   }
@@ -125,7 +125,7 @@ std::vector<QueueLimits> LimitChoices(const Plan& plan) {
 std::optional<std::pair<int64_t, double>> Headroom(const Run& run) {
   std::optional<std::pair<int64_t, double>> least;
   for (const SpaceTotals& space : run.memory) {
-    if (space.totals.headroom == kLargestValue) continue;
+    if (space.totals.headroom == kMaxValue) continue;
     const int64_t left = std::max<int64_t>(space.totals.headroom, 0);
     const double share = static_cast<double>(left) / static_cast<double>(std::max<int64_t>(
                                                          left + space.totals.peak_reserved, 1));

@@ -245,7 +245,7 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
   }
   const auto lacks_size = [&](const MemorySpace& space) {
     return !space.is_host &&
-           settings.CapacityFor(space).value_or(space.capacity.value_or(kLargestValue)) == kLargestValue;
+           settings.CapacityFor(space).value_or(space.capacity.value_or(kMaxValue)) == kMaxValue;
   };
   if (settings.allocator->needs_capacity && AnySpace(plan, lacks_size)) {
     return Status::Error(

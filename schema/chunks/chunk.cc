@@ -35,7 +35,7 @@ static_assert(sizeof(ChunkHeader) == 64);
 
 constexpr int kCompressionLevel = 1;
 // A smaller column would not repay the table of a zstd block of its own.
-constexpr size_t kSmallestBlock = 200;
+constexpr size_t kMinBlock = 200;
 
 uint64_t HeaderChecksum(const ChunkHeader& header) {
   return XXH3_64bits(&header, offsetof(ChunkHeader, header_checksum));
@@ -74,7 +74,7 @@ void Compress(const flatbuffers::FlatBufferBuilder& builder, std::string& encode
   ZSTD_CCtx_setPledgedSrcSize(kContext.get(), builder.GetSize());
 
   const size_t start = encoded.size();
-  encoded.resize(start + ZSTD_compressBound(builder.GetSize()) + kColumnCount * kSmallestBlock);
+  encoded.resize(start + ZSTD_compressBound(builder.GetSize()) + kColumnCount * kMinBlock);
   ZSTD_outBuffer out{encoded.data(), encoded.size(), start};
   ZSTD_inBuffer in{builder.GetBufferPointer(), 0, 0};
   const auto compress_to = [&](size_t end, ZSTD_EndDirective directive) {
@@ -86,7 +86,7 @@ void Compress(const flatbuffers::FlatBufferBuilder& builder, std::string& encode
   const auto& columns = *GetStoredChunk(builder.GetBufferPointer())->columns();
   for (flatbuffers::uoffset_t column = kColumnCount; column-- > 0;) {
     const size_t begin = columns[column]->Data() - builder.GetBufferPointer();
-    if (begin - in.pos >= kSmallestBlock && columns[column]->size() >= kSmallestBlock) {
+    if (begin - in.pos >= kMinBlock && columns[column]->size() >= kMinBlock) {
       compress_to(begin, ZSTD_e_flush);
     }
   }
@@ -103,7 +103,7 @@ std::optional<std::string_view> SoundPayload(const ChunkHeader& header, std::str
 
 std::optional<Chunk> DecodePayload(std::string_view stored) {
   const uint64_t size = ZSTD_getFrameContentSize(stored.data(), stored.size());
-  if (size > kLargestChunk) return std::nullopt;
+  if (size > kMaxChunk) return std::nullopt;
   std::vector<uint8_t> payload(size);
   if (ZSTD_decompress(payload.data(), size, stored.data(), stored.size()) != size) {
     return std::nullopt;
@@ -125,7 +125,7 @@ std::optional<Chunk> DecodePayload(std::string_view stored) {
     const std::string_view rest = flatbuffers::GetStringView(stored_slice->records());
     // Slices that share their bytes could multiply the chunk's size without bound.
     total += rest.size() + size_t{stored_slice->coded()} * sizeof(RecordWords);
-    if (total > kLargestChunk) return std::nullopt;
+    if (total > kMaxChunk) return std::nullopt;
     Slice& slice = chunk.slices.emplace_back(stored_slice->ring(), stored_slice->first_sequence());
     slice.records.reserve(std::min<size_t>(stored_slice->coded(), size) * sizeof(RecordWords));
     if (!decoder.Decode(stored_slice->coded(), slice.first_sequence, slice.records)) {

@@ -17,7 +17,7 @@ namespace gpurewind::schema {
 inline constexpr uint16_t kFormatVersion = 1;
 inline constexpr std::string_view kChunkMagic = "\x89GPURWD\n";
 // Writers stay far below this, and readers take anything larger for damage.
-inline constexpr size_t kLargestChunk = 256 << 20;
+inline constexpr size_t kMaxChunk = 256 << 20;
 // As a slice's first sequence number: its records say nothing new when repeated.
 inline constexpr uint64_t kUnnumberedSequence = uint64_t{1} << 63;
 

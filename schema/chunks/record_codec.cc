@@ -13,7 +13,7 @@ enum : uint8_t { kVerbatim, kNewShape, kFirstShape };
 enum : uint8_t { kSameAddress, kNewAddress };
 // Tensors are aligned to 512 bytes.
 constexpr int kAlignmentBits = 9;
-constexpr size_t kLongestVarint = 10;
+constexpr size_t kMaxVarint = 10;
 
 // Which words of a record vary, counting its frame as word 0. Word 1 is always a time.
 // This is part of the format: a kind's row never changes, and a new row needs a new version.
@@ -113,7 +113,7 @@ uint32_t RecordEncoder::Encode(std::string_view& records, uint64_t first_sequenc
     const uint64_t size = FramedSize(frame.length);
     if (size > records.size()) break;
     if (count % kBatch == 0) {
-      for (Output& column : columns_) column.MakeRoom(kLongestVarint * kBatch * 3);
+      for (Output& column : columns_) column.MakeRoom(kMaxVarint * kBatch * 3);
     }
     if (LayoutOf(words[0]) != nullptr) {
       for (size_t i = 1; i < size / 8; ++i) std::memcpy(&words[i], &records[i * 8], 8);

@@ -40,10 +40,10 @@ bool IsInProc(const fs::path& path) {
 
 // Also a link to nothing. A link in /proc, where /dev/stdout leads, stands for an open file.
 fs::path FollowLinks(const fs::path& path) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   std::error_code error;
   fs::path place = fs::absolute(path, error);
-  for (int links = 0; links < kMostLinks && fs::is_symlink(place, error) && !IsInProc(place);
+  for (int links = 0; links < kMaxLinks && fs::is_symlink(place, error) && !IsInProc(place);
        ++links) {
     place = place.parent_path() / fs::read_symlink(place, error);
   }

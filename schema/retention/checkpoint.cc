@@ -12,7 +12,7 @@ namespace {
 // Blob ids that no process counts up to.
 constexpr uint32_t kFirstTrendName = 0xFFFF'FF00;
 // Calls and ranges whose ends were never written must not pile up.
-constexpr size_t kMostOpen = 64;
+constexpr size_t kMaxOpen = 64;
 constexpr size_t kChunkTarget = 16 << 20;
 
 template <typename T>
@@ -50,7 +50,7 @@ void Checkpointer::Follow(const Chunk& chunk) {
 
 void Checkpointer::Follow(const RecordView& record, uint32_t number, Ring& ring) {
   if (const auto entry = record.As<CallEntry>()) {
-    if (ring.open_calls.size() == kMostOpen) ring.open_calls.erase(ring.open_calls.begin());
+    if (ring.open_calls.size() == kMaxOpen) ring.open_calls.erase(ring.open_calls.begin());
     ring.open_calls.emplace_back(record.sequence, *entry);
     NoteTime(entry->time());
   } else if (const auto result = record.As<CallResult>()) {
@@ -101,7 +101,7 @@ void Checkpointer::FollowRare(const RecordView& record, uint32_t number, Ring& r
 }
 
 void Checkpointer::Begin(const RangeBegin& begin, uint64_t sequence, Ring& ring) {
-  if (ring.open_ranges.size() == kMostOpen) ring.open_ranges.erase(ring.open_ranges.begin());
+  if (ring.open_ranges.size() == kMaxOpen) ring.open_ranges.erase(ring.open_ranges.begin());
   const bool is_inline = begin.name() == kInlineText;
   const bool is_step =
       begin.kind() == RangeKind::Annotation &&

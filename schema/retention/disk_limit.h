@@ -13,7 +13,7 @@
 namespace gpurewind::schema {
 
 inline constexpr int64_t kDefaultMaxDisk = int64_t{2} << 30;
-inline constexpr int64_t kSmallestMaxDisk = 256 << 10;
+inline constexpr int64_t kMinMaxDisk = 256 << 10;
 // The reason of the gap that counts removed processes.
 inline constexpr char kRemovedWhole[] = "whole processes, to stay within --max-disk";
 

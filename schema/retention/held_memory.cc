@@ -6,9 +6,9 @@ namespace gpurewind::schema {
 namespace {
 
 // No card holds this much, and sums of it do not overflow.
-constexpr int64_t kLargestSize = int64_t{1} << 44;
+constexpr int64_t kMaxSize = int64_t{1} << 44;
 
-int64_t Bounded(int64_t bytes) { return std::clamp<int64_t>(bytes, 0, kLargestSize); }
+int64_t Bounded(int64_t bytes) { return std::clamp<int64_t>(bytes, 0, kMaxSize); }
 
 int64_t SizeOf(const MemoryChange& change) {
   return Bounded(change.bytes() >= 0 ? change.bytes() : change.block());
@@ -142,7 +142,7 @@ void HeldMemory::TakeFromDevice(int16_t device, int64_t bytes) {
   const auto found = free_levels_.find(device);
   if (found == free_levels_.end()) return;
   MemoryChange& level = found->second;
-  level.mutate_bytes(std::clamp(level.bytes(), -kLargestSize, kLargestSize) - bytes);
+  level.mutate_bytes(std::clamp(level.bytes(), -kMaxSize, kMaxSize) - bytes);
   level.mutate_flags(level.flags() | Bit(MemoryFlag::Inferred));
 }
 

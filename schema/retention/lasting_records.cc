@@ -8,12 +8,12 @@
 namespace gpurewind::schema {
 namespace {
 
-constexpr size_t kMostReadings = 256;  // in a series
-constexpr size_t kMostSeries = 2048;
-constexpr size_t kMostObservations = 1024;  // of one name
+constexpr size_t kMaxReadings = 256;  // in a series
+constexpr size_t kMaxSeries = 2048;
+constexpr size_t kMaxObservations = 1024;  // of one name
 constexpr size_t kFirstObservationsKept = 256;
-constexpr size_t kMostQueries = 4096;
-constexpr size_t kMostSamples = 8192;
+constexpr size_t kMaxQueries = 4096;
+constexpr size_t kMaxSamples = 8192;
 constexpr size_t kLivesAlwaysKept = 256 << 10;  // bytes
 
 }  // namespace
@@ -43,7 +43,7 @@ void LastingRecords::Add(const RecordView& record) {
     Add(*gap);
   } else if (const auto workspace = record.As<Workspace>()) {
     if (workspace->action() != WorkspaceAction::Queried) return;
-    if (queries_.size() == kMostQueries) queries_.erase(queries_.begin());
+    if (queries_.size() == kMaxQueries) queries_.erase(queries_.begin());
     queries_[workspace->problem()] = *workspace;
   } else if (const auto loss = record.As<UnplacedLoss>()) {
     unplaced_loss_ = loss;
@@ -53,7 +53,7 @@ void LastingRecords::Add(const RecordView& record) {
     Add(*observation);
   } else if (const auto sample = record.As<ThreadSample>()) {
     samples_.push_back(*sample);
-    if (samples_.size() > kMostSamples) samples_.pop_front();
+    if (samples_.size() > kMaxSamples) samples_.pop_front();
   }
 }
 
@@ -77,12 +77,12 @@ void LastingRecords::Add(const Reading& reading) {
   if (kept.empty() || reading.time() - kept.back().time() >= series.interval) {
     kept.push_back(reading);
   }
-  if (kept.size() > kMostReadings) {
-    for (size_t i = 0; i <= kMostReadings / 2; ++i) kept[i] = kept[2 * i];
-    kept.resize(kMostReadings / 2 + 1);
+  if (kept.size() > kMaxReadings) {
+    for (size_t i = 0; i <= kMaxReadings / 2; ++i) kept[i] = kept[2 * i];
+    kept.resize(kMaxReadings / 2 + 1);
     series.interval = (kept.back().time() - kept.front().time()) / std::ssize(kept);
   }
-  if (readings_.size() <= kMostSeries) return;
+  if (readings_.size() <= kMaxSeries) return;
   // Workers come and go with each epoch, and their sizes fall to 0 when they end.
   readings_.erase(std::ranges::min_element(readings_, {}, [](const auto& entry) {
     const Reading& last = entry.second.last;
@@ -93,7 +93,7 @@ void LastingRecords::Add(const Reading& reading) {
 void LastingRecords::Add(const Observation& observation) {
   std::deque<Observation>& kept = observations_[observation.name()];
   kept.push_back(observation);
-  if (kept.size() > kMostObservations) kept.erase(kept.begin() + kFirstObservationsKept);
+  if (kept.size() > kMaxObservations) kept.erase(kept.begin() + kFirstObservationsKept);
 }
 
 // Those with no rank that ended, and not badly.

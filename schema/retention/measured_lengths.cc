@@ -7,7 +7,7 @@ namespace {
 
 // More than a host launches between two drains.
 constexpr size_t kLatestLaunches = 1 << 14;
-constexpr size_t kMostLikenesses = 4096;
+constexpr size_t kMaxLikenesses = 4096;
 
 }  // namespace
 
@@ -56,7 +56,7 @@ void LengthKeeper::Add(const Activity& activity) {
 
 void LengthKeeper::Fold(const Launch& launch, Sums& sums) {
   if (!launch.likeness || launch.is_spoiled || launch.end == 0) return;
-  if (sums.size() == kMostLikenesses && !sums.contains(*launch.likeness)) return;
+  if (sums.size() == kMaxLikenesses && !sums.contains(*launch.likeness)) return;
   Sum& sum = sums[*launch.likeness];
   if (sum.count == UINT32_MAX) return;
   sum.time += static_cast<double>(launch.end - launch.start);

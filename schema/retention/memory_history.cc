@@ -5,7 +5,7 @@
 namespace gpurewind::schema {
 namespace {
 
-constexpr size_t kLongestRequest = 1 << 14;  // in changes
+constexpr size_t kMaxRequestLength = 1 << 14;  // in changes
 
 // Unlike a pointer to the member, this is inlined.
 constexpr auto kTimeOf = [](const MemoryChange& change) { return change.time(); };
@@ -16,7 +16,7 @@ bool IsFrameworks(const MemoryChange& change) {
 
 // How many of the first changes leave the allocator between two requests.
 size_t SettledCount(std::span<const MemoryChange> changes) {
-  const std::span latest = changes.last(std::min(changes.size(), kLongestRequest));
+  const std::span latest = changes.last(std::min(changes.size(), kMaxRequestLength));
   const bool has_framework = std::ranges::any_of(latest, IsFrameworks);
   size_t settled = changes.size();
   for (size_t index = changes.size(); index-- > changes.size() - latest.size();) {

@@ -6,7 +6,7 @@ namespace gpurewind::schema {
 namespace {
 
 // The driver blocks a launch long before this, so any more have finished unseen.
-constexpr size_t kDeepestQueue = 4096;
+constexpr size_t kMaxQueue = 4096;
 
 }  // namespace
 
@@ -29,7 +29,7 @@ void QueuedWork::Add(const ReturnedCall& call) {
       !Has(entry.flags(), CallFlag::WaitsForItself)) {
     std::deque<ReturnedCall>& launches = queues_[entry.stream()].launches;
     launches.push_back(call);
-    if (launches.size() <= kDeepestQueue) return;
+    if (launches.size() <= kMaxQueue) return;
     Finish(entry.stream(), launches.front().result.time());
     launches.pop_front();
   }
@@ -74,7 +74,7 @@ void QueuedWork::ForgetFinished() {
     });
     for (auto& waiting = queue.collectives;
          !waiting.empty() &&
-         (waiting.front().time() < queue.finished_until || waiting.size() > kDeepestQueue);
+         (waiting.front().time() < queue.finished_until || waiting.size() > kMaxQueue);
          waiting.pop_front()) {
       CollectiveCall& done = waiting.front();
       done.mutate_stream(kNoIndex);

@@ -12,8 +12,8 @@ namespace {
 constexpr int64_t kPartsInLimit = 32;
 constexpr int64_t kCheckpointsInLimit = 256;
 // A reader that wants only the end of a run begins at a checkpoint, however large the limit.
-constexpr int64_t kMostRecordsBetweenCheckpoints = 1 << 19;
-constexpr int64_t kLeastRecordBytesPerCheckpointByte = 3;
+constexpr int64_t kMaxRecordsBetweenCheckpoints = 1 << 19;
+constexpr int64_t kMinRecordBytesPerCheckpointByte = 3;
 
 }  // namespace
 
@@ -44,9 +44,9 @@ void RollingStore::End(const Source& source) {
 }
 
 bool RollingStore::NeedsCheckpoint(const Files& files) const {
-  return files.bytes >= files.checkpoint_size * kLeastRecordBytesPerCheckpointByte &&
+  return files.bytes >= files.checkpoint_size * kMinRecordBytesPerCheckpointByte &&
          (files.bytes >= limit_.bytes() / kCheckpointsInLimit ||
-          files.records >= kMostRecordsBetweenCheckpoints);
+          files.records >= kMaxRecordsBetweenCheckpoints);
 }
 
 // If it cannot be written, the records go on where they were, and a later one stands in.

@@ -9,10 +9,10 @@ namespace {
 // Places in trend::kNames.
 enum Measure : uint8_t { kFrameworkFloor, kDriverFloor, kPinnedFloor, kFirstPeak, kReserved = 6 };
 
-constexpr Time kShortestWithoutSteps = 20'000'000;
+constexpr Time kMinWithoutSteps = 20'000'000;
 // A job that has steps gets a point without one only after this many intervals.
 constexpr int kPatience = 64;
-constexpr Time kLongestInterval = Time{1} << 50;
+constexpr Time kMaxInterval = Time{1} << 50;
 
 uint64_t KeyOf(uint64_t measure, int16_t device, uint32_t stack) {
   return measure << 48 | uint64_t{static_cast<uint16_t>(device)} << 32 | stack;
@@ -82,11 +82,11 @@ void TrendKeeper::Close(Time time) {
   std::ranges::sort(sites, {}, [](const auto& site) {
     return std::tuple(MeasureOf(site.first) == kDriverFloor, -site.second->least_bytes, site.first);
   });
-  sites.resize(std::min(sites.size(), kMostSites));
+  sites.resize(std::min(sites.size(), kMaxSites));
   for (const auto& [key, level] : sites) {
     point.values[key] = {level->least_bytes, level->fewest_blocks};
   }
-  if (points_.size() > kMostPoints) Thin();
+  if (points_.size() > kMaxPoints) Thin();
   Open(time);
 }
 
@@ -98,7 +98,7 @@ void TrendKeeper::Open(Time time) {
     level = {level.bytes, level.blocks, level.bytes, level.blocks, level.bytes};
   }
   opened_ = time;
-  const Time wait = std::max(interval_, kShortestWithoutSteps) * (steps_ > 0 ? kPatience : 1);
+  const Time wait = std::max(interval_, kMinWithoutSteps) * (steps_ > 0 ? kPatience : 1);
   if (__builtin_add_overflow(time, wait, &deadline_)) deadline_ = kNever;
 }
 
@@ -106,8 +106,8 @@ void TrendKeeper::Open(Time time) {
 void TrendKeeper::Thin() {
   std::vector<Point> thinned;
   for (size_t index = 0; index < points_.size(); index += 2) {
-    Point& joined = thinned.emplace_back(std::move(points_[std::min(index + 1, kMostPoints)]));
-    if (index == kMostPoints) break;
+    Point& joined = thinned.emplace_back(std::move(points_[std::min(index + 1, kMaxPoints)]));
+    if (index == kMaxPoints) break;
     const auto& earlier = points_[index].values;
     // A site that is missing from either held next to nothing then.
     std::erase_if(joined.values, [&](const auto& entry) {
@@ -124,7 +124,7 @@ void TrendKeeper::Thin() {
   }
   points_ = std::move(thinned);
   interval_ = std::clamp<Time>((points_.back().time - points_.front().time) / std::ssize(points_),
-                               0, kLongestInterval);
+                               0, kMaxInterval);
 }
 
 std::vector<Trend> TrendKeeper::Points() const {

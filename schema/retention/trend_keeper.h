@@ -12,8 +12,8 @@ namespace gpurewind::schema {
 
 class TrendKeeper {
  public:
-  static constexpr size_t kMostPoints = 128;
-  static constexpr size_t kMostSites = 32;
+  static constexpr size_t kMaxPoints = 128;
+  static constexpr size_t kMaxSites = 32;
 
   void AdvanceTo(Time time) {
     latest_ = time;

@@ -18,8 +18,8 @@ namespace fs = std::filesystem;
 // Keeps a chunk small however many threads a process has.
 constexpr size_t kChunkTarget = 16 << 20;
 constexpr uint64_t kWaitingShare = 16;
-constexpr size_t kMostUnstoredMarkers = 1 << 20;  // bytes
-constexpr Time kShortestTallyPause = 200'000'000;
+constexpr size_t kMaxUnstoredMarkers = 1 << 20;  // bytes
+constexpr Time kMinTallyPause = 200'000'000;
 
 template <typename Number>
 std::optional<Number> ParseNumber(std::string_view text) {
@@ -244,7 +244,7 @@ bool RingDrain::HasEnded(const std::string& stem, const Writer& writer) const {
 
 void RingDrain::NoteProgress(Writer& writer) {
   // They are read again once they can be stored.
-  if (writer.markers.records.size() > kMostUnstoredMarkers) return;
+  if (writer.markers.records.size() > kMaxUnstoredMarkers) return;
   const LogHeader& log = writer.log.As<LogHeader>();
   for (uint32_t stream = 0; stream < kProgressWords; ++stream) {
     const Time issued_by = log.progress[stream].load(std::memory_order_relaxed);
@@ -329,7 +329,7 @@ Status RingDrain::DrainWriter(Writer& writer, const Store& store) {
   } while (ring != writer.rings.end());
   // Ever more rarely, so that a hang of any length takes next to no room.
   if (reads_tallies) {
-    writer.tallies_due = began + std::max(kShortestTallyPause, (began - writer.last_record) / 8);
+    writer.tallies_due = began + std::max(kMinTallyPause, (began - writer.last_record) / 8);
   }
   return {};
 }

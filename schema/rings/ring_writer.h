@@ -155,8 +155,8 @@ bool AppendToLog(LogHeader& log, const T& record, std::initializer_list<std::str
 // every RingWriter, and open its own. Callers serialise Open, NewRing and Define.
 class ProcessWriter {
  public:
-  static constexpr int64_t kLargestFile = 8 << 20;
-  static constexpr int64_t kSmallestFile = 64 << 10;
+  static constexpr int64_t kMaxFile = 8 << 20;
+  static constexpr int64_t kMinFile = 64 << 10;
 
   // False if nothing can be recorded.
   bool Open(const char* ring_folder) {
@@ -175,7 +175,7 @@ class ProcessWriter {
         !Fits(std::snprintf(path, sizeof path, "%s%s", stem_, kLogSuffix))) {
       return false;
     }
-    log_ = CreateLog(path, kLargestFile / 4);
+    log_ = CreateLog(path, kMaxFile / 4);
     return log_ != nullptr;
   }
 
@@ -185,11 +185,11 @@ class ProcessWriter {
     if (log_ == nullptr || !Fits(std::snprintf(path, sizeof path, "%s%s", stem_, kBulkSuffix))) {
       return nullptr;
     }
-    return CreateLog(path, kLargestFile);
+    return CreateLog(path, kMaxFile);
   }
 
   // The result has no ring if the session's budget or the file system is used up.
-  RingWriter NewRing(int64_t wanted_bytes = kLargestFile) {
+  RingWriter NewRing(int64_t wanted_bytes = kMaxFile) {
     char path[PATH_MAX];
     if (log_ == nullptr ||
         !Fits(std::snprintf(path, sizeof path, "%s.%u%s", stem_, ++rings_, kRingSuffix))) {
@@ -231,7 +231,7 @@ class ProcessWriter {
 
   // Files shrink as the budget does, so that late threads still get one.
   int64_t FairShare(int64_t wanted) const {
-    const int64_t share = std::max(std::min(budget_->bytes_left.load() / 8, wanted), kSmallestFile);
+    const int64_t share = std::max(std::min(budget_->bytes_left.load() / 8, wanted), kMinFile);
     return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(share)));
   }
 

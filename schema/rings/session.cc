@@ -29,7 +29,7 @@ constexpr char kOwnerFile[] = "trace";
 constexpr char kNoFolder[] = "/dev/null";
 // Some cluster file systems keep locks to one machine, so the session file is also touched.
 constexpr Time kHeartbeat = 10'000'000'000;
-constexpr auto kLongestSilence = 60s;
+constexpr auto kMaxSilence = 60s;
 // For rings whose trace is not where it was: it may be renamed, or in another container.
 constexpr auto kOrphanLifetime = 24h;
 
@@ -348,7 +348,7 @@ bool IsBeingRecorded(const fs::path& trace_folder) {
            if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
            std::string host;
            std::getline(std::ifstream(path), host);
-           return IsLocked(path) || (host != HostName() && !IsOlderThan(path, kLongestSilence));
+           return IsLocked(path) || (host != HostName() && !IsOlderThan(path, kMaxSilence));
          });
 }
 
@@ -361,7 +361,7 @@ std::vector<fs::path> FindOrphanedRings(const fs::path& ring_parent) {
            !IsOwnRingFolder(folder, SessionOf(folder)) || lstat(folder.c_str(), &status) != 0 ||
            status.st_uid != geteuid() ||
            (access((folder / kOwnerFile).c_str(), F_OK) != 0 &&
-            !IsOlderThan(folder, kLongestSilence)) ||
+            !IsOlderThan(folder, kMaxSilence)) ||
            IsLocked(folder / kBudgetFile);
   });
   return std::move(*folders);

@@ -11,8 +11,8 @@ namespace gpurewind::standin {
 namespace {
 
 // A held operation is polled less often the longer it has been held.
-constexpr Nanoseconds kShortestPoll = 50'000;
-constexpr Nanoseconds kLongestPoll = 10'000'000;
+constexpr Nanoseconds kMinPoll = 50'000;
+constexpr Nanoseconds kMaxPoll = 10'000'000;
 
 thread_local bool in_host_function = false;
 
@@ -149,7 +149,7 @@ void Engine::CatchUp() {
         host_function_due_.notify_one();
       } else {
         held_.push_back(operation);
-        WakeAt(now + kShortestPoll);
+        WakeAt(now + kMinPoll);
       }
     }
   } while (PollHeld(now));
@@ -181,7 +181,7 @@ void Engine::Sleep(std::condition_variable& condition, Nanoseconds until) {
 
 // It ends when the device has been idle for a while: a device keeps no process alive.
 void Engine::KeepTime() {
-  constexpr Nanoseconds kLongestIdle = 1'000'000'000;
+  constexpr Nanoseconds kMaxIdle = 1'000'000'000;
   const std::lock_guard lock(mutex);
   for (Nanoseconds last_alarm = Now(); has_timekeeper_;) {
     const Nanoseconds now = Now();
@@ -191,10 +191,10 @@ void Engine::KeepTime() {
     Nanoseconds next = alarms_.empty() ? kNever : alarms_.top();
     for (const OperationPtr& operation : held_) {
       const Nanoseconds age = now - operation->start;
-      next = std::min(next, now + std::clamp(age / 8, kShortestPoll, kLongestPoll));
+      next = std::min(next, now + std::clamp(age / 8, kMinPoll, kMaxPoll));
     }
-    has_timekeeper_ = next != kNever || now - last_alarm < kLongestIdle;
-    if (has_timekeeper_) Sleep(alarm_set_, next != kNever ? next : last_alarm + kLongestIdle);
+    has_timekeeper_ = next != kNever || now - last_alarm < kMaxIdle;
+    if (has_timekeeper_) Sleep(alarm_set_, next != kNever ? next : last_alarm + kMaxIdle);
   }
 }
 

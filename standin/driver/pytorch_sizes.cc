@@ -16,7 +16,7 @@ namespace {
 using Effect = std::function<CUresult()>;
 
 // Anything longer is not a list of sizes, and is left as it is.
-constexpr int kMostSizes = 1024;
+constexpr int kMaxSizes = 1024;
 
 template <typename T>
 T* Elements(CUdeviceptr address, size_t count) {
@@ -42,7 +42,7 @@ template <typename Output, size_t kInputs, typename Function>
 Effect ElementWise(void** arguments, Function function) {
   const auto count = ValueAt<int>(arguments[0]);
   const auto addresses = ValueAt<std::array<CUdeviceptr, 1 + kInputs>>(arguments[2]);
-  if (count <= 0 || count > kMostSizes) return {};
+  if (count <= 0 || count > kMaxSizes) return {};
   return Faulting([=] {
     const auto* first = Elements<int64_t>(addresses[1], count);
     const auto* last = Elements<int64_t>(addresses[kInputs], count);
@@ -94,7 +94,7 @@ Effect Sum(void** arguments) {
   const bool contiguous =
       sum.inputs == 1 || (sum.input.dimensions == 1 && sum.input.strides[0] == sizeof(uint64_t));
   // In a release with another layout, the addresses would lead nowhere.
-  if (sum.outputs != 1 || sum.inputs <= 0 || sum.inputs > kMostSizes || !contiguous ||
+  if (sum.outputs != 1 || sum.inputs <= 0 || sum.inputs > kMaxSizes || !contiguous ||
       sum.element_bytes != sizeof(uint64_t) || !Mapped(sum.from) || !Mapped(sum.to)) {
     return {};
   }

@@ -377,7 +377,7 @@ TEST_F(Advising, APeakBeforeTheWindowIsReportedAndNothingIsSaidToFit) {
     }
     Trace trace = job.Finish();
     KeepFrom(trace.processes[0], *trace.processes[0].end - 8 * kMicrosecond, "", trace.names);
-    const DeviceFigures figures = FiguresOf(trace).at(0);
+    const DeviceStats figures = DeviceStatsOf(trace).at(0);
     EXPECT_LT(figures.allocations, 5);
     EXPECT_EQ(figures.peak_requested, 3000 * kMiB);
     EXPECT_EQ(figures.peak_allocated, std::nullopt);

@@ -43,9 +43,9 @@ TEST_F(FailedCall, EveryUnfinishedLaunchOnEveryStreamIsASuspect) {
   Unfinished(0, 70, "too_late");
   const Verdict verdict = Result();
   EXPECT_THAT(verdict, Is("device-fault"));
-  std::vector<Figure::Value> names;
-  for (const Figures& row : verdict.tables.at("suspects")) names.push_back(row[1].value);
-  EXPECT_EQ(names, (std::vector<Figure::Value>{"elsewhere", "last"}));
+  std::vector<Metric::Value> names;
+  for (const Metrics& row : verdict.tables.at("suspects")) names.push_back(row[1].value);
+  EXPECT_EQ(names, (std::vector<Metric::Value>{"elsewhere", "last"}));
   EXPECT_THAT(verdict.cause->text, Not(HasSubstr("last")));
 }
 

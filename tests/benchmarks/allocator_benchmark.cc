@@ -16,7 +16,7 @@ class EndlessDevice : public Driver, public DeviceProgress {
   uint64_t ReserveAddresses(int64_t bytes) override { return (next_ += bytes) - bytes; }
   bool Map(uint64_t, int64_t, const Request&) override { return false; }
   void Unmap(uint64_t, int64_t) override {}
-  int64_t device_memory() const override { return kLargestValue; }
+  int64_t device_memory() const override { return kMaxValue; }
   bool HasFinished(Index) const override { return true; }
   void MakeStreamWait(Index, Index) override {}
 

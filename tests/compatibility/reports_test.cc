@@ -61,7 +61,7 @@ TEST_F(FrozenVerdicts, ReportTuneTheViewerAndARedactedPackAgree) {
     if (figures.contains("largest_hole") && !figures["largest_hole"].is_null()) {
       const Place& place = document->report.verdict.place;
       const viewer::MemoryMap map =
-          viewer::MemoryHistory(document->trace.processes[place.process], place.device)
+          viewer::MemoryMaps(document->trace.processes[place.process], place.device)
               .At(document->trace.names, place.time.value());
       EXPECT_EQ(map.largest_hole ? map.largest_hole->bytes : 0, figures["largest_hole"]);
     }
@@ -70,7 +70,7 @@ TEST_F(FrozenVerdicts, ReportTuneTheViewerAndARedactedPackAgree) {
     const CommandResult tuned = RunCommand({BuildPath("bin/gpurewind"), "tune", folder_ / pack, "--json"});
     const nlohmann::json best = tuned.exit_code == 0 ? nlohmann::json::parse(tuned.out)["best"] : nlohmann::json();
     const std::string tunes = best.is_null() ? "" : best["apply"];
-    const auto viewers = viewer::Laboratory(document).Tune({});
+    const auto viewers = viewer::WhatIfRunner(document).Tune({});
     EXPECT_EQ(viewers.ok() ? viewers->apply : "", tunes);
     // The report searches only what bears on the cause, so it may name another cure.
     EXPECT_EQ(tunes.empty(), setting.empty());

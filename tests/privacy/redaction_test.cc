@@ -162,7 +162,7 @@ class LongTrace : public testing::Test {
     fs::create_directory(trace_);
     const schema::Source session{"a", "PLANTED"};
     schema::RollingStore store(trace_, session);
-    store.limit().set_bytes(schema::kSmallestMaxDisk);
+    store.limit().set_bytes(schema::kMinMaxDisk);
     FakeRank rank({session.session, session.host, 100, 1}, 0, 1);
     for (int step = 1; step <= 2000; ++step) {
       rank.Step();

@@ -186,7 +186,7 @@ TEST_F(Hooks, ALimitThatKeepsMeetingItsDeadlineIsLifted) {
   EXPECT_THAT(result.err, HasSubstr("kept meeting --pace-deadline, and are lifted"));
   const json report = Ask("report");
   EXPECT_EQ(report["verdict"]["kind"], "healthy");
-  EXPECT_EQ(report["overdue_waits"], MissedDeadlines::kMostInARow);
+  EXPECT_EQ(report["overdue_waits"], MissedDeadlines::kMaxInARow);
   EXPECT_EQ(report["lifted_limits"], 1);
   EXPECT_THAT(RunCommand({BuildPath("bin/gpurewind"), "report", output_}).out,
               HasSubstr("were lifted in 1 process"));

@@ -166,7 +166,7 @@ TEST_F(Outputs, RingsAndDiskTakeASmallShare) {
   EXPECT_EQ(*RingBudget(rings_, kLimit, 2), 5 * kMiB);
   const auto room = static_cast<double>(fs::space(folder_ / "").available);
   EXPECT_NEAR(static_cast<double>(DiskBudget(folder_ / "", INT64_MAX)), room / 10, room / 100);
-  EXPECT_EQ(DiskBudget(folder_ / "", schema::kSmallestMaxDisk), schema::kSmallestMaxDisk);
+  EXPECT_EQ(DiskBudget(folder_ / "", schema::kMinMaxDisk), schema::kMinMaxDisk);
 }
 
 }  // namespace

@@ -347,11 +347,11 @@ TEST_F(Replay, CollectivesOfUnstatedGroupsMeetOnlyWhereTheyEndTogether) {
     trace_.processes.push_back(job.process);
   }
   Normalize(trace_);
-  const Meetings meetings = MakePlan(trace_).meetings;
-  EXPECT_EQ(meetings.all.size(), 10);
-  for (const Meeting& meeting : meetings.all) {
-    ASSERT_EQ(meeting.size(), 2);
-    EXPECT_EQ(meeting[0].process / 2, meeting[1].process / 2);
+  const MatchedCollectives matched_collectives = MakePlan(trace_).matched_collectives;
+  EXPECT_EQ(matched_collectives.all.size(), 10);
+  for (const MatchedCollective& matched : matched_collectives.all) {
+    ASSERT_EQ(matched.size(), 2);
+    EXPECT_EQ(matched[0].process / 2, matched[1].process / 2);
   }
 }
 

@@ -85,30 +85,30 @@ TEST(RunColumn, AgreesWithAVectorForRunsOfEveryLength) {
   }
 }
 
-TEST(StepList, GivesBackStepsWithNumbersOfEverySize) {
+TEST(HostActionList, GivesBackStepsWithNumbersOfEverySize) {
   std::mt19937_64 random(1);
   const auto up_to = [&](int bits) { return random() >> (63 - random() % bits); };
   const auto or_none = [&](uint64_t value) {
     return random() % 2 == 0 ? static_cast<Index>(value) : kNoIndex;
   };
-  StepList list;
+  HostActionList list;
   EXPECT_TRUE(list.begin() == list.end());
-  std::vector<Step> expected;
+  std::vector<HostAction> expected;
   for (Index index = 1; expected.size() < 5000; index += random() % 2 == 0 ? 1 : up_to(18)) {
     expected.push_back({.index = index,
                         .row = static_cast<Index>(up_to(32)),
                         .work = or_none(up_to(32)),
-                        .leader = or_none(random() % index),
-                        .follows = or_none(random() % index),
+                        .starts_after = or_none(random() % index),
+                        .issues_after = or_none(random() % index),
                         .think = static_cast<Time>(up_to(61)),
                         .cost = static_cast<Time>(up_to(61)),
-                        .kind = static_cast<Step::Kind>(random() % 4),
+                        .kind = static_cast<HostAction::Kind>(random() % 4),
                         .waits = random() % 2 == 0,
                         .may_pace = random() % 2 == 0});
     list.Append(expected.back());
   }
-  std::vector<Step> read;
-  for (const Step& step : list) read.push_back(step);
+  std::vector<HostAction> read;
+  for (const HostAction& step : list) read.push_back(step);
   EXPECT_TRUE(read == expected);
 }
 

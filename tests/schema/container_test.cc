@@ -111,7 +111,7 @@ static_assert(sizeof(CallEntry) == 48 && sizeof(CallResult) == 24 && sizeof(Acti
 
 class Rings : public testing::Test {
  protected:
-  static constexpr int64_t kSlots = ProcessWriter::kSmallestFile / sizeof(Slot);
+  static constexpr int64_t kSlots = ProcessWriter::kMinFile / sizeof(Slot);
 
   void SetUp() override {
     ASSERT_TRUE(CreateTraceFolder(trace_, false).ok());
@@ -170,7 +170,7 @@ class Rings : public testing::Test {
   }
 
   static void WriteNumbers(ProcessWriter& process, int64_t count) {
-    RingWriter ring = process.NewRing(ProcessWriter::kSmallestFile);
+    RingWriter ring = process.NewRing(ProcessWriter::kMinFile);
     for (int64_t number = 0; number < count; ++number) ring.Write(Numbered(number));
   }
 
@@ -208,7 +208,7 @@ TEST_F(Rings, ATrickleMayWaitUntilItsRingBeginsToFill) {
   constexpr Time kAnHour = 3600'000'000'000;
   ProcessWriter process;
   ASSERT_TRUE(process.Open(session_->ring_folder().c_str()));
-  RingWriter ring = process.NewRing(ProcessWriter::kSmallestFile);
+  RingWriter ring = process.NewRing(ProcessWriter::kMinFile);
   for (int64_t number = 0; number < kSlots / 8; ++number) {
     ring.Write(Numbered(number));
     if (number != 10) continue;

@@ -26,7 +26,7 @@ using test::FakeRank;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr int64_t kLimit = schema::kSmallestMaxDisk;
+constexpr int64_t kLimit = schema::kMinMaxDisk;
 
 std::map<uint64_t, int64_t> LiveAtEnd(const Process& process) {
   std::map<uint64_t, int64_t> live;
@@ -165,7 +165,7 @@ TEST_F(Storage, AHungLaunchAndItsWaiterOutliveTheirRecords) {
        {Read(bounded_), Read(whole_, {.selection = {.last = FakeRank::kStepLength}})}) {
     const Process& process = trace.processes.at(0);
     ASSERT_GT(FindCut(process)->end, since);
-    const Digest digest = DigestOf(trace, process);
+    const ProcessSummary digest = SummaryOf(trace, process);
     ASSERT_EQ(digest.open_calls.size(), 1);
     EXPECT_EQ(digest.open_calls[0].start, since);
     EXPECT_EQ(process.threads[digest.open_calls[0].thread].id, 2);

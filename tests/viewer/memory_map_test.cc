@@ -16,7 +16,7 @@ namespace {
 using ::testing::ElementsAre;
 
 MemoryMap MapAt(const Trace& trace, Time time) {
-  return MemoryHistory(trace.processes[0], 0).At(trace.names, time);
+  return MemoryMaps(trace.processes[0], 0).At(trace.names, time);
 }
 
 // Two segments of 100 bytes. At 50, a request for 45 finds holes of 30, 20 and 40.
@@ -72,7 +72,7 @@ TEST(MemoryMap, AGraphsPrivatePoolHasNoHoleForTheReportEither) {
   hold(uint64_t{2} << 40, 6040, 6000, 0);
   AddMemory(process, 5, MemoryAction::OutOfMemory, 0, 1000 * kMiB);
   EXPECT_EQ(MapAt(trace, 5).largest_hole->bytes, 40 * kMiB);
-  const auto state = AutopsyOf(process, trace.names);
+  const auto state = OomStateOf(process, trace.names);
   EXPECT_EQ(state->largest_hole.bytes, 40 * kMiB);
   EXPECT_EQ(state->live, 6000 * kMiB);
   EXPECT_EQ(state->live_owners.at(0).bytes, 6000 * kMiB);
@@ -108,7 +108,7 @@ TEST(MemoryMap, AddsUpToTheReportsLevelsOnRealSnapshots) {
     ASSERT_TRUE(trace.ok());
     const Process& process = trace->processes[0];
     const MemorySeries levels = DeviceMemory(process, process.devices[0].ordinal);
-    const MemoryHistory history(process, process.devices[0].ordinal);
+    const MemoryMaps history(process, process.devices[0].ordinal);
     for (int round = 0; round < 50; ++round) {
       const Time time = process.memory[random() % process.memory.size()].time;
       const MemoryMap map = history.At(trace->names, time);

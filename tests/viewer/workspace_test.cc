@@ -45,7 +45,7 @@ TEST(Workspace, OpensOnACrashThatALongReplayWouldDwarf) {
 TEST(Workspace, TheCommandThatRepeatsAReplaySelectsWhatIsShown) {
   const auto document =
       MakeDocument("", "run.rewind", PacedJob(0), {.ranks = {0, 4}, .last = 1500 * kMillisecond});
-  EXPECT_EQ(Laboratory(document).Ask({.max_inflight = "2"})->command,
+  EXPECT_EQ(WhatIfRunner(document).Ask({.max_inflight = "2"})->command,
             "gpurewind replay run.rewind --rank 0,4 --last 1.5s --max-inflight 2");
 }
 
@@ -176,7 +176,7 @@ class WhatIfInPlace : public ::testing::Test {
  protected:
   WhatIfInPlace() { workspace_.Add("my run", RunAheadJob()); }
 
-  const Trial& Ask(const Question& question) {
+  const Trial& Ask(const WhatIfRequest& question) {
     workspace_.active().Ask(workspace_.tasks(), question);
     workspace_.Finish();
     return workspace_.active().trial();

@@ -237,7 +237,7 @@ void NoteMissingRanks(const Round& attempt, std::string_view which, Trace& trace
       fmt::format("nothing was recorded of {} of {}{}", RankRunList(runs), size, which);
   Time end = 0;
   for (const Life* member : attempt.members) end = std::max(end, member->end.value_or(kNever));
-  const Time start = std::min(attempt.members[0]->start, kLargestValue);
+  const Time start = std::min(attempt.members[0]->start, kMaxValue);
   trace.gaps.push_back(
       {start, std::max(start, end), missing, trace.names.Intern(reason), GapKind::MissingNode});
 }

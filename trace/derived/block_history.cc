@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kTorchRounding = 512;
 constexpr size_t kLivesInPage = 256;
 
-int64_t BoundedSize(int64_t bytes) { return std::clamp<int64_t>(bytes, 0, kLargestBlock); }
+int64_t BoundedSize(int64_t bytes) { return std::clamp<int64_t>(bytes, 0, kMaxBlock); }
 
 uint64_t EndOfRange(uint64_t address, int64_t bytes) {
   return address + std::min<uint64_t>(bytes, UINT64_MAX - address);
@@ -53,7 +53,7 @@ void AppendSegment(std::vector<MemoryLayout::Segment>& segments, MemoryLayout::S
       last->stream != next.stream || last->pool != next.pool) {
     return segments.push_back(std::move(next));
   }
-  last->bytes = std::min(last->bytes + next.bytes, kLargestValue);
+  last->bytes = std::min(last->bytes + next.bytes, kMaxValue);
   last->blocks.insert(last->blocks.end(), next.blocks.begin(), next.blocks.end());
 }
 

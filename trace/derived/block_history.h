@@ -12,7 +12,7 @@
 namespace gpurewind {
 
 // No card holds this much, and sums of it cannot overflow.
-inline constexpr int64_t kLargestBlock = int64_t{1} << 41;
+inline constexpr int64_t kMaxBlock = int64_t{1} << 41;
 
 // What an allocation takes up. PyTorch's snapshots give only the request, which it rounds to 512.
 int64_t FootprintOf(const MemoryEvent& allocation);

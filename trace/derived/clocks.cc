@@ -40,8 +40,8 @@ ClockAlignment Compare(const SamplesByCollective& base, const SamplesByCollectiv
   std::ranges::sort(pairs, std::greater(), [](const auto& pair) { return pair.first->ended_by; });
   pairs.resize(std::min(pairs.size(), kPairsUsed));
 
-  Time least = -kLargestValue;
-  Time most = kLargestValue;
+  Time least = -kMaxValue;
+  Time most = kMaxValue;
   std::vector<Time> between_ends;
   for (const auto& [here, there] : pairs) {
     least = std::max(least, here->started_after - there->ended_by);
@@ -58,13 +58,13 @@ ClockAlignment Compare(const SamplesByCollective& base, const SamplesByCollectiv
   const auto [low, high] = std::minmax(least, most);
   const Time shift = std::clamp(likely, low, high);
   const auto half_error = std::max(shift / 2 - low / 2, high / 2 - shift / 2);
-  return {shift, 2 * std::min(half_error + 1, kLargestValue / 2), std::ssize(pairs)};
+  return {shift, 2 * std::min(half_error + 1, kMaxValue / 2), std::ssize(pairs)};
 }
 
 Time Bounded(Time one, Time other, Time least) {
   Time sum = 0;
-  if (__builtin_add_overflow(one, other, &sum)) return one > 0 ? kLargestValue : least;
-  return std::clamp(sum, least, kLargestValue);
+  if (__builtin_add_overflow(one, other, &sum)) return one > 0 ? kMaxValue : least;
+  return std::clamp(sum, least, kMaxValue);
 }
 
 template <typename Row, typename... Fields>
@@ -80,7 +80,7 @@ void Shift(Process& process, Time shift) {
     if (*time) *time = Bounded(**time, shift, 0);
   }
   if (std::optional<StoredEvents>& stored = process.stored) {
-    stored->clock_shift = Bounded(stored->clock_shift, shift, -kLargestValue);
+    stored->clock_shift = Bounded(stored->clock_shift, shift, -kMaxValue);
     if (stored->last_activity != 0) stored->last_activity = Bounded(stored->last_activity, shift, 0);
   }
   Shift(process.calls, shift, &Call::start, &Call::end);
@@ -110,7 +110,7 @@ ClockAlignment AlignmentOf(const Session& session) {
   const auto number = [&](std::string_view key, Time least) {
     return Bounded(LeadingNumber<Time>(FactOf(session.facts, key)).value_or(0), 0, least);
   };
-  ClockAlignment alignment{.shift = number(kClockShiftFact, -kLargestValue),
+  ClockAlignment alignment{.shift = number(kClockShiftFact, -kMaxValue),
                            .collectives = number(kClockCollectivesFact, 0)};
   if (session.facts.contains(kClockErrorFact)) alignment.error = number(kClockErrorFact, 0);
   return alignment;
@@ -172,7 +172,7 @@ std::vector<ClockAlignment> AlignOnCollectives(std::span<const std::vector<Clock
       if (alignments[clock].error) continue;
       const ClockAlignment step = Compare(merged[reached[next]], merged[clock]);
       if (!step.error) continue;
-      alignments[clock] = {Bounded(base.shift, step.shift, -kLargestValue),
+      alignments[clock] = {Bounded(base.shift, step.shift, -kMaxValue),
                            Bounded(base.error.value_or(0), *step.error, 0), step.collectives};
       reached.push_back(clock);
     }
@@ -205,7 +205,7 @@ void AlignClocks(Trace& trace, std::span<const Time> wall_offsets) {
       // One clock gets one offset, in case the wall clock was set between its sessions.
       if (FactOf(trace.sessions[session].facts, kClockFact).empty()) continue;
       shifts[session] = Bounded(wall_offsets[nodes[node].sessions[0]],
-                                -Bounded(wall_offsets[session], 0, -kLargestValue), -kLargestValue);
+                                -Bounded(wall_offsets[session], 0, -kMaxValue), -kMaxValue);
     }
   }
   Shift(trace, shifts);

@@ -28,7 +28,7 @@ std::vector<Time> KnownEnds(const Process& process) {
   }
   std::map<Index, std::vector<Index>> launched;  // by stream
   for (Index index = 0; index < order.works.size(); ++index) {
-    const Work& work = order.works[index];
+    const QueueEntry& work = order.works[index];
     if (!work.estimated) bound(index, work.end);
     if (work.call == kNoIndex) continue;
     const Call& call = process.calls[work.call];
@@ -43,7 +43,7 @@ std::vector<Time> KnownEnds(const Process& process) {
     if (after != works.begin()) bound(*std::prev(after), progress.time);
   }
   for (auto index = static_cast<Index>(order.works.size()); index-- > 0;) {
-    const Work& work = order.works[index];
+    const QueueEntry& work = order.works[index];
     for (const Index earlier : order.before[index]) {
       bound(earlier, work.estimated ? finished[index] : work.start);
     }

@@ -14,8 +14,8 @@ bool IsLoss(GapKind kind) {
          kind == GapKind::DroppedActivities;
 }
 
-void RaiseToWholeRun(const SummaryPeaks& whole, DeviceFigures& figures) {
-  if (whole.reserved > figures.peak_reserved.value_or(kLargestValue)) {
+void RaiseToWholeRun(const SummaryPeaks& whole, DeviceStats& figures) {
+  if (whole.reserved > figures.peak_reserved.value_or(kMaxValue)) {
     figures.peak_reserved = whole.reserved;
   }
   if (whole.requested <= figures.peak_requested.value_or(0)) return;
@@ -28,9 +28,9 @@ void RaiseToWholeRun(const SummaryPeaks& whole, DeviceFigures& figures) {
   figures.peak_allocated.reset();
 }
 
-DeviceFigures FiguresOf(const Process& process, const Names& names, const Device& device,
+DeviceStats DeviceStatsOf(const Process& process, const Names& names, const Device& device,
                         bool sees_calls, bool sees_memory, bool sees_collectives) {
-  DeviceFigures figures{.device = device};
+  DeviceStats figures{.device = device};
   if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
     figures.steps = steps;
   }
@@ -72,16 +72,16 @@ DeviceFigures FiguresOf(const Process& process, const Names& names, const Device
 
 }  // namespace
 
-std::vector<DeviceFigures> FiguresOf(const TraceInfo& trace, std::span<const Process> processes) {
+std::vector<DeviceStats> DeviceStatsOf(const TraceInfo& trace, std::span<const Process> processes) {
   const Contents contents = ContentsOf(trace, processes);
   const bool sees_calls = contents.calls || contents.operations;
   const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
-  std::vector<DeviceFigures> all;
+  std::vector<DeviceStats> all;
   for (Index index = 0; index < processes.size(); ++index) {
     const Process& process = processes[index];
     for (const Device& device : process.devices) {
-      DeviceFigures figures =
-          FiguresOf(process, trace.names, device, sees_calls,
+      DeviceStats figures =
+          DeviceStatsOf(process, trace.names, device, sees_calls,
                     is_recording || !process.memory.empty(), sees_calls || contents.collectives);
       figures.process = index;
       // Traces list every card of the machine, used or not.

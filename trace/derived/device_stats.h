@@ -9,12 +9,12 @@
 
 namespace gpurewind {
 
-struct StreamFigures {
+struct StreamStats {
   uint64_t stream;
   int64_t peak_queued;
 };
 
-struct DeviceFigures {
+struct DeviceStats {
   Index process = 0;
   Device device;
   std::optional<int64_t> kernels;
@@ -25,7 +25,7 @@ struct DeviceFigures {
   std::optional<int64_t> peak_allocated;
   std::optional<int64_t> peak_awaiting;
   std::optional<int64_t> peak_reserved;
-  std::vector<StreamFigures> streams;
+  std::vector<StreamStats> streams;
   std::optional<int64_t> steps;  // of its process
   int64_t operations = 0;
   int64_t estimated_operations = 0;
@@ -33,8 +33,8 @@ struct DeviceFigures {
 
 // One for each device that a process used. Of a window, requested and reserved memory are the whole
 // run's peaks, and allocated memory is unknown if its peak came earlier. The rest is the window's.
-std::vector<DeviceFigures> FiguresOf(const TraceInfo& trace, std::span<const Process> processes);
-inline std::vector<DeviceFigures> FiguresOf(const Trace& trace) { return FiguresOf(trace, trace.processes); }
+std::vector<DeviceStats> DeviceStatsOf(const TraceInfo& trace, std::span<const Process> processes);
+inline std::vector<DeviceStats> DeviceStatsOf(const Trace& trace) { return DeviceStatsOf(trace, trace.processes); }
 
 // Empty if something is missing and nobody could count it.
 std::optional<int64_t> LostEvents(const TraceInfo& trace, const ProcessInfos& processes);

@@ -10,7 +10,7 @@ namespace gpurewind {
 namespace {
 
 // More requests or launches than this after a failure are work, not an error handler.
-constexpr int64_t kLongestUnwinding = 32;
+constexpr int64_t kMaxUnwinding = 32;
 
 int64_t SizeOf(const MemoryEvent& event) {
   const bool is_failure = event.action == MemoryAction::OutOfMemory;
@@ -83,7 +83,7 @@ const Process* FirstToFail(const Trace& trace) {
 }
 
 bool WorkedOnAfter(const Process& process, Time time) {
-  return LaunchesAfter(process, time) > (WasKilledFromOutside(process) ? 0 : kLongestUnwinding);
+  return LaunchesAfter(process, time) > (WasKilledFromOutside(process) ? 0 : kMaxUnwinding);
 }
 
 std::vector<const MemoryEvent*> FatalFailures(const Process& process) {
@@ -93,7 +93,7 @@ std::vector<const MemoryEvent*> FatalFailures(const Process& process) {
     int64_t later_requests = 0;
     int64_t largest_later = -1;
     for (auto event = process.memory.rbegin();
-         event != process.memory.rend() && later_requests <= kLongestUnwinding; ++event) {
+         event != process.memory.rend() && later_requests <= kMaxUnwinding; ++event) {
       if (!counts(*event)) continue;
       if (event->action == MemoryAction::Allocate) {
         ++later_requests;

@@ -21,7 +21,7 @@ bool IsUnstated(const Communicator& communicator) {
   return communicator.name == 0 && communicator.rank < 0 && communicator.members.empty();
 }
 
-// Collectives that share a kernel, as a group's do, join their meetings into one.
+// Collectives that share a kernel, as a group's do, join their matches into one.
 class Groups {
  public:
   void Join(Member a, Member b) { parents_[Root(a)] = Root(b); }
@@ -72,9 +72,9 @@ std::vector<Time> ClockOffsetsOf(const Trace& trace, std::span<const StreamOrder
                               const Sets& sets, bool are_guessed) {
   std::vector<std::map<Index, std::vector<Time>>> ahead_of(trace.processes.size());
   for (const std::vector<Member>& members : sets) {
-    const Work& first = orders[members[0].first]->works[members[0].second];
+    const QueueEntry& first = orders[members[0].first]->works[members[0].second];
     for (const auto& [process, index] : members) {
-      const Work& work = orders[process]->works[index];
+      const QueueEntry& work = orders[process]->works[index];
       if (process == members[0].first || work.estimated || first.estimated) continue;
       ahead_of[process][members[0].first].push_back(work.end - first.end);
     }
@@ -132,13 +132,13 @@ bool NeedsEveryMember(std::string_view name) {
          name == "barrier";
 }
 
-Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> orders) {
+MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders) {
   Sets sets = MatchByKey(trace, orders, /*unstated=*/false);
   const Sets guessed = MatchByKey(trace, orders, /*unstated=*/true);
-  Meetings meetings{.clock_offsets =
+  MatchedCollectives matched_collectives{.clock_offsets =
                         ClockOffsetsOf(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
   for (const std::vector<Member>& members : guessed) {
-    AddThoseThatEndTogether(members, orders, meetings.clock_offsets, sets);
+    AddThoseThatEndTogether(members, orders, matched_collectives.clock_offsets, sets);
   }
   for (const std::vector<Member>& members : sets) {
     Time last_arrival = 0;
@@ -146,22 +146,22 @@ Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> or
     Time shortest = kNever;
     bool estimated = false;
     for (const auto& [process, index] : members) {
-      const Work& work = orders[process]->works[index];
-      last_arrival = std::max(last_arrival, work.start + meetings.clock_offsets[process]);
-      first_end = std::min(first_end, work.end + meetings.clock_offsets[process]);
+      const QueueEntry& work = orders[process]->works[index];
+      last_arrival = std::max(last_arrival, work.start + matched_collectives.clock_offsets[process]);
+      first_end = std::min(first_end, work.end + matched_collectives.clock_offsets[process]);
       shortest = std::min(shortest, work.end - work.start);
       estimated |= work.estimated;
     }
     // A small send or broadcast can be over before its receiver starts: nobody waited.
     if (!estimated && first_end + kClockError < last_arrival) continue;
-    Meeting& meeting = meetings.all.emplace_back();
+    MatchedCollective& matched = matched_collectives.all.emplace_back();
     for (const auto& [process, index] : members) {
-      const Time end = orders[process]->works[index].end + meetings.clock_offsets[process];
-      meeting.push_back(
+      const Time end = orders[process]->works[index].end + matched_collectives.clock_offsets[process];
+      matched.push_back(
           {process, index, estimated ? shortest : std::max<Time>(end - last_arrival, 0)});
     }
   }
-  return meetings;
+  return matched_collectives;
 }
 
 }  // namespace gpurewind

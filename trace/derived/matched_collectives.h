@@ -24,21 +24,21 @@ std::optional<CollectiveKey> KeyOf(const ProcessInfo& process, const Names& name
 // Whether no member can finish it before all have arrived. A broadcast's root, or a sender, can.
 bool NeedsEveryMember(std::string_view name);
 
-struct Attendee {
+struct Participant {
   Index process;
   Index work;
   Time transfer;  // from the last arrival to this rank's end
 };
 
-// No attendee finishes before all have started.
-using Meeting = std::vector<Attendee>;
+// No participant finishes before all have started.
+using MatchedCollective = std::vector<Participant>;
 
-struct Meetings {
-  std::vector<Meeting> all;
+struct MatchedCollectives {
+  std::vector<MatchedCollective> all;
   // By process: added to its times, gives the first process's clock.
   std::vector<Time> clock_offsets;
 };
 
-Meetings FindMeetings(const Trace& trace, std::span<const StreamOrder* const> orders);
+MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders);
 
 }  // namespace gpurewind

@@ -10,7 +10,7 @@ void OwnerTally::Add(StackId stack, int64_t bytes, int64_t blocks) {
   const std::span<const Frame> frames = names_.stack(stack);
   const Frame site = frames.empty() ? Frame() : frames.front();
   MemoryOwner& owner = by_site_.try_emplace(site, site).first->second;
-  owner.bytes += std::min(bytes, kLargestValue - owner.bytes);
+  owner.bytes += std::min(bytes, kMaxValue - owner.bytes);
   owner.blocks += blocks;
 }
 

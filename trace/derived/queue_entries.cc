@@ -8,7 +8,7 @@
 
 namespace gpurewind {
 
-Works::Works(const Process& process)
+QueueEntries::QueueEntries(const Process& process)
     : calls_(process.calls.data()), operations_(process.operations.data()) {
   if (process.operations.size() >= kOwnRow) throw std::bad_alloc();
   ReserveRows(rows_, process.operations.size());
@@ -21,7 +21,7 @@ Works::Works(const Process& process)
       rows_.push_back(AddOwnRow({operation.start, operation.start, operation.end, row, 1, kNoIndex,
                                  operation.stream, estimated}));
     } else if (row > 0 && operations_[row - 1].call == operation.call) {
-      Work& graph = Edit(size() - 1);
+      QueueEntry& graph = Edit(size() - 1);
       ++graph.operation_count;
       graph.end = std::max(graph.end, operation.end);
       graph.estimated |= estimated;
@@ -32,24 +32,24 @@ Works::Works(const Process& process)
   if (has_unlaunched) PlaceUnlaunched(process.streams.size());
 }
 
-Work& Works::Edit(size_t index) {
+QueueEntry& QueueEntries::Edit(size_t index) {
   Index& row = rows_[index];
   if (row < kOwnRow) row = AddOwnRow(WorkAt(row));
   return own_rows_[row - kOwnRow];
 }
 
-Index Works::CountIssuedBefore(Time time) const {
+Index QueueEntries::CountIssuedBefore(Time time) const {
   const auto issued = [&](Index row) { return WorkAt(row).issued; };
   return static_cast<Index>(std::ranges::lower_bound(rows_, time, {}, issued) - rows_.begin());
 }
 
-Index Works::AddOwnRow(const Work& work) {
+Index QueueEntries::AddOwnRow(const QueueEntry& work) {
   own_rows_.push_back(work);
   return kOwnRow + static_cast<Index>(own_rows_.size() - 1);
 }
 
 // Work with no launch was issued before whatever ran after it on its stream.
-void Works::PlaceUnlaunched(size_t stream_count) {
+void QueueEntries::PlaceUnlaunched(size_t stream_count) {
   std::vector<Index> by_start;
   ReserveRows(by_start, size());
   for (Index index = 0; index < size(); ++index) {
@@ -58,13 +58,13 @@ void Works::PlaceUnlaunched(size_t stream_count) {
   SortNearlySorted(by_start, [&](Index index) { return (*this)[index].start; });
   std::vector<Time> next_issue(stream_count, kNever);
   for (const Index index : std::views::reverse(by_start)) {
-    const Work work = (*this)[index];
+    const QueueEntry work = (*this)[index];
     Time& next = next_issue[work.stream];
     next = std::min(next, work.issued);
     if (work.call == kNoIndex) Edit(index).issued = next;
   }
   SortNearlySorted(rows_, [&](Index row) {
-    const Work work = WorkAt(row);
+    const QueueEntry work = WorkAt(row);
     return std::pair(work.issued, work.call != kNoIndex);
   });
 }

@@ -8,7 +8,7 @@
 namespace gpurewind {
 
 // What takes one place in a queue: an operation, or all the nodes of one graph launch.
-struct Work {
+struct QueueEntry {
   // For work with no recorded launch, the latest moment at which it can have been issued.
   Time issued = 0;
   Time start = 0;
@@ -22,19 +22,19 @@ struct Work {
 
 // A process's works, in issue order. Most are one operation with its launch, and are read from
 // those rows when asked for, so the process's calls and operations must stay where they are.
-class Works {
+class QueueEntries {
  public:
   class Iterator {
    public:
     // NOLINTBEGIN: the standard library fixes these names.
-    using value_type = Work;
+    using value_type = QueueEntry;
     using difference_type = ptrdiff_t;
     // NOLINTEND
 
     Iterator() = default;
-    Iterator(const Works& works, size_t index) : works_(&works), index_(index) {}
+    Iterator(const QueueEntries& works, size_t index) : works_(&works), index_(index) {}
 
-    Work operator*() const { return (*works_)[index_]; }
+    QueueEntry operator*() const { return (*works_)[index_]; }
     Iterator& operator++() {
       ++index_;
       return *this;
@@ -43,17 +43,17 @@ class Works {
     bool operator==(const Iterator&) const = default;
 
    private:
-    const Works* works_ = nullptr;
+    const QueueEntries* works_ = nullptr;
     size_t index_ = 0;
   };
 
-  Works() = default;
-  explicit Works(const Process& process);
+  QueueEntries() = default;
+  explicit QueueEntries(const Process& process);
 
   // Inlined, it reads only the fields that are used.
-  [[gnu::always_inline]] Work operator[](size_t index) const { return WorkAt(rows_[index]); }
+  [[gnu::always_inline]] QueueEntry operator[](size_t index) const { return WorkAt(rows_[index]); }
   // Gives the work a row of its own, which no longer follows the process's.
-  Work& Edit(size_t index);
+  QueueEntry& Edit(size_t index);
 
   Index CountIssuedBefore(Time time) const;
 
@@ -65,7 +65,7 @@ class Works {
  private:
   static constexpr Index kOwnRow = Index{1} << 31;
 
-  [[gnu::always_inline]] Work WorkAt(Index row) const {
+  [[gnu::always_inline]] QueueEntry WorkAt(Index row) const {
     if (row >= kOwnRow) return own_rows_[row - kOwnRow];
     const Operation& operation = operations_[row];
     const Call& call = calls_[operation.call];
@@ -78,13 +78,13 @@ class Works {
             .estimated = operation.timing == Timing::Estimated};
   }
 
-  Index AddOwnRow(const Work& work);
+  Index AddOwnRow(const QueueEntry& work);
   void PlaceUnlaunched(size_t stream_count);
 
   const Call* calls_ = nullptr;
   const Operation* operations_ = nullptr;
   std::vector<Index> rows_;  // an operation, or kOwnRow plus a position in own_rows_
-  std::deque<Work> own_rows_;
+  std::deque<QueueEntry> own_rows_;
 };
 
 }  // namespace gpurewind

@@ -8,9 +8,9 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kFewestSteps = 3;
+constexpr size_t kMinSteps = 3;
 // A shorter cycle is a benchmark loop, not a training step.
-constexpr size_t kFewestLaunchesInStep = 4;
+constexpr size_t kMinLaunchesInStep = 4;
 
 bool MarkNamedSteps(Process& process, const Names& names) {
   Time covered_until = 0;
@@ -27,8 +27,8 @@ bool MarkNamedSteps(Process& process, const Names& names) {
 
 // Most intervals between the launches are equal, and together they cover most of the run.
 bool IsRegular(const std::vector<size_t>& places, size_t launches) {
-  if (places.size() < kFewestSteps || (places.back() - places.front()) * 2 < launches) return false;
-  if (places.size() * kFewestLaunchesInStep > launches) return false;
+  if (places.size() < kMinSteps || (places.back() - places.front()) * 2 < launches) return false;
+  if (places.size() * kMinLaunchesInStep > launches) return false;
   std::map<size_t, size_t> intervals;
   size_t most = 0;
   for (size_t i = 1; i < places.size(); ++i)

@@ -13,10 +13,10 @@ namespace {
 // Work that starts this long after all known reasons to wait had some other reason.
 constexpr Time kLate = 10'000;
 // A waiter starts within this window around the end of what it waited for.
-constexpr Time kLongestHandOver = 30'000;
+constexpr Time kMaxHandOver = 30'000;
 constexpr Time kClockSkew = 10'000;
 // Bounds the search among works that end together.
-constexpr int kMostCandidates = 256;
+constexpr int kMaxCandidates = 256;
 
 // The works that a point in a stream follows: at most one for each stream.
 using Frontier = std::vector<Index>;
@@ -25,7 +25,7 @@ class Walk {
  public:
   explicit Walk(const Process& process)
       : process_(process),
-        order_{Works(process)},
+        order_{QueueEntries(process)},
         streams_(process.streams.size()),
         last_stream_(process.threads.size(), kNoIndex) {
     order_.before.Reserve(order_.works.size());
@@ -62,7 +62,7 @@ class Walk {
   // Takes in the memory events, and the works with no launch, up to `time`.
   void AdvanceTo(Time time) {
     while (Issued() < order_.works.size()) {
-      const Work work = order_.works[Issued()];
+      const QueueEntry work = order_.works[Issued()];
       if (work.call != kNoIndex || work.issued > time) break;
       VisitMemoryUntil(work.issued);
       Issue();
@@ -109,7 +109,7 @@ class Walk {
   Index LastToEnd(Time earliest, Time latest, Filter accept) const {
     auto candidate = std::ranges::upper_bound(by_end_, latest, {},
                                               [&](Index work) { return order_.works[work].end; });
-    for (int tried = 0; candidate != by_end_.begin() && tried < kMostCandidates; ++tried) {
+    for (int tried = 0; candidate != by_end_.begin() && tried < kMaxCandidates; ++tried) {
       const Index work = *--candidate;
       if (order_.works[work].end < earliest) break;
       if (work < Issued() && accept(order_.works[work])) return work;
@@ -118,7 +118,7 @@ class Walk {
   }
 
   void Issue() {
-    const Work& work = order_.works[Issued()];
+    const QueueEntry& work = order_.works[Issued()];
     FetchAhead(process_.operations, work.first_operation);
     Frontier& before = before_ = FrontierOf(work.stream);
     const auto nodes =
@@ -140,9 +140,9 @@ class Walk {
   }
 
   // Drops the waits that plainly did not happen, and adds one that explains a late start.
-  void ReconcileWithTimes(const Work& work, Frontier& before) const {
+  void ReconcileWithTimes(const QueueEntry& work, Frontier& before) const {
     std::erase_if(before, [&](Index index) {
-      const Work& other = order_.works[index];
+      const QueueEntry& other = order_.works[index];
       return other.stream != work.stream && !other.estimated && other.end > work.start + kClockSkew;
     });
     Time ready = work.issued;
@@ -150,8 +150,8 @@ class Walk {
     for (const Index other : before) ready = std::max(ready, order_.works[other].end);
     if (work.start - ready <= kLate) return;
     const Index cause = LastToEnd(
-        std::max(ready + 1, work.start - kLongestHandOver), work.start + kClockSkew,
-        [&](const Work& other) { return other.stream != work.stream && other.start < work.start; });
+        std::max(ready + 1, work.start - kMaxHandOver), work.start + kClockSkew,
+        [&](const QueueEntry& other) { return other.stream != work.stream && other.start < work.start; });
     if (cause != kNoIndex) Merge(before, {&cause, 1});
   }
 
@@ -161,8 +161,8 @@ class Walk {
     if (takes_effect) awaited = Awaited(call);
     // Measured times overrule a wait that the documentation only allows.
     std::erase_if(awaited, [&](Index index) {
-      const Work& work = order_.works[index];
-      return !work.estimated && work.end - kLongestHandOver > call.end;
+      const QueueEntry& work = order_.works[index];
+      return !work.estimated && work.end - kMaxHandOver > call.end;
     });
     order_.awaited.Append(awaited);
     if (!takes_effect || call.object == 0) return;
@@ -202,7 +202,7 @@ class Walk {
 
   Frontier InferAwaited(const Call& call) {
     if (call.end == kNever) return {};
-    const Index last = LastToEnd(call.start, call.end, [](const Work&) { return true; });
+    const Index last = LastToEnd(call.start, call.end, [](const QueueEntry&) { return true; });
     if (last != kNoIndex) return {last};
     // It did not block, but would have with more work queued. Most threads keep to one stream.
     if (call.kind == CallKind::EventSynchronize) return {};
@@ -256,7 +256,7 @@ std::vector<Index> WorkOfEachOperation(const StreamOrder& order) {
   std::vector<Index> work_of;
   work_of.reserve(order.works.size());
   for (Index index = 0; index < order.works.size(); ++index) {
-    const Work& work = order.works[index];
+    const QueueEntry& work = order.works[index];
     work_of.resize(std::max<size_t>(work_of.size(), work.first_operation + work.operation_count));
     std::fill_n(work_of.begin() + work.first_operation, work.operation_count, index);
   }

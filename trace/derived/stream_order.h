@@ -47,7 +47,7 @@ class WorkLists {
 // Who waits for whom in one process, by CUDA's rules for streams and events. Where a trace does not
 // name the stream or event of a wait, it is inferred from the measured times.
 struct StreamOrder {
-  Works works;
+  QueueEntries works;
   // By work: the earlier works that must finish before it starts.
   WorkLists before;
   // By call: what must finish before it returns, its own work aside.

@@ -22,8 +22,8 @@ struct Controls {
   Focus focus = Focus::kNothing;
   std::string search;
   std::string path;
-  Question question;
-  std::weak_ptr<const Answer> answer_shown;
+  WhatIfRequest question;
+  std::weak_ptr<const WhatIfResult> answer_shown;
   std::string highlighted_site;
 
   void Open(Tab wanted) {

@@ -11,7 +11,7 @@ namespace gpurewind::viewer {
 namespace {
 
 // More lines than this could not be told apart. Hovering lists them all.
-constexpr size_t kMostQueues = 12;
+constexpr size_t kMaxQueues = 12;
 
 int TickIntervals(const Panel& panel) {
   return std::clamp(static_cast<int>(panel.box.height() / panel.painter.Px(22)), 3, 8);
@@ -84,7 +84,7 @@ void DrawQueuePanel(const Panel& panel) {
 
   std::vector<LegendEntry> legend = {{"in flight", palette.in_flight}};
   bool has_others = false;
-  for (size_t rank = 0; rank < std::min(panel.scales.queues.size(), kMostQueues); ++rank) {
+  for (size_t rank = 0; rank < std::min(panel.scales.queues.size(), kMaxQueues); ++rank) {
     const uint64_t stream = panel.scales.queues[rank];
     const auto track = std::ranges::find(queue.streams, stream, &QueuedTrack::stream);
     if (track == queue.streams.end()) continue;
@@ -152,7 +152,7 @@ void DrawMemoryPanel(const Panel& panel) {
     legend.push_back({"what if", palette.what_if, Swatch::kLine, "reserved"});
     const std::optional<int64_t> capacity = replay->memory->capacity;
     if (capacity && !panel.column.trial().answer->question.capacity.empty() &&
-        *capacity < kLargestValue) {
+        *capacity < kMaxValue) {
       DrawLimit(plot, *capacity, "what if: capacity " + FormatBytes(*capacity), palette.what_if,
                 LevelPlot::Side::kRight, legend);
     }

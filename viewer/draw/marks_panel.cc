@@ -6,7 +6,7 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr size_t kMostRows = 2;
+constexpr size_t kMaxRows = 2;
 
 float RowHeight(const Painter& painter) { return painter.Px(22); }
 
@@ -70,7 +70,7 @@ void DrawThrough(const Panel& panel, MarkKind kind, Color color, const Slice& sl
 
 float MarksHeight(const Painter& painter, const Scales& scales) {
   if (scales.mark_kinds == 0) return 0;
-  return std::min(scales.mark_kinds, kMostRows) * RowHeight(painter) + painter.Px(6);
+  return std::min(scales.mark_kinds, kMaxRows) * RowHeight(painter) + painter.Px(6);
 }
 
 void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
@@ -95,7 +95,7 @@ void DrawMarksPanel(const Panel& panel, const std::vector<Box>& below) {
     for (auto slice = slices.rbegin(); slice != slices.rend(); ++slice) {
       visible.emplace_back(lane.kind, color, *slice);
       const Mark& mark = lane.marks[slice->row];
-      if (named.size() > kMostRows || std::ranges::count(named, mark.label) > 0) continue;
+      if (named.size() > kMaxRows || std::ranges::count(named, mark.label) > 0) continue;
       named.push_back(mark.label);
       const float x = std::max(std::floor(panel.X(slice->start)), strip.left);
       std::string text = painter.Fitted(prefix + mark.label, Face::kStrong, strip.width() * 0.7F);

@@ -17,7 +17,7 @@ constexpr const char* kTitles[] = {"Ranks",   "Queue depth",      "Device memory
                                    "Streams", "What if: streams", "Host threads"};
 // Of the room that lanes leave, and the least that a plot can be read at.
 constexpr float kShares[] = {0, 0.32F, 0.5F, 0.18F, 0, 0, 0};
-constexpr float kLeastHeights[] = {0, 72, 112, 50, 0, 0, 0};
+constexpr float kMinHeights[] = {0, 72, 112, 50, 0, 0, 0};
 
 float Gap(const Painter& painter) { return painter.Px(14); }
 
@@ -81,7 +81,7 @@ TimelineView::Layout TimelineView::Arrange(const Scene& scene, const Box& area) 
   const bool has_plots = scales.queue > 0 || scales.memory > 0;
   const float rank_rows = std::floor(room * (has_plots ? 0.4F : 0.75F) / RankHeight(painter));
   const auto level = [&](double top, Section section) {
-    return top > 0 ? painter.Px(kLeastHeights[section]) : 0;
+    return top > 0 ? painter.Px(kMinHeights[section]) : 0;
   };
   std::array<float, kSections> heights = {
       std::min<float>(scales.ranks, std::max(rank_rows, 4.0F)) * RankHeight(painter),

@@ -56,12 +56,12 @@ void DrawForm(const Scene& scene) {
   const Painter& painter = scene.painter;
   Column& column = scene.workspace.active();
   Controls& controls = scene.controls;
-  Question& question = controls.question;
+  WhatIfRequest& question = controls.question;
   // The form follows an answer that it did not ask for: a search's, or another column's.
   const Trial& trial = column.trial();
   if (!trial.is_running && trial.error.empty() && controls.answer_shown.lock() != trial.answer) {
     controls.answer_shown = trial.answer;
-    question = trial.answer ? trial.answer->question : Question();
+    question = trial.answer ? trial.answer->question : WhatIfRequest();
   }
   bool has_changed = false;
   if (column.timeline().queue) {
@@ -140,7 +140,7 @@ void DrawWhatIfTab(const Scene& scene) {
                      "recording. The queue limit caps the operations in flight.",
                      Face::kBody, palette.muted);
   }
-  const Answer& answer = *trial.answer;
+  const WhatIfResult& answer = *trial.answer;
   const auto [outcome, tone] = ReplayOutcome(*trial.timeline);
   Paragraph(painter, outcome, Face::kTitle, ColorOf(palette, tone));
   for (const std::string& warning : answer.warnings) {

@@ -95,7 +95,7 @@ TraceClock Measure(const Trace& trace, const std::vector<Time>& offsets,
 
 }  // namespace
 
-Meetings MeetingsOf(const Trace& trace) {
+MatchedCollectives MatchedCollectivesOf(const Trace& trace) {
   const auto collects = [](const Process& process) { return !process.collectives.empty(); };
   if (std::ranges::count_if(trace.processes, collects) < 2) return {};
   std::vector<StreamOrder> orders;
@@ -105,13 +105,13 @@ Meetings MeetingsOf(const Trace& trace) {
   for (const Process& process : trace.processes) {
     pointers.push_back(&orders.emplace_back(FindStreamOrder(process)));
   }
-  Meetings meetings = FindMeetings(trace, pointers);
-  for (Meeting& meeting : meetings.all) {
-    for (Attendee& attendee : meeting) {
-      attendee.work = orders[attendee.process].works[attendee.work].first_operation;
+  MatchedCollectives matched_collectives = MatchCollectives(trace, pointers);
+  for (MatchedCollective& matched : matched_collectives.all) {
+    for (Participant& participant : matched) {
+      participant.work = orders[participant.process].works[participant.work].first_operation;
     }
   }
-  return meetings;
+  return matched_collectives;
 }
 
 TraceClock ClockOf(const Trace& trace, const std::vector<Time>& offsets) {

@@ -15,8 +15,8 @@ struct TraceClock {
   Interval extent{};
 };
 
-// Each attendee's `work` is the row of its operation. Empty unless several ranks have collectives.
-Meetings MeetingsOf(const Trace& trace);
+// Each participant's `work` is the row of its operation. Empty unless several ranks have collectives.
+MatchedCollectives MatchedCollectivesOf(const Trace& trace);
 
 // Time 0 is the first CUDA call or operation. `offsets` are those of Meetings, or none.
 TraceClock ClockOf(const Trace& trace, const std::vector<Time>& offsets = {});

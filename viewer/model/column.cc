@@ -18,7 +18,7 @@ std::shared_ptr<const Timeline> TimelineOf(const std::shared_ptr<const Document>
 
 Column::Column(std::shared_ptr<const Document> document, size_t choice)
     : document_(std::move(document)),
-      laboratory_(std::make_shared<Laboratory>(document_)),
+      runner_(std::make_shared<WhatIfRunner>(document_)),
       verdict_(document_->report.verdict) {
   Show(choice, TimelineOf(document_, choice));
 }
@@ -153,20 +153,20 @@ void Column::StepMatch(int direction) {
   Select(items[(next + std::ssize(items)) % std::ssize(items)]);
 }
 
-void Column::Ask(Tasks& tasks, const Question& question) {
+void Column::Ask(Tasks& tasks, const WhatIfRequest& question) {
   if (question.empty()) {
     trial_ = {};
     next_trial_ = nullptr;
     return;
   }
-  RunTrial(tasks, [question](Laboratory& laboratory) { return laboratory.Ask(question); });
+  RunTrial(tasks, [question](WhatIfRunner& laboratory) { return laboratory.Ask(question); });
 }
 
-void Column::Tune(Tasks& tasks, const Question& question) {
-  RunTrial(tasks, [question](Laboratory& laboratory) { return laboratory.Tune(question); });
+void Column::Tune(Tasks& tasks, const WhatIfRequest& question) {
+  RunTrial(tasks, [question](WhatIfRunner& laboratory) { return laboratory.Tune(question); });
 }
 
-void Column::RunTrial(Tasks& tasks, const std::function<Result<Answer>(Laboratory&)>& ask) {
+void Column::RunTrial(Tasks& tasks, const std::function<Result<WhatIfResult>(WhatIfRunner&)>& ask) {
   trial_.is_running = true;
   if (std::exchange(is_replaying_, true)) {
     next_trial_ = ask;
@@ -174,8 +174,8 @@ void Column::RunTrial(Tasks& tasks, const std::function<Result<Answer>(Laborator
   }
   const auto self = shared_from_this();
   tasks.Start(
-      [=, &tasks, laboratory = laboratory_]() -> Tasks::Then {
-        return [=, &tasks, result = std::make_shared<Result<Answer>>(ask(*laboratory))] {
+      [=, &tasks, laboratory = runner_]() -> Tasks::Then {
+        return [=, &tasks, result = std::make_shared<Result<WhatIfResult>>(ask(*laboratory))] {
           self->is_replaying_ = false;
           if (const auto next = std::exchange(self->next_trial_, nullptr)) {
             return self->RunTrial(tasks, next);

@@ -18,7 +18,7 @@ inline constexpr size_t kOwnerHues = 8;
 struct Trial {
   bool is_running = false;
   std::string error;
-  std::shared_ptr<const Answer> answer;
+  std::shared_ptr<const WhatIfResult> answer;
   std::shared_ptr<const Timeline> timeline;  // of the answer, for the device that is shown
 };
 
@@ -47,8 +47,8 @@ class Column : public std::enable_shared_from_this<Column> {
   void StepMatch(int direction);
 
   // An empty question removes the answer.
-  void Ask(Tasks& tasks, const Question& question);
-  void Tune(Tasks& tasks, const Question& question);
+  void Ask(Tasks& tasks, const WhatIfRequest& question);
+  void Tune(Tasks& tasks, const WhatIfRequest& question);
 
   // On the device that is shown.
   std::optional<Time> failure() const;
@@ -75,11 +75,11 @@ class Column : public std::enable_shared_from_this<Column> {
  private:
   void Show(size_t choice, std::shared_ptr<const Timeline> timeline);
   void Summarize();
-  void RunTrial(Tasks& tasks, const std::function<Result<Answer>(Laboratory&)>& ask);
+  void RunTrial(Tasks& tasks, const std::function<Result<WhatIfResult>(WhatIfRunner&)>& ask);
   void ShowAnswer(Tasks& tasks);
 
   std::shared_ptr<const Document> document_;
-  std::shared_ptr<Laboratory> laboratory_;
+  std::shared_ptr<WhatIfRunner> runner_;
   size_t chosen_ = 0;
   std::shared_ptr<const Timeline> timeline_;
   Verdict verdict_;
@@ -95,7 +95,7 @@ class Column : public std::enable_shared_from_this<Column> {
   std::shared_ptr<const Matches> matches_;
   Trial trial_;
   // Replays take turns, since each holds a whole trace. This is the one to run next.
-  std::function<Result<Answer>(Laboratory&)> next_trial_;
+  std::function<Result<WhatIfResult>(WhatIfRunner&)> next_trial_;
   bool is_replaying_ = false;
   // Counted, so that work can tell that it was overtaken.
   int choices_made_ = 0;

@@ -100,10 +100,10 @@ std::shared_ptr<const Document> MakeDocument(std::string name, std::string path,
   const auto document =
       std::make_shared<Document>(Document{std::move(name), std::move(path), std::move(trace), std::move(selection)});
   const Trace& kept = document->trace;
-  const Meetings meetings = MeetingsOf(kept);
-  document->clock = ClockOf(kept, meetings.clock_offsets);
+  const MatchedCollectives matched_collectives = MatchedCollectivesOf(kept);
+  document->clock = ClockOf(kept, matched_collectives.clock_offsets);
   document->report = BuildReport(kept, {.advice = CheckAdvice::kNo});
-  document->ranks = BuildRanks(kept, document->clock, meetings, document->report.verdict);
+  document->ranks = BuildRanks(kept, document->clock, matched_collectives, document->report.verdict);
   document->choices = ListChoices(kept, document->report.verdict.place.process);
   return document;
 }

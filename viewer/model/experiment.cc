@@ -13,7 +13,7 @@
 namespace gpurewind::viewer {
 namespace {
 
-Result<Settings> SettingsFor(const Plan& plan, const Question& question) {
+Result<Settings> SettingsFor(const Plan& plan, const WhatIfRequest& question) {
   Settings settings = plan.recorded;
   if (!question.max_inflight.empty()) {
     ASSIGN_OR_RETURN(settings.limits.operations,
@@ -34,10 +34,10 @@ void Append(std::string& line, const std::string& words) {
   if (!words.empty()) line += (line.empty() ? "" : " ") + words;
 }
 
-Answer Replay(const Document& document, const Plan& plan, const Baseline& baseline,
-              const Prospect& prospect, const Question& question, const Settings& settings) {
+WhatIfResult Replay(const Document& document, const Plan& plan, const Baseline& baseline,
+              const Prospect& prospect, const WhatIfRequest& question, const Settings& settings) {
   WhatIf what_if = AskWhatIf(plan, settings, Keep::kTrace);
-  Answer answer{.question = question, .trace = *std::move(what_if.run.trace)};
+  WhatIfResult answer{.question = question, .trace = *std::move(what_if.run.trace)};
   answer.clock = ClockLike(answer.trace, document.clock);
   if (ContentsOf(document.trace).calls) {
     answer.time_before = baseline.run.drained;
@@ -90,37 +90,37 @@ Difference Compare(const char* name, int64_t before, int64_t after,
 
 }  // namespace
 
-struct Laboratory::Bench {
+struct WhatIfRunner::PreparedPlan {
   std::optional<Trace> aligned;
   Plan plan;
   Baseline baseline;
   Prospect prospect;
 };
 
-Laboratory::Laboratory(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+WhatIfRunner::WhatIfRunner(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
 
-Laboratory::~Laboratory() = default;
+WhatIfRunner::~WhatIfRunner() = default;
 
-const Laboratory::Bench& Laboratory::Prepared() {
+const WhatIfRunner::PreparedPlan& WhatIfRunner::Prepared() {
   std::call_once(once_, [&] {
-    bench_ = std::make_unique<Bench>(Bench{WithRanksAligned(document_->trace)});
-    const Trace& trace = bench_->aligned ? *bench_->aligned : document_->trace;
-    bench_->plan = MakePlan(trace);
-    if (CheckAnswerable(bench_->plan, {}).ok()) bench_->baseline = CheckBaseline(bench_->plan);
-    bench_->prospect = ProspectOf(trace);
+    prepared_ = std::make_unique<PreparedPlan>(PreparedPlan{WithRanksAligned(document_->trace)});
+    const Trace& trace = prepared_->aligned ? *prepared_->aligned : document_->trace;
+    prepared_->plan = MakePlan(trace);
+    if (CheckAnswerable(prepared_->plan, {}).ok()) prepared_->baseline = CheckBaseline(prepared_->plan);
+    prepared_->prospect = ProspectOf(trace);
   });
-  return *bench_;
+  return *prepared_;
 }
 
-Result<Answer> Laboratory::Ask(const Question& question) {
+Result<WhatIfResult> WhatIfRunner::Ask(const WhatIfRequest& question) {
   const auto& [aligned, plan, baseline, prospect] = Prepared();
   ASSIGN_OR_RETURN(const Settings settings, SettingsFor(plan, question));
   return Replay(*document_, plan, baseline, prospect, question, settings);
 }
 
-Result<Answer> Laboratory::Tune(const Question& question) {
+Result<WhatIfResult> WhatIfRunner::Tune(const WhatIfRequest& question) {
   const auto& [aligned, plan, baseline, prospect] = Prepared();
-  Question best{.capacity = question.capacity};
+  WhatIfRequest best{.capacity = question.capacity};
   ASSIGN_OR_RETURN(const Settings base, SettingsFor(plan, best));
   const Advice advice = Advise(plan, base, prospect, [](size_t, size_t) {});
   if (advice.best() == nullptr) {
@@ -134,13 +134,13 @@ Result<Answer> Laboratory::Tune(const Question& question) {
   if (settings.limits.operations > 0)
     best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;
-  Answer answer = Replay(*document_, plan, baseline, prospect, best, settings);
+  WhatIfResult answer = Replay(*document_, plan, baseline, prospect, best, settings);
   if (candidate.change.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
   std::ranges::copy(candidate.side_effects, std::back_inserter(answer.notes));
   return answer;
 }
 
-std::vector<Difference> Differences(const Answer& answer, const Timeline& recorded,
+std::vector<Difference> Differences(const WhatIfResult& answer, const Timeline& recorded,
                                     const Timeline& replayed) {
   std::vector<Difference> rows;
   if (recorded.memory && replayed.memory) {

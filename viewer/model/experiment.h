@@ -12,17 +12,17 @@
 namespace gpurewind::viewer {
 
 // As the flags of `replay` take them. What is empty stays as recorded.
-struct Question {
+struct WhatIfRequest {
   std::string max_inflight;
   std::string allocator;
   std::string capacity;
 
-  bool empty() const { return *this == Question(); }
-  bool operator==(const Question&) const = default;
+  bool empty() const { return *this == WhatIfRequest(); }
+  bool operator==(const WhatIfRequest&) const = default;
 };
 
-struct Answer {
-  Question question;
+struct WhatIfResult {
+  WhatIfRequest question;
   Trace trace;
   TraceClock clock;
   // Until all queued work is done: as recorded, and under the new settings.
@@ -35,24 +35,24 @@ struct Answer {
 };
 
 // Works out once what all replays of a document share. Any thread may ask.
-class Laboratory {
+class WhatIfRunner {
  public:
-  explicit Laboratory(std::shared_ptr<const Document> document);
-  ~Laboratory();
+  explicit WhatIfRunner(std::shared_ptr<const Document> document);
+  ~WhatIfRunner();
 
-  Result<Answer> Ask(const Question& question);
+  Result<WhatIfResult> Ask(const WhatIfRequest& question);
 
   // Replays what `tune` finds best, at the question's capacity.
-  Result<Answer> Tune(const Question& question);
+  Result<WhatIfResult> Tune(const WhatIfRequest& question);
 
  private:
-  struct Bench;
+  struct PreparedPlan;
 
-  const Bench& Prepared();
+  const PreparedPlan& Prepared();
 
   std::shared_ptr<const Document> document_;
   std::once_flag once_;
-  std::unique_ptr<Bench> bench_;
+  std::unique_ptr<PreparedPlan> prepared_;
 };
 
 struct Difference {
@@ -65,7 +65,7 @@ struct Difference {
 };
 
 // For one device, whose timelines these are.
-std::vector<Difference> Differences(const Answer& answer, const Timeline& recorded,
+std::vector<Difference> Differences(const WhatIfResult& answer, const Timeline& recorded,
                                     const Timeline& replayed);
 
 }  // namespace gpurewind::viewer

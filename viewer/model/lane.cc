@@ -7,7 +7,7 @@ namespace gpurewind::viewer {
 namespace {
 
 // Fewer pieces than this are folded as quickly as a coarser level would be.
-constexpr size_t kFewestToCoarsen = 256;
+constexpr size_t kMinToCoarsen = 256;
 
 }  // namespace
 
@@ -42,7 +42,7 @@ void Lane::Append(Time start, Time end, const LaneItem& item, bool continues) {
 
 // Keeps only the resolutions that halve the pieces, so all together take no more than the first.
 void Lane::Coarsen() {
-  for (double resolution = 16; levels_.back().pieces.size() > kFewestToCoarsen; resolution *= 2) {
+  for (double resolution = 16; levels_.back().pieces.size() > kMinToCoarsen; resolution *= 2) {
     const Pieces& fine = levels_.back().pieces;
     Pieces coarse;
     size_t first = 0;

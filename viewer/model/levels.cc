@@ -91,7 +91,7 @@ std::map<std::pair<std::string_view, int32_t>, Series> Readings(const Timeline& 
   for (const Reading& reading : session->readings) {
     if (names[reading.name] != name) continue;
     found[{names[reading.subject], reading.pid}].Set(
-        reading.time - timeline.origin, std::clamp<int64_t>(reading.value, 0, kLargestValue));
+        reading.time - timeline.origin, std::clamp<int64_t>(reading.value, 0, kMaxValue));
   }
   return found;
 }
@@ -137,7 +137,7 @@ Series Total(const std::map<std::pair<std::string_view, int32_t>, Series>& parts
   __int128_t level = 0;
   for (const auto& [time, change] : changes) {
     level += change;
-    total.Set(time, static_cast<int64_t>(std::clamp<__int128_t>(level, 0, kLargestValue)));
+    total.Set(time, static_cast<int64_t>(std::clamp<__int128_t>(level, 0, kMaxValue)));
   }
   return total;
 }

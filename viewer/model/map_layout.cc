@@ -6,7 +6,7 @@ namespace gpurewind::viewer {
 namespace {
 
 // Gaps take no more of the line than this.
-constexpr double kMostForGaps = 0.15;
+constexpr double kMaxForGaps = 0.15;
 
 void Place(std::vector<MapCell>& cells, MapCell cell) {
   cell.to = std::max(cell.to, cell.from + 1);
@@ -32,7 +32,7 @@ std::vector<MapCell> LayOut(const MemoryMap& map, int pixels, int gap) {
     return static_cast<double>(segment.bytes) / map.total * pixels >= 3 * gap;
   };
   const int64_t gaps = std::ranges::count_if(map.segments, is_wide);
-  while (gap * gaps > kMostForGaps * pixels && gap > 1) --gap;
+  while (gap * gaps > kMaxForGaps * pixels && gap > 1) --gap;
   const int64_t spaced = std::ranges::count_if(map.segments, is_wide);
   const double scale = static_cast<double>(pixels - gap * spaced) / map.total;
 

@@ -10,7 +10,7 @@
 namespace gpurewind::viewer {
 namespace {
 
-int64_t Plus(int64_t a, int64_t b) { return a + std::min(b, kLargestValue - a); }
+int64_t Plus(int64_t a, int64_t b) { return a + std::min(b, kMaxValue - a); }
 
 void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
   std::map<Frame, std::pair<MapOwner, std::vector<MapBlock*>>> by_site;
@@ -44,7 +44,7 @@ void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
 
 }  // namespace
 
-MemoryHistory::MemoryHistory(const Process& process, int16_t device)
+MemoryMaps::MemoryMaps(const Process& process, int16_t device)
     : process_(&process), history_(BlockHistory::OfDevice(process, device)) {
   const bool has_framework = HasFrameworkMemory(process, device);
   for (Index row = 0; row < process.memory.size(); ++row) {
@@ -57,7 +57,7 @@ MemoryHistory::MemoryHistory(const Process& process, int16_t device)
   }
 }
 
-MemoryMap MemoryHistory::At(const Names& names, Time time) const {
+MemoryMap MemoryMaps::At(const Names& names, Time time) const {
   if (process_ == nullptr) return {};
   const std::vector<MemoryEvent>& rows = process_->memory;
   MemoryMap map{.has_layout = !history_.segments().empty()};

@@ -56,11 +56,11 @@ enum class OwnerOrder { kSite, kLive, kAwaiting, kBlocks, kTotal };
 std::vector<size_t> SortOwners(const MemoryMap& map, OwnerOrder order, bool descending);
 
 // Gives a device's map at any time.
-class MemoryHistory {
+class MemoryMaps {
  public:
-  MemoryHistory() = default;
+  MemoryMaps() = default;
   // The process must outlive it.
-  MemoryHistory(const Process& process, int16_t device);
+  MemoryMaps(const Process& process, int16_t device);
 
   // After the events up to `time`; but if a request failed just then, as it found things.
   MemoryMap At(const Names& names, Time time) const;

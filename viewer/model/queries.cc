@@ -26,7 +26,7 @@ class Tally {
       longest = length;
       total.longest = item;
     }
-    total.total += std::min(length, kLargestValue - total.total);
+    total.total += std::min(length, kMaxValue - total.total);
   }
 
   std::vector<NameTotal> Sorted() const {

@@ -15,7 +15,7 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr int64_t kLargestWorld = 1 << 20;
+constexpr int64_t kMaxWorld = 1 << 20;
 // A rank is late if it caused this share of all such waiting, and that cost this share of the run.
 constexpr double kLateShare = 0.6;
 constexpr double kCostlyShare = 0.03;
@@ -28,19 +28,19 @@ struct Arrivals {
 
 std::vector<std::map<Index, Arrivals>> ArrivalsByOperation(const Trace& trace,
                                                            const TraceClock& clock,
-                                                           const Meetings& meetings) {
+                                                           const MatchedCollectives& matched_collectives) {
   std::vector<std::map<Index, Arrivals>> found(trace.processes.size());
-  for (const Meeting& meeting : meetings.all) {
+  for (const MatchedCollective& matched : matched_collectives.all) {
     std::vector<Time> starts;
-    for (const Attendee& attendee : meeting) {
-      const Operation& operation = trace.processes[attendee.process].operations[attendee.work];
+    for (const Participant& participant : matched) {
+      const Operation& operation = trace.processes[participant.process].operations[participant.work];
       if (operation.timing == Timing::Estimated) break;
-      starts.push_back(operation.start - clock.origins[attendee.process]);
+      starts.push_back(operation.start - clock.origins[participant.process]);
     }
-    if (starts.size() < meeting.size() || starts.size() < 2) continue;
+    if (starts.size() < matched.size() || starts.size() < 2) continue;
     std::ranges::sort(starts, std::greater());
-    for (const Attendee& attendee : meeting) {
-      found[attendee.process][attendee.work] = {starts[0], starts[1]};
+    for (const Participant& participant : matched) {
+      found[participant.process][participant.work] = {starts[0], starts[1]};
     }
   }
   return found;
@@ -100,7 +100,7 @@ void AddCollectives(const Trace& trace, Time origin, const std::map<Index, Arriv
       continue;
     }
     if (operation && std::exchange(drawn, launched) == launched) continue;
-    const Time end = operation ? std::min(operation->end, kLargestValue) - origin : start;
+    const Time end = operation ? std::min(operation->end, kMaxValue) - origin : start;
     const auto met = arrivals.find(launched);
     const Time all_there = met == arrivals.end() ? start : std::min(met->second.last, end);
     if (all_there > start) {
@@ -126,7 +126,7 @@ Lane OperationsOf(const Process& process, Time origin, Time end) {
     const Operation& operation = process.operations[row];
     if (is_collective[row] || operation.start - origin > end) continue;
     items.push_back({operation.start - origin,
-                     std::min(std::min(operation.end, kLargestValue) - origin, end), row});
+                     std::min(std::min(operation.end, kMaxValue) - origin, end), row});
   }
   return Lane(std::move(items));
 }
@@ -141,7 +141,7 @@ std::set<int32_t> AbsentRanks(const Trace& trace) {
       absent.insert(group.members.begin(), group.members.end());
     }
   }
-  for (int32_t rank = 0; rank < std::min(world, kLargestWorld); ++rank) absent.insert(rank);
+  for (int32_t rank = 0; rank < std::min(world, kMaxWorld); ++rank) absent.insert(rank);
   for (const Process& process : trace.processes) {
     if (process.rank) absent.erase(*process.rank);
   }
@@ -178,7 +178,7 @@ std::string CollectiveLabel(const Names& names, const Process& process, Index ro
   return Printable(label);
 }
 
-Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives,
                  const Verdict& verdict) {
   const auto has_row = [](const Process& process) {
     return !process.operations.empty() || !process.collectives.empty() ||
@@ -186,7 +186,7 @@ Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& me
   };
   Ranks ranks;
   if (std::ranges::count_if(trace.processes, has_row) < 2) return ranks;
-  const auto arrivals = ArrivalsByOperation(trace, clock, meetings);
+  const auto arrivals = ArrivalsByOperation(trace, clock, matched_collectives);
   const std::map<uint64_t, int64_t> reached = ReachedByCulprits(trace, verdict);
   const auto is_culprit = [&](int32_t rank) { return std::ranges::count(verdict.ranks, rank) > 0; };
 

@@ -48,7 +48,7 @@ struct Ranks {
 };
 
 // Only the verdict accuses.
-Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const Meetings& meetings,
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives,
                  const Verdict& verdict);
 
 // "all_reduce 57 of group 0".

@@ -74,7 +74,7 @@ Scales ScalesOf(const std::vector<std::shared_ptr<Column>>& columns) {
     }
   }
   for (double* top : {&scales.queue, &scales.memory, &scales.host_memory}) {
-    *top = std::min<double>(*top * kHeadroom, kLargestValue);
+    *top = std::min<double>(*top * kHeadroom, kMaxValue);
   }
   for (const auto& [stream, depth] : depths) scales.queues.push_back(stream);
   std::ranges::stable_sort(scales.queues, std::greater(),

@@ -58,7 +58,7 @@ Timeline BuildTimeline(const Trace& trace, const TraceClock& clock, Subject subj
   timeline.queue = BuildQueue(timeline);
   timeline.memory = BuildMemory(timeline);
   timeline.host = BuildHostMemory(timeline);
-  timeline.history = MemoryHistory(*subject.process, subject.device);
+  timeline.history = MemoryMaps(*subject.process, subject.device);
   BuildTracks(timeline);
   timeline.marks = Marks(trace, *subject.process, subject.device, timeline.origin,
                          {timeline.extent.start, timeline.known_until});

@@ -33,7 +33,7 @@ struct Timeline {
   std::optional<QueueTrack> queue;
   std::optional<MemoryTrack> memory;
   std::optional<HostTrack> host;
-  MemoryHistory history;
+  MemoryMaps history;
   TrackGroup steps;
   TrackGroup streams;
   TrackGroup threads;

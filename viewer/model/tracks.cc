@@ -11,9 +11,9 @@
 namespace gpurewind::viewer {
 namespace {
 
-constexpr size_t kLongestName = 600;
+constexpr size_t kMaxName = 600;
 // Deeper ranges are drawn over those of the last row.
-constexpr size_t kMostRangeRows = 3;
+constexpr size_t kMaxRangeRows = 3;
 // A launch that takes this long, behind this many operations, waited for room in the driver.
 constexpr Time kSlowLaunch = 100'000;
 constexpr int64_t kFullQueue = 900;
@@ -58,7 +58,7 @@ bool Blocks(const Timeline& timeline, const Call& call) {
 std::string LabelOfName(std::string_view name, Table table) {
   std::string label = table == Table::kOperations ? KernelName(name) : Printable(name);
   if (label.starts_with("void ")) label.erase(0, 5);
-  return label.size() > kLongestName ? ValidUtf8(label.substr(0, kLongestName)) + "…" : label;
+  return label.size() > kMaxName ? ValidUtf8(label.substr(0, kMaxName)) + "…" : label;
 }
 
 // Gathers items under keys that put the tracks in order.
@@ -119,7 +119,7 @@ void BuildStreams(Timeline& timeline) {
 
 void BuildThreads(Timeline& timeline) {
   const Process& process = *timeline.subject.process;
-  constexpr size_t kCallsRow = kMostRangeRows;
+  constexpr size_t kCallsRow = kMaxRangeRows;
   GroupBuilder<int> steps(timeline, timeline.steps);
   GroupBuilder<std::pair<Index, size_t>> threads(timeline, timeline.threads);
   std::map<Index, std::vector<Time>> open_ranges;
@@ -134,7 +134,7 @@ void BuildThreads(Timeline& timeline) {
     } else {
       std::vector<Time>& ends = open_ranges[range.thread];
       while (!ends.empty() && ends.back() <= range.start) ends.pop_back();
-      threads.Add({range.thread, std::min(ends.size(), kMostRangeRows - 1)}, item);
+      threads.Add({range.thread, std::min(ends.size(), kMaxRangeRows - 1)}, item);
       ends.push_back(range.end);
     }
   }
@@ -191,7 +191,7 @@ ItemFacts FactsOf(const Timeline& timeline, Item item) {
   const Process& process = *timeline.subject.process;
   const auto facts = [&](Time start, Time end, StringId name, StackId stack, Activity activity) {
     const Time from = start - timeline.origin;
-    const Time to = std::min(std::min(end, kLargestValue) - timeline.origin, timeline.known_until);
+    const Time to = std::min(std::min(end, kMaxValue) - timeline.origin, timeline.known_until);
     return ItemFacts{{from, std::max(from, to)}, name, stack, activity, end == kNever};
   };
   switch (item.table) {

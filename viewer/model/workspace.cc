@@ -14,7 +14,7 @@ namespace {
 // Keeps events at the very ends clear of the frame.
 constexpr double kTimeMargin = 0.015;
 // A part that is more than this share of everything is no clearer than everything.
-constexpr double kLargestPart = 0.5;
+constexpr double kMaxPart = 0.5;
 // A selection is too thin to see below this share of the window.
 constexpr double kThinnest = 0.004;
 
@@ -173,7 +173,7 @@ void Workspace::GoToFailure() {
     }
     // Memory that leaks takes the whole run to run out.
     const bool is_slow = kind == VerdictKind::kLeak || kind == VerdictKind::kHostOom || kind == VerdictKind::kShmFull;
-    if (is_slow || window.length() > kLargestPart * WholeOf(*column).length()) return Fit();
+    if (is_slow || window.length() > kMaxPart * WholeOf(*column).length()) return Fit();
     Show(*column, window);
   });
 }

@@ -102,7 +102,7 @@ bool NamesFunction(std::string_view line, std::string_view name) {
 // oldest unfinished one need not be the culprit: a fault takes the latest device times with it.
 std::string Culprit(const Job& job, const Member& member, const Observation* assertion) {
   const Names& names = job.trace.names;
-  const std::optional<Call>& noticed = member.digest.first_fault;
+  const std::optional<Call>& noticed = member.summary.first_fault;
   if (noticed && LaunchesBlock(member.process) &&
       (noticed->kind == CallKind::Kernel || noticed->kind == CallKind::GraphLaunch)) {
     return fmt::format("the kernel that this call launched{}", AtSite(names, noticed->stack));
@@ -113,8 +113,8 @@ std::string Culprit(const Job& job, const Member& member, const Observation* ass
   function.remove_prefix(std::min(function.find(": "), function.size()));
   std::map<std::string, std::set<std::string>> sites_by_kernel;
   std::vector<std::string> asserting;
-  for (const UnfinishedStream& stream : member.digest.unfinished) {
-    for (const Launch& launch : stream.oldest) {
+  for (const UnfinishedStream& stream : member.summary.unfinished) {
+    for (const UnfinishedLaunch& launch : stream.oldest) {
       const auto [kernel, is_new] =
           sites_by_kernel.try_emplace(ShortKernelName(names[launch.name]));
       kernel->second.insert(AtSite(names, launch.stack));
@@ -187,7 +187,7 @@ std::optional<Verdict> DeviceFault(const Job& job) {
     std::optional<Verdict> lost = LostDevice(job);
     return lost ? lost : UnrecordedFault(job);
   }
-  const Call& call = *first->digest.first_fault;
+  const Call& call = *first->summary.first_fault;
   if (call.status == kLaunchTimeout) return std::nullopt;
   const Names& names = job.trace.names;
   Verdict verdict{

@@ -41,17 +41,17 @@ std::optional<int32_t> StatusIn(std::string_view line) {
 }
 
 // After a fault no launch or wait succeeds, and no wait can have seen all work finish.
-bool CanHaveFaultedBy(const Digest& digest, Time time) {
-  if (!digest.last_work || *digest.last_work > time || digest.trail.empty()) return false;
-  const Call& last = digest.trail.back();
+bool CanHaveFaultedBy(const ProcessSummary& summary, Time time) {
+  if (!summary.last_work || *summary.last_work > time || summary.trail.empty()) return false;
+  const Call& last = summary.trail.back();
   const bool has_waited = !IssuesWork(last) && last.status == 0 && last.end != kNever;
-  return !has_waited || (last.end <= time && !digest.unfinished.empty());
+  return !has_waited || (last.end <= time && !summary.unfinished.empty());
 }
 
 std::optional<FaultSign> MessageOf(const Job& job, const Member& member) {
   for (const Observation* line : LinesOf(job, member)) {
     const std::optional<int32_t> status = StatusIn(job.trace.names[line->text]);
-    if (status && CanHaveFaultedBy(member.digest, line->time)) {
+    if (status && CanHaveFaultedBy(member.summary, line->time)) {
       return FaultSign{&member, line->time, status, line};
     }
   }
@@ -61,13 +61,13 @@ std::optional<FaultSign> MessageOf(const Job& job, const Member& member) {
 // An Xid names a device and no process, so it may be a neighbour's.
 std::optional<FaultSign> XidOf(const Job& job, const Member& member) {
   const ProcessInfo& process = member.process;
-  if (member.digest.unfinished.empty() || !process.end) return std::nullopt;
+  if (member.summary.unfinished.empty() || !process.end) return std::nullopt;
   // Clearing up after a kill raises Xids of its own.
   const Time latest = Shifted(*process.end, WasKilledFromOutside(process) ? -kXidDelay : kXidDelay);
   for (const Observation* xid : XidsOf(job, member, 0, latest)) {
-    if (ProgramsFault(xid->value).empty() || !CanHaveFaultedBy(member.digest, xid->time)) continue;
+    if (ProgramsFault(xid->value).empty() || !CanHaveFaultedBy(member.summary, xid->time)) continue;
     const std::optional<PrintedError> error = LastErrorOf(
-        Outside(job, process.session), process.pid.value_or(0), *member.digest.last_work, kNever);
+        HostEvidence(job, process.session), process.pid.value_or(0), *member.summary.last_work, kNever);
     if (error && error->kind == PrintedError::Kind::kPython && !error->IsAboutDevice()) break;
     return FaultSign{&member, std::min(xid->time, *process.end), std::nullopt, nullptr};
   }
@@ -109,7 +109,7 @@ std::optional<FaultSign> FirstFaultSign(const Job& job) {
   // A rank that shares the device is only ended by its launcher, later.
   const Member* first_to_fail = job.FirstToFail();
   for (const Member& member : job.members) {
-    if (!Failed(member.process) || member.digest.first_fault || !member.digest.last_work ||
+    if (!Failed(member.process) || member.summary.first_fault || !member.summary.last_work ||
         (job.Succeeded() && job.GotOverFailureOf(member))) {
       continue;
     }
@@ -125,8 +125,8 @@ bool HasSignOfDeviceError(const Job& job, const Member& member) {
     return StatusIn(text) || PrintedError{.text = std::string(text)}.IsAboutDevice() ||
            HasAnyOf(text, {"the launch timed out"});
   };
-  const Time since = member.digest.last_work.value_or(0);
-  const Time until = Shifted(member.process.end.value_or(kLargestValue), kXidDelay);
+  const Time since = member.summary.last_work.value_or(0);
+  const Time until = Shifted(member.process.end.value_or(kMaxValue), kXidDelay);
   return !XidsOf(job, member, since, until).empty() ||
          std::ranges::any_of(LinesOf(job, member), [&](const Observation* line) {
            return line->time >= since && tells_of_error(line);

@@ -12,7 +12,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostWaitsShown = 4;
+constexpr size_t kMaxWaitsShown = 4;
 
 // The error may be noticed long after the kernel was stopped, when the late rank has come at last.
 // This is the moment just before it came.
@@ -22,7 +22,7 @@ Time LastMomentOfWaiting(const Waits& waits, const Wait& wait) {
     const TailEntry* theirs = waits.Counterpart(*wait.waiter, *wait.entry, peer);
     if (theirs != nullptr) last = std::max(last, theirs->time);
   }
-  return wait.absent.empty() && last - wait.since >= kShortestKernelLimit ? last - 1 : waits.moment();
+  return wait.absent.empty() && last - wait.since >= kMinKernelLimit ? last - 1 : waits.moment();
 }
 
 // False if the member was not waiting for anyone.
@@ -33,7 +33,7 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   const Waits waits(job, LastMomentOfWaiting(when_noticed, *noticed_wait));
   const Wait* wait = waits.Of(member);
   if (wait == nullptr || wait->waits_for_nobody() ||
-      waits.moment() - wait->since < kShortestKernelLimit) {
+      waits.moment() - wait->since < kMinKernelLimit) {
     return false;
   }
   verdict.tells_of_waits = true;
@@ -43,11 +43,11 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   // just be unknown, so that takes a long wait, or a late rank that met the limit too.
   const bool has_other_suspect =
       wait->entry->started == kNever &&
-      ((member.digest.collectives->knows_starts && waits.moment() - wait->since > kCuptiFlushDelay) ||
+      ((member.summary.collectives->knows_starts && waits.moment() - wait->since > kCuptiFlushDelay) ||
        std::ranges::any_of(
-           late, [](const Member* other) { return other->digest.first_fault.has_value(); }));
+           late, [](const Member* other) { return other->summary.first_fault.has_value(); }));
   if (late.empty() || has_other_suspect) {
-    std::ranges::move(waits.Lines(late, kMostWaitsShown), std::back_inserter(verdict.evidence));
+    std::ranges::move(waits.Lines(late, kMaxWaitsShown), std::back_inserter(verdict.evidence));
     verdict.evidence.push_back(
         Inferred(has_other_suspect
                      ? "its collective is not known to have started, so the wait may be innocent"
@@ -62,8 +62,8 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
           "this device limits a kernel's time",
           Waits::Labels(late), where),
       late.front()->At(wait->since));
-  verdict.fallout = waits.Lines(late, kMostWaitsShown);
-  std::ranges::move(Whereabouts(job, waits, late, wait->since),
+  verdict.fallout = waits.Lines(late, kMaxWaitsShown);
+  std::ranges::move(DescribeLateRanks(job, waits, late, wait->since),
                     std::back_inserter(verdict.evidence));
   verdict.figures.push_back({"waited_ns", waits.moment() - wait->since});
   verdict.advice.push_back(Inferred(
@@ -76,8 +76,8 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
 
 std::optional<Verdict> KernelTimeout(const Job& job) {
   const Member* first = FirstToFault(job);
-  if (first == nullptr || first->digest.first_fault->status != kLaunchTimeout) return std::nullopt;
-  const Call& call = *first->digest.first_fault;
+  if (first == nullptr || first->summary.first_fault->status != kLaunchTimeout) return std::nullopt;
+  const Call& call = *first->summary.first_fault;
   const Names& names = job.trace.names;
   Verdict verdict{
       .kind = VerdictKind::kKernelTimeout,

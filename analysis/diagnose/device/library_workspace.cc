@@ -42,7 +42,7 @@ Verdict Explain(const Job& job, const Member& member, const RejectedCall& call) 
   verdict.evidence.push_back(Observed("supplied: " + Exactly(call.supplied), verdict.place));
   verdict.evidence.push_back(
       Observed("needed: asked again at the refusal, it named " + Exactly(call.needed)));
-  if (!member.digest.first_fault) {
+  if (!member.summary.first_fault) {
     verdict.against.push_back(Observed("device-fault: no CUDA call had reported a fault"));
   }
   verdict.advice.push_back(Inferred(
@@ -52,8 +52,8 @@ Verdict Explain(const Job& job, const Member& member, const RejectedCall& call) 
       {"asked", OrUnknown(call.asked)},
       {"supplied", OrUnknown(call.supplied)},
       {"needed", OrUnknown(call.needed)},
-      {"frees_between", call.asked_at ? Figure::Value(call.frees) : Figure::Value()},
-      {"freed_between", call.asked_at ? Figure::Value(call.freed) : Figure::Value()}};
+      {"frees_between", call.asked_at ? Metric::Value(call.frees) : Metric::Value()},
+      {"freed_between", call.asked_at ? Metric::Value(call.freed) : Metric::Value()}};
   return verdict;
 }
 
@@ -62,20 +62,20 @@ Verdict Explain(const Job& job, const Member& member, const RejectedCall& call) 
 std::optional<Verdict> LibraryWorkspace(const Job& job) {
   const Member* first = nullptr;
   for (const Member& member : job.members) {
-    const RejectedCall* call = member.digest.rejected_call.get();
+    const RejectedCall* call = member.summary.rejected_call.get();
     if (call != nullptr && call->had_too_little() &&
         DiedOf(job, member, Trouble::kLibrary, call->time) &&
-        (first == nullptr || call->time < first->digest.rejected_call->time)) {
+        (first == nullptr || call->time < first->summary.rejected_call->time)) {
       first = &member;
     }
   }
   if (first == nullptr) return std::nullopt;
-  return Explain(job, *first, *first->digest.rejected_call);
+  return Explain(job, *first, *first->summary.rejected_call);
 }
 
 void NoteRejectedCalls(const Job& job, Verdict& verdict) {
   for (const Member& member : job.members) {
-    const RejectedCall* call = member.digest.rejected_call.get();
+    const RejectedCall* call = member.summary.rejected_call.get();
     if (call == nullptr || member.index != verdict.place.process || verdict.kind == VerdictKind::kLibraryWorkspace) continue;
     verdict.evidence.push_back(Observed(
         fmt::format("{}{} was refused with status {}", Printable(job.trace.names[call->name]),
@@ -89,8 +89,8 @@ void NoteRejectedCalls(const Job& job, Verdict& verdict) {
   }
 }
 
-void ExplainStarvedLibrary(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void ExplainStarvedLibrary(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   verdict.kind = VerdictKind::kLibraryWorkspace;
   verdict.cause = Inferred(
       fmt::format("the framework kept {} cached, which left no room for a library that takes its "

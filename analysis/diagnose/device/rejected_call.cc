@@ -19,7 +19,7 @@ void CountFrees(const Process& process, RejectedCall& call) {
   for (const MemoryEvent& event : process.memory) {
     if (event.time > call.time) break;
     if (!CountsOnDevice(event, false)) continue;
-    const int64_t bytes = std::clamp<int64_t>(event.bytes, 0, kLargestBlock);
+    const int64_t bytes = std::clamp<int64_t>(event.bytes, 0, kMaxBlock);
     int64_t released = 0;
     if (event.action == MemoryAction::ReservedLevel) {
       released = std::exchange(pool_levels[{event.device, event.pool}], bytes) - bytes;

@@ -13,6 +13,6 @@ inline constexpr Time kXidDelay = 2 * kNvmlPeriod;
 // A job may take this long to notice a fault, and its Xid is then still about that fault.
 inline constexpr Time kXidWindow = 10 * kSecond;
 // No device has a shorter time limit.
-inline constexpr Time kShortestKernelLimit = 400 * kMillisecond;
+inline constexpr Time kMinKernelLimit = 400 * kMillisecond;
 
 }  // namespace gpurewind

@@ -13,7 +13,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kLongestQuote = 240;
+constexpr size_t kMaxQuote = 240;
 // Of a process's last lines, how many may hold its complaint.
 constexpr size_t kLastLines = 3;
 
@@ -76,7 +76,7 @@ class ErrorParser {
   // The C++ runtime has said why, and the fault handler can add only where.
   bool IsAborting(const Observation& seen) const {
     return error_ && error_->kind == PrintedError::Kind::kNative &&
-           seen.time - error_->time < kLongestPrinting;
+           seen.time - error_->time < kMaxPrinting;
   }
 
   void BeginTraceback(const Observation& seen, std::string_view line) {
@@ -90,7 +90,7 @@ class ErrorParser {
                             previous_.starts_with("The above exception") ||
                             previous_.starts_with("-- Process") || !line.starts_with("Traceback");
     if (error_ && error_->kind != PrintedError::Kind::kMessage && is_chained &&
-        seen.time - error_->time < kLongestPrinting) {
+        seen.time - error_->time < kMaxPrinting) {
       error_->others.push_back(std::exchange(error_->text, ""));
       error_->was_followed = false;
       return;
@@ -98,7 +98,7 @@ class ErrorParser {
     const bool is_in_thread = previous_.starts_with("Exception in thread");
     // The same goes for a thread that fails as its process shuts down.
     if (is_in_thread && error_ && !error_->is_in_thread &&
-        seen.time - error_->time < kLongestPrinting) {
+        seen.time - error_->time < kMaxPrinting) {
       is_ignored_ = true;
       return;
     }
@@ -197,7 +197,7 @@ bool PrintedError::IsAboutDevice() const {
                    "distbackenderror", "collective operation timeout", "unable to find an engine"});
 }
 
-std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Time from, Time to) {
+std::optional<PrintedError> LastErrorOf(const HostEvidence& outside, int32_t pid, Time from, Time to) {
   std::vector<const Observation*> lines;
   for (const Observation* line : outside.Seen(host::kStderrLine)) {
     if (line->pid == pid && line->time >= from && line->time <= to) lines.push_back(line);
@@ -218,7 +218,7 @@ std::optional<PrintedError> LastErrorOf(const Outside& outside, int32_t pid, Tim
 }
 
 std::string Shortened(std::string_view line) {
-  return Printable(line.substr(0, kLongestQuote)) + (line.size() > kLongestQuote ? "..." : "");
+  return Printable(line.substr(0, kMaxQuote)) + (line.size() > kMaxQuote ? "..." : "");
 }
 
 std::string Quoted(std::string_view line) { return Shortened(Trimmed(WithoutPrefix(line))); }

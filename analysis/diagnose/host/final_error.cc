@@ -23,14 +23,14 @@ bool IsAbout(const PrintedError& error, Trouble trouble) {
 
 }  // namespace
 
-LastWords LastWordsOn(const Job& job, const Member& member, Trouble trouble, Time since) {
+FinalError FinalErrorOn(const Job& job, const Member& member, Trouble trouble, Time since) {
   const std::optional<PrintedError> error = LastErrorOf(
-      Outside(job, member.process.session), member.process.pid.value_or(0), since, kNever);
+      HostEvidence(job, member.process.session), member.process.pid.value_or(0), since, kNever);
   // A mere message may come from a handler.
-  if (!error || error->kind == PrintedError::Kind::kMessage) return LastWords::kNone;
-  if (IsAbout(*error, trouble)) return LastWords::kName;
-  return error->kind == PrintedError::Kind::kPython && !error->is_in_thread ? LastWords::kNameOther
-                                                                            : LastWords::kNone;
+  if (!error || error->kind == PrintedError::Kind::kMessage) return FinalError::kNone;
+  if (IsAbout(*error, trouble)) return FinalError::kName;
+  return error->kind == PrintedError::Kind::kPython && !error->is_in_thread ? FinalError::kNameOther
+                                                                            : FinalError::kNone;
 }
 
 bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time) {
@@ -39,12 +39,12 @@ bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time) {
   if (job.Succeeded()) {
     // A search for the largest batch may try each size in a process of its own.
     const bool was_tried_again = std::ranges::any_of(job.members, [&](const Member& other) {
-      return other.process.exit_code == 0 && other.digest.last_work > time;
+      return other.process.exit_code == 0 && other.summary.last_work > time;
     });
     if (!Failed(process) || was_tried_again) return false;
   }
-  const LastWords words = LastWordsOn(job, member, trouble, time);
-  if (words != LastWords::kNone) return words == LastWords::kName;
+  const FinalError words = FinalErrorOn(job, member, trouble, time);
+  if (words != FinalError::kNone) return words == FinalError::kName;
   // It may have been handling the error, or may still be.
   const bool is_recording = FactOf(job.trace.facts, kOriginFact) == kRecordedOrigin;
   return !WasKilledFromOutside(process) && (process.end || !is_recording);

@@ -8,14 +8,14 @@ namespace gpurewind {
 
 enum class Trouble { kMemory, kLibrary, kPeers };
 
-enum class LastWords {
+enum class FinalError {
   kNone,
   kName,  // its last uncaught exception is about that trouble
   kNameOther,
 };
 
 // Of what it printed from `since` on.
-LastWords LastWordsOn(const Job& job, const Member& member, Trouble trouble, Time since);
+FinalError FinalErrorOn(const Job& job, const Member& member, Trouble trouble, Time since);
 
 // Whether a failed call that the process did no more work after is also what it ended of.
 bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time);

@@ -14,13 +14,13 @@ namespace {
 constexpr int32_t kNotInitialized = 3;
 
 // The nearest ancestor that had used CUDA when it forked this process.
-const Member* InitialisedAncestor(const Outside& outside, int32_t pid, Time by) {
+const Member* InitialisedAncestor(const HostEvidence& outside, int32_t pid, Time by) {
   constexpr int kDeepest = 8;
   for (int depth = 0; depth < kDeepest && outside.IsWorker(pid); ++depth) {
     pid = *outside.ParentOf(pid);
     const Member* ancestor = outside.MemberOf(pid);
-    if (ancestor != nullptr && ancestor->digest.first_call &&
-        ancestor->digest.first_call->start < by) {
+    if (ancestor != nullptr && ancestor->summary.first_call &&
+        ancestor->summary.first_call->start < by) {
       return ancestor;
     }
   }
@@ -29,12 +29,12 @@ const Member* InitialisedAncestor(const Outside& outside, int32_t pid, Time by) 
 
 // A forked child to which the driver refused every piece of work.
 const Member* RefusedChild(const Job& job, const Origin& origin) {
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   for (const Member& child : job.members) {
-    const std::optional<Call>& error = child.digest.first_error;
+    const std::optional<Call>& error = child.summary.first_error;
     const int32_t pid = child.process.pid.value_or(0);
     if (child.process.session == outside.index() && error && error->status == kNotInitialized &&
-        !child.digest.last_work && child.digest.last_error->end > origin.time - kLongestRelay &&
+        !child.summary.last_work && child.summary.last_error->end > origin.time - kMaxRelay &&
         error->start <= origin.time && (pid == origin.pid || outside.IsUnder(pid, origin.pid)) &&
         InitialisedAncestor(outside, pid, error->start) != nullptr) {
       return &child;
@@ -49,7 +49,7 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   const HostCase host(job);
   if (!host.origin() || host.cancellation()) return std::nullopt;
   const Origin& origin = *host.origin();
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const std::optional<PrintedError>& error = origin.error;
 
   // PyTorch refuses by itself, before any call reaches the driver.
@@ -61,7 +61,7 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   if (!was_refused && !died_of_it) return std::nullopt;
 
   const bool is_child = outside.IsWorker(origin.pid) &&
-                        (origin.member == nullptr || !origin.member->digest.last_work);
+                        (origin.member == nullptr || !origin.member->summary.last_work);
   const Member* parent = child != nullptr
                              ? InitialisedAncestor(outside, *child->process.pid, origin.time)
                          : is_child ? InitialisedAncestor(outside, origin.pid, origin.time)
@@ -74,13 +74,13 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   verdict.cause = Inferred(
       "its parent had initialised CUDA before it forked, and CUDA cannot be used in such a child",
       verdict.place);
-  if (parent != nullptr && parent->digest.first_call) {
-    const Call& call = *parent->digest.first_call;
+  if (parent != nullptr && parent->summary.first_call) {
+    const Call& call = *parent->summary.first_call;
     verdict.evidence.push_back(Observed(
         "the parent's first CUDA call was by " + job.Describe(*parent, call), parent->At(call)));
   }
   if (child != nullptr) {
-    const Call& call = *child->digest.first_error;
+    const Call& call = *child->summary.first_error;
     verdict.evidence.push_back(
         Observed(fmt::format("{} returned {}", job.Describe(*child, call), StatusName(call.status)),
                  child->At(call)));

@@ -9,7 +9,7 @@ struct Hang {
   // It may have been slow work, or a wait for it.
   bool IsDoubtful() const { return is_busy || !is_everywhere || !excuse.empty(); }
 
-  std::vector<std::pair<const Outside*, Stall>> sessions;
+  std::vector<std::pair<const HostEvidence*, Stall>> sessions;
   bool is_everywhere = true;  // no other session's processes were still moving
   bool is_busy = false;
   std::string excuse;    // why a session that was only quiet need not have hung

@@ -15,14 +15,14 @@ namespace {
 bool MayBeTheDevices(const Origin& origin) {
   if (origin.error && origin.error->IsAboutDevice()) return true;
   if (origin.member == nullptr) return false;
-  const Digest& digest = origin.member->digest;
-  if (digest.first_fault) return true;
+  const ProcessSummary& summary = origin.member->summary;
+  if (summary.first_fault) return true;
   if (origin.error && origin.error->kind == PrintedError::Kind::kPython) return false;
   // PyTorch's watchdog aborts a rank that has waited too long for its peers.
-  return (origin.signal() == SIGABRT && !digest.unfinished.empty() &&
+  return (origin.signal() == SIGABRT && !summary.unfinished.empty() &&
           !origin.member->process.communicators.empty()) ||
-         (digest.last_error && digest.last_error->end > origin.time - kLongestComplaint &&
-          digest.last_error->start >= digest.last_work.value_or(0));
+         (summary.last_error && summary.last_error->end > origin.time - kMaxComplaint &&
+          summary.last_error->start >= summary.last_work.value_or(0));
 }
 
 std::string_view MeaningOf(int32_t signal) {
@@ -87,8 +87,8 @@ std::optional<Verdict> HostError(const Job& job) {
     verdict.cause = Inferred(std::string(MeaningOf(*origin.signal())), verdict.place);
     if (error) verdict.evidence.push_back(Observed("it had said: " + Quoted(error->text)));
   }
-  if (origin.member != nullptr && (is_python || origin.member->digest.last_call)) {
-    const std::optional<Call>& call = origin.member->digest.last_call;
+  if (origin.member != nullptr && (is_python || origin.member->summary.last_call)) {
+    const std::optional<Call>& call = origin.member->summary.last_call;
     verdict.evidence.push_back(
         is_python
             ? Observed("then it " + origin.Ending(), origin.member->At(origin.member->process.end))
@@ -105,9 +105,9 @@ std::optional<Verdict> HostError(const Job& job) {
                    ? "run it again with core files on (ulimit -c unlimited), and for Python with "
                      "PYTHONFAULTHANDLER=1, to see where"
                    : "start from that message: no queue limit or allocator setting bears on it"));
-  verdict.figures.push_back({"error", error ? Printable(error->text) : Figure::Value()});
+  verdict.figures.push_back({"error", error ? Printable(error->text) : Metric::Value()});
   verdict.figures.push_back(
-      {"site", where.empty() ? Figure::Value() : Figure::Value(Printable(error->site))});
+      {"site", where.empty() ? Metric::Value() : Metric::Value(Printable(error->site))});
   verdict.figures.push_back({"signal", OrUnknown(origin.signal())});
   return verdict;
 }

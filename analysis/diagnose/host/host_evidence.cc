@@ -11,9 +11,9 @@ namespace gpurewind {
 namespace {
 
 // A damaged trace may hold a process that is its own ancestor.
-constexpr int kDeepestTree = 64;
-constexpr int64_t kMostRisesAtOnce = 64;
-constexpr int64_t kLargestReading = int64_t{1} << 56;
+constexpr int kMaxTree = 64;
+constexpr int64_t kMaxRisesAtOnce = 64;
+constexpr int64_t kMaxReadingSize = int64_t{1} << 56;
 
 const Session kNoSession;
 
@@ -52,17 +52,17 @@ std::vector<Time> Levels::Rises() const {
   std::vector<Time> rises;
   for (size_t i = 1; i < points_.size(); ++i) {
     const int64_t rise = points_[i].second - points_[i - 1].second;
-    rises.insert(rises.end(), std::clamp<int64_t>(rise, 0, kMostRisesAtOnce), points_[i].first);
+    rises.insert(rises.end(), std::clamp<int64_t>(rise, 0, kMaxRisesAtOnce), points_[i].first);
   }
   return rises;
 }
 
-Outside::Outside(const Job& job, Index session)
+HostEvidence::HostEvidence(const Job& job, Index session)
     : job_(job),
       index_(session),
       session_(session < job.trace.sessions.size() ? job.trace.sessions[session] : kNoSession) {
   for (const Reading& reading : session_.readings) {
-    if (reading.value < 0 || reading.value > kLargestReading) continue;
+    if (reading.value < 0 || reading.value > kMaxReadingSize) continue;
     levels_[{names()[reading.name], names()[reading.subject], reading.pid}].Add(reading.time,
                                                                                 reading.value);
   }
@@ -80,13 +80,13 @@ Outside::Outside(const Job& job, Index session)
   }
 }
 
-const Levels& Outside::Of(std::string_view name, std::string_view subject, int32_t pid) const {
+const Levels& HostEvidence::Of(std::string_view name, std::string_view subject, int32_t pid) const {
   static const Levels kNone;
   const auto found = levels_.find({name, subject, pid});
   return found != levels_.end() ? found->second : kNone;
 }
 
-std::vector<std::string_view> Outside::SubjectsOf(std::string_view name) const {
+std::vector<std::string_view> HostEvidence::SubjectsOf(std::string_view name) const {
   std::vector<std::string_view> subjects;
   for (const auto& [key, levels] : levels_) {
     if (std::get<0>(key) == name) subjects.push_back(std::get<1>(key));
@@ -94,7 +94,7 @@ std::vector<std::string_view> Outside::SubjectsOf(std::string_view name) const {
   return subjects;
 }
 
-std::vector<int32_t> Outside::PidsOf(std::string_view name) const {
+std::vector<int32_t> HostEvidence::PidsOf(std::string_view name) const {
   std::vector<int32_t> pids;
   for (const auto& [key, levels] : levels_) {
     if (std::get<0>(key) == name) pids.push_back(std::get<2>(key));
@@ -102,17 +102,17 @@ std::vector<int32_t> Outside::PidsOf(std::string_view name) const {
   return pids;
 }
 
-std::span<const Observation* const> Outside::Seen(std::string_view name) const {
+std::span<const Observation* const> HostEvidence::Seen(std::string_view name) const {
   const auto found = seen_.find(name);
   return found != seen_.end() ? std::span(found->second) : std::span<const Observation* const>();
 }
 
-const Member* Outside::MemberOf(int32_t pid) const {
+const Member* HostEvidence::MemberOf(int32_t pid) const {
   const auto found = members_.find(pid);
   return found != members_.end() ? found->second : nullptr;
 }
 
-std::optional<int32_t> Outside::ParentOf(int32_t pid) const {
+std::optional<int32_t> HostEvidence::ParentOf(int32_t pid) const {
   const Member* member = MemberOf(pid);
   if (member != nullptr && member->process.is_job) return std::nullopt;
   if (member != nullptr && member->process.parent) return member->process.parent;
@@ -121,18 +121,18 @@ std::optional<int32_t> Outside::ParentOf(int32_t pid) const {
   return static_cast<int32_t>(found->second->value);
 }
 
-bool Outside::IsUnder(int32_t pid, int32_t ancestor) const {
+bool HostEvidence::IsUnder(int32_t pid, int32_t ancestor) const {
   if (const Member* root = MemberOf(ancestor); root != nullptr && root->process.is_job) {
     return pid != ancestor;
   }
   std::optional<int32_t> above = ParentOf(pid);
-  for (int depth = 0; above && depth < kDeepestTree; ++depth, above = ParentOf(*above)) {
+  for (int depth = 0; above && depth < kMaxTree; ++depth, above = ParentOf(*above)) {
     if (*above == ancestor) return true;
   }
   return false;
 }
 
-std::string_view Outside::CommandOf(int32_t pid) const {
+std::string_view HostEvidence::CommandOf(int32_t pid) const {
   if (const auto found = announced_.find(pid); found != announced_.end()) {
     return names()[found->second->text];
   }
@@ -140,23 +140,23 @@ std::string_view Outside::CommandOf(int32_t pid) const {
   return member != nullptr ? names()[member->process.command] : "";
 }
 
-bool Outside::IsWorker(int32_t pid) const {
+bool HostEvidence::IsWorker(int32_t pid) const {
   const std::optional<int32_t> parent = ParentOf(pid);
   const std::string_view command = CommandOf(pid);
   return parent && !command.empty() &&
          (command == CommandOf(*parent) || command.ends_with("--multiprocessing-fork"));
 }
 
-std::vector<int32_t> Outside::RanksOf(int32_t pid) const {
+std::vector<int32_t> HostEvidence::RanksOf(int32_t pid) const {
   std::optional<int32_t> next = pid;
-  for (int depth = 0; next && depth < kDeepestTree; ++depth, next = ParentOf(*next)) {
+  for (int depth = 0; next && depth < kMaxTree; ++depth, next = ParentOf(*next)) {
     const Member* member = MemberOf(*next);
     if (member != nullptr && member->process.rank) return member->Ranks();
   }
   return {};
 }
 
-std::string Outside::Label(int32_t pid) const {
+std::string HostEvidence::Label(int32_t pid) const {
   const auto short_label = [&](int32_t of) {
     const Member* member = MemberOf(of);
     return member != nullptr ? ProcessLabel(member->process) : fmt::format("pid {}", of);
@@ -172,22 +172,22 @@ std::string Outside::Label(int32_t pid) const {
   return short_label(pid) + (program.empty() ? "" : fmt::format(" ({})", Printable(program)));
 }
 
-Place Outside::At(int32_t pid, std::optional<Time> time) const {
+Place HostEvidence::At(int32_t pid, std::optional<Time> time) const {
   const Member* member = MemberOf(pid);
   return {member != nullptr ? member->index : kNoIndex, time};
 }
 
-std::optional<int32_t> Outside::SenderTo(int32_t pid) const {
+std::optional<int32_t> HostEvidence::SenderTo(int32_t pid) const {
   for (const Observation* seen : Seen(host::kSignalFromJob)) {
     if (seen->pid == pid) return static_cast<int32_t>(seen->value);
   }
   return std::nullopt;
 }
 
-bool Outside::knows_senders() const { return session_.facts.contains(host::kSendersFact); }
+bool HostEvidence::knows_senders() const { return session_.facts.contains(host::kSendersFact); }
 
-std::map<Index, Outside> OutsidesOf(const Job& job) {
-  std::map<Index, Outside> outsides;
+std::map<Index, HostEvidence> HostEvidenceOf(const Job& job) {
+  std::map<Index, HostEvidence> outsides;
   for (const Member& member : job.members) {
     outsides.try_emplace(member.process.session, job, member.process.session);
   }

@@ -27,10 +27,10 @@ class Levels {
   std::vector<std::pair<Time, int64_t>> points_;
 };
 
-class Outside {
+class HostEvidence {
  public:
   // With kNoIndex, as for another tool's file, it knows nothing but the members.
-  Outside(const Job& job, Index session);
+  HostEvidence(const Job& job, Index session);
 
   const Job& job() const { return job_; }
   const Names& names() const { return job_.trace.names; }
@@ -72,7 +72,7 @@ class Outside {
 };
 
 // For each session that has members, in order.
-std::map<Index, Outside> OutsidesOf(const Job& job);
+std::map<Index, HostEvidence> HostEvidenceOf(const Job& job);
 
 // Sums and differences of times from a trace, which may be absurd, without overflow.
 Time Shifted(Time time, Time by);

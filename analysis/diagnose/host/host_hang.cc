@@ -14,10 +14,10 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostOtherStacks = 4;
+constexpr size_t kMaxOtherStacks = 4;
 
 struct StalledThread : ThreadHistory {
-  const Outside* outside = nullptr;
+  const HostEvidence* outside = nullptr;
   Time stall_seen = 0;
 
   int32_t pid() const { return last->pid; }
@@ -48,7 +48,7 @@ struct StalledThread : ThreadHistory {
   }
   bool IsTrainer() const {
     const Member* member = outside->MemberOf(pid());
-    return member != nullptr && (member->process.rank || member->digest.last_work);
+    return member != nullptr && (member->process.rank || member->summary.last_work);
   }
 
   std::string Label() const {
@@ -171,18 +171,18 @@ bool WasDeviceAwaited(const Hang& hang, const Member& member) {
 std::optional<Claim> DeviceDoubt(const Job& job, const Hang& hang) {
   for (const Member& member : job.members) {
     if (member.process.end.value_or(kNever) < hang.since) continue;
-    for (const Call& call : member.digest.open_calls) {
+    for (const Call& call : member.summary.open_calls) {
       // Diagnose lists the call itself.
       return Inferred(ProcessLabel(member.process) + " was waiting in CUDA", member.At(call));
     }
-    for (const Range& range : member.digest.open_ranges) {
+    for (const Range& range : member.summary.open_ranges) {
       if (range.kind != RangeKind::Library) continue;
       return Observed(fmt::format("{}: {} had not returned", ProcessLabel(member.process),
                                   Printable(job.trace.names[range.name])),
                       member.At(range.start));
     }
-    for (const UnfinishedStream& stream : member.digest.unfinished) {
-      const Launch& launch = stream.oldest.front();
+    for (const UnfinishedStream& stream : member.summary.unfinished) {
+      const UnfinishedLaunch& launch = stream.oldest.front();
       if (launch.issued > hang.until || !WasDeviceAwaited(hang, member)) continue;
       return Observed(fmt::format("{}: {} had not been seen to finish; the oldest is {}{}",
                                   ProcessLabel(member.process), Counted(stream.count, "operation"),
@@ -196,11 +196,11 @@ std::optional<Claim> DeviceDoubt(const Job& job, const Hang& hang) {
 
 std::string_view WhyNotTheDevice(const Job& job, const Hang& hang) {
   const auto any = [&](auto is) { return std::ranges::any_of(job.members, is); };
-  if (!any([](const Member& member) { return member.digest.call_count > 0; })) {
+  if (!any([](const Member& member) { return member.summary.call_count > 0; })) {
     return "the job made no CUDA call";
   }
   const bool has_unfinished = any([&](const Member& member) {
-    return member.process.end.value_or(kNever) >= hang.since && !member.digest.unfinished.empty();
+    return member.process.end.value_or(kNever) >= hang.since && !member.summary.unfinished.empty();
   });
   return has_unfinished
              ? "no CUDA call was open, and nothing was polling for the last launches to finish"
@@ -235,7 +235,7 @@ void DescribeOthers(const std::vector<StalledThread>& threads, const StalledThre
     if (group == groups.end()) group = groups.insert(group, {stack, {}});
     group->second.push_back(&thread);
   }
-  groups.resize(std::min(groups.size(), kMostOtherStacks));
+  groups.resize(std::min(groups.size(), kMaxOtherStacks));
   for (const auto& [stack, members] : groups) {
     const StalledThread& first = *members.front();
     (first.WaitsForPeers() ? verdict.fallout : verdict.evidence)
@@ -253,7 +253,7 @@ void NoteEarlierErrors(const Hang& hang, Verdict& verdict) {
     std::set<int32_t> pids;
     for (const Observation* line : outside->Seen(host::kStderrLine)) pids.insert(line->pid);
     for (const int32_t pid : pids) {
-      const auto error = LastErrorOf(*outside, pid, stall.since - kLongestErrorBeforeStall, stall.seen);
+      const auto error = LastErrorOf(*outside, pid, stall.since - kMaxErrorBeforeStall, stall.seen);
       if (!error || error->kind == PrintedError::Kind::kMessage) continue;
       verdict.evidence.push_back(
           Observed(fmt::format("just before, {}{} had printed: {}{}",
@@ -338,7 +338,7 @@ std::optional<Verdict> HostHang(const Job& job) {
     DescribeOthers(threads, *principal, verdict);
   }
   NoteEarlierErrors(*hang, verdict);
-  verdict.figures.push_back({"pid", principal ? OrUnknown(principal->pid()) : Figure::Value()});
+  verdict.figures.push_back({"pid", principal ? OrUnknown(principal->pid()) : Metric::Value()});
   if (doubt) return verdict;
 
   if (!lock) verdict.ranks = RanksAtFault(threads, principals);

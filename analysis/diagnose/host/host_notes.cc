@@ -17,17 +17,17 @@ void NoteRunning(const Job& job, const HostCase& host, Verdict& verdict) {
   verdict.summary = "The job is still running, and nothing in it has failed or stalled.";
   const Member* latest = nullptr;
   for (const Member& member : job.members) {
-    if (member.digest.last_work > (latest ? latest->digest.last_work : std::nullopt))
+    if (member.summary.last_work > (latest ? latest->summary.last_work : std::nullopt))
       latest = &member;
   }
   if (latest == nullptr) return;
-  const Time last_work = *latest->digest.last_work;
+  const Time last_work = *latest->summary.last_work;
   const Time now = std::max(last_work, job.LastSeen(latest->process.session));
   verdict.evidence.push_back(
       Observed(fmt::format("{} last gave a device work {} before the newest record",
                            latest->Label(), FormatDuration(now - last_work)),
                latest->At(last_work)));
-  const Outside& outside = host.outsides().at(latest->process.session);
+  const HostEvidence& outside = host.outsides().at(latest->process.session);
   for (const ThreadHistory& thread : ThreadsBetween(outside.session(), last_work, kNever)) {
     if (thread.last->pid != latest->process.pid || !thread.is_main() || thread.rounds == 0)
       continue;
@@ -39,7 +39,7 @@ void NoteRunning(const Job& job, const HostCase& host, Verdict& verdict) {
 // Kubernetes has the kernel kill a whole container at its limit, the supervisor included.
 void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
   for (const Member& member : job.members) {
-    const Outside& outside = host.outsides().at(member.process.session);
+    const HostEvidence& outside = host.outsides().at(member.process.session);
     if (!member.process.is_job || member.process.end || outside.session().readings.empty())
       continue;
     verdict.summary =
@@ -57,7 +57,7 @@ void NoteSuddenEnd(const Job& job, const HostCase& host, Verdict& verdict) {
 // Its own, or else that of a helper which failed shortly before it.
 void NoteLastError(const Origin& origin, Verdict& verdict) {
   constexpr Time kShortly = 30 * kSecond;
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const auto note = [&](const PrintedError& error, std::string_view verb) {
     verdict.evidence.push_back(Observed(
         fmt::format("{} {}{}: {}", outside.Label(error.pid), verb,

@@ -24,7 +24,7 @@ bool WasRefusedMemory(const Origin& origin) {
 }
 
 // The rank whose processes held half as much again as any other's, if there is one.
-std::optional<int32_t> HeaviestRank(const Outside& outside, const HostMemory& memory) {
+std::optional<int32_t> HeaviestRank(const HostEvidence& outside, const HostMemory& memory) {
   std::map<int32_t, int64_t> by_rank;
   for (const HostMemory::Holder& holder : memory.holders) {
     for (const int32_t rank : outside.RanksOf(holder.pid)) {
@@ -47,7 +47,7 @@ std::string WhatRanOut(const HostMemory& memory) {
   return "memory ran out between two readings, so the trace does not show at which limit";
 }
 
-void NoteGrowth(const Outside& outside, const HostMemory& memory, Verdict& verdict) {
+void NoteGrowth(const HostEvidence& outside, const HostMemory& memory, Verdict& verdict) {
   const HostMemory::Holder& largest = memory.holders.front();
   const Levels& levels = outside.Of(host::kProportionalMemory, "", largest.pid);
   const Time span = (memory.time - levels.points().front().first) / 2;
@@ -58,7 +58,7 @@ void NoteGrowth(const Outside& outside, const HostMemory& memory, Verdict& verdi
                            FormatBytes(before), FormatDuration(span))));
 }
 
-void Advise(const Outside& outside, const HostMemory& memory, Verdict& verdict) {
+void Advise(const HostEvidence& outside, const HostMemory& memory, Verdict& verdict) {
   int64_t in_workers = 0;
   int64_t workers = 0;
   for (const HostMemory::Holder& holder : memory.holders) {
@@ -96,7 +96,7 @@ std::optional<Verdict> HostOom(const Job& job) {
   const bool was_killed = WasOomKilled(origin) == OomKill::kYes;
   if (!was_killed && (host.cancellation() || !WasRefusedMemory(origin))) return std::nullopt;
 
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const HostMemory memory = HostMemoryAt(outside, origin.time);
   Verdict verdict = host.VerdictOn(
       VerdictKind::kHostOom, was_killed

@@ -7,8 +7,8 @@
 
 namespace gpurewind {
 
-HostFigures HostFiguresOf(const Names& names, const Session& session) {
-  HostFigures figures;
+HostStats HostStatsOf(const Names& names, const Session& session) {
+  HostStats figures;
   std::optional<int64_t> earlier_kills;
   for (const Reading& reading : session.readings) {
     const int64_t value = reading.value;

@@ -9,7 +9,7 @@
 
 namespace gpurewind {
 
-struct HostFigures {
+struct HostStats {
   std::optional<int64_t> memory_limit;  // the lowest
   std::optional<int64_t> oom_kills;     // during the run
   std::optional<int64_t> least_available;
@@ -18,7 +18,7 @@ struct HostFigures {
   std::map<int32_t, int64_t> peak_proportional;  // by pid
 };
 
-HostFigures HostFiguresOf(const Names& names, const Session& session);
+HostStats HostStatsOf(const Names& names, const Session& session);
 
 // Of one process's standard error, or of all. What the job silenced is left out.
 std::vector<const Observation*> LastLines(const Names& names, const Session& session,

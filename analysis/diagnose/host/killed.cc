@@ -18,7 +18,7 @@ constexpr Time kRecent = 300 * kSecond;
 
 // Whether it was at work, which tells a time limit that was too short from a job that was stuck.
 void NoteWhatItWasDoing(const Origin& origin, Time moment, Verdict& verdict) {
-  const std::optional<Time> last_work = origin.member->digest.last_work;
+  const std::optional<Time> last_work = origin.member->summary.last_work;
   if (!last_work || moment == kNever || *last_work > moment) return;
   verdict.evidence.push_back(
       Observed(fmt::format("{} last gave a device work {} before the signal", origin.Label(),
@@ -64,7 +64,7 @@ Verdict Cancelled(const HostCase& host) {
 }
 
 void NoteSender(const Origin& origin, Verdict& verdict) {
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const std::optional<int32_t> sender = outside.SenderTo(origin.pid);
   if (!sender) {
     verdict.evidence.push_back(Observed(

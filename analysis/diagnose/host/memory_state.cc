@@ -15,12 +15,12 @@ namespace {
 constexpr size_t kHoldersShown = 4;
 constexpr size_t kHoldersInFigures = 64;
 
-Time DyingTime(const Outside& outside, int32_t pid, Time death) {
+Time DyingTime(const HostEvidence& outside, int32_t pid, Time death) {
   const int64_t size = outside.Of(host::kProportionalMemory, "", pid).Highest(0, death).value_or(0);
-  return kLongestDying + std::min<int64_t>(size / kBytesFreedInASecond, 600) * kSecond;
+  return kMaxDying + std::min<int64_t>(size / kBytesFreedInASecond, 600) * kSecond;
 }
 
-std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from, Time to) {
+std::optional<HostMemory::Limit> NearestLimit(const HostEvidence& outside, Time from, Time to) {
   std::optional<HostMemory::Limit> nearest;
   const auto closeness = [](const HostMemory::Limit& limit) {
     return std::pair(limit.was_reached, limit.usage.value_or(0) - limit.limit);
@@ -44,7 +44,7 @@ std::optional<HostMemory::Limit> NearestLimit(const Outside& outside, Time from,
 
 // Whether strangers in the job's cgroup can account for all of the `kills` counted in that time.
 bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const Trace& trace = outside.job().trace;
   // Where each rank has its own `record`, the other ranks are among the strangers.
   std::set<int32_t> other_sessions;
@@ -62,7 +62,7 @@ bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
       outside.Of(host::kProportionalMemory, "", origin.pid).Highest(from, to).value_or(0);
   const int64_t rivals =
       std::ranges::count_if(outside.Seen(host::kStrangerEnded), [&](const Observation* seen) {
-        return is_then(seen) && seen->value >= size / kSmallestRivalShare &&
+        return is_then(seen) && seen->value >= size / kMinRivalShare &&
                !other_sessions.contains(seen->pid);
       });
   if (rivals >= kills) return true;
@@ -83,9 +83,9 @@ bool HostMemory::MachineWasFull() const {
          *machine_available * 100 < *machine_total * kLittleLeftPercent;
 }
 
-HostMemory HostMemoryAt(const Outside& outside, Time death) {
+HostMemory HostMemoryAt(const HostEvidence& outside, Time death) {
   const std::vector<int32_t> pids = outside.PidsOf(host::kProportionalMemory);
-  Time dying = kLongestDying;
+  Time dying = kMaxDying;
   for (const int32_t pid : pids) dying = std::max(dying, DyingTime(outside, pid, death));
   const Time from = death - dying;
   const Time to = Shifted(death, kHostReadingDelay);
@@ -121,7 +121,7 @@ HostMemory HostMemoryAt(const Outside& outside, Time death) {
 }
 
 OomKill WasOomKilled(const Origin& origin) {
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const Levels& kills =
       outside.Of(host::kCgroupOomKills, FactOf(outside.session().facts, host::kCgroupFact));
   if (kills.points().empty()) return OomKill::kUnknown;
@@ -145,10 +145,10 @@ OomKill WasOomKilled(const Origin& origin) {
       // A kill that it was seen to outlive, with its memory, was not its own.
       if (size > 0 && time <= death) earliest = std::max(earliest, time - kHostReadingDelay);
       // Reading a dying process's memory can block, and the count is read only after that.
-      if (time <= Shifted(death, kLongestWaitForDead)) mourned = std::max(mourned, time);
+      if (time <= Shifted(death, kMaxWaitForDead)) mourned = std::max(mourned, time);
     }
     const auto rise = std::ranges::lower_bound(rises, earliest);
-    const Time latest = Shifted(mourned, kLongestCountDelay);
+    const Time latest = Shifted(mourned, kMaxCountDelay);
     const int64_t counted = std::ranges::upper_bound(rises, latest) - rise;
     if (member == origin.member) {
       if (counted <= 0) return OomKill::kNo;
@@ -160,7 +160,7 @@ OomKill WasOomKilled(const Origin& origin) {
   return OomKill::kNo;
 }
 
-void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdict& verdict) {
+void DescribeHostMemory(const HostEvidence& outside, const HostMemory& memory, Verdict& verdict) {
   const std::optional<HostMemory::Limit>& limit = memory.limit;
   if (limit && limit->usage) {
     verdict.evidence.push_back(Observed(fmt::format(
@@ -179,7 +179,7 @@ void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdic
     const std::vector<int32_t> ranks = outside.RanksOf(holder.pid);
     verdict.tables["holders"].push_back(
         {{"pid", holder.pid},
-         {"rank", ranks.empty() ? Figure::Value() : OrUnknown(ranks[0])},
+         {"rank", ranks.empty() ? Metric::Value() : OrUnknown(ranks[0])},
          {"proportional", holder.proportional},
          {"private", OrUnknown(holder.unshared)}});
     if (i >= kHoldersShown) continue;
@@ -196,8 +196,8 @@ void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdic
         "{} held {}", Counted(std::ssize(memory.holders) - kHoldersShown, "other process", "es"),
         FormatBytes(rest))));
   }
-  verdict.figures.push_back({"held", memory.holders.empty() ? Figure::Value() : memory.held});
-  verdict.figures.push_back({"limit", limit ? limit->limit : Figure::Value()});
+  verdict.figures.push_back({"held", memory.holders.empty() ? Metric::Value() : memory.held});
+  verdict.figures.push_back({"limit", limit ? limit->limit : Metric::Value()});
   verdict.figures.push_back({"usage", OrUnknown(limit ? limit->usage : std::nullopt)});
 }
 

@@ -30,7 +30,7 @@ struct HostMemory {
   bool WasTight() const { return MachineWasFull() || (limit && limit->was_reached); }
 };
 
-HostMemory HostMemoryAt(const Outside& outside, Time death);
+HostMemory HostMemoryAt(const HostEvidence& outside, Time death);
 
 enum class OomKill {
   kUnknown,  // the counter could not be read
@@ -42,6 +42,6 @@ enum class OomKill {
 OomKill WasOomKilled(const Origin& origin);
 
 // Lines on the limit and on the largest holders, and the same as figures.
-void DescribeHostMemory(const Outside& outside, const HostMemory& memory, Verdict& verdict);
+void DescribeHostMemory(const HostEvidence& outside, const HostMemory& memory, Verdict& verdict);
 
 }  // namespace gpurewind

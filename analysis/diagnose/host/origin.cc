@@ -17,15 +17,15 @@ namespace {
 
 constexpr int kTimeoutCommandsCode = 124;
 constexpr int kShellsSignalBase = 128;
-constexpr size_t kMostMessengers = 8;
+constexpr size_t kMaxRelayingProcesses = 8;
 
-bool WasEndedByAnother(const Outside& outside, int32_t pid) {
+bool WasEndedByAnother(const HostEvidence& outside, int32_t pid) {
   const std::optional<int32_t> sender = outside.SenderTo(pid);
   return sender && *sender != pid;
 }
 
 // A death that nobody in the job meant.
-bool IsAccident(const Outside& outside, const ProcessInfo& process) {
+bool IsAccident(const HostEvidence& outside, const ProcessInfo& process) {
   if (!process.signal || process.signal == SIGPIPE) return false;
   if (WasEndedByAnother(outside, process.pid.value_or(0))) return false;
   return outside.knows_senders() || process.signal == SIGKILL || HasCrashed(process);
@@ -33,18 +33,18 @@ bool IsAccident(const Outside& outside, const ProcessInfo& process) {
 
 // How long a process may take from its last word to its end. An interpreter first takes down its
 // modules and its memory, and a shell has nothing to do.
-Time ExitTime(const Outside& outside, const ProcessInfo& process) {
+Time ExitTime(const HostEvidence& outside, const ProcessInfo& process) {
   constexpr int64_t kBytesInASecond = 128 << 20;
   const int64_t size = outside.Of(host::kProportionalMemory, "", process.pid.value_or(0))
                            .Highest(0, process.end.value_or(kNever))
                            .value_or(0);
   const double seconds = static_cast<double>(size) / kBytesInASecond;
-  return std::min(kExitTimeTolerance + static_cast<Time>(seconds * kSecond), kLongestExitAfterMessage);
+  return std::min(kExitTimeTolerance + static_cast<Time>(seconds * kSecond), kMaxExitAfterMessage);
 }
 
 // As a shell or `timeout` passes on how its child ended.
-bool PassesOn(const Origin& messenger, const ProcessInfo& child) {
-  const ProcessInfo& parent = messenger.member->process;
+bool PassesOn(const Origin& relaying_process, const ProcessInfo& child) {
+  const ProcessInfo& parent = relaying_process.member->process;
   if (child.signal) {
     return parent.exit_code == kShellsSignalBase + *child.signal ||
            parent.exit_code == kTimeoutCommandsCode;
@@ -52,21 +52,21 @@ bool PassesOn(const Origin& messenger, const ProcessInfo& child) {
   // Most failures have the same code, so it says little once the parent has gone on to other
   // things.
   const Time end = child.end.value_or(0);
-  const Outside& outside = *messenger.outside;
-  if (parent.exit_code != child.exit_code || messenger.time - end > ExitTime(outside, parent) ||
-      (messenger.error && messenger.error->time > end - kExitTimeTolerance)) {
+  const HostEvidence& outside = *relaying_process.outside;
+  if (parent.exit_code != child.exit_code || relaying_process.time - end > ExitTime(outside, parent) ||
+      (relaying_process.error && relaying_process.error->time > end - kExitTimeTolerance)) {
     return false;
   }
   return std::ranges::none_of(outside.job().members, [&](const Member& member) {
     const ProcessInfo& later = member.process;
     return later.session == parent.session && later.start > end && later.pid &&
-           later.pid != parent.pid && outside.IsUnder(*later.pid, messenger.pid);
+           later.pid != parent.pid && outside.IsUnder(*later.pid, relaying_process.pid);
   });
 }
 
 // Jobs also print errors that they have caught.
-bool IsFatal(const PrintedError& error, const Outside& outside, const ProcessInfo& process) {
-  const bool is_recent = *process.end - error.time < kLongestExitAfterMessage;
+bool IsFatal(const PrintedError& error, const HostEvidence& outside, const ProcessInfo& process) {
+  const bool is_recent = *process.end - error.time < kMaxExitAfterMessage;
   if (error.kind != PrintedError::Kind::kPython) return is_recent && !WasKilledFromOutside(process);
   if (error.is_in_thread) return false;
   // Python exits with 1 after an uncaught exception. Otherwise it was caught, and is a cause only
@@ -88,7 +88,7 @@ bool ExplainsItself(const Origin& origin) {
 
 bool IsObeyed(const Observation& signal, const Origin& first) {
   const Time after = first.time - signal.time;
-  if (after < -kExitTimeTolerance || after > kLongestEscalation) return false;
+  if (after < -kExitTimeTolerance || after > kMaxEscalation) return false;
   const ProcessInfo& process = first.member->process;
   if (process.signal == signal.value || process.exit_code == kShellsSignalBase + signal.value) {
     return true;
@@ -96,15 +96,15 @@ bool IsObeyed(const Observation& signal, const Origin& first) {
   if (after < 0) return false;
   // Jobs ignore the others, or take them as a warning to save and go on.
   const bool means_end = signal.value == SIGTERM || signal.value == SIGINT;
-  if (!means_end) return after < kLongestGrace && first.error && first.error->Mentions({"signal"});
-  return after < kLongestGrace || process.signal == SIGKILL;
+  if (!means_end) return after < kMaxGrace && first.error && first.error->Mentions({"signal"});
+  return after < kMaxGrace || process.signal == SIGKILL;
 }
 
 // A scheduler follows its SIGTERM with a SIGKILL for everyone, which nobody is left to record.
-bool EndsTheRecording(const Observation& signal, const Outside& outside) {
+bool EndsTheRecording(const Observation& signal, const HostEvidence& outside) {
   const Job& job = outside.job();
   return signal.value == SIGTERM && !job.IsStillRunning() &&
-         job.LastSeen(outside.index()) - signal.time < kLongestEscalation &&
+         job.LastSeen(outside.index()) - signal.time < kMaxEscalation &&
          std::ranges::any_of(
              job.members,
              [&](const Member& member) {
@@ -134,7 +134,7 @@ std::vector<int32_t> Origin::Ranks() const {
   return member != nullptr && member->process.rank ? member->Ranks() : outside->RanksOf(pid);
 }
 
-HostCase::HostCase(const Job& job) : job_(job), outsides_(OutsidesOf(job)) {
+HostCase::HostCase(const Job& job) : job_(job), outsides_(HostEvidenceOf(job)) {
   FindFirstFailure();
   FindCancellation();
   const Time moment = std::min(cancellation_ ? cancellation_->signal->time : kNever,
@@ -148,12 +148,12 @@ HostCase::HostCase(const Job& job) : job_(job), outsides_(OutsidesOf(job)) {
       return;
     }
   }
-  while (origin_ && !cancellation_ && messengers_.size() < kMostMessengers) {
+  while (origin_ && !cancellation_ && relaying_processes_.size() < kMaxRelayingProcesses) {
     std::optional<Origin> behind = FailureBehind(*origin_);
     if (!behind) break;
     behind->is_tied_by_exit_code = !origin_->error && !origin_->signal() && !behind->signal() &&
                                    (behind->member == nullptr || !behind->member->Matters());
-    messengers_.insert(messengers_.begin(), *std::exchange(origin_, std::move(behind)));
+    relaying_processes_.insert(relaying_processes_.begin(), *std::exchange(origin_, std::move(behind)));
   }
 }
 
@@ -163,7 +163,7 @@ Origin HostCase::OriginOf(const Member& member) const {
   Origin origin{&outsides_.at(process.session), process.pid.value_or(0), &member, end};
   if (!process.end) return origin;
   // A process that gave the device more work after an error had caught it.
-  const Time from = std::max(end - kLongestExit, member.digest.last_work.value_or(0) - kExitTimeTolerance);
+  const Time from = std::max(end - kMaxExit, member.summary.last_work.value_or(0) - kExitTimeTolerance);
   std::optional<PrintedError> error = LastErrorOf(*origin.outside, origin.pid, from, end);
   if (!error) return origin;
   if (!IsFatal(*error, *origin.outside, process)) {
@@ -183,7 +183,7 @@ void HostCase::FindFirstFailure() {
   const bool has_succeeded = job_.Succeeded();
   std::optional<Time> last_success_began;
   for (const Member& member : job_.members) {
-    if (member.process.exit_code != 0 || member.digest.call_count == 0) continue;
+    if (member.process.exit_code != 0 || member.summary.call_count == 0) continue;
     last_success_began = std::max(last_success_began, member.process.start);
   }
   for (const Member& member : job_.members) {
@@ -192,7 +192,7 @@ void HostCase::FindFirstFailure() {
     // The job got over it if it meant the death, or finished the work in another process.
     const bool is_spent = member.process.end && last_success_began > member.process.end;
     if (is_spent && !member.process.is_job && !member.process.rank) continue;
-    if (has_succeeded && (member.digest.call_count == 0 || is_spent ||
+    if (has_succeeded && (member.summary.call_count == 0 || is_spent ||
                           (WasEndedByAnother(*origin.outside, origin.pid) && !origin.error))) {
       continue;
     }
@@ -217,15 +217,15 @@ void HostCase::FindCancellation() {
   }
 }
 
-std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
-  if (messenger.member == nullptr || !messenger.member->process.end) return std::nullopt;
-  const Outside& outside = *messenger.outside;
-  const ProcessInfo& process = messenger.member->process;
-  if (ExplainsItself(messenger)) return std::nullopt;
+std::optional<Origin> HostCase::FailureBehind(const Origin& relaying_process) const {
+  if (relaying_process.member == nullptr || !relaying_process.member->process.end) return std::nullopt;
+  const HostEvidence& outside = *relaying_process.outside;
+  const ProcessInfo& process = relaying_process.member->process;
+  if (ExplainsItself(relaying_process)) return std::nullopt;
   if (process.signal) {
     // A process that is on its way out ends its children before it prints why.
-    const Member* sender = outside.MemberOf(outside.SenderTo(messenger.pid).value_or(0));
-    if (sender == nullptr || sender == messenger.member || !Failed(sender->process)) {
+    const Member* sender = outside.MemberOf(outside.SenderTo(relaying_process.pid).value_or(0));
+    if (sender == nullptr || sender == relaying_process.member || !Failed(sender->process)) {
       return std::nullopt;
     }
     Origin origin = OriginOf(*sender);
@@ -238,16 +238,16 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   for (const Member& child : job_.members) {
     const ProcessInfo& other = child.process;
     if (other.session != process.session || !Failed(other) || !other.pid || !other.end ||
-        *other.end < messenger.time - kLongestRelay ||
+        *other.end < relaying_process.time - kMaxRelay ||
         *other.end > Shifted(*process.end, kExitTimeTolerance) ||
-        !outside.IsUnder(*other.pid, messenger.pid) || job_.WasReplaced(child)) {
+        !outside.IsUnder(*other.pid, relaying_process.pid) || job_.WasReplaced(child)) {
       continue;
     }
     Origin origin = OriginOf(child);
-    if (IsAccident(outside, other) && origin.time <= Shifted(messenger.time, kExitTimeTolerance)) {
+    if (IsAccident(outside, other) && origin.time <= Shifted(relaying_process.time, kExitTimeTolerance)) {
       if (!accident || origin.time < accident->time) accident = std::move(origin);
-    } else if (messenger.error && messenger.error->IsAboutAnother() ? origin.error.has_value()
-                                                                    : PassesOn(messenger, other)) {
+    } else if (relaying_process.error && relaying_process.error->IsAboutAnother() ? origin.error.has_value()
+                                                                    : PassesOn(relaying_process, other)) {
       if (!passed_on || origin.time > passed_on->time) passed_on = std::move(origin);
     }
   }
@@ -256,27 +256,27 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& messenger) const {
   // A command that fails at once is gone before the supervisor sees it.
   const std::span<const Observation* const> lines = outside.Seen(host::kStderrLine);
   const auto last = std::find_if(lines.rbegin(), lines.rend(), [&](const Observation* line) {
-    return line->time <= messenger.time && line->pid != messenger.pid;
+    return line->time <= relaying_process.time && line->pid != relaying_process.pid;
   });
   if (last == lines.rend() || outside.MemberOf((*last)->pid) != nullptr ||
-      (messenger.error && !messenger.error->IsAboutAnother()) ||
-      (*last)->time < messenger.time - (messenger.error ? kLongestExitAfterMessage : kExitTimeTolerance) ||
-      (outside.ParentOf((*last)->pid) && !outside.IsUnder((*last)->pid, messenger.pid))) {
+      (relaying_process.error && !relaying_process.error->IsAboutAnother()) ||
+      (*last)->time < relaying_process.time - (relaying_process.error ? kMaxExitAfterMessage : kExitTimeTolerance) ||
+      (outside.ParentOf((*last)->pid) && !outside.IsUnder((*last)->pid, relaying_process.pid))) {
     return std::nullopt;
   }
   std::optional<PrintedError> error =
-      LastErrorOf(outside, (*last)->pid, messenger.time - kLongestRelay, messenger.time);
+      LastErrorOf(outside, (*last)->pid, relaying_process.time - kMaxRelay, relaying_process.time);
   if (!error) return std::nullopt;
   return Origin{&outside, error->pid, nullptr, error->time, std::move(error)};
 }
 
-std::optional<Origin> HostCase::FailureBeforeStall(const Outside& outside, Time moment) const {
+std::optional<Origin> HostCase::FailureBeforeStall(const HostEvidence& outside, Time moment) const {
   const std::optional<Stall> stall = StallAt(outside, moment);
   std::optional<Origin> first;
   for (const Member& member : job_.members) {
     const ProcessInfo& process = member.process;
     if (!stall || process.session != outside.index() || !Failed(process) || !process.end ||
-        *process.end < stall->since - kLongestRunDown || *process.end > stall->seen) {
+        *process.end < stall->since - kMaxRunDown || *process.end > stall->seen) {
       continue;
     }
     Origin origin = OriginOf(member);
@@ -295,17 +295,17 @@ Verdict HostCase::VerdictOn(VerdictKind kind, std::string summary) const {
                   .summary = std::move(summary),
                   .place = origin_->place()};
   // The place of a short command is that of the process which passed its failure on.
-  if (verdict.place.process == kNoIndex && !messengers_.empty()) {
-    verdict.place.process = messengers_.front().place().process;
+  if (verdict.place.process == kNoIndex && !relaying_processes_.empty()) {
+    verdict.place.process = relaying_processes_.front().place().process;
   }
-  for (const Origin& messenger : messengers_) {
+  for (const Origin& relaying_process : relaying_processes_) {
     // Diagnose says how those that used CUDA ended.
-    if (!messenger.error && messenger.member->digest.call_count > 0) continue;
+    if (!relaying_process.error && relaying_process.member->summary.call_count > 0) continue;
     verdict.fallout.push_back(Observed(
-        messenger.error
-            ? fmt::format("{} then said: {}", messenger.Label(), Quoted(messenger.error->text))
-            : fmt::format("{} then {}", messenger.Label(), messenger.Ending()),
-        messenger.place()));
+        relaying_process.error
+            ? fmt::format("{} then said: {}", relaying_process.Label(), Quoted(relaying_process.error->text))
+            : fmt::format("{} then {}", relaying_process.Label(), relaying_process.Ending()),
+        relaying_process.place()));
   }
   if (later_stall_) {
     verdict.fallout.push_back(
@@ -316,7 +316,7 @@ Verdict HostCase::VerdictOn(VerdictKind kind, std::string summary) const {
   if (job_.Succeeded()) {
     verdict.evidence.push_back(Observed("the job as a whole exited with code 0"));
   }
-  verdict.figures.push_back({"pid", origin_->pid != 0 ? OrUnknown(origin_->pid) : Figure::Value()});
+  verdict.figures.push_back({"pid", origin_->pid != 0 ? OrUnknown(origin_->pid) : Metric::Value()});
   return verdict;
 }
 
@@ -324,11 +324,11 @@ void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict) {
   const bool misses_calls = std::ranges::any_of(
       job.trace.gaps, [](const Gap& gap) { return gap.kind == GapKind::MissedCalls; });
   if (misses_calls || LostEvents(job.trace, job.processes) != 0 || origin.outside->index() == kNoIndex) return;
-  if (std::ranges::all_of(job.members, [](const Member& m) { return m.digest.call_count == 0; })) {
+  if (std::ranges::all_of(job.members, [](const Member& m) { return m.summary.call_count == 0; })) {
     verdict.against.push_back(Observed("the job made no CUDA call"));
   } else if (std::ranges::none_of(job.members, [&](const Member& member) {
-               return (member.digest.first_error &&
-                       member.digest.first_error->end <= origin.time) ||
+               return (member.summary.first_error &&
+                       member.summary.first_error->end <= origin.time) ||
                       (&member == origin.member && HasSignOfDeviceError(job, member));
              })) {
     verdict.against.push_back(Observed("no CUDA call had failed by then"));

@@ -18,7 +18,7 @@
 namespace gpurewind {
 
 struct Origin {
-  const Outside* outside = nullptr;
+  const HostEvidence* outside = nullptr;
   int32_t pid = 0;
   const Member* member = nullptr;     // null for a short command, known only by what it printed
   Time time = kNever;                 // when it printed its error, or else ended
@@ -43,14 +43,14 @@ class HostCase {
   HostCase(const HostCase&) = delete;
   HostCase& operator=(const HostCase&) = delete;
 
-  const std::map<Index, Outside>& outsides() const { return outsides_; }
+  const std::map<Index, HostEvidence>& outsides() const { return outsides_; }
 
   // Empty if nothing failed that the job depended on.
   const std::optional<Origin>& origin() const { return origin_; }
 
   // A signal to `record` that told the job to end, before anything in it had failed.
   struct Cancellation {
-    const Outside* outside;
+    const HostEvidence* outside;
     const Observation* signal;  // kSignalReceived or kStallKill
   };
   const std::optional<Cancellation>& cancellation() const { return cancellation_; }
@@ -63,13 +63,13 @@ class HostCase {
   Origin OriginOf(const Member& member) const;
   void FindFirstFailure();
   void FindCancellation();
-  std::optional<Origin> FailureBehind(const Origin& messenger) const;
-  std::optional<Origin> FailureBeforeStall(const Outside& outside, Time moment) const;
+  std::optional<Origin> FailureBehind(const Origin& relaying_process) const;
+  std::optional<Origin> FailureBeforeStall(const HostEvidence& outside, Time moment) const;
 
   const Job& job_;
-  std::map<Index, Outside> outsides_;
+  std::map<Index, HostEvidence> outsides_;
   std::optional<Origin> origin_;
-  std::vector<Origin> messengers_;  // innermost first
+  std::vector<Origin> relaying_processes_;  // innermost first
   std::optional<Stall> later_stall_;
   std::optional<Cancellation> cancellation_;
 };

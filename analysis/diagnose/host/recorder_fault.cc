@@ -47,16 +47,16 @@ std::optional<Sign> SignOfCrash(const Job& job, const Member& member) {
     return Sign{sign("while the recorder was flushing CUPTI"), true, !has_aborted};
   }
   // A thread that waits is in a call too, whichever thread crashes.
-  const auto call = std::ranges::find_if(member.digest.open_calls, [](const Call& open) {
+  const auto call = std::ranges::find_if(member.summary.open_calls, [](const Call& open) {
     return open.kind < CallKind::EventSynchronize || open.kind > CallKind::DeviceSynchronize;
   });
-  if (has_aborted || call == member.digest.open_calls.end()) return std::nullopt;
+  if (has_aborted || call == member.summary.open_calls.end()) return std::nullopt;
   return Sign{sign(fmt::format("inside {}, where the recorder runs beside the driver",
                                Printable(job.trace.names[call->name]))),
               false, false};
 }
 
-std::optional<Sign> SignInLastWords(const Origin& origin) {
+std::optional<Sign> SignInFinalError(const Origin& origin) {
   if (!origin.error) return std::nullopt;
   const bool is_cupti = origin.member != nullptr && RecorderLoadedCupti(*origin.member) &&
                         origin.error->Mentions({"cupti"});
@@ -81,7 +81,7 @@ const Frame* InnermostFrame(const Names& names, StackId stack) {
   return nullptr;
 }
 
-std::optional<Sign> SignOfHang(const Outside& outside) {
+std::optional<Sign> SignOfHang(const HostEvidence& outside) {
   const Names& names = outside.names();
   if (outside.Seen(host::kStall).size() <= outside.Seen(host::kStallEnded).size()) {
     return std::nullopt;
@@ -92,15 +92,15 @@ std::optional<Sign> SignOfHang(const Outside& outside) {
     if (member == nullptr || frame == nullptr || thread.has_moved) continue;
     // The recorder's and CUPTI's own threads always wait there, and make no calls to CUDA.
     const bool is_jobs =
-        thread.is_main() || std::ranges::any_of(member->digest.open_calls, [&](const Call& call) {
+        thread.is_main() || std::ranges::any_of(member->summary.open_calls, [&](const Call& call) {
           return member->process.threads[call.thread].id == thread.last->thread_id;
         });
     const bool is_paced =
-        std::ranges::count(member->digest.open_ranges, RangeKind::Paced, &Range::kind) > 0;
+        std::ranges::count(member->summary.open_ranges, RangeKind::Paced, &Range::kind) > 0;
     const bool is_cupti = HasAnyOf(names[frame->file], {kCupti}) && RecorderLoadedCupti(*member);
     // The hooks of waiting for a child, and of writing, only pass the call on.
     const bool is_recorder =
-        HasAnyOf(names[frame->file], {kPreload}) && !is_paced && !member->digest.open_calls.empty();
+        HasAnyOf(names[frame->file], {kPreload}) && !is_paced && !member->summary.open_calls.empty();
     if (!is_jobs || (!is_cupti && !is_recorder)) continue;
     return Sign{Observed(fmt::format("a thread of {} stood still inside {}: {}", member->Label(),
                                      is_cupti ? "CUPTI" : "the recorder",
@@ -120,7 +120,7 @@ std::optional<Sign> SignOfHang(const Outside& outside) {
 std::optional<Sign> FindSign(const Job& job) {
   const HostCase host(job);
   if (const std::optional<Origin>& origin = host.origin(); origin && !host.cancellation()) {
-    if (std::optional<Sign> sign = SignInLastWords(*origin)) return sign;
+    if (std::optional<Sign> sign = SignInFinalError(*origin)) return sign;
     if (origin->member != nullptr) {
       if (std::optional<Sign> sign = SignOfCrash(job, *origin->member)) return sign;
     }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kFolder = "/dev/shm";
 
-bool WasFull(const Outside& outside, Time time) {
+bool WasFull(const HostEvidence& outside, Time time) {
   const auto total = outside.Of(host::kShmTotal, kFolder).At(time);
   const auto used =
       outside.Of(host::kShmUsed, kFolder).Highest(time - kShmReadingWindow, Shifted(time, kShmReadingWindow));
@@ -30,7 +30,7 @@ bool SaysNoRoom(std::string_view line) {
          HasAnyOf(line, {"/dev/shm", "shared memory", "</torch_", "shm_open"});
 }
 
-const Observation* ComplaintBetween(const Outside& outside, Time from, Time to) {
+const Observation* ComplaintBetween(const HostEvidence& outside, Time from, Time to) {
   for (const Observation* line : outside.Seen(host::kStderrLine)) {
     const std::string_view text = outside.names()[line->text];
     // A script silences a copy that it can do without; PyTorch cannot do without its batch.
@@ -40,7 +40,7 @@ const Observation* ComplaintBetween(const Outside& outside, Time from, Time to) 
   return nullptr;
 }
 
-void Explain(const Outside& outside, Time time, Verdict& verdict) {
+void Explain(const HostEvidence& outside, Time time, Verdict& verdict) {
   const Time to = Shifted(time, kShmReadingWindow);
   const auto total = outside.Of(host::kShmTotal, kFolder).At(time);
   const auto used = outside.Of(host::kShmUsed, kFolder).Highest(time - kShmReadingWindow, to);
@@ -69,7 +69,7 @@ void Explain(const Outside& outside, Time time, Verdict& verdict) {
   verdict.figures.push_back({"shm_used", OrUnknown(used)});
 }
 
-Claim Said(const Outside& outside, const Observation& line) {
+Claim Said(const HostEvidence& outside, const Observation& line) {
   return Observed(
       fmt::format("{} said: {}", outside.Label(line.pid), Quoted(outside.names()[line.text])),
       outside.At(line.pid, line.time));
@@ -83,7 +83,7 @@ std::optional<Verdict> HungForRoom(const HostCase& host) {
   for (const auto& [index, outside] : host.outsides()) {
     const std::optional<Stall> stall = StallAt(outside, moment);
     const Observation* line =
-        stall ? ComplaintBetween(outside, stall->since - kLongestShmComplaint, stall->seen) : nullptr;
+        stall ? ComplaintBetween(outside, stall->since - kMaxShmComplaint, stall->seen) : nullptr;
     if (line == nullptr) continue;
     Verdict verdict{.kind = VerdictKind::kShmFull,
                     .ranks = outside.RanksOf(line->pid),
@@ -104,13 +104,13 @@ std::optional<Verdict> ShmFull(const Job& job) {
   if (std::optional<Verdict> hung = job.Succeeded() ? std::nullopt : HungForRoom(host)) return hung;
   if (!host.origin() || host.cancellation()) return std::nullopt;
   const Origin& origin = *host.origin();
-  const Outside& outside = *origin.outside;
+  const HostEvidence& outside = *origin.outside;
   const std::optional<PrintedError>& error = origin.error;
 
   // An earlier complaint counts only if the error that ended the job could follow from it.
   const bool could_follow = error && (SaysNoRoom(error->text) || error->IsAboutAnother() ||
                                       error->Mentions({"nccl", "timed out", "no space left"}));
-  const Observation* line = could_follow ? ComplaintBetween(outside, origin.time - kLongestShmComplaint,
+  const Observation* line = could_follow ? ComplaintBetween(outside, origin.time - kMaxShmComplaint,
                                                             Shifted(origin.time, kShmReadingWindow))
                                          : nullptr;
   const bool fits_full =

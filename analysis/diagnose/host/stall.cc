@@ -29,7 +29,7 @@ constexpr std::pair<std::string_view, std::string_view> kExcuses[] = {
      "the job may have been waiting for them, or hung beside them"},
 };
 
-std::optional<Stall> SpellAt(const Outside& outside, std::string_view name, Time moment) {
+std::optional<Stall> SpellAt(const HostEvidence& outside, std::string_view name, Time moment) {
   std::optional<Stall> stall;
   for (const Observation* seen : outside.Seen(name)) {
     if (seen->time > moment) break;
@@ -45,11 +45,11 @@ std::optional<Stall> SpellAt(const Outside& outside, std::string_view name, Time
 
 }  // namespace
 
-std::optional<Stall> StallAt(const Outside& outside, Time moment) {
+std::optional<Stall> StallAt(const HostEvidence& outside, Time moment) {
   return SpellAt(outside, host::kStall, moment);
 }
 
-std::optional<Stall> QuietSpellAt(const Outside& outside, Time moment) {
+std::optional<Stall> QuietSpellAt(const HostEvidence& outside, Time moment) {
   std::optional<Stall> latest;
   for (const auto& [name, text] : kExcuses) {
     const std::optional<Stall> spell = SpellAt(outside, name, moment);
@@ -58,7 +58,7 @@ std::optional<Stall> QuietSpellAt(const Outside& outside, Time moment) {
   return latest;
 }
 
-std::string ExcuseText(const Outside& outside, const Stall& spell) {
+std::string ExcuseText(const HostEvidence& outside, const Stall& spell) {
   const std::string_view text =
       std::ranges::find(kExcuses, spell.excuse, [](auto& entry) { return entry.first; })->second;
   return spell.pid != 0 ? fmt::format("{} {}", outside.Label(spell.pid), text) : std::string(text);

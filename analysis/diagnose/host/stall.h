@@ -15,11 +15,11 @@ struct Stall {
 };
 
 // The stall that had not ended by that moment.
-std::optional<Stall> StallAt(const Outside& outside, Time moment);
+std::optional<Stall> StallAt(const HostEvidence& outside, Time moment);
 // The same for a quiet spell that proves no hang.
-std::optional<Stall> QuietSpellAt(const Outside& outside, Time moment);
+std::optional<Stall> QuietSpellAt(const HostEvidence& outside, Time moment);
 
 // Why that spell proves none.
-std::string ExcuseText(const Outside& outside, const Stall& spell);
+std::string ExcuseText(const HostEvidence& outside, const Stall& spell);
 
 }  // namespace gpurewind

@@ -5,8 +5,8 @@
 
 namespace gpurewind {
 
-void ExplainCapacity(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   verdict.kind = VerdictKind::kCapacity;
   if (facts.total && facts.request > *facts.total) {
     verdict.cause = Observed(

@@ -20,7 +20,7 @@ Levels LevelsAt(const Names& names, const Session& session, std::string_view uui
   for (const Reading& reading : session.readings) {
     if (reading.time - kNvmlReadingDelay > time) break;
     if (names[reading.subject] != uuid) continue;
-    const int64_t value = std::clamp<int64_t>(reading.value, 0, kLargestBlock);
+    const int64_t value = std::clamp<int64_t>(reading.value, 0, kMaxBlock);
     int64_t& level = levels[{names[reading.name], reading.pid}];
     level = reading.time <= time ? value : std::max(level, value);
   }
@@ -39,8 +39,8 @@ std::string NeighbourLabel(const Names& names, const Session& session, int32_t p
 // By its own record, which is exact to the moment but leaves out its context.
 int64_t TakenBy(const Job& job, const Member& other, std::string_view uuid, Time time) {
   if (other.process.end.value_or(kNever) < time) return 0;
-  for (const auto& [device, taken] : other.digest.taken_from_driver) {
-    if (UuidOf(job, other, device) == uuid) return std::min(taken.At(time), kLargestBlock);
+  for (const auto& [device, taken] : other.summary.taken_from_driver) {
+    if (UuidOf(job, other, device) == uuid) return std::min(taken.At(time), kMaxBlock);
   }
   return 0;
 }
@@ -52,21 +52,21 @@ std::string_view UuidOf(const Job& job, const Member& member, int16_t device) {
   return found != member.process.devices.end() ? job.trace.names[found->uuid] : "";
 }
 
-Tenancy TenancyAt(const Job& job, const Member& member, int16_t device, Time time) {
+DeviceUsers DeviceUsersAt(const Job& job, const Member& member, int16_t device, Time time) {
   const std::string_view uuid = UuidOf(job, member, device);
   if (uuid.empty()) return {};
-  Tenancy tenancy;
+  DeviceUsers users;
   std::map<int32_t, Tenant> by_pid;
   if (const Index index = member.process.session; index < job.trace.sessions.size()) {
     const Session& session = job.trace.sessions[index];
     for (const auto& [key, bytes] : LevelsAt(job.trace.names, session, uuid, time)) {
       const auto& [name, pid] = key;
-      if (name == host::kDeviceTotal) tenancy.total = bytes;
-      if (name == host::kDeviceUsed) tenancy.used = bytes;
-      if (name == host::kDeviceUnattributed) tenancy.unattributed = bytes;
+      if (name == host::kDeviceTotal) users.total = bytes;
+      if (name == host::kDeviceUsed) users.used = bytes;
+      if (name == host::kDeviceUnattributed) users.unattributed = bytes;
       if (name != host::kDeviceJobProcess && name != host::kDeviceOtherProcess) continue;
       if (pid == member.process.pid) {
-        tenancy.own = bytes;
+        users.own = bytes;
       } else {
         by_pid[pid] = {NeighbourLabel(job.trace.names, session, pid), pid, nullptr, bytes};
       }
@@ -84,10 +84,10 @@ Tenancy TenancyAt(const Job& job, const Member& member, int16_t device, Time tim
     tenant = {other.Label(), process.pid, &other, had_left ? 0 : std::max(taken, tenant.bytes)};
   }
   for (auto& [pid, tenant] : by_pid) {
-    if (tenant.bytes > 0) tenancy.others.push_back(std::move(tenant));
+    if (tenant.bytes > 0) users.others.push_back(std::move(tenant));
   }
-  std::ranges::stable_sort(tenancy.others, std::greater(), &Tenant::bytes);
-  return tenancy;
+  std::ranges::stable_sort(users.others, std::greater(), &Tenant::bytes);
+  return users;
 }
 
 }  // namespace gpurewind

@@ -12,7 +12,7 @@ struct Tenant {
 };
 
 // Who else held memory on a process's device at one moment.
-struct Tenancy {
+struct DeviceUsers {
   std::vector<Tenant> others;  // largest first
   // What NVML said of the process itself, with its context; and of pids that nobody could place.
   std::optional<int64_t> own;
@@ -23,7 +23,7 @@ struct Tenancy {
   bool was_watched() const { return used.has_value(); }
 };
 
-Tenancy TenancyAt(const Job& job, const Member& member, int16_t device, Time time);
+DeviceUsers DeviceUsersAt(const Job& job, const Member& member, int16_t device, Time time);
 
 // Empty if the trace does not give it.
 std::string_view UuidOf(const Job& job, const Member& member, int16_t device);

@@ -5,8 +5,8 @@
 
 namespace gpurewind {
 
-void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void ExplainFragmentation(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   const PinnedHole& hole = memory.largest_hole;
   verdict.kind = VerdictKind::kFragmentation;
   verdict.cause =

@@ -5,7 +5,7 @@
 
 namespace gpurewind {
 
-void ExplainLeak(const MemoryCase& facts, Verdict& verdict) {
+void ExplainLeak(const OomAnalysis& facts, Verdict& verdict) {
   const Growth& growth = facts.memory.growth;
   const bool has_site = !growth.sites.empty() && growth.sites.front().site != Frame();
   verdict.kind = VerdictKind::kLeak;

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Growth::Kind;
 
-constexpr size_t kMostMarkersTried = 8;
+constexpr size_t kMaxMarkersTried = 8;
 
 // Loops in these go over a model's parts, not over its data.
 constexpr std::string_view kModelFunctions[] = {"forward",    "__call__",  "__init__",
@@ -60,14 +60,14 @@ class GrowthFinder {
     }
     std::map<size_t, const Rounds*> by_count;
     for (const auto& [request, rounds] : places) {
-      if (std::ssize(rounds) <= kFewestRounds) continue;
+      if (std::ssize(rounds) <= kMinRounds) continue;
       const size_t usual = (rounds.back() - rounds.front()) / (rounds.size() - 1);
       if (lifetimes_.size() - rounds.back() <= 2 * usual + 1) by_count[rounds.size()] = &rounds;
     }
     Growth best;
     size_t tried = 0;
     for (const auto& [count, rounds] : by_count) {
-      if (tried++ == kMostMarkersTried) break;
+      if (tried++ == kMaxMarkersTried) break;
       Growth growth = Survivors(*rounds);
       if (growth.kind == Kind::kNone) continue;
       growth.kind = std::min(growth.kind, JudgeRounds(*rounds, growth.steps));
@@ -93,7 +93,7 @@ class GrowthFinder {
   }
 
   Growth Survivors(const Rounds& rounds) const {
-    if (std::ssize(rounds) <= kFewestRounds || lifetimes_.empty()) return {};
+    if (std::ssize(rounds) <= kMinRounds || lifetimes_.empty()) return {};
     const size_t failed_round = rounds.size() - 1;
     std::map<StackId, Kept> by_stack;
     for (size_t round = 0; round < failed_round; ++round) {
@@ -113,7 +113,7 @@ class GrowthFinder {
     size_t first = failed_round;
     OwnerTally owners(names_);
     for (const auto& [stack, kept] : by_stack) {
-      if (kept.rounds < kFewestRounds) continue;
+      if (kept.rounds < kMinRounds) continue;
       const size_t usual_gap = (kept.last - kept.first + kept.rounds - 2) / (kept.rounds - 1);
       if (kept.last + 2 * usual_gap < failed_round) continue;  // it had stopped growing
       growth.bytes += kept.bytes;
@@ -136,7 +136,7 @@ class GrowthFinder {
     growth.since = lifetimes_[rounds[first]].time;
     growth.sites = owners.LargestFirst();
     const bool is_sure =
-        growth.rounds >= kFewestRoundsOfLeak && !FreesLate(rounds, first, by_stack);
+        growth.rounds >= kMinRoundsOfLeak && !FreesLate(rounds, first, by_stack);
     growth.kind = is_sure ? Kind::kEachStep : Kind::kUnclear;
     return growth;
   }
@@ -144,8 +144,8 @@ class GrowthFinder {
   // Whether the sites that keep memory also give old blocks back, as a queue that is filling does.
   bool FreesLate(const Rounds& rounds, size_t first, const std::map<StackId, Kept>& kept) const {
     int64_t late = 0;
-    for (size_t round = first > kFewestRounds ? first - kFewestRounds : 0; round < first; ++round) {
-      const size_t long_after = rounds[std::min<size_t>(round + kFewestRounds, rounds.size() - 1)];
+    for (size_t round = first > kMinRounds ? first - kMinRounds : 0; round < first; ++round) {
+      const size_t long_after = rounds[std::min<size_t>(round + kMinRounds, rounds.size() - 1)];
       late +=
           std::any_of(lifetimes_.begin() + rounds[round], lifetimes_.begin() + rounds[round + 1],
                       [&](const Lifetime& block) {
@@ -155,7 +155,7 @@ class GrowthFinder {
               ? 1
               : 0;
     }
-    return late >= kFewestRounds;
+    return late >= kMinRounds;
   }
 
   Activity ActivityIn(size_t begin, size_t end) const {
@@ -265,8 +265,8 @@ bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t 
     ++weights;
     most_alike = std::max(most_alike, ++by_size[block.bytes]);
   }
-  return (each >= most_alike && each * kMostWorkPerWeight >= weights) ||
-         rounds > weights * kMostWorkPerWeight;
+  return (each >= most_alike && each * kMaxWorkPerWeight >= weights) ||
+         rounds > weights * kMaxWorkPerWeight;
 }
 
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,

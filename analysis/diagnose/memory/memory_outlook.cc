@@ -13,7 +13,7 @@ namespace {
 
 using Levels = std::vector<int64_t>;
 
-constexpr size_t kMostLevelsCompared = 64;
+constexpr size_t kMaxLevelsCompared = 64;
 // How many of the latest requests tell the size of the last step's input.
 constexpr size_t kRequestsCompared = 16;
 
@@ -25,7 +25,7 @@ int64_t Highest(std::span<const Lifetime> blocks) {
 
 // The Mann-Kendall test. Levels that never fall pass it, however few they are.
 bool TendsToRise(const Levels& levels) {
-  const size_t count = std::min(levels.size(), kMostLevelsCompared);
+  const size_t count = std::min(levels.size(), kMaxLevelsCompared);
   Levels thinned(count);
   for (size_t i = 0; i < levels.size(); ++i) {
     int64_t& highest = thinned[i * count / levels.size()];
@@ -65,7 +65,7 @@ int64_t RiseOfLastLine(std::span<const Lifetime> lifetimes, size_t last_start) {
     largest = lifetimes[i].bytes;
     if (i >= last_start) records.push_back(largest);
   }
-  return std::ssize(records) >= kFewestRecords ? RiseEachStep(records) : 0;
+  return std::ssize(records) >= kMinRecords ? RiseEachStep(records) : 0;
 }
 
 // An optimizer either frees the gradients that it has used, or keeps state of the same sizes.
@@ -117,7 +117,7 @@ int64_t RestOfStep(const Names& names, std::span<const Lifetime> lifetimes, size
   const auto end = std::ranges::min_element(since.subspan(1), {}, &Lifetime::level);
   const int64_t rise = Highest({since.begin(), end}) - LevelAfter(since.front());
   return std::llround(
-      std::min(static_cast<double>(rise) * now / before, static_cast<double>(kLargestBlock)));
+      std::min(static_cast<double>(rise) * now / before, static_cast<double>(kMaxBlock)));
 }
 
 }  // namespace
@@ -158,7 +158,7 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
   outlook.kept_each_step = RiseEachStep(floors);
   outlook.larger_each_step =
       std::max(RiseEachStep(peaks), RiseOfLastLine(lifetimes, starts.back()));
-  if (outlook.steps <= kMostMicroBatches) {
+  if (outlook.steps <= kMaxMicroBatches) {
     outlook.unapplied_gradients =
         UnappliedGradients(FindAutogradThreads(process, names), lifetimes, starts[1]);
   }

@@ -9,13 +9,13 @@ namespace {
 
 using Starts = std::vector<size_t>;
 
-constexpr size_t kMostMarkersTried = 64;
+constexpr size_t kMaxMarkersTried = 64;
 
 // Whether the job has since done more than any two steps' worth of something else.
 bool HasMovedOn(const Starts& starts, size_t end) {
   size_t longest = 0;
   for (size_t i = 1; i < starts.size(); ++i) longest = std::max(longest, starts[i] - starts[i - 1]);
-  return end - starts.back() > 2 * longest + kLongestEpilogue;
+  return end - starts.back() > 2 * longest + kMaxEpilogue;
 }
 
 Starts NamedSteps(const Process& process, std::span<const Lifetime> lifetimes) {
@@ -73,14 +73,14 @@ Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& marker) {
     return std::pair(marker.first, marker.second->size());
   });
-  ranked.resize(std::min(ranked.size(), kMostMarkersTried));
+  ranked.resize(std::min(ranked.size(), kMaxMarkersTried));
   for (const auto& [is_line, starts] : ranked) {
     const int64_t rounds = std::ssize(*starts) - 1;
     const auto each = static_cast<int64_t>(starts->back() - starts->front()) / rounds;
     const std::span looped = lifetimes.subspan(starts->front(), starts->back() - starts->front());
     const bool is_running =
         std::ranges::count(looped, lifetimes.back().stack, &Lifetime::stack) > 0;
-    if ((is_running || rounds >= kFewestStepsOfEndedLoop) &&
+    if ((is_running || rounds >= kMinStepsOfEndedLoop) &&
         PassesOverModel(lifetimes.first(starts->front()), rounds, is_line ? each : 0)) {
       return *starts;
     }

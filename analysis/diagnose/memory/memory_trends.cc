@@ -19,7 +19,7 @@ std::string_view FloorOf(MemoryLayer layer) {
   return layer == MemoryLayer::FrameworkPinned ? trend::kPinnedFloor : trend::kDriverFloor;
 }
 
-int64_t Level(const Trend* point) { return std::clamp<int64_t>(point->value, 0, kLargestBlock); }
+int64_t Level(const Trend* point) { return std::clamp<int64_t>(point->value, 0, kMaxBlock); }
 
 // The kept window has far more points for its length than the time before it.
 Points EvenlySpaced(const Points& points) {
@@ -40,7 +40,7 @@ Points EvenlySpaced(const Points& points) {
 // Steady growth up to the end, in more and more blocks. Set-up is left out: it is one jump, or
 // ends.
 Growth Rise(const Points& points) {
-  if (std::ssize(points) <= kFewestRises) return {};
+  if (std::ssize(points) <= kMinRises) return {};
   std::vector<int64_t> rises;
   size_t first = 0;
   size_t last = 0;
@@ -53,7 +53,7 @@ Growth Rise(const Points& points) {
     rises.push_back(Level(points[i]) - Level(points[i - 1]));
   }
   const int64_t count = std::ssize(rises);
-  if (count < kFewestRises) return {};
+  if (count < kMinRises) return {};
   const size_t usual_gap = (last - first + count - 1) / count;
   // The last interval may be too short to have grown.
   if (last + 2 * usual_gap + 1 < points.size()) return {};
@@ -89,7 +89,7 @@ Growth GrowthInTrends(const Process& process, const Names& names, const MemoryEv
   OwnerTally owners(names);
   for (const auto& [stack, points] : by_stack) {
     if (const Growth own = stack != 0 ? Rise(EvenlySpaced(points)) : Growth(); own.bytes > 0) {
-      owners.Add(stack, own.bytes, std::clamp<int64_t>(points.back()->count, 0, kLargestBlock));
+      owners.Add(stack, own.bytes, std::clamp<int64_t>(points.back()->count, 0, kMaxBlock));
     }
   }
   growth.sites = owners.LargestFirst();

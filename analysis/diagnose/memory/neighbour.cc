@@ -10,12 +10,12 @@ constexpr size_t kTenantsShown = 4;
 
 }  // namespace
 
-void ExplainNeighbour(const MemoryCase& facts, Verdict& verdict) {
+void ExplainNeighbour(const OomAnalysis& facts, Verdict& verdict) {
   verdict.kind = VerdictKind::kNeighbour;
   int64_t within_job = 0;
   std::set<int32_t> ranks;
-  std::vector<Figures>& rows = verdict.tables["neighbours"];
-  for (const Tenant& tenant : facts.tenancy.others) {
+  std::vector<Metrics>& rows = verdict.tables["neighbours"];
+  for (const Tenant& tenant : facts.users.others) {
     const std::optional<int32_t> rank = tenant.member ? tenant.member->Rank() : std::nullopt;
     if (tenant.member != nullptr) within_job += tenant.bytes;
     if (rank) ranks.insert(*rank);
@@ -28,18 +28,18 @@ void ExplainNeighbour(const MemoryCase& facts, Verdict& verdict) {
     rows.push_back(
         {{"pid", OrUnknown(tenant.pid)}, {"rank", OrUnknown(rank)}, {"bytes", tenant.bytes}});
   }
-  if (facts.strangers > 0) {
+  if (facts.unknown_processes_bytes > 0) {
     verdict.evidence.push_back(Inferred(
         fmt::format("{} was in use that this process had not allocated, too much for its context; "
                     "who held it is unattributed",
                     FormatBytes(*facts.unaccounted))));
   }
-  const int64_t held = facts.others.value_or(0) + facts.strangers;
+  const int64_t held = facts.others.value_or(0) + facts.unknown_processes_bytes;
   const bool is_own_job = within_job > held / 2;
   verdict.cause =
       Inferred(fmt::format("{} held {}{}, and this one only {}",
                            is_own_job ? "other processes of the same job" : "other processes",
-                           facts.strangers > 0 ? "at least " : "", facts.Part(held),
+                           facts.unknown_processes_bytes > 0 ? "at least " : "", facts.Part(held),
                            FormatBytes(facts.memory.reserved() + facts.memory.outside.value_or(0))),
                facts.place);
   // The rank that failed is the victim.

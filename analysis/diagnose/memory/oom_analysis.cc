@@ -18,15 +18,15 @@ double ShareOf(int64_t part, int64_t whole) {
 
 }  // namespace
 
-MemoryCase::MemoryCase(const Job& of_job, const Member& of_member)
-    : job(of_job), member(of_member), memory(*of_member.digest.out_of_memory) {
+OomAnalysis::OomAnalysis(const Job& of_job, const Member& of_member)
+    : job(of_job), member(of_member), memory(*of_member.summary.out_of_memory) {
   const MemoryEvent& failure = memory.failure;
   place = {member.index, failure.time, failure.stream, failure.device};
-  request = std::clamp<int64_t>(failure.bytes, 0, kLargestValue / 4);
+  request = std::clamp<int64_t>(failure.bytes, 0, kMaxValue / 4);
   if (memory.is_on_host) return;
 
-  tenancy = TenancyAt(job, member, failure.device, failure.time);
-  total = memory.total ? memory.total : tenancy.total;
+  users = DeviceUsersAt(job, member, failure.device, failure.time);
+  total = memory.total ? memory.total : users.total;
   room = free = memory.free;
   if (memory.limit && memory.cached && *memory.limit - memory.reserved() < room.value_or(kNever) &&
       *memory.limit < total.value_or(kNever)) {
@@ -34,8 +34,8 @@ MemoryCase::MemoryCase(const Job& of_job, const Member& of_member)
     is_limited = true;
   }
   int64_t known = 0;
-  for (const Tenant& tenant : tenancy.others) known += tenant.bytes;
-  if (tenancy.was_watched() || known > 0) others = known;
+  for (const Tenant& tenant : users.others) known += tenant.bytes;
+  if (users.was_watched() || known > 0) others = known;
   if (!total || !memory.cached) return;
 
   const int64_t rest = *total - memory.reserved() - memory.outside.value_or(0) - free.value_or(0);
@@ -45,33 +45,33 @@ MemoryCase::MemoryCase(const Job& of_job, const Member& of_member)
   unaccounted = std::max<int64_t>(rest - others.value_or(0), 0);
   // Where NVML could place every pid, it would have shown a neighbour that stayed for any time.
   const int64_t own_context =
-      tenancy.own
-          ? std::max<int64_t>(*tenancy.own - memory.reserved() - memory.outside.value_or(0), 0)
+      users.own
+          ? std::max<int64_t>(*users.own - memory.reserved() - memory.outside.value_or(0), 0)
           : 0;
   if (memory.outside && !memory.uses_managed_memory) {
-    strangers = std::max<int64_t>(*unaccounted - std::max(kLargestContext, own_context), 0);
+    unknown_processes_bytes = std::max<int64_t>(*unaccounted - std::max(kMaxContext, own_context), 0);
   }
 }
 
-int64_t MemoryCase::Demand() const { return memory.live + memory.graph_pools + request; }
+int64_t OomAnalysis::Demand() const { return memory.live + memory.graph_pools + request; }
 
-int64_t MemoryCase::Usable() const {
-  return memory.reserved() + room.value_or(0) + (is_limited ? 0 : others.value_or(0) + strangers);
+int64_t OomAnalysis::Usable() const {
+  return memory.reserved() + room.value_or(0) + (is_limited ? 0 : others.value_or(0) + unknown_processes_bytes);
 }
 
-bool MemoryCase::IsExplainedBy(int64_t bytes, double least_share) const {
+bool OomAnalysis::IsExplainedBy(int64_t bytes, double least_share) const {
   if (bytes <= 0 || bytes < request - room.value_or(0)) return false;
   const bool has_fitted_before = memory.live + request <= memory.earlier_peak;
   return ShareOf(bytes, Usable()) >= (has_fitted_before ? kMinBlamedShare : least_share);
 }
 
-bool MemoryCase::NeedsAllThereIs() const {
+bool OomAnalysis::NeedsAllThereIs() const {
   if (total && request > *total) return true;
   int64_t most = Usable();
   if (!memory.is_on_host && !room) {
     // A profiler's trace does not say what was free, so the whole card is the only yardstick.
     if (!total) return false;
-    most = *total - std::min(kLargestContext / 2, *total / 10);
+    most = *total - std::min(kMaxContext / 2, *total / 10);
   } else if (!is_limited && unaccounted > total.value_or(0) / 4) {
     most = memory.reserved() + *room + others.value_or(0) + *unaccounted;
   }
@@ -81,7 +81,7 @@ bool MemoryCase::NeedsAllThereIs() const {
   return ShareOf(Demand(), most) >= (is_rounding ? kNearlyAllButRounding : kNearlyAll);
 }
 
-std::vector<Share> MemoryCase::Breakdown() const {
+std::vector<Share> OomAnalysis::Breakdown() const {
   const Basis blocks = memory.knows_blocks ? Basis::kObserved : Basis::kInferred;
   // The moment at which a stream reaches a pool's free follows from stream order.
   const Basis pending = memory.failure.layer == MemoryLayer::Pool ? Basis::kInferred : blocks;
@@ -112,16 +112,16 @@ std::vector<Share> MemoryCase::Breakdown() const {
   return shares;
 }
 
-std::string MemoryCase::Part(int64_t bytes) const {
+std::string OomAnalysis::Part(int64_t bytes) const {
   if (!total) return FormatBytes(bytes);
   return fmt::format("{} ({:.0f}% of the device)", FormatBytes(bytes),
                      100 * ShareOf(bytes, *total));
 }
 
-void MemoryCase::ListOwners(const std::vector<MemoryOwner>& owners, std::string_view verb,
+void OomAnalysis::ListOwners(const std::vector<MemoryOwner>& owners, std::string_view verb,
                             Verdict& verdict) const {
   const Names& names = job.trace.names;
-  std::vector<Figures>& rows = verdict.tables["sites"];
+  std::vector<Metrics>& rows = verdict.tables["sites"];
   for (const MemoryOwner& owner : owners) {
     if (owner.site == Frame()) continue;
     if (rows.size() < kOwnersShown && owner.bytes >= owners.front().bytes / 100) {

@@ -6,8 +6,8 @@
 
 namespace gpurewind {
 
-struct MemoryCase {
-  MemoryCase(const Job& of_job, const Member& of_member);
+struct OomAnalysis {
+  OomAnalysis(const Job& of_job, const Member& of_member);
 
   // Whether a part of this size is to blame: without it the request would have been served, and it
   // is no mere crumb. Some crumb nearly always covers the last small request of a job too large.
@@ -27,9 +27,9 @@ struct MemoryCase {
 
   const Job& job;
   const Member& member;
-  const MemoryAutopsy& memory;
+  const OomState& memory;
   Place place;
-  Tenancy tenancy;
+  DeviceUsers users;
 
   std::optional<int64_t> total;
   std::optional<int64_t> free;
@@ -40,15 +40,15 @@ struct MemoryCase {
   std::optional<int64_t> others;       // held by other processes that are known by pid
   std::optional<int64_t> unaccounted;  // contexts, loaded code, and whoever is not known
   // The part of that which is too much for a context, and not the process's own for all we can see.
-  int64_t strangers = 0;
+  int64_t unknown_processes_bytes = 0;
 };
 
 // Each fills in the verdict's kind, cause, evidence and advice.
-void ExplainCapacity(const MemoryCase& facts, Verdict& verdict);
-void ExplainFragmentation(const MemoryCase& facts, Verdict& verdict);
-void ExplainLeak(const MemoryCase& facts, Verdict& verdict);
-void ExplainNeighbour(const MemoryCase& facts, Verdict& verdict);
-void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict);
-void ExplainStarvedLibrary(const MemoryCase& facts, Verdict& verdict);
+void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict);
+void ExplainFragmentation(const OomAnalysis& facts, Verdict& verdict);
+void ExplainLeak(const OomAnalysis& facts, Verdict& verdict);
+void ExplainNeighbour(const OomAnalysis& facts, Verdict& verdict);
+void ExplainRunAhead(const OomAnalysis& facts, Verdict& verdict);
+void ExplainStarvedLibrary(const OomAnalysis& facts, Verdict& verdict);
 
 }  // namespace gpurewind

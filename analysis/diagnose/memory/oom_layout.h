@@ -6,6 +6,6 @@
 namespace gpurewind {
 
 // Fills in all that follows from the blocks and segments. The history must end at the failure.
-void DescribeLayout(const BlockHistory& history, const Names& names, MemoryAutopsy& autopsy);
+void DescribeLayout(const BlockHistory& history, const Names& names, OomState& state);
 
 }  // namespace gpurewind

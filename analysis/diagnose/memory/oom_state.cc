@@ -15,7 +15,7 @@ namespace gpurewind {
 namespace {
 
 constexpr int32_t kOutOfMemory = 2;
-constexpr size_t kMostOwnersKept = 16;
+constexpr size_t kMaxOwnersKept = 16;
 
 bool IsFrameworks(const MemoryEvent& event) {
   return event.layer == MemoryLayer::Framework || event.layer == MemoryLayer::FrameworkPinned;
@@ -84,87 +84,87 @@ std::optional<int64_t> LimitInSettings(const Process& process, std::optional<int
 }
 
 // The latest that each pool was said to reserve, and the limit on the one that failed.
-void ReadLevels(const Process& process, const auto& counts, MemoryAutopsy& autopsy) {
-  const uint32_t failed_pool = autopsy.has_framework ? 0 : autopsy.failure.pool;
+void ReadLevels(const Process& process, const auto& counts, OomState& state) {
+  const uint32_t failed_pool = state.has_framework ? 0 : state.failure.pool;
   std::map<uint32_t, int64_t> levels;
   for (const MemoryEvent& event : process.memory) {
     const bool is_limit = event.action == MemoryAction::SetLimit && event.pool == failed_pool;
     if ((!is_limit && event.action != MemoryAction::ReservedLevel) || !counts(event)) continue;
-    (is_limit ? autopsy.limit.emplace() : levels[event.pool]) =
-        std::clamp<int64_t>(event.bytes, 0, kLargestBlock);
+    (is_limit ? state.limit.emplace() : levels[event.pool]) =
+        std::clamp<int64_t>(event.bytes, 0, kMaxBlock);
   }
   for (const auto& [pool, level] : levels) {
-    autopsy.reserved_level = autopsy.reserved_level.value_or(0) + level;
+    state.reserved_level = state.reserved_level.value_or(0) + level;
   }
 }
 
-void DescribeDevice(const Process& process, MemoryAutopsy& autopsy) {
-  const MemoryEvent& failure = autopsy.failure;
+void DescribeDevice(const Process& process, OomState& state) {
+  const MemoryEvent& failure = state.failure;
   for (const Device& device : process.devices) {
     if (device.ordinal == failure.device && device.total_memory > 0) {
-      autopsy.total = std::min(device.total_memory, kLargestBlock);
+      state.total = std::min(device.total_memory, kMaxBlock);
     }
   }
-  if (failure.block >= 0) autopsy.free = std::min(failure.block, kLargestBlock);
-  if (autopsy.has_framework && !autopsy.limit) {
-    autopsy.limit = LimitInSettings(process, autopsy.total);
+  if (failure.block >= 0) state.free = std::min(failure.block, kMaxBlock);
+  if (state.has_framework && !state.limit) {
+    state.limit = LimitInSettings(process, state.total);
   }
-  if (autopsy.bypassed_framework) autopsy.limit.reset();
+  if (state.bypassed_framework) state.limit.reset();
 
   const std::optional<Series> taken =
-      autopsy.has_framework ? DriverMemory(process, failure.device).reserved : std::nullopt;
+      state.has_framework ? DriverMemory(process, failure.device).reserved : std::nullopt;
   if (taken) {
-    autopsy.outside =
-        std::clamp<int64_t>(taken->At(failure.time) - autopsy.reserved(), 0, kLargestBlock);
-  } else if (!autopsy.has_framework || (!process.calls.empty() && autopsy.reserved() == 0)) {
-    autopsy.outside = 0;
+    state.outside =
+        std::clamp<int64_t>(taken->At(failure.time) - state.reserved(), 0, kMaxBlock);
+  } else if (!state.has_framework || (!process.calls.empty() && state.reserved() == 0)) {
+    state.outside = 0;
   }
   // A graph takes the memory that was captured into it when it runs, which is not recorded.
   if (std::ranges::any_of(process.calls, [](const Call& call) {
         return call.kind == CallKind::Allocate && Has(call.flags, CallFlag::Captured);
       })) {
-    autopsy.outside.reset();
+    state.outside.reset();
   }
   for (const MemoryEvent& event : process.memory) {
     if (event.time >= failure.time) break;
-    autopsy.uses_managed_memory |= event.layer == MemoryLayer::Managed;
-    if (!autopsy.has_framework || event.device != failure.device) continue;
+    state.uses_managed_memory |= event.layer == MemoryLayer::Managed;
+    if (!state.has_framework || event.device != failure.device) continue;
     if (IsFailure(event) && !IsFrameworks(event) && IsFrameworksAttempt(process, event)) {
-      ++autopsy.retries;
+      ++state.retries;
     }
   }
   // The failing request itself was tried twice.
-  if (!autopsy.bypassed_framework) autopsy.retries = std::max<int64_t>(autopsy.retries - 2, 0);
+  if (!state.bypassed_framework) state.retries = std::max<int64_t>(state.retries - 2, 0);
 }
 
 }  // namespace
 
-std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Names& names) {
+std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& names) {
   if (process.exit_code == 0) return nullptr;
   const MemoryEvent* failure = FatalOutOfMemory(process);
   if (failure == nullptr) failure = FatalSideFailure(process);
   const Call* call = failure == nullptr ? FatalUnsizedFailure(process) : nullptr;
   if (failure == nullptr && call == nullptr) return nullptr;
 
-  MemoryAutopsy autopsy;
+  OomState state;
   if (failure != nullptr) {
-    autopsy.failure = *failure;
-    autopsy.within = LibraryCallAround(process, *failure);
+    state.failure = *failure;
+    state.within = LibraryCallAround(process, *failure);
   } else {
     const bool has_one_device = call->device == kNoDevice && process.devices.size() == 1;
-    autopsy.failure = {.time = call->start,
+    state.failure = {.time = call->start,
                        .stack = call->stack,
                        .device = has_one_device ? process.devices[0].ordinal : call->device,
                        .action = MemoryAction::OutOfMemory};
-    autopsy.within = call->name;
+    state.within = call->name;
   }
-  const MemoryEvent& failed = autopsy.failure;
-  autopsy.is_on_host =
+  const MemoryEvent& failed = state.failure;
+  state.is_on_host =
       failed.layer == MemoryLayer::FrameworkPinned || failed.layer == MemoryLayer::Pinned;
-  autopsy.has_framework =
-      IsFrameworks(failed) || (!autopsy.is_on_host && HasFrameworkMemory(process, failed.device));
-  autopsy.bypassed_framework = autopsy.has_framework && !IsFrameworks(failed);
-  autopsy.has_lost_events = std::ranges::any_of(process.gaps, [&](const Gap& gap) {
+  state.has_framework =
+      IsFrameworks(failed) || (!state.is_on_host && HasFrameworkMemory(process, failed.device));
+  state.bypassed_framework = state.has_framework && !IsFrameworks(failed);
+  state.has_lost_events = std::ranges::any_of(process.gaps, [&](const Gap& gap) {
     return (gap.kind == GapKind::LostRecords || gap.kind == GapKind::DamagedChunk) &&
            gap.start <= failed.time;
   });
@@ -176,42 +176,42 @@ std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Nam
   const auto came_before = [&](const MemoryEvent& event) {
     if (failure != nullptr ? &event >= failure : event.time > failed.time) return false;
     if (is_unproven[&event - process.memory.data()]) return false;
-    return autopsy.is_on_host
+    return state.is_on_host
                ? event.layer == failed.layer
-               : event.device == failed.device && CountsOnDevice(event, autopsy.has_framework);
+               : event.device == failed.device && CountsOnDevice(event, state.has_framework);
   };
   const BlockHistory history(process, came_before);
-  ReadLevels(process, came_before, autopsy);
-  DescribeLayout(history, names, autopsy);
-  if (!autopsy.is_on_host) DescribeDevice(process, autopsy);
+  ReadLevels(process, came_before, state);
+  DescribeLayout(history, names, state);
+  if (!state.is_on_host) DescribeDevice(process, state);
   MemoryEvent grown = failed;
-  if (autopsy.bypassed_framework) grown.layer = MemoryLayer::Framework;
+  if (state.bypassed_framework) grown.layer = MemoryLayer::Framework;
   std::vector<Lifetime> lifetimes = LifetimesOf(history);
-  autopsy.growth = FindGrowth(process, names, lifetimes, grown);
+  state.growth = FindGrowth(process, names, lifetimes, grown);
   // The outlook is for a job that is granted the request.
   grown.block = kUnknownSize;
   int64_t level = 0;
   for (const Lifetime& each : lifetimes) level += each.freed_before == kNoIndex ? each.bytes : 0;
   lifetimes.push_back({grown.time, FootprintOf(grown), level, grown.stack, grown.thread});
-  autopsy.outlook = OutlookOf(process, names, lifetimes);
-  autopsy.is_sharded = std::ranges::any_of(process.collectives, [&](const Collective& collective) {
+  state.outlook = OutlookOf(process, names, lifetimes);
+  state.is_sharded = std::ranges::any_of(process.collectives, [&](const Collective& collective) {
     return names[collective.name] == "reduce_scatter";
   });
 
   // CUPTI's silence about the last launches shows that they had not run, but only while it is on.
   const bool was_timed = std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) == 0;
   if (was_timed && !process.calls.empty() && !process.operations.empty()) {
-    autopsy.in_flight = 0;
+    state.in_flight = 0;
     for (const Device& device : process.devices) {
-      if (!autopsy.is_on_host && device.ordinal != failed.device) continue;
-      *autopsy.in_flight += QueueDepth(process, device.ordinal).in_flight.At(failed.time);
+      if (!state.is_on_host && device.ordinal != failed.device) continue;
+      *state.in_flight += QueueDepth(process, device.ordinal).in_flight.At(failed.time);
     }
   }
-  for (auto* owners : {&autopsy.live_owners, &autopsy.awaiting_owners, &autopsy.pinning_owners,
-                       &autopsy.growth.sites}) {
-    owners->resize(std::min(owners->size(), kMostOwnersKept));
+  for (auto* owners : {&state.live_owners, &state.awaiting_owners, &state.pinning_owners,
+                       &state.growth.sites}) {
+    owners->resize(std::min(owners->size(), kMaxOwnersKept));
   }
-  return std::make_shared<MemoryAutopsy>(std::move(autopsy));
+  return std::make_shared<OomState>(std::move(state));
 }
 
 int64_t SurvivedFailures(const Process& process) {

@@ -17,7 +17,7 @@ struct PinnedHole {
   int64_t pinning = 0;  // what the segment's blocks hold
 };
 
-struct MemoryAutopsy {
+struct OomState {
   MemoryEvent failure;
   // The request was made of the driver, by something beside the framework's allocator.
   bool bypassed_framework = false;
@@ -62,7 +62,7 @@ struct MemoryAutopsy {
 };
 
 // Null if the process got over every failure.
-std::shared_ptr<const MemoryAutopsy> AutopsyOf(const Process& process, const Names& names);
+std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& names);
 
 // Failures that reached the program, which then went on.
 int64_t SurvivedFailures(const Process& process);

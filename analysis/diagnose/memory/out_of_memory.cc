@@ -14,7 +14,7 @@ namespace gpurewind {
 namespace {
 
 
-using Explanation = void (*)(const MemoryCase&, Verdict&);
+using Explanation = void (*)(const OomAnalysis&, Verdict&);
 
 struct Suspect {
   Explanation explain;
@@ -23,15 +23,15 @@ struct Suspect {
 };
 
 // A framework's segments say nothing of what lives in them.
-bool SeesRequests(const MemoryCase& facts) {
+bool SeesRequests(const OomAnalysis& facts) {
   const Job& job = facts.job;
   return facts.memory.has_framework || !HasGap(job.trace, job.processes, GapKind::NoAllocatorEvents) ||
-         std::ranges::any_of(job.members, [](const Member& each) { return each.digest.has_tensor_requests; });
+         std::ranges::any_of(job.members, [](const Member& each) { return each.summary.has_tensor_requests; });
 }
 
 // Why the parts cannot be weighed; empty if they can.
-std::string Obstacle(const MemoryCase& facts) {
-  const MemoryAutopsy& memory = facts.memory;
+std::string Obstacle(const OomAnalysis& facts) {
+  const OomState& memory = facts.memory;
   if (memory.has_lost_events) return "events were lost before it, so the figures may be wrong";
   if (memory.failure.layer == MemoryLayer::Managed) {
     return "managed memory is limited by the host, not by the device";
@@ -43,14 +43,14 @@ std::string Obstacle(const MemoryCase& facts) {
   return "";
 }
 
-Explanation Choose(const MemoryCase& facts) {
-  const MemoryAutopsy& memory = facts.memory;
+Explanation Choose(const OomAnalysis& facts) {
+  const OomState& memory = facts.memory;
   if (facts.total && facts.request > *facts.total) return ExplainCapacity;
   if (!Obstacle(facts).empty()) return nullptr;
 
   std::vector<Suspect> suspects;
   if (!facts.is_limited) {
-    suspects.push_back({ExplainNeighbour, facts.others.value_or(0) + facts.strangers, kLargePart});
+    suspects.push_back({ExplainNeighbour, facts.others.value_or(0) + facts.unknown_processes_bytes, kLargePart});
   }
   if (SeesRequests(facts)) {
     suspects.push_back({ExplainRunAhead, memory.awaiting, kLargePart});
@@ -75,8 +75,8 @@ Explanation Choose(const MemoryCase& facts) {
   return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
 }
 
-void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void ExplainNothing(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   verdict.ranks.clear();
   const std::string obstacle = Obstacle(facts);
   if (!obstacle.empty()) {
@@ -99,8 +99,8 @@ void ExplainNothing(const MemoryCase& facts, Verdict& verdict) {
 }
 
 // The parts that were not blamed: each either speaks against a cause, or is a second one.
-void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void WeighTheRest(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   const auto weigh = [&](VerdictKind kind, int64_t bytes, const std::string& what) {
     if (verdict.kind == kind) return;
     if (facts.IsExplainedBy(bytes, kLargePart)) {
@@ -126,7 +126,7 @@ void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
   } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0) {
     verdict.against.push_back(Inferred("leak: no line kept memory from step after step"));
   }
-  if (facts.others && facts.strangers == 0 && facts.tenancy.unattributed == 0) {
+  if (facts.others && facts.unknown_processes_bytes == 0 && facts.users.unattributed == 0) {
     weigh(VerdictKind::kNeighbour, *facts.others, "other processes held " + amount(*facts.others));
   } else if (facts.unaccounted) {
     const int64_t rest = *facts.unaccounted + facts.others.value_or(0);
@@ -142,8 +142,8 @@ void WeighTheRest(const MemoryCase& facts, Verdict& verdict) {
   }
 }
 
-std::string Summary(const MemoryCase& facts) {
-  const MemoryAutopsy& memory = facts.memory;
+std::string Summary(const OomAnalysis& facts) {
+  const OomState& memory = facts.memory;
   const Names& names = facts.job.trace.names;
   std::string what = memory.has_framework ? "The pinned host allocator" : "Pinned host memory";
   if (!memory.is_on_host) {
@@ -162,18 +162,18 @@ std::string Summary(const MemoryCase& facts) {
 std::optional<Verdict> OutOfMemory(const Job& job) {
   const Member* first = nullptr;
   const auto time_of = [](const Member& member) {
-    return member.digest.out_of_memory->failure.time;
+    return member.summary.out_of_memory->failure.time;
   };
   for (const Member& member : job.members) {
-    if (member.digest.out_of_memory && DiedOf(job, member, Trouble::kMemory, time_of(member)) &&
+    if (member.summary.out_of_memory && DiedOf(job, member, Trouble::kMemory, time_of(member)) &&
         (first == nullptr || time_of(member) < time_of(*first))) {
       first = &member;
     }
   }
   if (first == nullptr) return std::nullopt;
 
-  const MemoryCase facts(job, *first);
-  const MemoryAutopsy& memory = facts.memory;
+  const OomAnalysis facts(job, *first);
+  const OomState& memory = facts.memory;
   Verdict verdict{.ranks = first->Ranks(), .summary = Summary(facts), .place = facts.place};
   verdict.breakdown = facts.Breakdown();
   verdict.figures = {
@@ -195,7 +195,7 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
 
   std::set<int32_t> also;
   for (const Member& member : job.members) {
-    if (&member != first && member.digest.out_of_memory && member.Rank())
+    if (&member != first && member.summary.out_of_memory && member.Rank())
       also.insert(*member.Rank());
   }
   if (!also.empty())

@@ -6,8 +6,8 @@
 
 namespace gpurewind {
 
-void ExplainRunAhead(const MemoryCase& facts, Verdict& verdict) {
-  const MemoryAutopsy& memory = facts.memory;
+void ExplainRunAhead(const OomAnalysis& facts, Verdict& verdict) {
+  const OomState& memory = facts.memory;
   verdict.kind = VerdictKind::kRunAhead;
   verdict.cause = Inferred(
       fmt::format("the host ran ahead of the device: {} that the job had freed was still held by "
@@ -31,7 +31,7 @@ void NotePinnedBacklog(const Job& job, Verdict& verdict) {
   constexpr int64_t kWorthTelling = 256 << 20;
   int64_t awaiting = 0;
   for (const Member& member : job.members) {
-    awaiting += std::min(member.digest.pinned_awaiting, kLargestBlock);
+    awaiting += std::min(member.summary.pinned_awaiting, kMaxBlock);
   }
   if (verdict.kind != VerdictKind::kHostOom || awaiting < kWorthTelling) return;
   verdict.evidence.push_back(Observed(fmt::format(

@@ -23,27 +23,27 @@ inline constexpr double kSmallRequest = 0.025;
 // The share that is enough after such a request.
 inline constexpr double kNearlyAllButRounding = 0.85;
 // A context with all of a framework's kernels loaded takes less than this.
-inline constexpr int64_t kLargestContext = 2 * kGiB;
+inline constexpr int64_t kMaxContext = 2 * kGiB;
 // Warm-up, autotuning and lazy optimiser state are over within a few steps.
-inline constexpr int64_t kFewestRounds = 3;
+inline constexpr int64_t kMinRounds = 3;
 // Gradient accumulation also keeps memory for a few rounds, so a leak needs more.
-inline constexpr int64_t kFewestRoundsOfLeak = 5;
+inline constexpr int64_t kMinRoundsOfLeak = 5;
 // No layer makes more allocations or launches than this for each of its weights.
-inline constexpr int64_t kMostWorkPerWeight = 8;
+inline constexpr int64_t kMaxWorkPerWeight = 8;
 // The same, for the intervals of a long run's summary.
-inline constexpr int64_t kFewestRises = 5;
+inline constexpr int64_t kMinRises = 5;
 // A loop may end in a few requests of its own without having gone on to other work.
-inline constexpr size_t kLongestEpilogue = 16;
+inline constexpr size_t kMaxEpilogue = 16;
 // A loop that sets a job up may end in anything, so a short one counts only if it is still running.
-inline constexpr int64_t kFewestStepsOfEndedLoop = 5;
+inline constexpr int64_t kMinStepsOfEndedLoop = 5;
 // Levels in random order look this much like a rise one time in twenty.
 inline constexpr double kSignificantRise = 1.65;
 // One step that is larger than the only other may be the first of many, so room is left for these.
 inline constexpr int64_t kRisesAllowedFor = 16;
 // Two ever larger requests from one line may be chance.
-inline constexpr int64_t kFewestRecords = 3;
+inline constexpr int64_t kMinRecords = 3;
 // Gradients that stay for longer than this are reused, not accumulated.
-inline constexpr int64_t kMostMicroBatches = 1024;
+inline constexpr int64_t kMaxMicroBatches = 1024;
 // NVML is read now and then, so one that came just before the failure may be seen only after it.
 inline constexpr Time kNvmlReadingDelay = kNvmlPeriod * 3 / 2;
 

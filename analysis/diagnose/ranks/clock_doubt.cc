@@ -19,9 +19,9 @@ namespace {
 enum class Way { kOutOfMemory, kFault, kKilled, kOwnError };
 
 std::pair<Way, std::optional<Time>> FailureOf(const Member& member) {
-  const Digest& digest = member.digest;
-  if (digest.out_of_memory) return {Way::kOutOfMemory, digest.out_of_memory->failure.time};
-  if (digest.first_fault) return {Way::kFault, digest.first_fault->start};
+  const ProcessSummary& summary = member.summary;
+  if (summary.out_of_memory) return {Way::kOutOfMemory, summary.out_of_memory->failure.time};
+  if (summary.first_fault) return {Way::kFault, summary.first_fault->start};
   return {WasKilledFromOutside(member.process) ? Way::kKilled : Way::kOwnError, member.process.end};
 }
 

@@ -10,7 +10,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostLines = 5;
+constexpr size_t kMaxLines = 5;
 // Dumps have other names too, for calls that they describe only in part.
 constexpr std::string_view kComparable[] = {
     "all_reduce", "all_gather", "reduce_scatter", "barrier", "broadcast", "reduce",
@@ -30,7 +30,7 @@ Signature SignatureOf(const Names& names, const Member& member, const TailEntry&
   const std::string_view name = names[entry.name];
   if (entry.is_transfer()) return {"transfer", entry.count, names[entry.data_type]};
   // A dump gives each rank's own tensors, which may rightly differ in these.
-  const bool may_differ = member.digest.call_count == 0 &&
+  const bool may_differ = member.summary.call_count == 0 &&
                           (name == "all_to_all" || name == "gather" || name == "scatter");
   if (may_differ || name == "barrier") return {name};
   return {name, entry.count, names[entry.data_type], entry.peer};
@@ -72,7 +72,7 @@ std::vector<Side> SidesOf(const Job& job, const Waits& waits, const Member& memb
 bool IsAsEver(const Names& names, const Side& side) {
   const Member& member = *side.members.front();
   int64_t alike = 0;
-  for (const TailEntry& earlier : member.digest.collectives->entries) {
+  for (const TailEntry& earlier : member.summary.collectives->entries) {
     if (&earlier == side.entry) break;
     if (earlier.stack != side.entry->stack || earlier.channel != side.entry->channel) continue;
     if (SignatureOf(names, member, earlier) != SignatureOf(names, member, *side.entry))
@@ -122,7 +122,7 @@ Verdict ExplainDisagreement(const Job& job, const Waits& waits, const Wait& wait
     if (right != nullptr && right != &side)
       odd.insert(odd.end(), side.members.begin(), side.members.end());
     const TailEntry& call = *side.entry;
-    if (verdict.evidence.size() < kMostLines) {
+    if (verdict.evidence.size() < kMaxLines) {
       verdict.evidence.push_back(
           Observed(fmt::format("{} called {}", Waits::Labels(side.members), CallText(names, call)),
                    {side.members.front()->index, call.time, call.stream, call.device}));
@@ -153,7 +153,7 @@ Verdict ExplainDisagreement(const Job& job, const Waits& waits, const Wait& wait
   return verdict;
 }
 
-std::optional<Verdict> Disagreement(const Job& job, const Standstill& standstill,
+std::optional<Verdict> Disagreement(const Job& job, const JobStop& stop,
                                     const Waits& waits, std::span<const Member* const> waiters) {
   std::set<std::tuple<const std::vector<Peer>*, int64_t>> compared;
   for (const Wait& wait : waits.all()) {
@@ -167,10 +167,10 @@ std::optional<Verdict> Disagreement(const Job& job, const Standstill& standstill
     if (sides.size() < 2) continue;
     Time since = 0;
     for (const Side& side : sides) since = std::max(since, side.entry->time);
-    if (!standstill.IsDueTo(job, waiters, since, /*could_end=*/false)) continue;
+    if (!stop.IsDueTo(job, waiters, since, /*could_end=*/false)) continue;
     // NCCL may finish a call that the ranks disagree on, and hang on a later one.
     while (const TailEntry* earlier =
-               member.digest.collectives->Find(entry->channel, entry->sequence - 1)) {
+               member.summary.collectives->Find(entry->channel, entry->sequence - 1)) {
       std::vector<Side> earlier_sides = SidesOf(job, waits, member, *earlier);
       if (earlier_sides.size() < 2) break;
       entry = earlier;
@@ -185,7 +185,7 @@ std::optional<Verdict> Disagreement(const Job& job, const Standstill& standstill
 std::vector<const Wait*> HeldElsewhere(const Waits& waits, const Wait& wait) {
   std::vector<const Wait*> held;
   // A dump does not show whether a peer has already done its side of a transfer.
-  if (wait.entry->is_transfer() && wait.waiter->digest.call_count == 0) return held;
+  if (wait.entry->is_transfer() && wait.waiter->summary.call_count == 0) return held;
   for (const Peer& peer : waits.PeersOf(*wait.waiter, wait.entry->communicator)) {
     const Wait* theirs = peer.member != nullptr ? waits.Of(*peer.member) : nullptr;
     if (theirs == nullptr || theirs == &wait) continue;
@@ -212,7 +212,7 @@ std::vector<const Wait*> FindCycle(const Waits& waits) {
   return {std::ranges::find(path, at), path.end()};
 }
 
-std::optional<Verdict> Deadlock(const Job& job, const Standstill& standstill, const Waits& waits,
+std::optional<Verdict> Deadlock(const Job& job, const JobStop& stop, const Waits& waits,
                                 std::span<const Member* const> waiters) {
   if (!waits.Culprits().empty() || std::ranges::any_of(waits.all(), &Wait::lacks_evidence)) {
     return std::nullopt;
@@ -220,14 +220,14 @@ std::optional<Verdict> Deadlock(const Job& job, const Standstill& standstill, co
   const std::vector<const Wait*> cycle = FindCycle(waits);
   if (cycle.empty()) return std::nullopt;
   const Wait& last = *std::ranges::max(cycle, {}, &Wait::since);
-  if (!standstill.IsDueTo(job, waiters, last.since, /*could_end=*/true)) return std::nullopt;
+  if (!stop.IsDueTo(job, waiters, last.since, /*could_end=*/true)) return std::nullopt;
 
   Verdict verdict{.kind = VerdictKind::kCollectiveMismatch,
                   .summary = fmt::format("When {}, ranks were waiting for each other in a circle.",
-                                         standstill.Ending()),
+                                         stop.Ending()),
                   .place = last.place()};
   verdict.cause = Inferred("the ranks made their calls in different orders, so none can end");
-  for (size_t i = 0; i < std::min(cycle.size(), kMostLines); ++i) {
+  for (size_t i = 0; i < std::min(cycle.size(), kMaxLines); ++i) {
     const Wait& wait = *cycle[i];
     verdict.evidence.push_back(Observed(fmt::format("{} waited for {} in {}", wait.waiter->Label(),
                                                     cycle[(i + 1) % cycle.size()]->waiter->Label(),
@@ -243,20 +243,20 @@ std::optional<Verdict> Deadlock(const Job& job, const Standstill& standstill, co
 }  // namespace
 
 std::optional<Verdict> CollectiveMismatch(const Job& job) {
-  const std::optional<Standstill> standstill = StandstillOf(job);
-  if (!standstill) return std::nullopt;
-  const Waits waits(job, standstill->moment);
+  const std::optional<JobStop> stop = JobStopOf(job);
+  if (!stop) return std::nullopt;
+  const Waits waits(job, stop->moment);
   std::vector<const Member*> waiters;
   for (const Wait& wait : waits.all()) waiters.push_back(wait.waiter);
-  std::optional<Verdict> verdict = Disagreement(job, *standstill, waits, waiters);
+  std::optional<Verdict> verdict = Disagreement(job, *stop, waits, waiters);
   const bool disagree = verdict.has_value();
-  if (!disagree) verdict = Deadlock(job, *standstill, waits, waiters);
+  if (!disagree) verdict = Deadlock(job, *stop, waits, waiters);
   if (!verdict) return std::nullopt;
   verdict->against.push_back(
       Observed(disagree ? "missing-rank: those ranks had all made the call"
                         : "missing-rank: each rank that was waited for was waiting too"));
   verdict->tells_of_waits = true;
-  verdict->fallout = waits.Lines({}, kMostLines);
+  verdict->fallout = waits.Lines({}, kMaxLines);
   return verdict;
 }
 

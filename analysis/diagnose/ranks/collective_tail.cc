@@ -26,7 +26,7 @@ void ReadLibraryCalls(const Process& process, const Names& names, CollectiveTail
     } else if (process.collectives.end() - std::ranges::upper_bound(process.collectives,
                                                                     range.start, {},
                                                                     &Collective::time) <=
-               kMostCollectivesAfterAbort) {
+               kMaxCollectivesAfterAbort) {
       tail.gave_up = std::min(tail.gave_up.value_or(kNever), range.start);
     }
   }
@@ -69,7 +69,7 @@ void FindStarts(const Process& process, std::span<const Time> ends, CollectiveTa
       if (!order) work_of = WorkOfEachOperation(order.emplace(FindStreamOrder(process)));
       start = entry.time;
       for (const Index earlier : order->before[work_of[entry.operation]]) {
-        const Work& work = order->works[earlier];
+        const QueueEntry& work = order->works[earlier];
         start = std::max(start, ends[work.first_operation + work.operation_count - 1]);
       }
     }

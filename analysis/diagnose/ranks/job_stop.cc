@@ -29,10 +29,10 @@ std::optional<Time> WatchdogTimeout(const Job& job, const Member& member) {
 }
 
 // Takes in what the supervisors saw. A job that is told to end may do so in any way.
-void ReadSessions(const Job& job, Standstill& standstill) {
+void ReadSessions(const Job& job, JobStop& stop) {
   std::set<Index> sessions;
   for (const Member& member : job.members) sessions.insert(member.process.session);
-  const Time moment = standstill.moment;
+  const Time moment = stop.moment;
   for (const Index index : sessions) {
     if (index >= job.trace.sessions.size()) continue;
     bool is_stalled = false;
@@ -43,55 +43,55 @@ void ReadSessions(const Job& job, Standstill& standstill) {
           name == host::kStallKill ||
           (name == host::kSignalReceived && (seen.value == SIGTERM || seen.value == SIGINT ||
                                              seen.value == SIGHUP || seen.value == SIGQUIT));
-      if (ends_job && moment - seen.time < kLongestGrace) {
-        standstill = {Standstill::Kind::kKilled, std::min(standstill.moment, seen.time), nullptr,
-                      standstill.had_stalled};
+      if (ends_job && moment - seen.time < kMaxGrace) {
+        stop = {JobStop::Kind::kKilled, std::min(stop.moment, seen.time), nullptr,
+                      stop.had_stalled};
         break;
       }
       if (name == host::kStall || name == host::kStallEnded) is_stalled = name == host::kStall;
     }
-    standstill.had_stalled |= is_stalled;
+    stop.had_stalled |= is_stalled;
   }
 }
 
 }  // namespace
 
-std::optional<Standstill> StandstillOf(const Job& job) {
-  const auto uses_nccl = [](const Member& member) { return member.digest.collectives != nullptr; };
+std::optional<JobStop> JobStopOf(const Job& job) {
+  const auto uses_nccl = [](const Member& member) { return member.summary.collectives != nullptr; };
   if (job.Succeeded() || FactOf(job.trace.facts, kOriginFact) == kReplayOrigin ||
       std::ranges::none_of(job.members, uses_nccl)) {
     return std::nullopt;
   }
-  Standstill standstill;
-  const auto has_calls = [](const Member& member) { return member.digest.call_count > 0; };
-  if (std::ranges::none_of(job.members, has_calls)) return standstill;
+  JobStop stop;
+  const auto has_calls = [](const Member& member) { return member.summary.call_count > 0; };
+  if (std::ranges::none_of(job.members, has_calls)) return stop;
 
-  using Kind = Standstill::Kind;
+  using Kind = JobStop::Kind;
   const auto consider = [&](Kind kind, std::optional<Time> time, const Member& member) {
-    if (time && *time < standstill.moment) standstill = {kind, *time, &member};
+    if (time && *time < stop.moment) stop = {kind, *time, &member};
   };
   for (const Member& member : job.members) {
     const ProcessInfo& process = member.process;
     if (job.GotOverFailureOf(member)) continue;
     if (uses_nccl(member) && process.exit_code != 0) {
-      consider(Kind::kGaveUp, member.digest.collectives->gave_up, member);
+      consider(Kind::kGaveUp, member.summary.collectives->gave_up, member);
       consider(Kind::kGaveUp, WatchdogTimeout(job, member), member);
     }
     if (Failed(process) && member.Matters()) {
       consider(WasKilledFromOutside(process) ? Kind::kKilled : Kind::kGaveUp, process.end, member);
     }
   }
-  if (standstill.first == nullptr) {
-    standstill = {Kind::kNothing, 0};
+  if (stop.first == nullptr) {
+    stop = {Kind::kNothing, 0};
     for (const Member& member : job.members) {
-      standstill.moment = std::max(standstill.moment, job.LastSeen(member.process.session));
+      stop.moment = std::max(stop.moment, job.LastSeen(member.process.session));
     }
   }
-  ReadSessions(job, standstill);
-  return standstill;
+  ReadSessions(job, stop);
+  return stop;
 }
 
-bool Standstill::IsDueTo(const Job& job, std::span<const Member* const> waiters, Time since,
+bool JobStop::IsDueTo(const Job& job, std::span<const Member* const> waiters, Time since,
                          bool could_end) const {
   if (kind == Kind::kDumps || had_stalled) return true;
   const Time waited = moment - since;
@@ -101,9 +101,9 @@ bool Standstill::IsDueTo(const Job& job, std::span<const Member* const> waiters,
     const std::optional<int32_t> signal = first->process.signal;
     const bool has_crashed = signal && *signal != SIGABRT &&
                              !WasKilledFromOutside(first->process) && first->process.end == moment;
-    return !has_crashed && (!could_end || waited >= kShortestTimeout) &&
-           (first->digest.first_fault ||
-            LastWordsOn(job, *first, Trouble::kPeers, since) != LastWords::kNameOther);
+    return !has_crashed && (!could_end || waited >= kMinTimeout) &&
+           (first->summary.first_fault ||
+            FinalErrorOn(job, *first, Trouble::kPeers, since) != FinalError::kNameOther);
   }
   // One process killed alone is a failure of its own, whatever the others were waiting for.
   if (first != nullptr && first->process.signal == SIGKILL && !first->process.is_job &&
@@ -112,13 +112,13 @@ bool Standstill::IsDueTo(const Job& job, std::span<const Member* const> waiters,
       })) {
     return false;
   }
-  if (!could_end) return waited >= kShortestTimeout;
+  if (!could_end) return waited >= kMinTimeout;
   return waited >= kLongWait && std::ranges::all_of(waiters, [&](const Member* waiter) {
-           return waited / 2 > waiter->digest.collectives->longest;
+           return waited / 2 > waiter->summary.collectives->longest;
          });
 }
 
-std::string Standstill::Ending() const {
+std::string JobStop::Ending() const {
   switch (kind) {
     case Kind::kDumps:
       return "the dumps were taken";

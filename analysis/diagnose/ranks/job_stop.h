@@ -5,7 +5,7 @@
 
 namespace gpurewind {
 
-struct Standstill {
+struct JobStop {
   enum class Kind {
     kDumps,    // there is no one moment
     kGaveUp,   // `first` aborted its communicator, met a fault or failed
@@ -27,6 +27,6 @@ struct Standstill {
 };
 
 // Empty if the job succeeded or is a replay, or if no process used NCCL.
-std::optional<Standstill> StandstillOf(const Job& job);
+std::optional<JobStop> JobStopOf(const Job& job);
 
 }  // namespace gpurewind

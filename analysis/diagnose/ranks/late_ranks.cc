@@ -14,7 +14,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostRanks = 3;
+constexpr size_t kMaxRanks = 3;
 constexpr int64_t kMuchIo = 1 << 20;
 
 // Of its main thread: the last before the moment, or else the first just after it.
@@ -57,9 +57,9 @@ void AddHostEvidence(const Job& job, const Member& member, Time since, Time mome
           Observed(fmt::format("{} was in {}", member.Label(), stack), member.At(sample->time)));
     }
   }
-  const Time last_work = member.digest.last_work.value_or(since);
+  const Time last_work = member.summary.last_work.value_or(since);
   if (const std::optional<PrintedError> error = LastErrorOf(
-          Outside(job, process.session), *process.pid, std::min(last_work, since), moment)) {
+          HostEvidence(job, process.session), *process.pid, std::min(last_work, since), moment)) {
     claims.push_back(
         Observed(fmt::format("{} had printed: {}", member.Label(), Quoted(error->text)),
                  member.At(error->time)));
@@ -76,7 +76,7 @@ void AddHostEvidence(const Job& job, const Member& member, Time since, Time mome
 void AddLastCall(const Job& job, const Member& member, Time since, Time moment,
                  std::vector<Claim>& claims) {
   const Names& names = job.trace.names;
-  const std::vector<Call>& trail = member.digest.trail;
+  const std::vector<Call>& trail = member.summary.trail;
   const auto after = std::ranges::upper_bound(trail, moment, {}, &Call::start);
   if (after == trail.begin()) return;
   const Call& call = *std::prev(after);
@@ -86,7 +86,7 @@ void AddLastCall(const Job& job, const Member& member, Time since, Time moment,
                            FormatDuration(std::abs(since - call.start)),
                            call.start < since ? "before" : "after"),
                member.At(call)));
-  for (const Range& range : member.digest.long_ranges) {
+  for (const Range& range : member.summary.long_ranges) {
     if (range.start <= moment && range.end > moment) {
       claims.push_back(Observed(
           fmt::format("{} was in the range '{}'", member.Label(), Printable(names[range.name])),
@@ -101,8 +101,8 @@ void AddOwnStream(const Job& job, const Waits& waits, const Wait& own, std::vect
       fmt::format("{} had enqueued {}, which lacked nobody, and its device had not finished it",
                   member.Label(), waits.Describe(member, *own.entry)),
       {member.index, own.entry->time, own.entry->stream, own.entry->device}));
-  for (const UnfinishedStream& stream : member.digest.unfinished) {
-    const Launch& launch = stream.oldest.front();
+  for (const UnfinishedStream& stream : member.summary.unfinished) {
+    const UnfinishedLaunch& launch = stream.oldest.front();
     if (launch.issued >= own.entry->time) continue;
     claims.push_back(Observed(fmt::format("before it, {}{} had not finished",
                                           ShortKernelName(job.trace.names[launch.name]),
@@ -114,11 +114,11 @@ void AddOwnStream(const Job& job, const Waits& waits, const Wait& own, std::vect
 
 }  // namespace
 
-std::vector<Claim> Whereabouts(const Job& job, const Waits& waits,
+std::vector<Claim> DescribeLateRanks(const Job& job, const Waits& waits,
                                std::span<const Member* const> late, Time since) {
   const Time moment = waits.moment();
   std::vector<Claim> claims;
-  for (const Member* member : late.first(std::min(late.size(), kMostRanks))) {
+  for (const Member* member : late.first(std::min(late.size(), kMaxRanks))) {
     const ProcessInfo& process = member->process;
     if (process.end && *process.end <= moment) {
       claims.push_back(
@@ -133,7 +133,7 @@ std::vector<Claim> Whereabouts(const Job& job, const Waits& waits,
       AddHostEvidence(job, *member, since, moment, claims);
       AddLastCall(job, *member, since, moment, claims);
     }
-    if (const MemoryAutopsy* memory = member->digest.out_of_memory.get()) {
+    if (const OomState* memory = member->summary.out_of_memory.get()) {
       claims.push_back(Observed(fmt::format("{} had run out of memory{}", member->Label(),
                                             AtSite(job.trace.names, memory->failure.stack)),
                                 member->At(memory->failure.time)));

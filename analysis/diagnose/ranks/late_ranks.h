@@ -5,7 +5,7 @@
 namespace gpurewind {
 
 // What each of the first few was doing from `since`, when others began to wait for it.
-std::vector<Claim> Whereabouts(const Job& job, const Waits& waits,
+std::vector<Claim> DescribeLateRanks(const Job& job, const Waits& waits,
                                std::span<const Member* const> late, Time since);
 
 }  // namespace gpurewind

@@ -13,7 +13,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr size_t kMostWaitsShown = 6;
+constexpr size_t kMaxWaitsShown = 6;
 
 void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
   std::set<int32_t> unrecorded;
@@ -32,10 +32,10 @@ void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
 bool WasWorking(const Job& job, const Member& member, Time since, Time until) {
   constexpr int64_t kMuchIo = 1 << 20;
   const Time middle = since + (until - since) / 2;
-  const std::vector<Call>& trail = member.digest.trail;
+  const std::vector<Call>& trail = member.summary.trail;
   const auto call = std::ranges::upper_bound(trail, middle, {}, &Call::start);
   if (call != trail.end() && call->start < until) return true;
-  const Outside outside(job, member.process.session);
+  const HostEvidence outside(job, member.process.session);
   const Levels& io = outside.Of(host::kIoBytes, "", member.process.pid.value_or(0));
   return io.At(middle) && *io.At(until) >= Shifted(*io.At(middle), kMuchIo);
 }
@@ -63,18 +63,18 @@ void Advise(const Waits& waits, std::span<const Member* const> culprits, Verdict
 
 // Ranks in their first ncclCommInitRank wait for all the others, but have no communicator to say
 // so.
-std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standstill,
+std::optional<Verdict> MissingAtStart(const Job& job, const JobStop& stop,
                                       const Waits& waits) {
   std::vector<const Member*> waiters;
   std::vector<const Member*> absent;
   const Range* first = nullptr;
   for (const Member& member : job.members) {
     if (!member.process.communicators.empty()) return std::nullopt;
-    const CollectiveTail* tail = member.digest.collectives.get();
-    if (tail != nullptr && tail->open_call && tail->open_call->start <= standstill.moment) {
+    const CollectiveTail* tail = member.summary.collectives.get();
+    if (tail != nullptr && tail->open_call && tail->open_call->start <= stop.moment) {
       waiters.push_back(&member);
       if (first == nullptr || tail->open_call->start < first->start) first = &*tail->open_call;
-    } else if (member.process.rank && member.digest.call_count > 0 && !LacksEvents(job.trace, job.processes)) {
+    } else if (member.process.rank && member.summary.call_count > 0 && !LacksEvents(job.trace, job.processes)) {
       absent.push_back(&member);
     }
   }
@@ -83,7 +83,7 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
   std::erase_if(absent, [&](const Member* member) {
     return std::ranges::count(present, *member->process.rank) > 0;
   });
-  if (absent.empty() || first == nullptr || !standstill.IsDueTo(job, waiters, first->start, true)) {
+  if (absent.empty() || first == nullptr || !stop.IsDueTo(job, waiters, first->start, true)) {
     return std::nullopt;
   }
   const std::string call =
@@ -91,12 +91,12 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
   Verdict verdict{.kind = VerdictKind::kMissingRank,
                   .ranks = Waits::RanksOf(absent),
                   .summary = fmt::format("When {}, {} had been waiting for {} in {}.",
-                                         standstill.Ending(), Waits::Labels(waiters),
-                                         FormatDuration(standstill.moment - first->start), call),
+                                         stop.Ending(), Waits::Labels(waiters),
+                                         FormatDuration(stop.moment - first->start), call),
                   .place = waiters.front()->At(first->start)};
   verdict.cause =
       Inferred(Waits::Labels(absent) + " never came to make the job's first communicator");
-  verdict.evidence = Whereabouts(job, waits, absent, first->start);
+  verdict.evidence = DescribeLateRanks(job, waits, absent, first->start);
   Advise(waits, absent, verdict);
   return verdict;
 }
@@ -104,12 +104,12 @@ std::optional<Verdict> MissingAtStart(const Job& job, const Standstill& standsti
 }  // namespace
 
 std::optional<Verdict> MissingRank(const Job& job) {
-  const std::optional<Standstill> standstill = StandstillOf(job);
-  if (!standstill) return std::nullopt;
-  const Waits waits(job, standstill->moment);
+  const std::optional<JobStop> stop = JobStopOf(job);
+  if (!stop) return std::nullopt;
+  const Waits waits(job, stop->moment);
   const std::vector<const Member*> culprits = waits.Culprits();
   const auto has_left = [&](const Member* member) {
-    return member->process.exit_code == 0 && member->process.end <= standstill->moment;
+    return member->process.exit_code == 0 && member->process.end <= stop->moment;
   };
 
   std::vector<const Member*> waiters;
@@ -119,23 +119,23 @@ std::optional<Verdict> MissingRank(const Job& job) {
     waiters.push_back(wait.waiter);
     const auto order = [&](const Wait& one) {
       const bool is_direct = std::ranges::find_first_of(one.absent, culprits) != one.absent.end();
-      return std::tuple(!is_direct, one.waiter != standstill->first, one.since);
+      return std::tuple(!is_direct, one.waiter != stop->first, one.since);
     };
     if (longest == nullptr || order(wait) < order(*longest)) longest = &wait;
   }
-  if (longest == nullptr) return MissingAtStart(job, *standstill, waits);
-  const Wait* noticed = standstill->first != nullptr ? waits.Of(*standstill->first) : nullptr;
-  const bool has_given_up = standstill->kind == Standstill::Kind::kGaveUp && noticed != nullptr;
-  if (!standstill->IsDueTo(job, waiters, (has_given_up ? noticed : longest)->since,
+  if (longest == nullptr) return MissingAtStart(job, *stop, waits);
+  const Wait* noticed = stop->first != nullptr ? waits.Of(*stop->first) : nullptr;
+  const bool has_given_up = stop->kind == JobStop::Kind::kGaveUp && noticed != nullptr;
+  if (!stop->IsDueTo(job, waiters, (has_given_up ? noticed : longest)->since,
                            std::ranges::none_of(culprits, has_left))) {
     return std::nullopt;
   }
 
-  const bool is_dumped = standstill->kind == Standstill::Kind::kDumps;
+  const bool is_dumped = stop->kind == JobStop::Kind::kDumps;
   // A job may be cancelled, or looked at, while one rank saves or validates.
-  if (!is_dumped && !has_given_up && !standstill->had_stalled && !culprits.empty() &&
+  if (!is_dumped && !has_given_up && !stop->had_stalled && !culprits.empty() &&
       std::ranges::all_of(culprits, [&](const Member* member) {
-        return !has_left(member) && WasWorking(job, *member, longest->since, standstill->moment);
+        return !has_left(member) && WasWorking(job, *member, longest->since, stop->moment);
       })) {
     return std::nullopt;
   }
@@ -144,8 +144,8 @@ std::optional<Verdict> MissingRank(const Job& job) {
   verdict.tells_of_waits = true;
   if (culprits.empty()) {
     verdict.summary = fmt::format("When {}, {} had not finished {}. The trace does not show why.",
-                                  standstill->Ending(), longest->waiter->Label(), where);
-    verdict.evidence = waits.Lines(culprits, kMostWaitsShown);
+                                  stop->Ending(), longest->waiter->Label(), where);
+    verdict.evidence = waits.Lines(culprits, kMaxWaitsShown);
     if (longest->is_shared) {
       verdict.against.push_back(Observed("missing-rank: every member had called it"));
       verdict.advice.push_back(
@@ -157,33 +157,33 @@ std::optional<Verdict> MissingRank(const Job& job) {
   verdict.kind = VerdictKind::kMissingRank;
   verdict.ranks = Waits::RanksOf(culprits);
   verdict.summary =
-      fmt::format("When {}, {} had been waiting{} for {} in {}.", standstill->Ending(),
+      fmt::format("When {}, {} had been waiting{} for {} in {}.", stop->Ending(),
                   has_given_up && longest == noticed ? "it" : longest->waiter->Label(),
-                  is_dumped ? "" : " " + FormatDuration(standstill->moment - longest->since),
+                  is_dumped ? "" : " " + FormatDuration(stop->moment - longest->since),
                   Waits::Labels(longest->absent), where);
   verdict.cause =
       Inferred(fmt::format("{} did not arrive: the others waited for {}, and {} waited for nobody",
                            Waits::Labels(culprits), culprits.size() == 1 ? "it" : "them",
                            culprits.size() == 1 ? "it" : "they"),
                culprits.front()->At(longest->since));
-  verdict.fallout = waits.Lines(culprits, kMostWaitsShown);
-  verdict.evidence = Whereabouts(job, waits, culprits, longest->since);
+  verdict.fallout = waits.Lines(culprits, kMaxWaitsShown);
+  verdict.evidence = DescribeLateRanks(job, waits, culprits, longest->since);
   NoteMissingEvidence(waits, verdict);
   verdict.against.push_back(
       Observed("collective-mismatch: the ranks that had arrived agreed on each call"));
-  if (!is_dumped) verdict.figures.push_back({"waited_ns", standstill->moment - longest->since});
+  if (!is_dumped) verdict.figures.push_back({"waited_ns", stop->moment - longest->since});
   Advise(waits, culprits, verdict);
   return verdict;
 }
 
 void NoteWaits(const Job& job, Verdict& verdict) {
   if (verdict.tells_of_waits) return;
-  const std::optional<Standstill> standstill = StandstillOf(job);
-  if (!standstill || standstill->kind == Standstill::Kind::kDumps) return;
+  const std::optional<JobStop> stop = JobStopOf(job);
+  if (!stop || stop->kind == JobStop::Kind::kDumps) return;
   // Peers go on for a while after the first failure, until they need the rank that failed.
-  Time moment = standstill->moment;
+  Time moment = stop->moment;
   for (const Member& member : job.members) {
-    if (member.digest.collectives) moment = std::max(moment, member.process.end.value_or(0));
+    if (member.summary.collectives) moment = std::max(moment, member.process.end.value_or(0));
   }
   const Waits waits(job, moment);
   std::map<std::string, std::vector<const Member*>> lines;
@@ -194,7 +194,7 @@ void NoteWaits(const Job& job, Verdict& verdict) {
         .push_back(wait.waiter);
   }
   for (const auto& [text, waiters] : lines) {
-    if (verdict.fallout.size() >= kMostWaitsShown) break;
+    if (verdict.fallout.size() >= kMaxWaitsShown) break;
     verdict.fallout.push_back(
         Observed(fmt::format("{}: left waiting for {}", Waits::Labels(waiters), text),
                  waiters.front()->At(waits.Of(*waiters.front())->since)));

@@ -9,7 +9,7 @@
 namespace gpurewind {
 
 // Nobody sets a shorter time limit on a collective.
-inline constexpr Time kShortestTimeout = kSecond * 9 / 10;
+inline constexpr Time kMinTimeout = kSecond * 9 / 10;
 // A job that is cancelled is nearly always in some collective.
 inline constexpr Time kLongWait = 10 * kSecond;
 // By then the recorder has forced out the times of all that had finished.
@@ -17,7 +17,7 @@ inline constexpr Time kCuptiFlushDelay = kCuptiPatience + 2 * kSecond;
 // Stacks are also taken when the first process dies, which is a little after it gave up.
 inline constexpr Time kStackDelay = 5 * kSecond;
 // More collectives than this after an abort are a job that recovered.
-inline constexpr int64_t kMostCollectivesAfterAbort = 32;
+inline constexpr int64_t kMaxCollectivesAfterAbort = 32;
 // Clocks of two machines that no collective ties are trusted no closer than this.
 inline constexpr Time kDoubtOfUntiedClocks = kSecond;
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kEnqueuedCounter = ".last_enqueued_collective";
 
-bool IsDump(const Member& member) { return member.digest.call_count == 0; }
+bool IsDump(const Member& member) { return member.summary.call_count == 0; }
 
 // A dump may list only unfinished entries, so a rank's counters speak for it too.
 bool CountersReach(const ProcessInfo& process, std::string_view group, int64_t sequence) {
@@ -56,7 +56,7 @@ void Waits::ListPeers() {
   std::map<int32_t, const Member*> by_rank;
   std::vector<const Member*> users;
   for (const Member& member : job_.members) {
-    if (!member.digest.collectives && (moment_ != kNever || !member.process.rank)) continue;
+    if (!member.summary.collectives && (moment_ != kNever || !member.process.rank)) continue;
     users.push_back(&member);
     // With two dumps of one rank, it is unclear which speaks for it.
     if (const auto rank = member.process.rank; rank && !by_rank.emplace(*rank, &member).second) {
@@ -101,17 +101,17 @@ const std::vector<Peer>& Waits::PeersOf(const Member& member, Index communicator
 
 const TailEntry* Waits::Counterpart(const Member& member, const TailEntry& entry,
                                     const Peer& peer) const {
-  if (peer.member == nullptr || !peer.member->digest.collectives ||
+  if (peer.member == nullptr || !peer.member->summary.collectives ||
       (entry.is_transfer() && (peer.position != entry.peer || IsDump(member)))) {
     return nullptr;
   }
   const TailEntry* other =
-      peer.member->digest.collectives->Find(Opposite(member, entry, peer), entry.sequence);
+      peer.member->summary.collectives->Find(Opposite(member, entry, peer), entry.sequence);
   return other != nullptr && other->time <= moment_ ? other : nullptr;
 }
 
 bool Waits::IsCovered(const Member& member, Time since) const {
-  const CollectiveTail* tail = member.digest.collectives.get();
+  const CollectiveTail* tail = member.summary.collectives.get();
   const Time last = tail != nullptr && !tail->entries.empty() ? tail->entries.back().time : 0;
   const bool has_lost = std::ranges::any_of(member.process.gaps, [&](const Gap& gap) {
     return gap.kind == GapKind::CutOff ||
@@ -128,7 +128,7 @@ bool Waits::HasStarted(const TailEntry& entry) const {
 
 bool Waits::IsHeld(const Member& member, const TailEntry& entry) const {
   if (HasStarted(entry)) return false;
-  return IsDump(member) || (member.digest.collectives->knows_starts &&
+  return IsDump(member) || (member.summary.collectives->knows_starts &&
                             (entry.started != kNever || moment_ - entry.time > kCuptiFlushDelay));
 }
 
@@ -138,7 +138,7 @@ Waits::Arrival Waits::ArrivalOf(const Wait& wait, const TailEntry& entry, const 
   const Arrival absent = IsCovered(other, wait.since) ? Arrival::kAbsent : Arrival::kUnknown;
   // Dumps count the transfers of a group together, so the two sides cannot be matched.
   if (entry.is_transfer() && IsDump(other)) return absent;
-  if (const CollectiveTail* tail = other.digest.collectives.get()) {
+  if (const CollectiveTail* tail = other.summary.collectives.get()) {
     const Channel channel = Opposite(*wait.waiter, entry, peer);
     if (const TailEntry* theirs = tail->Find(channel, entry.sequence)) {
       if (theirs->time > moment_) return Arrival::kAbsent;
@@ -187,8 +187,8 @@ void Waits::AddPeers(const TailEntry& entry, Wait& wait) const {
 }
 
 void Waits::AddWait(const Member& member) {
-  if (!member.digest.collectives || member.process.exit_code == 0) return;
-  const std::vector<TailEntry>& entries = member.digest.collectives->entries;
+  if (!member.summary.collectives || member.process.exit_code == 0) return;
+  const std::vector<TailEntry>& entries = member.summary.collectives->entries;
   auto entry = std::ranges::find_if(entries, [&](const TailEntry& candidate) {
     return candidate.finished == kNever || candidate.finished > moment_;
   });
@@ -227,7 +227,7 @@ std::vector<const Member*> Waits::Culprits(const Wait* from) const {
       const Wait* own = Of(*member);
       if (own != nullptr) open.push_back(own);
       // Making a communicator waits for peers too, and does not say for which.
-      const CollectiveTail* tail = member->digest.collectives.get();
+      const CollectiveTail* tail = member->summary.collectives.get();
       const bool is_in_nccl = own == nullptr && tail != nullptr && tail->open_call &&
                               tail->open_call->start <= moment_ &&
                               job_.trace.names[tail->open_call->name] != "ncclCommDestroy" &&

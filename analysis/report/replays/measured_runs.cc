@@ -36,7 +36,7 @@ Json MeasuredJson(const Plan& plan, const Comparison& run) {
     Json entry{{"kind", finding.kind}, {"text", finding.text}, {"rank", OrNull(part.process->rank)},
                {"operation", nullptr}, {"name", nullptr},      {"call_site", nullptr}};
     if (finding.work != kNoIndex) {
-      const Work& work = part.order.works[finding.work];
+      const QueueEntry& work = part.order.works[finding.work];
       const Names& names = plan.trace->names;
       entry["operation"] = finding.work + 1;
       entry["name"] = KernelName(names[part.process->operations[work.first_operation].name]);
@@ -115,11 +115,11 @@ std::string FindingsText(const Plan& plan, const std::vector<Comparison>& runs) 
 
 }  // namespace
 
-Comparison::Comparison(const WhatIf& prediction, const std::vector<DeviceFigures>& prediction_figures,
+Comparison::Comparison(const WhatIf& prediction, const std::vector<DeviceStats>& prediction_figures,
                        gpu::Measurement measured)
     : predicted(prediction), predicted_figures(prediction_figures), measurement(std::move(measured)),
       outline(std::exchange(measurement.measured.run.trace, std::nullopt).value()) {
-  figures = FiguresOf(outline);
+  figures = DeviceStatsOf(outline);
   for (Events& events : outline.processes) events = {};
 }
 

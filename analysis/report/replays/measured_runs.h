@@ -9,13 +9,13 @@ namespace gpurewind {
 // One setting, as simulated and as measured.
 struct Comparison {
   // Takes what it needs from the measurement's trace, and lets the events go.
-  Comparison(const WhatIf& prediction, const std::vector<DeviceFigures>& prediction_figures,
+  Comparison(const WhatIf& prediction, const std::vector<DeviceStats>& prediction_figures,
              gpu::Measurement measured);
 
   const WhatIf& predicted;
-  const std::vector<DeviceFigures>& predicted_figures;
+  const std::vector<DeviceStats>& predicted_figures;
   gpu::Measurement measurement;
-  std::vector<DeviceFigures> figures;
+  std::vector<DeviceStats> figures;
   Trace outline;
 };
 

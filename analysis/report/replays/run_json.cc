@@ -12,15 +12,15 @@ Json RangeJson(const std::optional<std::pair<int64_t, int64_t>>& range) {
   return range ? Json::array({range->first, range->second}) : Json();
 }
 
-Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceFigures> all) {
-  const auto totals_of = [&](const DeviceFigures& figures) {
+Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceStats> all) {
+  const auto totals_of = [&](const DeviceStats& figures) {
     return std::ranges::find_if(run.memory, [&](const SpaceTotals& space) {
       return space.process == figures.process && space.space->device == figures.device.ordinal;
     });
   };
   // A device whose first request failed did nothing that its trace could show.
   for (const SpaceTotals& space : run.memory) {
-    const auto is_it = [&](const DeviceFigures& figures) {
+    const auto is_it = [&](const DeviceStats& figures) {
       return figures.process == space.process && figures.device.ordinal == space.space->device;
     };
     if (!space.totals.failed_allocation || std::ranges::any_of(all, is_it)) continue;
@@ -28,9 +28,9 @@ Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceFigures> 
       if (device.ordinal == space.space->device) all.push_back({space.process, device});
     }
   }
-  std::ranges::stable_sort(all, {}, &DeviceFigures::process);
+  std::ranges::stable_sort(all, {}, &DeviceStats::process);
   Json devices = Json::array();
-  for (DeviceFigures& figures : all) {
+  for (DeviceStats& figures : all) {
     const auto space = totals_of(figures);
     const MemoryTotals* totals = space != run.memory.end() ? &space->totals : nullptr;
     if (totals != nullptr) {
@@ -47,7 +47,7 @@ Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceFigures> 
     device["retries"] = totals ? Json(totals->retries) : Json();
     device["driver_allocations"] = totals ? Json(totals->driver_allocations) : Json();
     device["capacity"] =
-        totals && totals->capacity < kLargestValue ? Json(totals->capacity) : Json();
+        totals && totals->capacity < kMaxValue ? Json(totals->capacity) : Json();
     devices.push_back(std::move(device));
   }
   return devices;
@@ -55,7 +55,7 @@ Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceFigures> 
 
 }  // namespace
 
-Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures) {
+Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceStats>& figures) {
   const Run& run = what_if.run;
   const SpaceTotals* failure = run.outcome == Outcome::kOutOfMemory ? run.failure() : nullptr;
   Json outcomes = Json::array();
@@ -93,7 +93,7 @@ Json ReplayJson(const Baseline& baseline, Json runs) {
 }
 
 std::string RunsToJson(const Trace& trace, const Baseline& baseline, const std::vector<WhatIf>& runs,
-                       const std::vector<std::vector<DeviceFigures>>& figures) {
+                       const std::vector<std::vector<DeviceStats>>& figures) {
   Json all = Json::array();
   for (size_t i = 0; i < runs.size(); ++i) all.push_back(RunJson(trace, runs[i], figures[i]));
   return FormatJson(ReplayJson(baseline, std::move(all)));

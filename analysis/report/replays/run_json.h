@@ -6,7 +6,7 @@
 namespace gpurewind {
 
 // `figures` are those of the run's trace.
-Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
+Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceStats>& figures);
 
 // The whole answer of the replay command.
 Json ReplayJson(const Baseline& baseline, Json runs);

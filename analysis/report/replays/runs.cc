@@ -15,10 +15,10 @@ std::vector<std::string> RunHeadings() {
           "reserved", "pinned",    "retries", "time"};
 }
 
-std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceFigures>& figures) {
+std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceStats>& figures) {
   std::optional<int64_t> in_flight;
   std::optional<int64_t> reserved;
-  for (const DeviceFigures& device : figures) {
+  for (const DeviceStats& device : figures) {
     in_flight = std::max(in_flight, device.peak_in_flight);
     reserved = std::max(reserved, device.peak_reserved);
   }
@@ -98,7 +98,7 @@ std::string NotesText(const std::vector<const WhatIf*>& what_ifs) {
 }
 
 std::string RunsToText(const Baseline& baseline, const std::vector<WhatIf>& runs,
-                       const std::vector<std::vector<DeviceFigures>>& figures) {
+                       const std::vector<std::vector<DeviceStats>>& figures) {
   std::vector<std::vector<std::string>> rows = {RunHeadings()};
   std::vector<const WhatIf*> shown;
   for (size_t i = 0; i < runs.size(); ++i) {

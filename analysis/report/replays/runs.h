@@ -11,13 +11,13 @@ namespace gpurewind {
 
 // The whole answer of `replay`. `figures` are those of each run's trace.
 std::string RunsToText(const Baseline& baseline, const std::vector<WhatIf>& runs,
-                       const std::vector<std::vector<DeviceFigures>>& figures);
+                       const std::vector<std::vector<DeviceStats>>& figures);
 std::string RunsToJson(const Trace& trace, const Baseline& baseline, const std::vector<WhatIf>& runs,
-                       const std::vector<std::vector<DeviceFigures>>& figures);
+                       const std::vector<std::vector<DeviceStats>>& figures);
 
 // A table's first row, and one run's.
 std::vector<std::string> RunHeadings();
-std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceFigures>& figures);
+std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceStats>& figures);
 
 // "8", "none", or "8, 2 collectives".
 std::string LimitsText(const QueueLimits& limits);

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kRowsShown = 8;
 
 Json CandidateJson(const Trace& trace, const Candidate& candidate,
-                   const std::vector<DeviceFigures>& figures) {
+                   const std::vector<DeviceStats>& figures) {
   Json json = RunJson(trace, candidate.what_if, figures);
   json["apply"] = ApplyLine(candidate.change);
   json["side_effects"] = candidate.side_effects;
@@ -27,8 +27,8 @@ Json CandidateJson(const Trace& trace, const Candidate& candidate,
 Json TuningJson(const Plan& plan, const Prospect& prospect, const Advice& advice) {
   const Tuning& tuning = advice.tuning;
   // The search keeps only totals, so queue figures are known for the best run alone.
-  std::vector<DeviceFigures> devices;
-  for (const DeviceFigures& recorded : FiguresOf(*plan.trace)) {
+  std::vector<DeviceStats> devices;
+  for (const DeviceStats& recorded : DeviceStatsOf(*plan.trace)) {
     devices.push_back({recorded.process, recorded.device});
   }
   Json runs = Json::array();
@@ -37,7 +37,7 @@ Json TuningJson(const Plan& plan, const Prospect& prospect, const Advice& advice
   }
   if (const Candidate* best = advice.best()) {
     const Run run = Simulate(plan, best->what_if.settings, Keep::kTraceWithoutBlocks);
-    runs[0] = CandidateJson(*plan.trace, *best, FiguresOf(*run.trace));
+    runs[0] = CandidateJson(*plan.trace, *best, DeviceStatsOf(*run.trace));
   }
   return {{"version", kJsonVersion},
           {"baseline_reproduced", OrNull(tuning.baseline.reproduced)},

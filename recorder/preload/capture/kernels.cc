@@ -8,7 +8,7 @@ namespace gpurewind::preload::capture {
 namespace {
 
 // A kernel's parameters take at most 32,764 bytes.
-constexpr size_t kMostArgumentBytes = 32 << 10;
+constexpr size_t kMaxArgumentBytes = 32 << 10;
 
 constexpr CUfunction_attribute kSettings[] = {
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -42,7 +42,7 @@ std::optional<size_t> CountParameters(CUfunction function) {
   size_t offset = 0;
   size_t size = 0;
   CUresult status = CUDA_SUCCESS;
-  while (count < kMostArgumentBytes &&
+  while (count < kMaxArgumentBytes &&
          (status = Driver().FuncGetParamInfo(function, count, &offset, &size)) == CUDA_SUCCESS) {
     ++count;
   }
@@ -130,7 +130,7 @@ std::optional<std::string_view> PackedArguments(void** extra) {
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<const size_t*>(extra[1]);
   }
   if (buffer == nullptr) return std::nullopt;
-  return std::string_view(buffer, std::min(size, kMostArgumentBytes));
+  return std::string_view(buffer, std::min(size, kMaxArgumentBytes));
 }
 
 void AttachCall(DriverCall& call, const CUDA_KERNEL_NODE_PARAMS& launch,

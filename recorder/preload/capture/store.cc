@@ -8,7 +8,7 @@
 namespace gpurewind::preload::capture {
 namespace {
 
-constexpr Time kLongestWait = 10'000'000'000;
+constexpr Time kMaxWait = 10'000'000'000;
 constexpr timespec kPause = {0, 200'000};
 
 enum class State { kUnopened, kRunning, kEnded };
@@ -70,7 +70,7 @@ bool AttachBytes(const char* name, Time time, std::string_view record, std::stri
     End("a record was larger than the room in shared memory");
     return false;
   }
-  const Time deadline = Now() + kLongestWait;
+  const Time deadline = Now() + kMaxWait;
   while (!schema::AppendToLog(*store.log, attachment, {record, first, second})) {
     if (Now() > deadline) {
       store.is_abandoned = true;

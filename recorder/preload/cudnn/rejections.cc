@@ -13,7 +13,7 @@ namespace stored = schema::capture;
 using stored::BackendAction;
 
 // A framework that tries algorithms in turn is refused often.
-constexpr int kMostRejections = 256;
+constexpr int kMaxRejections = 256;
 
 PER_PROCESS std::atomic<int> rejections = 0;
 
@@ -100,7 +100,7 @@ void NoteRejectedConvolution(CudnnCall& call, cudnnStatus_t status,
                              cudnnFilterDescriptor_t filter, cudnnConvolutionDescriptor_t window,
                              cudnnTensorDescriptor_t y, int algorithm, size_t supplied) {
   stored::RejectedConvolution rejected;
-  if (++rejections > kMostRejections || !Read(call, x, rejected.mutable_x()) ||
+  if (++rejections > kMaxRejections || !Read(call, x, rejected.mutable_x()) ||
       !Read(call, filter, rejected.mutable_filter()) || !Read(call, y, rejected.mutable_y()) ||
       !Read(call, window, rejected.mutable_window())) {
     return;

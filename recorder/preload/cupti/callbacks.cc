@@ -14,7 +14,7 @@ namespace {
 
 // Records that are still in a buffer die with the process, so buffers are small.
 constexpr size_t kBufferSize = 32 << 10;
-constexpr Time kLargestClockDrift = 20'000;
+constexpr Time kMaxClockDrift = 20'000;
 
 // When each of the latest launches was made, by its correlation. Only a lower bound is needed.
 class LaunchTimes {
@@ -163,7 +163,7 @@ void CalibrateClock() {
     offset = before + took / 2 - static_cast<Time>(theirs);
   }
   // Following mere jitter would make neighbouring operations overlap.
-  if (clock_offset == 0 || std::abs(offset - clock_offset) > kLargestClockDrift + uncertainty) {
+  if (clock_offset == 0 || std::abs(offset - clock_offset) > kMaxClockDrift + uncertainty) {
     clock_offset = offset;
   }
 }

@@ -19,7 +19,7 @@ namespace {
 
 constexpr Time kFlushEvery = 100 * kMillisecond;
 // A stuck CUPTI holds the job no longer than this.
-constexpr Time kLongestWait = 5000 * kMillisecond;
+constexpr Time kMaxWait = 5000 * kMillisecond;
 
 // Plain KERNEL records would make the GPU run one kernel at a time.
 constexpr CUpti_ActivityKind kActivityKinds[] = {
@@ -168,7 +168,7 @@ void WaitUntilSettled() {
   const auto is_changing = [](State state) {
     return state == State::kStarting || state == State::kStopping;
   };
-  while (is_changing(tracer.state) && Now() - tracer.changing_since < kLongestWait) {
+  while (is_changing(tracer.state) && Now() - tracer.changing_since < kMaxWait) {
     Nap(kMillisecond / 4);
   }
 }
@@ -211,7 +211,7 @@ const char* Subscribe(Message& message) {
 const char* StartTracing(Message& message) {
   // On the host, the buffers take none of the job's device memory, and can be read after a fault.
   tracer.buffers_on_host.Set(1);
-  if (IsAuto()) tracer.buffer_limit.Set(kMostCuptiBuffers);
+  if (IsAuto()) tracer.buffer_limit.Set(kMaxCuptiBuffers);
   CUptiResult status = EnableDriverCallbacks(tracer.subscriber);
   if (status == CUPTI_SUCCESS) status = RegisterBufferCallbacks();
   for (const CUpti_ActivityKind kind : kActivityKinds) {
@@ -316,7 +316,7 @@ void StopDeviceTimesForGraph(const void* caller) {
 void AwaitIdleCupti() {
   const auto is_busy = [] {
     const Time since = tracer.state == State::kStopping ? tracer.changing_since : tracer.busy_since;
-    return since != 0 && Now() - since < kLongestWait;
+    return since != 0 && Now() - since < kMaxWait;
   };
   while (is_busy()) Nap(kMillisecond / 10);
 }

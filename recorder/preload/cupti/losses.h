@@ -21,13 +21,13 @@ class LossReporter {
     if (count_ > 0 && !is_last && now - since_ < interval_) return;
     if (const int64_t count = count_.exchange(0); count > 0) {
       WriteGap(kind_, reason_, since_, now, count);
-      interval_ = std::min(interval_ * 2, kLongestInterval);
+      interval_ = std::min(interval_ * 2, kMaxInterval);
     }
     since_ = now;
   }
 
  private:
-  static constexpr Time kLongestInterval = 60'000'000'000;
+  static constexpr Time kMaxInterval = 60'000'000'000;
 
   std::atomic<int64_t>& count_;
   GapKind kind_;
@@ -62,7 +62,7 @@ class HeldBackRecords {
     if (cupti_counts.has_new_work.exchange(false)) work_since_ = std::min(work_since_, now);
     // A job whose kernels are merely long must not lose their times again and again.
     if (cupti_counts.has_unfinished_records.exchange(false))
-      patience_ = std::min(patience_ * 2, kLongestPatience);
+      patience_ = std::min(patience_ * 2, kMaxPatience);
     const std::atomic<Time>* words = ProgressWords();
     const Time progress = *std::max_element(words, words + schema::kProgressWords);
     if (std::exchange(progress_, progress) != progress) moved_ = now;
@@ -74,7 +74,7 @@ class HeldBackRecords {
   }
 
  private:
-  static constexpr Time kLongestPatience = 60'000'000'000;
+  static constexpr Time kMaxPatience = 60'000'000'000;
 
   Time work_since_ = kNever;
   Time progress_ = 0;

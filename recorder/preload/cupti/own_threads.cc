@@ -12,10 +12,10 @@
 namespace gpurewind::preload {
 namespace {
 
-constexpr size_t kMostOwnThreads = 8;
+constexpr size_t kMaxOwnThreads = 8;
 
 PER_PROCESS SharedIndex<bool> earlier_threads;
-PER_PROCESS std::atomic<pid_t> own_threads[kMostOwnThreads] = {};
+PER_PROCESS std::atomic<pid_t> own_threads[kMaxOwnThreads] = {};
 
 // False if they cannot be listed.
 bool ForEachThread(auto&& visit) {
@@ -57,7 +57,7 @@ StartingOwnThreads::StartingOwnThreads() {
 StartingOwnThreads::~StartingOwnThreads() {
   size_t count = 0;
   ForEachThread([&](pid_t thread) {
-    if (count < kMostOwnThreads && !earlier_threads.Find(thread) && TakesNoSignals(thread)) {
+    if (count < kMaxOwnThreads && !earlier_threads.Find(thread) && TakesNoSignals(thread)) {
       own_threads[count++] = thread;
     }
   });

@@ -8,10 +8,10 @@ namespace gpurewind::preload {
 
 // Each buffer holds 100,000 records in 3.2 MB; CUPTI's own limit is 250. Under graphs it has been
 // seen to reuse none, and with this limit its times failed after 900,000 records.
-inline constexpr size_t kMostCuptiBuffers = 8;
-inline constexpr int64_t kMostCuptiRecords = 250'000;
+inline constexpr size_t kMaxCuptiBuffers = 8;
+inline constexpr int64_t kMaxCuptiRecords = 250'000;
 // Before 13.4 Update 1, its use of the CPU grows with a trace's length.
-inline constexpr Time kLongestCuptiUse = 600'000'000'000;
+inline constexpr Time kMaxCuptiUse = 600'000'000'000;
 
 struct CuptiUse {
   int64_t records = 0;
@@ -23,8 +23,8 @@ struct CuptiUse {
 
 // Why to stop, or null.
 constexpr const char* SpentBudget(const CuptiUse& use) {
-  if (use.records >= kMostCuptiRecords) return "CUPTI was stopped after 250,000 operations";
-  if (use.since_first_record >= kLongestCuptiUse) return "CUPTI was stopped after ten minutes";
+  if (use.records >= kMaxCuptiRecords) return "CUPTI was stopped after 250,000 operations";
+  if (use.since_first_record >= kMaxCuptiUse) return "CUPTI was stopped after ten minutes";
   // A record takes about a microsecond to store.
   if (use.flush_cpu_time > 100'000'000 + 20'000 * use.records_flushed) {
     return "CUPTI was stopped when it became slow";

@@ -15,14 +15,14 @@ constexpr const char* kCopyNames[3][3] = {
 };
 
 // The programming guide promises that uploads of up to this size are asynchronous.
-constexpr size_t kLargestInlineUpload = 64 << 10;
+constexpr size_t kMaxInlineUpload = 64 << 10;
 
 std::optional<CallFlag> Blocking(Place to, Place from, size_t bytes, bool is_async) {
   if (to == Place::kDevice && from == Place::kDevice) return std::nullopt;
   if (to != Place::kDevice && from != Place::kDevice) return CallFlag::WaitsForItself;
   if (to == Place::kPageable) return CallFlag::WaitsForItself;
   if (from == Place::kPageable) {
-    if (is_async && bytes <= kLargestInlineUpload) return std::nullopt;
+    if (is_async && bytes <= kMaxInlineUpload) return std::nullopt;
     return CallFlag::DrainsStream;
   }
   if (is_async) return std::nullopt;

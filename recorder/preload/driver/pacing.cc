@@ -14,7 +14,7 @@ namespace {
 using schema::MemoryAction;
 using schema::MemoryLayer;
 
-constexpr int16_t kMostDevices = 64;
+constexpr int16_t kMaxDevices = 64;
 // Deeper than the driver's queues. An operation whose place has been reused counts as finished.
 constexpr int64_t kTracked = 8192;
 // A short wait spins, as the driver's own do, so that the device is not left idle.
@@ -51,7 +51,7 @@ PER_PROCESS LockedMap<HeldBlock> held_blocks;
 
 // Null if the device is not paced.
 Window* WindowOf(int16_t device) {
-  if (is_lifted || device < 0 || device >= kMostDevices) return nullptr;
+  if (is_lifted || device < 0 || device >= kMaxDevices) return nullptr;
   if (Window* known = windows.Find(device + 1)) return known;
   const std::lock_guard lock(making_window);
   if (windows.Find(device + 1) == nullptr) windows.Set(device + 1, NewForever<Window>());
@@ -61,7 +61,7 @@ Window* WindowOf(int16_t device) {
 // kNoDevice stands for all.
 template <typename Change>
 void ChangePacers(int16_t only, Change change) {
-  for (int16_t device = 0; device < kMostDevices; ++device) {
+  for (int16_t device = 0; device < kMaxDevices; ++device) {
     Window* window = only == kNoDevice || only == device ? windows.Find(device + 1) : nullptr;
     if (window == nullptr) continue;
     const std::lock_guard lock(window->mutex);

@@ -7,7 +7,7 @@ namespace {
 
 constexpr uint32_t kAlwaysListed = 16;
 // Bounds the table. Subjects that share a key only have their calls listed.
-constexpr uint64_t kMostSubjects = 1 << 18;
+constexpr uint64_t kMaxSubjects = 1 << 18;
 
 // Polls with no other record of the thread between them.
 struct Streak {
@@ -35,7 +35,7 @@ Poll::Poll(DriverCall& call, CallKind kind) : call_(call), kind_(kind) {
 bool Poll::CountIfRepeat(uint64_t subject, CUresult status, uint64_t answer) {
   if (start_ == 0) return false;
   Thread& thread = call_.thread();
-  const uint64_t key = HashOf(subject, &thread) % kMostSubjects + 1;
+  const uint64_t key = HashOf(subject, &thread) % kMaxSubjects + 1;
   if (const uint64_t said = HashOf(subject, status, answer) | 1; last_answers.Find(key) != said) {
     last_answers.Set(key, said);
     thread.ring.CloseTallies();

@@ -13,7 +13,7 @@ namespace {
 using torch::TraceEntry;
 using Tracker = std::function<void(const TraceEntry&)>;
 
-constexpr int16_t kMostDevices = 128;  // an index is a signed byte
+constexpr int16_t kMaxDevices = 128;  // an index is a signed byte
 
 enum class Source { kNone, kTracker, kProfilerReports };
 
@@ -40,8 +40,8 @@ PER_PROCESS std::atomic<uint32_t> pool_count = 0;
 // For releases whose trace does not name the pool.
 PER_PROCESS std::atomic<uint32_t> open_pool = 0;
 PER_PROCESS LockedMap<uint32_t> pool_by_address;
-PER_PROCESS std::atomic<bool> device_is_used[kMostDevices] = {};
-PER_PROCESS std::atomic<int64_t> reserved_by_device[kMostDevices] = {};
+PER_PROCESS std::atomic<bool> device_is_used[kMaxDevices] = {};
+PER_PROCESS std::atomic<int64_t> reserved_by_device[kMaxDevices] = {};
 
 // The tracker gives the requested size, and the report that follows it the block's.
 constinit thread_local std::optional<schema::MemoryChange> awaiting_block;
@@ -116,7 +116,7 @@ void Track(const TraceEntry& entry) {
   awaiting_block = change;
   thread->requested_address = entry.address;
   thread->requested_bytes = entry.size;
-  device_is_used[entry.device & (kMostDevices - 1)].store(true, std::memory_order_relaxed);
+  device_is_used[entry.device & (kMaxDevices - 1)].store(true, std::memory_order_relaxed);
 }
 
 void Init(void* self, int device_count) {
@@ -140,7 +140,7 @@ void RecordStream(void* self, const torch::DataPtr* pointer, torch::CudaStream s
 // Passing on a pool that an older release does not take is harmless: it travels in registers.
 void EmptyCache(void* self, torch::PoolId pool) {
   Thread* thread = TrackedThread();
-  for (int16_t device = 0; thread != nullptr && device < kMostDevices; ++device) {
+  for (int16_t device = 0; thread != nullptr && device < kMaxDevices; ++device) {
     if (!device_is_used[device]) continue;
     auto change = Change(MemoryLayer::Framework, MemoryAction::EmptyCache, device, 0, 0,
                          originals.empty_cache_takes_pool ? PoolNumber(pool) : 0);
@@ -235,7 +235,7 @@ void NoteBlock(uint64_t address, int64_t block, int64_t reserved, int16_t device
     awaiting_block.reset();
     FallBack("this PyTorch's allocator describes its events differently");
   }
-  if (reserved_by_device[device & (kMostDevices - 1)].exchange(reserved) != reserved) {
+  if (reserved_by_device[device & (kMaxDevices - 1)].exchange(reserved) != reserved) {
     thread->Write(Change(MemoryLayer::Framework, MemoryAction::ReservedLevel, device, 0, reserved));
   }
   auto change =

@@ -16,14 +16,14 @@ namespace fs = std::filesystem;
 
 // A kill is counted before its victim has gone, and may be noticed after.
 constexpr Time kAroundKill = 5 * kSecond;
-constexpr int kMostCgroups = 64;
+constexpr int kMaxCgroups = 64;
 constexpr int kPausePerBusyTime = 200;
 
 // With those of the cgroups below it.
 std::set<pid_t> ProcessesIn(const fs::path& cgroup) {
   std::set<pid_t> pids;
   std::vector<fs::path> folders = {cgroup};
-  for (size_t next = 0; next < std::min<size_t>(folders.size(), kMostCgroups); ++next) {
+  for (size_t next = 0; next < std::min<size_t>(folders.size(), kMaxCgroups); ++next) {
     std::ifstream list(folders[next] / "cgroup.procs");
     for (pid_t pid = 0; list >> pid;) pids.insert(pid);
     std::error_code error;

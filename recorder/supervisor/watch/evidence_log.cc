@@ -12,7 +12,7 @@ using schema::SourceWriter;
 
 // Definitions are stored twice, and these need not be.
 constexpr uint32_t kEvidenceRing = 1;
-constexpr int64_t kSmallestMove = 1 << 20;
+constexpr int64_t kMinMove = 1 << 20;
 constexpr int64_t kLevelSteps = 32;
 constexpr Time kCounterPeriod = 60 * kSecond;
 
@@ -28,7 +28,7 @@ void EvidenceLog::Read(const Key& key, int64_t value, Detail detail) {
   const int64_t move = std::abs(value - series.written);
   const bool is_due =
       detail == Detail::kLevel
-          ? move >= std::max(kSmallestMove, series.written / kLevelSteps)
+          ? move >= std::max(kMinMove, series.written / kLevelSteps)
           : detail == Detail::kEveryChange || now - series.written_at >= kCounterPeriod;
   if (is_new || (move != 0 && is_due)) QueueLatest(key, series);
 }

@@ -25,8 +25,8 @@ constexpr Time kStartingLength = 10 * kSecond;
 // NVML takes locks in the driver that the job's calls need too.
 constexpr int kPausePerBusyTime = 20;
 constexpr Time kPatience = 3 * kSecond;
-constexpr int kMostEventsAtOnce = 64;
-constexpr unsigned kMostProcesses = 1024;
+constexpr int kMaxEventsAtOnce = 64;
+constexpr unsigned kMaxProcesses = 1024;
 
 // The versioned names are those of nvml.h, and exist from driver 510 on.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
@@ -145,9 +145,9 @@ class GpuWatch::Reader {
 
   nvmlReturn_t List(decltype(&nvmlDeviceGetComputeRunningProcesses_v3) list, const Device& device,
                     std::map<pid_t, int64_t>& held) {
-    unsigned count = kMostProcesses;
+    unsigned count = kMaxProcesses;
     const nvmlReturn_t status = list(device.handle, &count, listed_.data());
-    for (unsigned i = 0; status == NVML_SUCCESS && i < std::min(count, kMostProcesses); ++i) {
+    for (unsigned i = 0; status == NVML_SUCCESS && i < std::min(count, kMaxProcesses); ++i) {
       const auto bytes = static_cast<int64_t>(listed_[i].usedGpuMemory);
       // A process that both computes and draws is in both lists, with its whole memory.
       if (bytes != NVML_VALUE_NOT_AVAILABLE) held[static_cast<pid_t>(listed_[i].pid)] = bytes;
@@ -187,7 +187,7 @@ class GpuWatch::Reader {
 
   void ReadEvents() {
     nvmlEventData_t event{};
-    for (int i = 0; events_ != nullptr && i < kMostEventsAtOnce &&
+    for (int i = 0; events_ != nullptr && i < kMaxEventsAtOnce &&
                     nvml_.nvmlEventSetWait_v2(events_, &event, 0) == NVML_SUCCESS;
          ++i) {
       const auto device = std::ranges::find(devices_, event.device, &Device::handle);
@@ -201,7 +201,7 @@ class GpuWatch::Reader {
   Nvml nvml_;
   std::vector<Device> devices_;
   nvmlEventSet_t events_ = nullptr;
-  std::vector<nvmlProcessInfo_t> listed_{kMostProcesses};
+  std::vector<nvmlProcessInfo_t> listed_{kMaxProcesses};
 };
 
 GpuWatch::GpuWatch(const JobView& job, EvidenceLog& log) : job_(job), log_(log) {}

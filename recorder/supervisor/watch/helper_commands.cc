@@ -26,8 +26,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr unsigned kMostAtOnce = 8;
-constexpr size_t kLongestOutput = 16 << 20;
+constexpr unsigned kMaxAtOnce = 8;
+constexpr size_t kMaxOutput = 16 << 20;
 constexpr int kPollMilliseconds = 20;
 // Long enough for any scan or notice of it to have been dealt with.
 constexpr Time kRememberedFor = 5 * kSecond;
@@ -130,7 +130,7 @@ class RunningHelper {
         char buffer[1 << 14];
         const ssize_t size = read(pipes_[i], buffer, sizeof buffer);
         if (size <= 0) close(std::exchange(pipes_[i], -1));
-        if (size <= 0 || texts_[i]->size() > kLongestOutput) break;
+        if (size <= 0 || texts_[i]->size() > kMaxOutput) break;
         texts_[i]->append(buffer, size);
       }
     }
@@ -160,8 +160,8 @@ pid_t StartTracerParent() {
   const fs::path program = FindHelper("gpurewind-stacks");
   int ends[2];
   if (program.empty() || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) return 0;
-  constexpr timeval kLongestAnswer{.tv_sec = 2};
-  setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &kLongestAnswer, sizeof kLongestAnswer);
+  constexpr timeval kMaxAnswer{.tv_sec = 2};
+  setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &kMaxAnswer, sizeof kMaxAnswer);
   const std::lock_guard lock(helpers_mutex);
   pid_t pid = 0;
   // It must hold none of the job's streams open.
@@ -178,7 +178,7 @@ pid_t StartTracerParent() {
 
 std::vector<HelperOutput> RunHelpers(const std::vector<CommandLine>& commands, Time limit,
                                      const std::atomic<bool>& cancel, HelperRights rights) {
-  const size_t at_once = std::clamp(std::thread::hardware_concurrency(), 2U, kMostAtOnce);
+  const size_t at_once = std::clamp(std::thread::hardware_concurrency(), 2U, kMaxAtOnce);
   std::vector<HelperOutput> outputs(commands.size());
   std::list<RunningHelper> running;
   for (size_t next = 0; !cancel && (next < commands.size() || !running.empty());) {

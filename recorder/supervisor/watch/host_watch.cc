@@ -28,7 +28,7 @@ constexpr double kNearLimit = 0.8;
 constexpr Time kReadAfter = kSecond;
 constexpr int64_t kLargeProcess = 32 << 20;
 constexpr int64_t kLeapShare = 8;
-constexpr int kMostRenames = 4;
+constexpr int kMaxRenames = 4;
 // A parent's word of a death may come this long after the process has gone.
 constexpr Time kPatience = 2 * kSecond;
 
@@ -206,7 +206,7 @@ void HostWatch::ReadProcess(pid_t pid, pid_t parent, Watched& watched, bool with
   if (is_new || with_memory) {
     // It changes with exec, and some programs rename their workers.
     if (std::string command = CommandOf(pid); !command.empty() && command != watched.command) {
-      if (watched.renames++ < kMostRenames) {
+      if (watched.renames++ < kMaxRenames) {
         log_.Observe(schema::Now(), host::kProcessSeen, pid, parent, command);
       }
       watched.command = std::move(command);

@@ -14,9 +14,9 @@ namespace {
 using schema::CallKind;
 
 // PyTorch's NCCL watchdog asks ten times a second.
-constexpr Time kLongestPollPause = kSecond;
+constexpr Time kMaxPollPause = kSecond;
 // A synchronisation that takes longer had something to wait for.
-constexpr Time kLongestIdleWait = 100 * kMillisecond;
+constexpr Time kMaxIdleWait = 100 * kMillisecond;
 
 bool IsSynchronization(CallKind kind) {
   return kind == CallKind::EventSynchronize || kind == CallKind::StreamSynchronize ||
@@ -43,7 +43,7 @@ void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call,
   } else if (const auto result = record.As<schema::CallResult>()) {
     if (std::exchange(is_in_call, false) && result->status() == CUDA_SUCCESS) {
       queues.NoteCall(call, result->time());
-      if (IsSynchronization(call.kind()) && result->time() - call.time() > kLongestIdleWait) {
+      if (IsSynchronization(call.kind()) && result->time() - call.time() > kMaxIdleWait) {
         progress_at(result->time());
       }
     }
@@ -68,7 +68,7 @@ void NoteRecord(const schema::RecordView& record, Time now, bool& is_in_call,
 }  // namespace
 
 bool DeviceUse::IsWaiting(Time now) const {
-  return !rings_in_calls.empty() || now - last_unready_poll < kLongestPollPause;
+  return !rings_in_calls.empty() || now - last_unready_poll < kMaxPollPause;
 }
 
 void JobView::SetProcesses(Parents parents) {

@@ -12,9 +12,9 @@ using schema::CallFlag;
 using schema::CallKind;
 
 // A launch blocks when about half as many are queued, so older ones have finished.
-constexpr size_t kMostQueued = 2048;
-constexpr size_t kMostKinds = 1 << 16;
-constexpr size_t kMostStreams = 4096;
+constexpr size_t kMaxQueued = 2048;
+constexpr size_t kMaxKinds = 1 << 16;
+constexpr size_t kMaxStreams = 4096;
 // An operation may take this many times its last length.
 constexpr int kSlack = 2;
 
@@ -52,10 +52,10 @@ void LaunchQueues::NoteCall(const schema::CallEntry& entry, Time end) {
     if (kind == CallKind::HostFunction) queue.last_host_function = end;
     if (Has(entry.flags(), CallFlag::WaitsForItself)) Finish(queue, end, end);
     // A marker may be read before the launches that it speaks of.
-    const bool is_full = queue.operations.size() > kMostQueued;
+    const bool is_full = queue.operations.size() > kMaxQueued;
     Finish(queue, is_full ? queue.operations.front().launched : queue.finished_by, 0);
   }
-  if (queues_.size() > kMostStreams) queues_.erase(queues_.begin());
+  if (queues_.size() > kMaxStreams) queues_.erase(queues_.begin());
 }
 
 void LaunchQueues::NoteCollective(const schema::CollectiveCall& collective) {
@@ -85,13 +85,13 @@ void LaunchQueues::Finish(Queue& queue, Time launched_by, Time time) {
   const Time took = std::max<Time>(time - std::max(queue.last_finish, launched_by), 0);
   queue.last_finish = std::max(queue.last_finish, time);
   if (count == 0) return;
-  if (lengths_.size() > kMostKinds) lengths_.clear();
+  if (lengths_.size() > kMaxKinds) lengths_.clear();
   for (auto each = operations.begin(); each != end; ++each) {
     Time& length = lengths_[each->kind];
     if (time != 0) length = took / count;
     if (each->launched > queue.last_wait) queue.finished_since_wait.push_back(each->launched);
   }
-  while (queue.finished_since_wait.size() > kMostQueued) queue.finished_since_wait.pop_front();
+  while (queue.finished_since_wait.size() > kMaxQueued) queue.finished_since_wait.pop_front();
   operations.erase(operations.begin(), end);
 }
 

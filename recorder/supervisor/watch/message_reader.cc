@@ -17,13 +17,13 @@ namespace {
 // Room for a chained Python traceback, and what a framework prints after it.
 constexpr size_t kLinesPerProcess = 200;
 constexpr size_t kNewestLines = 1000;
-constexpr size_t kLongestLine = 1000;
+constexpr size_t kMaxLine = 1000;
 // A line is cut only after it is masked, as half of a secret would not be recognised.
-constexpr size_t kLongestUnmasked = kLongestLine + secrets::kLongestSecret;
-constexpr size_t kMostProcesses = 512;
-constexpr size_t kMostSignals = 1024;
+constexpr size_t kMaxUnmasked = kMaxLine + secrets::kMaxSecret;
+constexpr size_t kMaxProcesses = 512;
+constexpr size_t kMaxSignals = 1024;
 // A writer that is killed between reserving and writing leaves a hole for ever.
-constexpr Time kLongestWrite = 200 * kMillisecond;
+constexpr Time kMaxWrite = 200 * kMillisecond;
 // A process may catch a signal, clear up, and only then die of it.
 constexpr Time kSignalLifetime = 60 * kSecond;
 
@@ -78,10 +78,10 @@ void MessageReader::Read() {
       waiting_since_ = kNever;
     } else if (ring.reserved - next_ <= MessageRing::kSlots) {
       waiting_since_ = std::min(waiting_since_, schema::Now());
-      if (schema::Now() - waiting_since_ < kLongestWrite) break;
+      if (schema::Now() - waiting_since_ < kMaxWrite) break;
     }
   }
-  while (tails_.size() > kMostProcesses) {
+  while (tails_.size() > kMaxProcesses) {
     tails_.erase(std::ranges::min_element(
         tails_, {}, [](const auto& entry) { return entry.second.open.time; }));
   }
@@ -92,7 +92,7 @@ void MessageReader::Take(const JobMessage& message) {
     Sent sent{message.time, message.pid};
     std::memcpy(&sent.signal, message.bytes, sizeof sent.signal);
     signals_.push_back(sent);
-    if (signals_.size() > kMostSignals) signals_.pop_front();
+    if (signals_.size() > kMaxSignals) signals_.pop_front();
     return;
   }
   Tail& tail = tails_[message.pid];
@@ -110,7 +110,7 @@ void MessageReader::Take(const JobMessage& message) {
       if (tail.open.text.empty() || message.destination > tail.open.destination) {
         tail.open.destination = message.destination;
       }
-      if (tail.open.text.size() < kLongestUnmasked) tail.open.text += letter;
+      if (tail.open.text.size() < kMaxUnmasked) tail.open.text += letter;
     }
   }
 }
@@ -134,7 +134,7 @@ void MessageReader::EndLine(Tail& tail) {
 void MessageReader::NoteEnd(const ProcessNotice& end) {
   std::erase(failed_, end.pid);
   if (end.exit_code > 0 || end.signal != 0) failed_.push_back(end.pid);
-  if (failed_.size() > kMostProcesses) failed_.pop_front();
+  if (failed_.size() > kMaxProcesses) failed_.pop_front();
 }
 
 void MessageReader::StoreLines(pid_t pid, EvidenceLog& log) {
@@ -149,7 +149,7 @@ void MessageReader::Store(pid_t pid, EvidenceLog& log) {
   const bool has_failed = std::ranges::count(failed_, pid) > 0;
   for (const StderrLine& line : WithoutPrivateLines(std::move(tail.mapped().lines), has_failed)) {
     log.Observe(line.time, host::kStderrLine, pid, line.is_silenced ? 1 : 0,
-                MaskSecrets(line.text).substr(0, kLongestLine));
+                MaskSecrets(line.text).substr(0, kMaxLine));
   }
 }
 

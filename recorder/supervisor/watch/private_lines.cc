@@ -8,7 +8,7 @@ namespace {
 // Of a process's last lines, how many may hold its complaint.
 constexpr size_t kLastLines = 3;
 // The lines of one exception's message are written together.
-constexpr Time kLongestMessage = 10'000'000;
+constexpr Time kMaxMessage = 10'000'000;
 
 bool StartsWithAny(std::string_view line, std::initializer_list<std::string_view> starts) {
   return std::ranges::any_of(starts,
@@ -53,7 +53,7 @@ std::vector<bool> FindFailures(const std::deque<StderrLine>& lines) {
     } else if (is_in_traceback) {
       found[i] = true;
       is_in_traceback = text.empty() || text.starts_with(' ') || IsBoxed(text);
-      message_until = lines[i].time + kLongestMessage;
+      message_until = lines[i].time + kMaxMessage;
     } else if (BeginsCrash(text)) {
       found[i] = has_crashed = true;
     } else {

@@ -17,7 +17,7 @@ constexpr int kLooksAtRank = 8;
 // The kernel passes over all the machine's connections to find the job's.
 constexpr int kPausePerBusyTime = 200;
 // A log is written in lines, and a checkpoint in blocks.
-constexpr int64_t kSmallestBlock = 2048;
+constexpr int64_t kMinBlock = 2048;
 
 Result<MappedFile> CreateSocketCounts(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(File file, File::Open(path, O_RDWR | O_CREAT | O_EXCL));
@@ -110,7 +110,7 @@ std::vector<ProcessPulse> PulseTaker::Take(Time now, Time last_device_progress) 
     const ProcessTraffic traffic = TrafficOf(pid).value_or(ProcessTraffic());
     const int64_t written = traffic.written - std::exchange(known.written, traffic.written);
     const int64_t writes = traffic.writes - std::exchange(known.writes, traffic.writes);
-    if (written >= kSmallestBlock * std::max<int64_t>(writes, 1)) known.saved += written;
+    if (written >= kMinBlock * std::max<int64_t>(writes, 1)) known.saved += written;
     ProcessPulse& pulse =
         pulses.emplace_back(ProcessPulse{.pid = pid,
                                          .cpu = status->cpu,

@@ -18,8 +18,8 @@ using Json = nlohmann::json;
 using Threads = std::vector<ThreadStacks>;
 
 constexpr Time kHelperLimit = 30 * kSecond;
-constexpr size_t kMostPythonFrames = 128;
-constexpr size_t kLongestName = 400;
+constexpr size_t kMaxPythonFrames = 128;
+constexpr size_t kMaxName = 400;
 // Without stopping the process, py-spy may catch a stack in the middle of a change.
 constexpr int kPythonAttempts = 3;
 
@@ -75,7 +75,7 @@ bool AddPythonStacks(pid_t pid, const std::string& text, Threads& threads) {
     if (thread == threads.end()) thread = threads.insert(threads.end(), {pid});
     if (!name.empty()) thread->name = name;
     for (const Json& frame : entry["frames"]) {
-      if (thread->python.size() == kMostPythonFrames) break;
+      if (thread->python.size() == kMaxPythonFrames) break;
       thread->python.push_back({FieldOf<std::string>(frame, "filename"),
                                 FieldOf<std::string>(frame, "name"),
                                 FieldOf<uint32_t>(frame, "line")});
@@ -106,14 +106,14 @@ std::string AddNativeStacks(std::string_view text, Threads& threads) {
     } else if (const size_t tab = line.rfind('\t');
                thread != threads.end() && line[0] == '\t' && tab > 0) {
       thread->native.push_back(
-          {std::string(line.substr(1, tab - 1)), std::string(line.substr(tab + 1, kLongestName))});
+          {std::string(line.substr(1, tab - 1)), std::string(line.substr(tab + 1, kMaxName))});
     }
   }
   return error;
 }
 
 std::string FirstLine(std::string_view text) {
-  return std::string(text.substr(0, std::min(text.find('\n'), kLongestName)));
+  return std::string(text.substr(0, std::min(text.find('\n'), kMaxName)));
 }
 
 void TakePythonStacks(std::map<pid_t, Threads>& processes, const std::atomic<bool>& cancel,

@@ -12,7 +12,7 @@ constexpr double kIdleCpu = 0.05;
 constexpr double kIdleTraffic = 4096.0 / kSecond;
 // More than metrics come to.
 constexpr double kSlowestUpload = 256.0 * 1024 / kSecond;
-constexpr int64_t kSmallestGrowth = 4 << 20;
+constexpr int64_t kMinGrowth = 4 << 20;
 // The kernel counts CPU time in ticks of this length, so an idle process shows one now and then.
 constexpr Time kCpuTick = 10 * kMillisecond;
 
@@ -71,7 +71,7 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
         static_cast<double>(process.read - last.read + written), kIdleTraffic, elapsed, depth);
     const bool streams = history.stream.Overflows(
         static_cast<double>(process.streamed - last.streamed), kIdleTraffic, elapsed, depth);
-    const bool grows = process.resident - history.settled_resident >= kSmallestGrowth;
+    const bool grows = process.resident - history.settled_resident >= kMinGrowth;
     if (grows || process.resident < history.settled_resident) {
       history.settled_resident = process.resident;
     }

@@ -24,14 +24,14 @@ constexpr Time kRoundPrice = 10 * kSecond;
 constexpr int kRoundsOnCredit = 30;
 constexpr int kRoundsOfASpin = 3;
 // A wait for the outside is looked at again after at most this many times the stall's length.
-constexpr int kLongestTrust = 8;
+constexpr int kMaxTrust = 8;
 // Between two rounds; RDMA's own management moves less.
-constexpr int64_t kLeastRdmaTraffic = 64 << 10;
+constexpr int64_t kMinRdmaTraffic = 64 << 10;
 // A job that idles again and again by design should not fill its log.
-constexpr int kMostReports = 3;
+constexpr int kMaxReports = 3;
 constexpr Time kSuspension = 2 * kSecond;
-constexpr Time kLongestStore = 10 * kSecond;
-constexpr Time kLongestReport = 300 * kSecond;
+constexpr Time kMaxStore = 10 * kSecond;
+constexpr Time kMaxReport = 300 * kSecond;
 constexpr Time kTimeToClearUp = 10 * kSecond;
 constexpr Time kShortPause = 20 * kMillisecond;
 constexpr Time kPatience = 2 * kSecond;
@@ -208,7 +208,7 @@ void StallWatch::BeginSpell(Time now, Stillness stillness) {
     // A server or a notebook idles by design.
     const bool listens = std::string_view(wait->name) == host::kQuietListener;
     if ((listens || std::string_view(wait->name) == host::kQuietService) &&
-        stillness != Stillness::kOthersWork && ++notices_ <= kMostReports) {
+        stillness != Stillness::kOthersWork && ++notices_ <= kMaxReports) {
       Say(fmt::format("pid {} has waited for {} {}; the job is left running", wait->pid,
                       Seconds(length),
                       listens ? "for clients, and the rest of the job may be idle or hung"
@@ -233,7 +233,7 @@ void StallWatch::RevisitSpell(Time now) {
     TakeRound(now, host::kBecauseOfStall, Everyone(), StackDepth::kPython);
     return;
   }
-  spell_.next_round = now + std::min(length, kLongestTrust * options_.stall_after);
+  spell_.next_round = now + std::min(length, kMaxTrust * options_.stall_after);
   if (LookForOutsideWait() || ticker_.is_stopping()) return;
   // What it waited for has come, however little that moved.
   detector_.NoteMovement(now);
@@ -255,7 +255,7 @@ std::optional<OutsideWait> StallWatch::LookForOutsideWait() {
     if (round > 0 && !ticker_.Sleep(ShortWhile(options_.stall_after))) break;
     const std::vector<ThreadStacks> threads =
         TakeRound(schema::Now(), host::kBecauseOfStall, Everyone(), StackDepth::kWithoutStopping);
-    const bool rdma_moves = RdmaBytes() - rdma_before >= kLeastRdmaTraffic;
+    const bool rdma_moves = RdmaBytes() - rdma_before >= kMinRdmaTraffic;
     if (auto wait = FindOutsideWait(DescribeStill(pulses_.roles(), threads, rdma_moves))) {
       return wait;
     }
@@ -280,9 +280,9 @@ void StallWatch::Announce(Time now, const std::string& news) {
   // Where reads and writes are not counted, any job may be at work.
   const bool kills =
       options_.kill_on_stall && spell_.stillness == Stillness::kComplete && TrafficOf(getpid());
-  const bool reports = !kills && ++reports_ <= kMostReports;
+  const bool reports = !kills && ++reports_ <= kMaxReports;
   const std::function<bool()> is_stored = store_all_();
-  for (const Time deadline = schema::Now() + kLongestStore;
+  for (const Time deadline = schema::Now() + kMaxStore;
        !is_stored() && schema::Now() < deadline;) {
     if (!ticker_.Sleep(kShortPause)) return;
   }
@@ -300,7 +300,7 @@ void StallWatch::Announce(Time now, const std::string& news) {
 void StallWatch::PrintReport() {
   std::vector<std::string> command = options_.report_arguments();
   command.insert(command.begin(), OwnExecutable());
-  const HelperOutput report = RunHelpers({command}, kLongestReport, ticker_.is_stopping())[0];
+  const HelperOutput report = RunHelpers({command}, kMaxReport, ticker_.is_stopping())[0];
   if (ticker_.is_stopping()) return;
   Say(
       fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "

@@ -18,7 +18,7 @@ using Holders = std::map<ino_t, std::set<pid_t>>;
 using Counts = std::map<ino_t, int64_t>;
 
 // In a second. PyTorch's watchdog asks its store for one short key in that time.
-constexpr int64_t kMostHeartbeatBytes = 1024;
+constexpr int64_t kMaxHeartbeatBytes = 1024;
 // The kernel's numbers of two states that no process holds data in.
 constexpr uint32_t kTimeWaitState = 6;
 constexpr uint32_t kListenState = 10;
@@ -77,7 +77,7 @@ void TcpTraffic::Look(const std::vector<pid_t>& pids, Time now) {
   const Time since = std::exchange(last_look_, now);
   Counts before = std::exchange(by_connection_, std::move(*counts));
   if (since == kNever) return;
-  const int64_t heartbeats = kMostHeartbeatBytes * (1 + (now - since) / kSecond);
+  const int64_t heartbeats = kMaxHeartbeatBytes * (1 + (now - since) / kSecond);
   std::map<pid_t, int64_t> by_process;
   for (const pid_t pid : pids) by_process[pid] = BytesOf(pid);
   for (const auto& [inode, bytes] : by_connection_) {

@@ -8,7 +8,7 @@ namespace {
 using Side = Transfer::Side;
 
 // A larger copy to or from pageable memory is timed instead, to spare the host's memory.
-constexpr int64_t kLargestPageableCopy = 1024 * kMiB;
+constexpr int64_t kMaxPageableCopy = 1024 * kMiB;
 
 int16_t PlaceOf(const Transfer& transfer, Side side) {
   return side == Side::kDevice ? transfer.device : kNoDevice;
@@ -17,7 +17,7 @@ int16_t PlaceOf(const Transfer& transfer, Side side) {
 }  // namespace
 
 std::optional<Transfer> TransferOf(const Plan& plan, const ProcessPlan& process, Index work) {
-  const Work& info = process.order.works[work];
+  const QueueEntry& info = process.order.works[work];
   const Operation& operation = process.process->operations[info.first_operation];
   if (info.operation_count != 1 || operation.bytes <= 0) return std::nullopt;
   const auto between = [&](Side from, Side to) {
@@ -31,7 +31,7 @@ std::optional<Transfer> TransferOf(const Plan& plan, const ProcessPlan& process,
   const auto says = [&](std::string_view word) { return name.find(word) != name.npos; };
   const Side host = says("Pageable") ? Side::kPageable : Side::kPinned;
   if (says("DtoD")) return between(Side::kDevice, Side::kDevice);
-  if (host == Side::kPageable && operation.bytes > kLargestPageableCopy) return std::nullopt;
+  if (host == Side::kPageable && operation.bytes > kMaxPageableCopy) return std::nullopt;
   if (says("HtoD")) return between(host, Side::kDevice);
   if (says("DtoH")) return between(Side::kDevice, host);
   return std::nullopt;

@@ -20,7 +20,7 @@ using stored::CudnnDirection;
 constexpr int64_t kPage = 2 << 20;
 // A plan may have to compile its kernels.
 constexpr Time kPatience = 120'000'000'000;
-constexpr int kMostWindowRank = 6;
+constexpr int kMaxWindowRank = 6;
 
 // The function, from the library that the user chose; and a call of it that must succeed.
 #define CUDNN(name) Find<decltype(&::name)>(#name)
@@ -163,7 +163,7 @@ class Reissue {
 
   // In smaller pieces if need be, since the last of a card's memory comes in no large one.
   void TakeUpMemory() {
-    for (int64_t piece = kLargestValue; piece >= kPage && Gpus::FreeMemory() > free_memory_;) {
+    for (int64_t piece = kMaxValue; piece >= kPage && Gpus::FreeMemory() > free_memory_;) {
       piece = std::min(piece, RoundUp(Gpus::FreeMemory() - free_memory_, kPage));
       CUdeviceptr address = 0;
       if (!Cuda().MemAlloc.Unless(CUDA_ERROR_OUT_OF_MEMORY, &address, piece)) piece /= 2;
@@ -214,7 +214,7 @@ class Reissue {
   cudnnConvolutionDescriptor_t MakeWindow(const stored::CudnnWindow& window) const {
     cudnnConvolutionDescriptor_t made = nullptr;
     REQUIRE_CUDNN(cudnnCreateConvolutionDescriptor, &made);
-    REQUIRE_CUDNN(cudnnSetConvolutionNdDescriptor, made, std::min(window.rank(), kMostWindowRank),
+    REQUIRE_CUDNN(cudnnSetConvolutionNdDescriptor, made, std::min(window.rank(), kMaxWindowRank),
                   window.padding()->data(), window.strides()->data(), window.dilations()->data(),
                   static_cast<cudnnConvolutionMode_t>(window.mode()),
                   static_cast<cudnnDataType_t>(window.compute_type()));

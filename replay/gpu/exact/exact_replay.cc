@@ -18,21 +18,21 @@ Finding Placed(const Plan& plan, Index process, Finding finding) {
 }  // namespace
 
 void KeepRecordedOrder(Plan& plan) {
-  const auto is_ordered = [](const Step& step) {
-    return step.kind == Step::Kind::kMemory || step.work != kNoIndex;
+  const auto is_ordered = [](const HostAction& step) {
+    return step.kind == HostAction::Kind::kMemory || step.work != kNoIndex;
   };
   for (ProcessPlan& process : plan.processes) {
     std::vector<Index> ordered;
-    for (const StepList& thread : process.host.threads) {
-      for (const Step& step : thread) {
+    for (const HostActionList& thread : process.host.threads) {
+      for (const HostAction& step : thread) {
         if (is_ordered(step)) ordered.push_back(step.index);
       }
     }
     std::ranges::sort(ordered);
-    for (StepList& thread : process.host.threads) {
-      for (Step step : std::exchange(thread, {})) {
+    for (HostActionList& thread : process.host.threads) {
+      for (HostAction step : std::exchange(thread, {})) {
         if (is_ordered(step) && step.index != ordered.front()) {
-          step.follows = *std::prev(std::ranges::lower_bound(ordered, step.index));
+          step.issues_after = *std::prev(std::ranges::lower_bound(ordered, step.index));
         }
         thread.Append(step);
       }

@@ -44,10 +44,10 @@ bool LifetimeCheck::Precedes(Index earlier, Index later) const {
 }
 
 bool LifetimeCheck::IsOrderedBefore(Index work, Index free) const {
-  const auto follows = [&](Index queued) { return Precedes(work, queued); };
+  const auto issues_after = [&](Index queued) { return Precedes(work, queued); };
   return awaited_at_[work] <= process_.memory[free].time ||
-         std::ranges::any_of(order_.queued[free], follows) ||
-         std::ranges::any_of(order_.queued_elsewhere[free], follows);
+         std::ranges::any_of(order_.queued[free], issues_after) ||
+         std::ranges::any_of(order_.queued_elsewhere[free], issues_after);
 }
 
 std::string LifetimeCheck::Describe(const Block& block) const {
@@ -62,7 +62,7 @@ std::string LifetimeCheck::Describe(const Block& block) const {
 
 void LifetimeCheck::Report(Index work, const Block& block,
                            const std::function<std::string()>& text) {
-  const Work& culprit = order_.works[work];
+  const QueueEntry& culprit = order_.works[work];
   const auto [known, is_new] =
       known_.try_emplace({process_.operations[culprit.first_operation].name,
                           process_.calls[culprit.call].stack, process_.memory[block.free].stack},

@@ -14,10 +14,10 @@ namespace {
 constexpr size_t kWord = sizeof(uint64_t);
 constexpr size_t kTensorMapBytes = 128;
 // A larger struct often has slots that are not in use, and that hold what the host's stack did.
-constexpr size_t kLargestFullStruct = 64;
-constexpr size_t kLargestPointerTable = 16 << 20;
+constexpr size_t kMaxFullStruct = 64;
+constexpr size_t kMaxPointerTable = 16 << 20;
 constexpr size_t kNamesInObstacle = 3;
-constexpr size_t kLongestName = 80;
+constexpr size_t kMaxName = 80;
 
 bool LosesRecords(GapKind kind) {
   return kind == GapKind::LostRecords || kind == GapKind::DamagedChunk ||
@@ -29,7 +29,7 @@ bool IsSharedWithHost(const Block& block) {
 }
 
 std::string Shortened(const std::string& name) {
-  return name.size() > kLongestName ? ValidUtf8(name.substr(0, kLongestName)) + "..." : name;
+  return name.size() > kMaxName ? ValidUtf8(name.substr(0, kMaxName)) + "..." : name;
 }
 
 class ProgramBuilder {
@@ -110,7 +110,7 @@ class ProgramBuilder {
     return false;
   }
 
-  std::string WhyUncaptured(const Work& work) const {
+  std::string WhyUncaptured(const QueueEntry& work) const {
     if (work.call == kNoIndex) return "the recorder did not see its launch";
     const Call& call = process_.calls[work.call];
     if (call.end == kNever) return "the job ended during its launch";
@@ -132,7 +132,7 @@ class ProgramBuilder {
   }
 
   void AddWork() {
-    const Work& work = works_[work_];
+    const QueueEntry& work = works_[work_];
     graph_launch_ = 0;
     // Whatever a host function prepared is in the uploads that follow it.
     if (work.call != kNoIndex && process_.calls[work.call].kind == CallKind::HostFunction) return;
@@ -203,7 +203,7 @@ class ProgramBuilder {
            action.relocations);
       for (const Relocation& found : std::span(action.relocations).subspan(first)) {
         const Block& block = history_.blocks()[found.pointer.block];
-        if (found.offset != parameter.offset() && parameter.size() > kLargestFullStruct) {
+        if (found.offset != parameter.offset() && parameter.size() > kMaxFullStruct) {
           may_read_host |= IsSharedWithHost(block) && !found.pointer.is_stale;
           continue;
         }
@@ -254,7 +254,7 @@ class ProgramBuilder {
   // Data can look like a pointer, so an upload is relocated only if it holds nothing else.
   void FindPointerTable(Action& action) const {
     const Content& upload = *action.upload;
-    if (upload.size == 0 || upload.size % kWord != 0 || upload.size > kLargestPointerTable) return;
+    if (upload.size == 0 || upload.size % kWord != 0 || upload.size > kMaxPointerTable) return;
     std::vector<Relocation> found;
     const std::string_view start = upload.pieces.begin()->second.substr(0, kTensorMapBytes);
     Scan(start, 0, start.size(), found);
@@ -271,7 +271,7 @@ class ProgramBuilder {
   const Names& names_;
   std::vector<Gap> gaps_;  // the whole trace's, and the process's
   const Process& process_;
-  const Works& works_;
+  const QueueEntries& works_;
   ExactProgram& program_;
   LifetimeCheck lifetimes_;
   AddressHistory history_;

@@ -51,8 +51,8 @@ class RecordedKernels : public Issuer {
     }
   }
 
-  void StepBegins(const Step& step) override {
-    if (step.kind == Step::Kind::kMemory) relocator_.Release(step.row);
+  void ActionBegins(const HostAction& step) override {
+    if (step.kind == HostAction::Kind::kMemory) relocator_.Release(step.row);
   }
 
   void Allocated(const Placement& placement) override {
@@ -93,7 +93,7 @@ class RecordedKernels : public Issuer {
     std::string_view bytes;
   };
 
-  Work WorkAt(Index work) const { return context_.process.order.works[work]; }
+  QueueEntry WorkAt(Index work) const { return context_.process.order.works[work]; }
   int16_t DeviceOf(Index work) const {
     return context_.process.process->streams[WorkAt(work).stream].device;
   }

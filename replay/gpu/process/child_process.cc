@@ -82,14 +82,14 @@ void ChildProcess::Kill() {
 }
 
 bool WaitUntil(const std::function<bool()>& done, int64_t patience) {
-  constexpr Time kShortestPause = 500'000;
-  constexpr Time kLongestPause = 10'000'000;
+  constexpr Time kMinPause = 500'000;
+  constexpr Time kMaxPause = 10'000'000;
   const Time start = schema::Now();
   while (!done()) {
     const Time waited = schema::Now() - start;
     if (waited > patience) return false;
     std::this_thread::sleep_for(
-        std::chrono::nanoseconds(std::clamp(waited / 8, kShortestPause, kLongestPause)));
+        std::chrono::nanoseconds(std::clamp(waited / 8, kMinPause, kMaxPause)));
   }
   return true;
 }

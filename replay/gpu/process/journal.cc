@@ -50,7 +50,7 @@ size_t EntriesStart(const ProcessPlan& plan) {
 size_t Room(const ProcessPlan& plan) {
   constexpr size_t kForEachRow = 1024;
   return EntriesStart(plan) + 64 * kMiB +
-         kForEachRow * (plan.host.step_count + plan.process->memory.size());
+         kForEachRow * (plan.host.action_count + plan.process->memory.size());
 }
 
 Header& HeaderOf(const SharedMemory& memory) {

@@ -35,7 +35,7 @@ constexpr Time kNoticeablyLate = 50'000;
 // tell apart what polling a folder cannot.
 Time AgreeOnStart(const Rendezvous& peers) {
   constexpr Time kNotice = 50'000'000;
-  constexpr Time kLongestWait = 1'000'000'000;
+  constexpr Time kMaxWait = 1'000'000'000;
   const auto require = [](const Status& status) {
     if (!status.ok()) throw std::runtime_error(status.message());
   };
@@ -50,7 +50,7 @@ Time AgreeOnStart(const Rendezvous& peers) {
     std::from_chars(text->data(), text->data() + text->size(), ready);
     last = std::max(last, ready);
   }
-  return std::clamp(last - wall_offset + kNotice, schema::Now(), schema::Now() + kLongestWait);
+  return std::clamp(last - wall_offset + kNotice, schema::Now(), schema::Now() + kMaxWait);
 }
 
 Pages ClaimedPages(const Assignment& assignment, const Gpus& gpus) {
@@ -76,8 +76,8 @@ class Player : public Engine {
         skips_time_(plan_.order.works.empty() && plan_.process->calls.empty()),
         now_(plan_.host.start),
         last_step_(now_),
-        issued_at_(plan_.host.step_count, kNever),
-        done_at_(plan_.host.step_count, kNever) {}
+        issued_at_(plan_.host.action_count, kNever),
+        done_at_(plan_.host.action_count, kNever) {}
 
   void Run() {
     Guard([&] {
@@ -104,16 +104,16 @@ class Player : public Engine {
   Backing* BackingOf(Index space) override { return &memory_[space]; }
   bool KeepsEveryWait() const override { return issuer_ != nullptr; }
 
-  void StepBegins(const Step& step) override {
+  void ActionBegins(const HostAction& step) override {
     if (issuer_ == nullptr) return;
     gpus_.Use(kNoDevice);
-    issuer_->StepBegins(step);
+    issuer_->ActionBegins(step);
   }
 
-  void StepReached(const Step& step, Need::Kind milestone) override {
-    if (step.kind == Step::Kind::kMemory) PublishTotals(plan_.memory.steps[step.row].space);
+  void ActionReached(const HostAction& step, Need::Kind milestone) override {
+    if (step.kind == HostAction::Kind::kMemory) PublishTotals(plan_.memory.steps[step.row].space);
     issued_at_[step.index] = std::min(issued_at_[step.index], due);
-    if (milestone == Need::Kind::kStepDone) done_at_[step.index] = due;
+    if (milestone == Need::Kind::kActionDone) done_at_[step.index] = due;
     last_step_ = now_;
     journal_.SetProgress(last_step_, replay_->driver_stall());
     step_reached_.notify_all();
@@ -205,9 +205,9 @@ class Player : public Engine {
 
   // False if it never will be, because the process has died.
   bool Meet(const Need& need, std::unique_lock<std::mutex>& lock) {
-    if (need.kind == Need::Kind::kStepDone || need.kind == Need::Kind::kStepIssued) {
+    if (need.kind == Need::Kind::kActionDone || need.kind == Need::Kind::kActionIssued) {
       const Time& reached =
-          (need.kind == Need::Kind::kStepDone ? done_at_ : issued_at_)[need.index];
+          (need.kind == Need::Kind::kActionDone ? done_at_ : issued_at_)[need.index];
       step_reached_.wait(lock, [&] { return reached != kNever || replay_->has_died(); });
       if (reached == kNever) return false;
       due = std::max(due, reached);
@@ -218,7 +218,7 @@ class Player : public Engine {
       lock.unlock();
       if (need.kind == Need::Kind::kIssue) Issue(need.index);
       if (need.kind == Need::Kind::kWorkDone) due = std::max(due, streams_.Wait(need.index));
-      if (need.kind == Need::Kind::kThink) due = std::min(due + need.time, kLargestValue);
+      if (need.kind == Need::Kind::kThink) due = std::min(due + need.time, kMaxValue);
       if (need.kind == Need::Kind::kThink && !skips_time_) clock_.SleepUntil(due);
       lock.lock();
       if (due == kNever) return false;

@@ -20,8 +20,8 @@ Time LongestSilence(const Assignment& assignment) {
     if (index != assignment.process && assignment.peers == nullptr) continue;
     const ProcessPlan& process = assignment.plan.processes[index];
     if (process.order.works.empty() && process.process->calls.empty()) continue;
-    for (const StepList& thread : process.host.threads) {
-      for (const Step& step : thread) longest = std::max({longest, step.think, step.cost});
+    for (const HostActionList& thread : process.host.threads) {
+      for (const HostAction& step : thread) longest = std::max({longest, step.think, step.cost});
     }
     for (Index row = 0; row < process.order.works.size(); ++row) {
       const WorkTiming work = process.TimingOf(row);
@@ -32,7 +32,7 @@ Time LongestSilence(const Assignment& assignment) {
     }
   }
   // A work's idle time comes on top of its duration.
-  return 2 * std::min(longest, kLargestValue / 4);
+  return 2 * std::min(longest, kMaxValue / 4);
 }
 
 std::string HowItEnded(int status) {

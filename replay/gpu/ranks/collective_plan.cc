@@ -36,8 +36,8 @@ constexpr DataType kDataTypes[] = {{"int8", "Char", ncclInt8, 1},
                                    {"float8_e4m3", "Float8_e4m3fn", ncclUint8, 1},
                                    {"float8_e5m2", "Float8_e5m2", ncclUint8, 1}};
 
-constexpr int64_t kLargestCount = int64_t{1} << 40;
-constexpr int32_t kMostRanks = 1 << 19;
+constexpr int64_t kMaxCount = int64_t{1} << 40;
+constexpr int32_t kMaxRanks = 1 << 19;
 
 bool IsTransfer(Kind kind) { return kind == Kind::kSend || kind == Kind::kRecv; }
 
@@ -50,7 +50,7 @@ std::optional<NcclCall> Describe(const Trace& trace, const Process& process,
   });
   if (name == std::end(kKindNames) || type == std::end(kDataTypes) ||
       collective.communicator == kNoIndex || collective.sequence < 0 || collective.count <= 0 ||
-      collective.count > kLargestCount) {
+      collective.count > kMaxCount) {
     return std::nullopt;
   }
   const auto kind = static_cast<Kind>(name - std::begin(kKindNames));
@@ -58,7 +58,7 @@ std::optional<NcclCall> Describe(const Trace& trace, const Process& process,
   // Other tools count these three in PyTorch's terms, not NCCL's.
   const bool is_ambiguous = kind >= Kind::kAllToAll && kind <= Kind::kScatter &&
                             FactOf(trace.facts, kOriginFact) != kRecordedOrigin;
-  if (is_ambiguous || ranks > kMostRanks || collective.peer >= ranks ||
+  if (is_ambiguous || ranks > kMaxRanks || collective.peer >= ranks ||
       (IsTransfer(kind) && collective.peer < 0)) {
     return std::nullopt;
   }

@@ -44,7 +44,7 @@ TEST_P(CgroupVersion, AKillThatTheJobsCgroupCountsIsHostOom) {
     CgroupFiles{GetParam(), 80 * kMiB, 0, std::nullopt, 5}.Write(cgroup_);
   });
   EXPECT_THAT(Said(), AllOf(StartsWith("host-oom"), HasSubstr("limit of 80.0 MiB")));
-  const Figures largest = verdict().tables["holders"].at(0);
+  const Metrics largest = verdict().tables["holders"].at(0);
   EXPECT_EQ(std::get<int64_t>(largest[0].value), worker_);
   EXPECT_THAT(std::get<int64_t>(largest[2].value), AllOf(Ge(64 * kMiB), Lt(80 * kMiB)));
 }

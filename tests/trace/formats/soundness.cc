@@ -8,7 +8,7 @@ namespace {
 #define REQUIRE(condition) \
   if (!(condition)) return #condition
 
-bool IsAmount(int64_t number) { return number >= 0 && number <= kLargestValue; }
+bool IsAmount(int64_t number) { return number >= 0 && number <= kMaxValue; }
 bool IsSize(int64_t bytes) { return bytes == kUnknownSize || IsAmount(bytes); }
 bool IsInterval(Time start, Time end) {
   return IsAmount(start) && (end == kNever || (IsAmount(end) && end >= start));

@@ -25,13 +25,13 @@ class Lanes {
 
   // In order of start, the longer first.
   void Add(const Slice& slice, bool may_nest) {
-    constexpr size_t kMostLanesSearched = 64;
+    constexpr size_t kMaxLanesSearched = 64;
     auto lane = std::ranges::find_if(lanes_, [&](Lane& candidate) {
       EndUntil(candidate, slice.start);
       return candidate.open_ends.empty() || (may_nest && slice.end <= candidate.open_ends.back());
     });
     if (lane == lanes_.end()) {
-      if (lanes_.size() == kMostLanesSearched) {
+      if (lanes_.size() == kMaxLanesSearched) {
         EndUntil(lanes_.back(), kNever);
         lanes_.pop_back();
       }

@@ -11,7 +11,7 @@ namespace gpurewind::formats {
 
 // A time, a size or a count.
 inline std::optional<int64_t> AsAmount(std::optional<int64_t> number) {
-  return number >= 0 && number <= kLargestValue ? number : std::nullopt;
+  return number >= 0 && number <= kMaxValue ? number : std::nullopt;
 }
 
 // A rank, a process id or a line number.
@@ -21,7 +21,7 @@ inline std::optional<int32_t> AsSmallNumber(std::optional<int64_t> number) {
 }
 
 inline std::optional<int16_t> AsDevice(std::optional<int64_t> number) {
-  if (number < 0 || number > kLargestDeviceOrdinal) return std::nullopt;
+  if (number < 0 || number > kMaxDeviceOrdinal) return std::nullopt;
   return static_cast<int16_t>(*number);
 }
 

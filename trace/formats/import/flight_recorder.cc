@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kCounters[] = {"last_enqueued_collective", "last_started_collective",
                                           "last_completed_collective"};
 // Names are short. Cutting them keeps one long string, shared many times, from filling memory.
-constexpr size_t kLongestName = 256;
+constexpr size_t kMaxName = 256;
 
 // From "nccl:send 0->1" or "nccl:recv 1<-0".
 int32_t PeerOf(std::string_view label) {
@@ -63,7 +63,7 @@ class FlightReader {
  private:
   static std::string NameOf(Value name) {
     if (name.type() == Value::Type::kInteger) return std::to_string(*name.integer());
-    return std::string(name.text().substr(0, kLongestName));
+    return std::string(name.text().substr(0, kMaxName));
   }
 
   Index GroupOf(const std::string& name) {

@@ -68,9 +68,9 @@ CollectiveFacts KernelCollectives::FactsOf(const Process& process, Index operati
       labels_, std::pair(call.thread, call.start), {},
       [](const Label& candidate) { return std::pair(candidate.thread, candidate.start); });
   // PyTorch nests a bare name inside the label that has the arguments.
-  constexpr int kDeepestLabel = 3;
+  constexpr int kMaxLabel = 3;
   CollectiveFacts facts;
-  for (int i = 0; i < kDeepestLabel && label != labels_.begin(); ++i) {
+  for (int i = 0; i < kMaxLabel && label != labels_.begin(); ++i) {
     --label;
     if (label->thread != call.thread || label->end < call.end) continue;
     if (facts.name == 0 || label->facts.count != kUnknownSize) facts = label->facts;

@@ -173,10 +173,10 @@ class KinetoReader {
 
   Status ReadTimes(Event& event, bool has_duration) {
     const std::optional<Time> start = event.fields["ts"].Scaled(kineto::kMicrosecondPlaces);
-    if (start <= -kLargestValue || start >= kLargestValue) return BadField(event, "ts");
+    if (start <= -kMaxValue || start >= kMaxValue) return BadField(event, "ts");
     const std::optional<Time> length =
         has_duration ? event.fields["dur"].Scaled(kineto::kMicrosecondPlaces) : 0;
-    if (!length || length >= kLargestValue) return BadField(event, "dur");
+    if (!length || length >= kMaxValue) return BadField(event, "dur");
     backwards_ += length < 0 ? 1 : 0;
     event.start = *start;
     event.end = *start + std::max<Time>(*length, 0);
@@ -300,7 +300,7 @@ class KinetoReader {
     const std::optional<int16_t> device = AsDevice(args["Device Id"].integer());
     if (!device) return BadField(event, "Device Id");
     const std::optional<int64_t> bytes = args["Bytes"].integer();
-    if (bytes < -kLargestValue || bytes > kLargestValue) return BadField(event, "Bytes");
+    if (bytes < -kMaxValue || bytes > kMaxValue) return BadField(event, "Bytes");
     if (bytes == 0) return {};
     memory_.push_back({.time = event.start,
                        .order = args["Ev Idx"].integer().value_or(0),
@@ -349,7 +349,7 @@ class KinetoReader {
   std::optional<Untimed> SetAsideUntimed() {
     constexpr Time kFarFromZero = 60'000'000'000;
     if (at_zero_ == 0) return std::nullopt;
-    if (earliest_ < kFarFromZero || earliest_ == kLargestValue) {
+    if (earliest_ < kFarFromZero || earliest_ == kMaxValue) {
       earliest_ = std::min<Time>(earliest_, 0);
       return std::nullopt;
     }
@@ -387,7 +387,7 @@ class KinetoReader {
   // The base can follow the events, so it is added last.
   Status MoveToEpoch() {
     const Time shift = std::max(earliest_ < base_time_ ? base_time_ : 0, -earliest_);
-    if (latest_ > kLargestValue - shift) return input_.Error("traceEvents", "a time is too large");
+    if (latest_ > kMaxValue - shift) return input_.Error("traceEvents", "a time is too large");
     const auto move = [&](auto& rows) {
       for (auto& row : rows) {
         row.start += shift;
@@ -421,7 +421,7 @@ class KinetoReader {
   std::map<int32_t, StringId> process_names_;
   std::map<std::pair<int32_t, int64_t>, StringId> thread_names_;
   Time base_time_ = 0;
-  Time earliest_ = kLargestValue;
+  Time earliest_ = kMaxValue;
   Time latest_ = 0;
   int64_t skipped_ = 0;
   int64_t backwards_ = 0;

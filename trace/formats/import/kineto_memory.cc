@@ -84,7 +84,7 @@ bool AddDevice(std::span<KinetoMemoryEvent> events, std::vector<MemoryEvent>& ou
   }
   // What outlives the trace is known only as a sum.
   const Sum rest = held.value_or(0) - held_and_freed;
-  if (rest > 0 && rest <= kLargestValue) hold(0, static_cast<int64_t>(rest));
+  if (rest > 0 && rest <= kMaxValue) hold(0, static_cast<int64_t>(rest));
   return adds_up;
 }
 

@@ -335,7 +335,7 @@ class NsightReader {
 
   // Times count from the session's start, and can be slightly negative.
   std::optional<Time> TimeOf(std::optional<int64_t> offset) const {
-    if (offset < -kLargestValue || offset >= kLargestValue) return std::nullopt;
+    if (offset < -kMaxValue || offset >= kMaxValue) return std::nullopt;
     return AsAmount(epoch_ + *offset);
   }
 

@@ -44,7 +44,7 @@ class SnapshotReader {
     if (!histories.is_null() && !histories.is_list()) {
       return input_.Error("device_traces", "not a list");
     }
-    if (histories.size() > kLargestDeviceOrdinal + 1) {
+    if (histories.size() > kMaxDeviceOrdinal + 1) {
       return input_.Error("device_traces", "too many devices");
     }
     for (size_t i = 0; i < histories.size(); ++i) {
@@ -118,7 +118,7 @@ class SnapshotReader {
       const std::optional<int64_t> block_size = AsAmount(block["size"].integer());
       if (!block_size) return Status::Error("a block has no usable \"size\"");
       if (const auto stated = AsAmount(block["address"].integer())) event.address = *stated;
-      if (event.address > kLargestValue) return Status::Error("a block's address is too large");
+      if (event.address > kMaxValue) return Status::Error("a block's address is too large");
       const std::string_view block_state = block["state"].text();
       const bool is_awaiting =
           block_state == "active_pending_free" || block_state == "active_awaiting_free";

@@ -6,7 +6,7 @@
 namespace gpurewind::formats {
 namespace {
 
-// Readers keep both terms within kLargestValue.
+// Readers keep both terms within kMaxValue.
 uint64_t EndOf(const MemoryEvent& event) { return event.address + event.bytes; }
 
 MemoryEvent Creating(MemoryEvent event, MemoryAction action) {
@@ -18,14 +18,14 @@ MemoryEvent Creating(MemoryEvent event, MemoryAction action) {
 bool Continues(const MemoryEvent& before, const MemoryEvent& after) {
   return before.action == MemoryAction::SegmentMap && after.action == MemoryAction::SegmentMap &&
          EndOf(before) == after.address && before.stream == after.stream &&
-         before.pool == after.pool && after.bytes <= kLargestValue - before.bytes;
+         before.pool == after.pool && after.bytes <= kMaxValue - before.bytes;
 }
 
 // The part of an expandable segment that must have been mapped for the event.
 MemoryEvent PagesUnder(const MemoryEvent& event, MemoryEvent segment) {
-  constexpr uint64_t kSmallestPage = 2 << 20;
-  const uint64_t start = event.address / kSmallestPage * kSmallestPage;
-  const uint64_t end = (EndOf(event) + kSmallestPage - 1) / kSmallestPage * kSmallestPage;
+  constexpr uint64_t kMinPage = 2 << 20;
+  const uint64_t start = event.address / kMinPage * kMinPage;
+  const uint64_t end = (EndOf(event) + kMinPage - 1) / kMinPage * kMinPage;
   const uint64_t kept_end = std::min(end, EndOf(segment));
   segment.address = std::max(start, segment.address);
   segment.bytes = static_cast<int64_t>(kept_end - segment.address);

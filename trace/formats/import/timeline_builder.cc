@@ -10,7 +10,7 @@ namespace gpurewind::formats {
 namespace {
 
 // The driver takes a pageable upload up to this size into its command buffer, without waiting.
-constexpr int64_t kLargestInlineCopy = 64 << 10;
+constexpr int64_t kMaxInlineCopy = 64 << 10;
 
 // After "API synchronization behavior" in the CUDA manual.
 uint8_t CopyFlags(const Call& call, const Operation& copy, CopyRoute route, bool is_blocking) {
@@ -22,7 +22,7 @@ uint8_t CopyFlags(const Call& call, const Operation& copy, CopyRoute route, bool
       return is_blocking ? Bit(CallFlag::WaitsForItself) : 0;
     case CopyRoute::kFromPageable: {
       // An asynchronous one only "might" wait, so the recording has to agree.
-      const bool waited = copy.bytes > kLargestInlineCopy && copy.start <= call.end;
+      const bool waited = copy.bytes > kMaxInlineCopy && copy.start <= call.end;
       return is_blocking || waited ? Bit(CallFlag::DrainsStream) : 0;
     }
     case CopyRoute::kOther:

@@ -10,13 +10,13 @@ namespace {
 
 constexpr Time kLaunchLatency = 5'000;
 // With nothing better known: a few microseconds, and memory speed for each thread or byte.
-constexpr double kShortestGuess = 2'000;
+constexpr double kMinGuess = 2'000;
 constexpr double kGuessPerUnit = 0.002;
 // A synchronisation this long was waiting for the device, so it ended when the work did.
 constexpr Time kBlocked = 100'000;
 // Markers are read only now and then: one says when work ended only if it was long in the queue.
 constexpr Time kBlockedMarker = 200'000'000;
-constexpr double kLongestDuration = 1e15;
+constexpr double kMaxDuration = 1e15;
 
 class Mean {
  public:
@@ -41,7 +41,7 @@ class Estimator {
       Learn(length.graph != 0 ? Likeness(0, length.graph) : Likeness(length.name, length.bytes),
             length.mean, length.count, measured_);
     }
-    for (const Work& work : order_.works) {
+    for (const QueueEntry& work : order_.works) {
       if (!work.estimated) Learn(work, measured_);
     }
     FindDeadlines();
@@ -59,7 +59,7 @@ class Estimator {
   using Durations = std::map<Likeness, Mean>;
   static constexpr uint64_t kAnySize = ~uint64_t{0};
 
-  Likeness LikenessOf(const Work& work) const {
+  Likeness LikenessOf(const QueueEntry& work) const {
     if (work.call != kNoIndex && process_.calls[work.call].kind == CallKind::GraphLaunch) {
       return {0, process_.calls[work.call].object};
     }
@@ -71,11 +71,11 @@ class Estimator {
     durations[likeness].Add(static_cast<double>(duration), count);
     durations[{likeness.first, kAnySize}].Add(static_cast<double>(duration), count);
   }
-  void Learn(const Work& work, Durations& durations) const {
+  void Learn(const QueueEntry& work, Durations& durations) const {
     Learn(LikenessOf(work), work.end - work.start, 1, durations);
   }
 
-  double Guess(const Work& work) const {
+  double Guess(const QueueEntry& work) const {
     const Likeness likeness = LikenessOf(work);
     for (const Likeness& key : {likeness, Likeness(likeness.first, kAnySize)}) {
       for (const Durations* durations : {&measured_, &fitted_}) {
@@ -85,7 +85,7 @@ class Estimator {
       }
     }
     const int64_t size = std::max<int64_t>(process_.operations[work.first_operation].bytes, 0);
-    return kShortestGuess + kGuessPerUnit * static_cast<double>(size);
+    return kMinGuess + kGuessPerUnit * static_cast<double>(size);
   }
 
   void Bound(Index work, Time time, bool is_exact) {
@@ -106,7 +106,7 @@ class Estimator {
     }
     std::map<Index, std::vector<Index>> launched;
     for (Index index = 0; index < order_.works.size(); ++index) {
-      const Work& work = order_.works[index];
+      const QueueEntry& work = order_.works[index];
       if (work.call == kNoIndex) continue;
       const Call& call = process_.calls[work.call];
       if (call.end == kNever) continue;
@@ -124,7 +124,7 @@ class Estimator {
       Bound(*std::prev(after), progress.time, progress.time - progress.issued_by > kBlockedMarker);
     }
     for (auto index = static_cast<Index>(order_.works.size()); index-- > 0;) {
-      const Work& work = order_.works[index];
+      const QueueEntry& work = order_.works[index];
       const Time deadline = work.estimated ? finished_by_[index] : work.start;
       for (const Index earlier : order_.before[index]) Bound(earlier, deadline, false);
     }
@@ -135,7 +135,7 @@ class Estimator {
               Time deadline) {
     Time last = 0;
     for (size_t i = 0; i < works.size(); ++i) {
-      Work& work = order_.works.Edit(works[i]);
+      QueueEntry& work = order_.works.Edit(works[i]);
       work.start = process_.operations[work.first_operation].start;
       const bool was_seen_running = work.start != 0;
       if (!was_seen_running) {
@@ -144,13 +144,13 @@ class Estimator {
           work.start = std::max(work.start, order_.works[earlier].end);
         }
       }
-      work.end = work.start + std::llround(std::min(guesses[i] * scale, kLongestDuration));
+      work.end = work.start + std::llround(std::min(guesses[i] * scale, kMaxDuration));
       if (was_seen_running && deadline == kNever) {
         work.end = std::max(work.end, process_.end.value_or(0));
       }
       last = std::max(last, work.end);
-      work.start = std::min({work.start, std::max(deadline, work.issued), kLargestValue});
-      work.end = std::min({work.end, std::max(deadline, work.start), kLargestValue});
+      work.start = std::min({work.start, std::max(deadline, work.issued), kMaxValue});
+      work.end = std::min({work.end, std::max(deadline, work.start), kMaxValue});
     }
     return last;
   }
@@ -173,7 +173,7 @@ class Estimator {
     }
 
     for (const Index index : works) {
-      const Work& work = order_.works[index];
+      const QueueEntry& work = order_.works[index];
       if (is_exact) Learn(work, fitted_);
       for (Index node = 0; node < work.operation_count; ++node) {
         Operation& operation = process_.operations[work.first_operation + node];
@@ -196,7 +196,7 @@ class Estimator {
 
 void EstimateTimes(Process& process, StreamOrder& order,
                    std::span<const schema::MeasuredLength> earlier) {
-  if (std::ranges::any_of(order.works, &Work::estimated)) Estimator(process, order).Run(earlier);
+  if (std::ranges::any_of(order.works, &QueueEntry::estimated)) Estimator(process, order).Run(earlier);
 }
 
 }  // namespace gpurewind

@@ -150,7 +150,7 @@ void CompletePoolFrees(Process& process, const StreamOrder& order) {
     }
     if (pending.emplace(place, completion).second) by_time.emplace(completion.time, place);
   }
-  complete_until(process.end.value_or(kLargestValue));
+  complete_until(process.end.value_or(kMaxValue));
   process.memory = std::move(memory);
 }
 

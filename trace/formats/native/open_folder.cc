@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using schema::kDefinitionRing;
 
-constexpr int kMostTries = 50;
+constexpr int kMaxTries = 50;
 constexpr std::chrono::milliseconds kPause{20};
 
 bool HasSameTrace(const std::vector<fs::path>& before, const std::vector<fs::path>& after) {
@@ -75,8 +75,8 @@ Status WriteNotes(const OpenedFolder& opened, schema::SourceWriter& writer) {
 }  // namespace
 
 Result<OpenedFolder> OpenFolder(const fs::path& folder) {
-  for (int tries = 1; tries <= kMostTries; ++tries) {
-    ASSIGN_OR_RETURN(std::optional<OpenedFolder> opened, TryToOpen(folder, tries == kMostTries));
+  for (int tries = 1; tries <= kMaxTries; ++tries) {
+    ASSIGN_OR_RETURN(std::optional<OpenedFolder> opened, TryToOpen(folder, tries == kMaxTries));
     if (opened) return *std::move(opened);
     std::this_thread::sleep_for(kPause);
   }

@@ -35,8 +35,8 @@ bool IsAmong(std::string_view name, const auto& names) {
 
 // The length of the IPv4 or full IPv6 address at the start of `text`, or 0.
 size_t AddressLength(std::string_view text) {
-  constexpr size_t kLongestAddress = 45;
-  text = text.substr(0, kLongestAddress);
+  constexpr size_t kMaxAddress = 45;
+  text = text.substr(0, kMaxAddress);
   const std::string_view long_run = text.substr(0, text.find_first_not_of("0123456789abcdef:"));
   if (std::ranges::count(long_run, ':') >= 3 && long_run.find_first_of(kDigits) != npos &&
       (long_run.size() == text.size() || !secrets::IsInName(text[long_run.size()]))) {

@@ -16,7 +16,7 @@
 namespace gpurewind {
 namespace {
 
-constexpr int32_t kLargestRank = 1 << 20;
+constexpr int32_t kMaxRank = 1 << 20;
 
 // Each rank begins where the last of its peers does, unless that leaves it too little. Gives those
 // that must then begin later, and when.
@@ -113,7 +113,7 @@ Result<std::vector<int32_t>> ParseRanks(std::string_view text) {
       parsed = std::from_chars(parsed.ptr + 1, item.end(), last);
     }
     if (parsed.ec != std::errc() || parsed.ptr != item.end() || first < 0 || last < first ||
-        last > kLargestRank) {
+        last > kMaxRank) {
       return wrong;
     }
     for (int32_t rank = first; rank <= last; ++rank) ranks.push_back(rank);

@@ -12,7 +12,7 @@ namespace {
 using schema::ChunkFlag;
 
 // Mapped pages count as the reader's memory until it lets go of them.
-constexpr size_t kMostMapped = 32 << 20;
+constexpr size_t kMaxMapped = 32 << 20;
 
 // Where a source's oldest checkpoint is damaged, the next one stands in.
 size_t FirstStart(const StoredSource& source) {
@@ -113,7 +113,7 @@ Status SourceIndex::Scan() {
           runs.back().records += chunk.records;
           source.last_time = std::max(source.last_time, chunk.last_time);
         }
-        if (file.mapping && at - released > kMostMapped) {
+        if (file.mapping && at - released > kMaxMapped) {
           file.mapping->Release();
           released = at;
         }

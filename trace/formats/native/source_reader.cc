@@ -6,7 +6,7 @@
 namespace gpurewind {
 namespace {
 
-int64_t Size(int64_t value) { return value >= 0 && value <= kLargestValue ? value : kUnknownSize; }
+int64_t Size(int64_t value) { return value >= 0 && value <= kMaxValue ? value : kUnknownSize; }
 
 int16_t DeviceOrdinal(int16_t device) { return std::max(device, kNoDevice); }
 
@@ -325,8 +325,8 @@ void SourceReader::ReadDetail(const schema::CollectiveDetail& record) {
 }
 
 Time SourceReader::Absolute(Time time) const {
-  if (__builtin_add_overflow(time, clock_offset_, &time)) return kLargestValue;
-  return std::clamp<Time>(time, 0, kLargestValue);
+  if (__builtin_add_overflow(time, clock_offset_, &time)) return kMaxValue;
+  return std::clamp<Time>(time, 0, kMaxValue);
 }
 
 Time SourceReader::Stamp(Time time, Ring& ring) {

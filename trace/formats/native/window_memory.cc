@@ -27,10 +27,10 @@ MemoryEvent EventOf(const MemoryChange& change) {
 bool IsHeld(const MemoryEvent& event) { return Has(event.flags, MemoryFlag::HeldAtStart); }
 
 // Takes a process's events and steps in order.
-class Folder {
+class MemoryFolding {
  public:
   // `steps` had ended by `start`.
-  Folder(const Process& process, Time start, int64_t steps, bool counts_steps)
+  MemoryFolding(const Process& process, Time start, int64_t steps, bool counts_steps)
       : rest_(process.memory) {
     for (; !rest_.empty() && IsHeld(rest_.front()); rest_ = rest_.subspan(1)) {
       MemoryChange held = ChangeOf(rest_.front());
@@ -62,7 +62,7 @@ class Folder {
   std::span<const MemoryEvent> rest_;
 };
 
-std::vector<MemoryEvent> Window(Folder& folder, Time from) {
+std::vector<MemoryEvent> Window(MemoryFolding& folder, Time from) {
   schema::MemoryHistory& history = folder.FoldBefore(from);
   const std::span<const MemoryChange> unsettled = history.recent();
   // When a request failed is evidence.
@@ -98,7 +98,7 @@ void CutMemory(Process& process, Time from, Names& names) {
   // Steps that were found from repetition in a window cannot be numbered from the run's start.
   const bool counts_steps = earlier == nullptr || steps > 0;
 
-  Folder folder(process, start, steps, counts_steps);
+  MemoryFolding folder(process, start, steps, counts_steps);
   std::vector<MemoryEvent> window = Window(folder, from);
   if (const int64_t done = folder.FoldBefore(from).trends().steps(); done > steps) {
     process.trends.push_back({.time = from, .step = done, .value = done, .name = steps_name});

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kFirstKey = R"("ph":)";
 constexpr std::string_view kNameOpening = R"("name": ")";
-constexpr size_t kLongestHead = 128;  // what precedes the name
+constexpr size_t kMaxHead = 128;  // what precedes the name
 constexpr size_t kNone = std::string_view::npos;
 
 // Steps over white space, and over the token if it is next.
@@ -42,10 +42,10 @@ bool IsSound(std::string_view text) {
 }  // namespace
 
 std::optional<BrokenName> FindBrokenName(std::string_view text) {
-  text = text.substr(0, kLongestString);
+  text = text.substr(0, kMaxString);
   std::string_view rest = text;
   if (!Consume(rest, "{") || !Consume(rest, kFirstKey)) return std::nullopt;
-  const size_t key = text.substr(0, kLongestHead).find(kNameOpening);
+  const size_t key = text.substr(0, kMaxHead).find(kNameOpening);
   if (key == kNone || text.substr(1, key).find_first_of("{}") != kNone) return std::nullopt;
   const size_t name = key + kNameOpening.size();
   if (IsSound(text.substr(name))) return std::nullopt;

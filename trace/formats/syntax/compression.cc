@@ -83,11 +83,11 @@ Result<int> Decompressor::Inflate(std::string& out, size_t bytes, size_t held_ba
 
   // Measured against what has been consumed, so that a bomb is refused at its start.
   const size_t consumed = input_.bytes.size() - rest_.size();
-  if (produced_ <= kExpansionAllowance + consumed * kLargestExpansion) return result;
+  if (produced_ <= kExpansionAllowance + consumed * kMaxExpansion) return result;
   return input_.ErrorAtByte(
       consumed, fmt::format("it expands more than {} times, which is the limit; if it is a "
                             "trace, decompress it first",
-                            kLargestExpansion));
+                            kMaxExpansion));
 }
 
 Status Decompressor::Append(std::string& out, size_t bytes) {
@@ -114,7 +114,7 @@ Status Decompressor::Append(std::string& out, size_t bytes) {
 Result<Decompressed> Decompress(const Input& input) {
   Decompressed out;
   if (const size_t stated = StatedSize(input.bytes);
-      input.bytes.starts_with(kGzipMagic) && stated / kLargestExpansion <= input.bytes.size()) {
+      input.bytes.starts_with(kGzipMagic) && stated / kMaxExpansion <= input.bytes.size()) {
     out.bytes.reserve(stated + kStep);
     PreferHugePages(out.bytes.data(), stated);
   }

@@ -83,8 +83,8 @@ Status Database::Open() {
                     cut_off_ ? SQLITE_DBCONFIG_WRITABLE_SCHEMA : SQLITE_DBCONFIG_DEFENSIVE, 1,
                     nullptr);
   sqlite3_drop_modules(connection, nullptr);
-  sqlite3_limit(connection, SQLITE_LIMIT_LENGTH, kLongestString);
-  sqlite3_limit(connection, SQLITE_LIMIT_EXPR_DEPTH, kDeepestNesting);
+  sqlite3_limit(connection, SQLITE_LIMIT_LENGTH, kMaxString);
+  sqlite3_limit(connection, SQLITE_LIMIT_EXPR_DEPTH, kMaxNesting);
   // This also bounds SQLite's own walk over the schema.
   constexpr int kStepsBetweenChecks = 1000;
   sqlite3_progress_handler(

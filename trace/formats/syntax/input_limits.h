@@ -5,15 +5,15 @@
 
 namespace gpurewind::formats {
 
-inline constexpr size_t kDeepestNesting = 128;
-inline constexpr size_t kLongestString = size_t{16} << 20;
+inline constexpr size_t kMaxNesting = 128;
+inline constexpr size_t kMaxString = size_t{16} << 20;
 // One JSON event, or one top-level member beside the events.
-inline constexpr size_t kLongestJsonValue = size_t{64} << 20;
+inline constexpr size_t kMaxJsonValue = size_t{64} << 20;
 // A compressed file may expand this many times, and to kExpansionAllowance whatever its size.
-inline constexpr size_t kLargestExpansion = 250;
+inline constexpr size_t kMaxExpansion = 250;
 inline constexpr size_t kExpansionAllowance = size_t{32} << 20;
 // References in a pickle, and pages in a database, may be shared only so far.
 inline constexpr size_t kValuesPerByte = 8;
-inline constexpr int kLargestDeviceOrdinal = 1023;
+inline constexpr int kMaxDeviceOrdinal = 1023;
 
 }  // namespace gpurewind::formats

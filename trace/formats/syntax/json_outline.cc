@@ -112,9 +112,9 @@ Status JsonOutline::VisitElement(std::string_view key, const Visitor& visit) {
 }
 
 Status JsonOutline::CheckLength(size_t start) const {
-  if (at_ - start <= kLongestJsonValue) return {};
+  if (at_ - start <= kMaxJsonValue) return {};
   return input_.ErrorAtLine(
-      start, fmt::format("one value is longer than the limit of {} MiB", kLongestJsonValue >> 20));
+      start, fmt::format("one value is longer than the limit of {} MiB", kMaxJsonValue >> 20));
 }
 
 Status JsonOutline::VisitValue(std::string_view key, const Visitor& visit) {
@@ -135,14 +135,14 @@ Status JsonOutline::VisitValue(std::string_view key, const Visitor& visit) {
 
 Status JsonOutline::SkipString() {
   const size_t start = at_;
-  const std::string_view window = text_.substr(0, start + kLongestString + 2);
+  const std::string_view window = text_.substr(0, start + kMaxString + 2);
   size_t quote = start;
   for (bool escaped = true; escaped;) {
     quote = window.find('"', quote + 1);
     if (quote == std::string_view::npos) {
       if (window.size() < text_.size()) {
         return input_.ErrorAtLine(start, fmt::format("a string is longer than the limit of {} MiB",
-                                                     kLongestString >> 20));
+                                                     kMaxString >> 20));
       }
       at_ = text_.size();
       cut_off_ = true;
@@ -158,7 +158,7 @@ Status JsonOutline::SkipString() {
 }
 
 Status JsonOutline::SkipContainer(bool is_inside_object) {
-  std::array<char, kDeepestNesting> closers;
+  std::array<char, kMaxNesting> closers;
   size_t depth = 0;
   if (is_inside_object) closers[depth++] = '}';
   do {
@@ -174,7 +174,7 @@ Status JsonOutline::SkipContainer(bool is_inside_object) {
     if (c == '{' || c == '[') {
       if (depth == closers.size()) {
         return input_.ErrorAtLine(
-            at_, fmt::format("nested deeper than the limit of {} levels", kDeepestNesting));
+            at_, fmt::format("nested deeper than the limit of {} levels", kMaxNesting));
       }
       // In an object every value follows a colon. Without this, one lost brace would make all
       // later events members of the first, which would pass for a cut.

@@ -141,7 +141,7 @@ class JsonParser::Builder {
   // Plain strings and numbers, which nearly all values are, stay in registers.
   [[gnu::always_inline]] error_code Build(ondemand::value& value, const Filter& filter,
                                           size_t depth, Value& out) {
-    if (depth > kDeepestNesting) return simdjson::DEPTH_ERROR;
+    if (depth > kMaxNesting) return simdjson::DEPTH_ERROR;
     const std::string_view token = value.raw_json_token();
     if (!is_lasting_) {
       if (!has_escapes_ && token.starts_with('"')) {

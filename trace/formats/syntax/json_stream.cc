@@ -6,7 +6,7 @@ namespace gpurewind::formats {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
-constexpr size_t kLongestHead = 4 << 20;
+constexpr size_t kMaxHead = 4 << 20;
 
 // The comma of the last "}, {". It is a guess: that may also lie within an element.
 size_t LastBoundary(std::string_view text) {
@@ -27,7 +27,7 @@ class Stream {
   std::optional<JsonEnding> Run() {
     if (!ReadHead()) return std::nullopt;
     // A wrong guess at a boundary is followed by one further on.
-    for (size_t enough = 0; pending_.size() < kLongestString && ReadPiece();) {
+    for (size_t enough = 0; pending_.size() < kMaxString && ReadPiece();) {
       if (pending_.size() < enough) continue;
       if (!VisitWholeElements().ok()) return std::nullopt;
       enough = 2 * pending_.size();
@@ -73,7 +73,7 @@ class Stream {
 
   bool ReadHead() {
     size_t elements = kNone;
-    while (elements == kNone && size_ < kLongestHead && ReadPiece()) elements = FindElements();
+    while (elements == kNone && size_ < kMaxHead && ReadPiece()) elements = FindElements();
     if (elements == kNone || elements == 0) return false;
     const std::string head = pending_.substr(0, elements) + (is_array_ ? "]" : "]}");
     pending_.replace(0, elements, "[");

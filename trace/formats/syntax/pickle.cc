@@ -127,11 +127,11 @@ class Unpickler {
   // Most of a file is references and numbers. Away from the ends of frame and file, they need few
   // of Step's checks. This stops at any other opcode, and before any that would fail.
   void RunCommonOpcodes() {
-    constexpr size_t kLongestOpcode = 10;
+    constexpr size_t kMaxOpcode = 10;
     const size_t room = left_in_frame_ > 0 ? std::min(left_in_frame_, rest_.size()) : rest_.size();
-    if (room <= kLongestOpcode) return;
+    if (room <= kMaxOpcode) return;
     const char* at = rest_.data();
-    for (const char* const end = at + room - kLongestOpcode; at < end;) {
+    for (const char* const end = at + room - kMaxOpcode; at < end;) {
       const auto opcode = static_cast<uint8_t>(*at);
       const auto byte = static_cast<uint8_t>(at[1]);
       if (opcode == kBinGet || opcode == kLongBinGet) {
@@ -166,7 +166,7 @@ class Unpickler {
     constexpr char kOpening[] = {kEmptyList, static_cast<char>(kMemoize), kMark, '\0'};
     constexpr size_t kBatch = 1000;  // Python adds more to a list only after this many
     if (equal_lists_ != EqualLists::kShared || !bytes.starts_with(kOpening) ||
-        marks_.size() == kDeepestNesting) {
+        marks_.size() == kMaxNesting) {
       return 0;
     }
     bytes.remove_prefix(std::strlen(kOpening));
@@ -269,8 +269,8 @@ class Unpickler {
   void StepContainers(uint8_t opcode) {
     switch (opcode) {
       case kMark:
-        if (marks_.size() == kDeepestNesting) {
-          return Fail(fmt::format("nested deeper than the limit of {} levels", kDeepestNesting));
+        if (marks_.size() == kMaxNesting) {
+          return Fail(fmt::format("nested deeper than the limit of {} levels", kMaxNesting));
         }
         return marks_.push_back(stack_.size());
       case kEmptyDict:
@@ -362,8 +362,8 @@ class Unpickler {
   void PushSized(Value (*make)(std::string_view)) {
     Length length = 0;
     if (!Read(length)) return;
-    if (uint64_t{length} > kLongestString) {
-      return Fail(fmt::format("a string is longer than the limit of {} MiB", kLongestString >> 20));
+    if (uint64_t{length} > kMaxString) {
+      return Fail(fmt::format("a string is longer than the limit of {} MiB", kMaxString >> 20));
     }
     if (const auto bytes = Take(length)) stack_.push_back(make(*bytes));
   }

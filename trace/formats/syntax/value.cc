@@ -26,8 +26,8 @@ bool Take(std::string_view& text, char expected) {
 // For digits with exactly that many places, as a profiler writes its times. Negative for anything
 // else.
 int64_t WithPointLeftOut(std::string_view text, size_t places) {
-  constexpr size_t kLongestInWord = 20;  // with the point
-  if (text.size() > kLongestInWord || text.size() < places + 2) return -1;
+  constexpr size_t kMaxInWord = 20;  // with the point
+  if (text.size() > kMaxInWord || text.size() < places + 2) return -1;
   const size_t point = text.size() - places - 1;
   if (text[point] != '.') return -1;
   uint64_t number = 0;
@@ -44,8 +44,8 @@ int64_t WithPointLeftOut(std::string_view text, size_t places) {
 
 [[gnu::noinline]] std::optional<int64_t> ScaleDigits(std::string_view text, int places,
                                                      bool exactly) {
-  constexpr size_t kLongestNumber = 64;
-  if (text.size() > kLongestNumber) return std::nullopt;
+  constexpr size_t kMaxNumber = 64;
+  if (text.size() > kMaxNumber) return std::nullopt;
   const bool negative = Take(text, '-');
   const std::string_view whole = TakeDigits(text);
   const std::string_view fraction = Take(text, '.') ? TakeDigits(text) : std::string_view();
