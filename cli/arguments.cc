@@ -20,7 +20,7 @@
 #include "replay/allocators/options.h"
 #include <fmt/ranges.h>
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 constexpr char kTraceHelp[] = "A recording, another tool's file, or a folder of per-rank files";
@@ -67,7 +67,7 @@ CLI::Validator OneOf(const std::vector<std::string>& choices) {
   const auto check = [choices](const std::string& word) -> std::string {
     if (std::ranges::count(choices, word) > 0) return "";
     const std::vector<std::string_view> known(choices.begin(), choices.end());
-    return fmt::format("'{}' is not a choice{}", word, SuggestOneOf(word, known));
+    return fmt::format("'{}' is not a choice{}", word, replay::SuggestOneOf(word, known));
   };
   return {check, fmt::format("{{{}}}", fmt::join(choices, ","))};
 }
@@ -105,7 +105,7 @@ void AddLimitFlags(CLI::App& command, LimitOptions& options) {
   }
 }
 
-void AddWatchFlags(CLI::App& command, WatchOptions& options) {
+void AddWatchFlags(CLI::App& command, recorder::WatchOptions& options) {
   TakeSeconds(
       command
           .add_option_function<double>(
@@ -126,26 +126,26 @@ void AddWatchFlags(CLI::App& command, WatchOptions& options) {
       ->type_name("FOLDER");
 }
 
-void AddLayerFlags(CLI::App& command, RecordOptions& options) {
-  Layers& layers = options.layers;
-  const std::vector<std::string> modes(std::begin(kDeviceTimesWords), std::end(kDeviceTimesWords));
+void AddLayerFlags(CLI::App& command, recorder::RecordOptions& options) {
+  recorder::Layers& layers = options.layers;
+  const std::vector<std::string> modes(std::begin(recorder::kDeviceTimesWords), std::end(recorder::kDeviceTimesWords));
   CLI::Option* mode =
       command
           .add_option_function<std::string>(
               "--device-times",
               [&layers, modes](const std::string& word) {
                 layers.device_times =
-                    static_cast<DeviceTimes>(std::ranges::find(modes, word) - modes.begin());
+                    static_cast<recorder::DeviceTimes>(std::ranges::find(modes, word) - modes.begin());
               },
               "When CUPTI times the device; auto stops at a budget, or at any sign of trouble")
           ->check(OneOf(modes))
           ->default_str(modes[0]);
   command
       .add_flag_callback(
-          "--no-device-times", [&layers] { layers.device_times = DeviceTimes::kOff; },
+          "--no-device-times", [&layers] { layers.device_times = recorder::DeviceTimes::kOff; },
           "The same as --device-times off")
       ->excludes(mode);
-  for (const LayerSwitch& each : kLayerSwitches) {
+  for (const recorder::LayerSwitch& each : recorder::kLayerSwitches) {
     command.add_flag_callback(
         each.flag, [&layers, &each] { layers.*each.layer = false; }, each.help);
   }
@@ -153,7 +153,7 @@ void AddLayerFlags(CLI::App& command, RecordOptions& options) {
       .add_flag_callback(
           "--safe",
           [&options] {
-            options.layers = DriverHooksAlone();
+            options.layers = recorder::DriverHooksAlone();
             options.watch.stderr_tail = false;
           },
           "Hook the driver's calls, and nothing else in the job")
@@ -491,7 +491,7 @@ int Run(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace gpurewind
+}  // namespace gpurewind::cli
 
 int main(int argc, char** argv) {
   try {

@@ -4,18 +4,18 @@
 #include "replay/gpu/exact/exact_replay.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
-Result<gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const Plan& plan) {
-  gpu::ReplayOptions parsed{.sync_each = options.sync_each};
+Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const replay::Plan& plan) {
+  replay::gpu::ReplayOptions parsed{.sync_each = options.sync_each};
   if (options.deadline) parsed.deadline = static_cast<Time>(*options.deadline * 1e9);
   if (!options.nccl_library.empty()) parsed.nccl_library = options.nccl_library;
-  const auto announce = [&plan](const gpu::Finding& finding) {
+  const auto announce = [&plan](const replay::gpu::Finding& finding) {
     const Process& process = *plan.processes[finding.process].process;
     Warn((process.rank ? ProcessLabel(process) + ": " : "") + finding.text);
   };
-  if (options.is_exact()) RETURN_IF_ERROR(gpu::UseRecordedKernels(plan, announce, parsed));
+  if (options.is_exact()) RETURN_IF_ERROR(replay::gpu::UseRecordedKernels(plan, announce, parsed));
   return parsed;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

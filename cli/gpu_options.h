@@ -6,10 +6,10 @@
 
 #include "cli/commands/cudnn_command.h"
 #include "replay/gpu/replay_options.h"
+#include "replay/engine/plan.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
-struct Plan;
 
 // As typed.
 struct GpuOptions {
@@ -25,6 +25,6 @@ struct GpuOptions {
 };
 
 // Called once, before any run. Fails if the trace cannot be replayed as asked.
-Result<gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const Plan& plan);
+Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const replay::Plan& plan);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -10,7 +10,7 @@
 #include "trace/formats/open_trace.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 int Fail(const Status& failure, int exit_code) {
   std::fprintf(stderr, "gpurewind: %s\n", Printable(failure.message()).c_str());
@@ -40,4 +40,4 @@ int Answer(std::string_view text) {
   return 0;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/check.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 // Prints the failure as one line, and returns `exit_code`.
 int Fail(const Status& failure, int exit_code = kUnusableInput);
@@ -27,4 +27,4 @@ Result<Trace> OpenAndWarn(const std::string& path, const ReadOptions& options = 
 // Prints the command's result, and returns its exit code.
 int Answer(std::string_view text);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -8,7 +8,7 @@
 #include "schema/chunks/whole_output.h"
 #include "trace/formats/check_output.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 Status CheckOutput(const std::string& output, const std::string& input) {
   return output == kStandardOutput ? Status() : CheckHarmsNoTrace(output, input);
@@ -19,7 +19,7 @@ Status WriteOutput(const std::string& output, const std::function<void(std::ostr
     write(std::cout);
     return std::cout.flush() ? Status() : SystemError("standard output", "write");
   }
-  return WriteWholeFile(output, [&](File& file) {
+  return schema::WriteWholeFile(output, [&](File& file) {
     // The buffer closes the descriptor that it is given.
     __gnu_cxx::stdio_filebuf<char> buffer(dup(file.descriptor()), std::ios::out);
     std::ostream stream(&buffer);
@@ -28,4 +28,4 @@ Status WriteOutput(const std::string& output, const std::function<void(std::ostr
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

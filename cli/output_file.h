@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 inline constexpr std::string_view kStandardOutput = "-";
 
@@ -17,4 +17,4 @@ Status CheckOutput(const std::string& output, const std::string& input);
 // The old file stays until the new one is whole.
 Status WriteOutput(const std::string& output, const std::function<void(std::ostream&)>& write);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

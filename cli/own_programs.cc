@@ -7,13 +7,13 @@
 #include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/proc_files.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 int BecomeOwnProgram(std::string_view path, std::vector<std::string> arguments) {
-  const std::filesystem::path program = OwnExecutable().parent_path().parent_path() / path;
+  const std::filesystem::path program = recorder::OwnExecutable().parent_path().parent_path() / path;
   arguments.insert(arguments.begin(), program);
-  execv(program.c_str(), ArgumentVector(arguments).data());
+  execv(program.c_str(), recorder::ArgumentVector(arguments).data());
   return Fail(SystemError(program, "run it"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <mutex>
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 using std::chrono::steady_clock;
@@ -49,4 +49,4 @@ void ShowProgress(size_t done, size_t total) {
       stderr);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 // For work that cannot be counted. Shows the seconds that it has taken, for as long as it lives.
 class Busy {
@@ -19,4 +19,4 @@ class Busy {
 // Counts replayed settings.
 void ShowProgress(size_t done, size_t total);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -9,11 +9,10 @@
 #include "pacing/pacer.h"
 #include <array>
 #include "pacing/limit_table.h"
+#include "replay/engine/plan.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
-struct Plan;
-struct Settings;
 
 // As typed, in the order of kLimitKinds. Each may list several values, of which `none` is one.
 using LimitOptions = std::array<std::vector<std::string>, std::size(kLimitKinds)>;
@@ -30,6 +29,6 @@ struct MachineOptions {
 };
 
 // A capacity may be a percentage of the recorded one. With no `plan`, only checks the spelling.
-Result<Settings> ParseMachine(const MachineOptions& options, const Plan* plan);
+Result<replay::Settings> ParseMachine(const MachineOptions& options, const replay::Plan* plan);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

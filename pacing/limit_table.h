@@ -4,7 +4,7 @@
 #include "base/lists/facts.h"
 #include "pacing/pacer.h"
 
-namespace gpurewind {
+namespace gpurewind::inline pacing {
 
 // One kind of queue limit, with every name that it goes by.
 struct LimitKind {
@@ -32,4 +32,4 @@ inline constexpr LimitKind kLimitKinds[] = {
      "sync every {}", false, "Wait for the device after every N operations"},
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline pacing

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::inline pacing {
 
 class MissedDeadlines {
  public:
@@ -26,4 +26,4 @@ class MissedDeadlines {
   int in_a_row_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline pacing

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::inline pacing {
 
 // For one process and device. 0 is no limit.
 struct QueueLimits {
@@ -107,4 +107,4 @@ class Pacer {
   Backlog steps_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline pacing

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <utility>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // Empty if it would be too long.
 struct FixedPath {
@@ -92,4 +92,4 @@ inline FixedPath CuptiOfPython(const char* program, std::string_view version, in
   return is_conda ? CuptiUnder(base, {"/lib"}, major) : FixedPath();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -9,7 +9,7 @@
 #include "recorder/layers.h"
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // Turns the capture of kernels on. Holds the bytes that each process may store.
 inline constexpr char kCaptureVariable[] = "GPUREWIND_CAPTURE";
@@ -51,4 +51,4 @@ int32_t RankFrom(Lookup&& variable) {
   return -1;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -14,7 +14,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 inline constexpr char kMessageFile[] = "messages";
 
@@ -118,4 +118,4 @@ struct MessageRing {
 // The pid that may read the job's stacks. It is set only where Yama would otherwise forbid that.
 inline constexpr char kTracerVariable[] = "GPUREWIND_TRACER";
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

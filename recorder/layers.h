@@ -1,7 +1,7 @@
 // The parts of the recorder that can be turned off. The driver's hooks are always on.
 #pragma once
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // kAuto uses CUPTI only where, and for as long as, no fault of its is known.
 enum class DeviceTimes { kAuto, kAlways, kOff };
@@ -45,4 +45,4 @@ constexpr Layers DriverHooksAlone() {
   return layers;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

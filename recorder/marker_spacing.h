@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // Each marker takes a place in the launch queue.
 inline constexpr uint32_t kOperationsPerMarker = 64;
@@ -26,4 +26,4 @@ constexpr int64_t MostOperationsToNextMarker(int64_t finished_since_wait) {
                              kOperationsPerMarker + 1);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 inline constexpr char kSocketCountsFile[] = "sockets";
 
@@ -27,4 +27,4 @@ struct SocketCounts {
   Row rows[kRows];
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

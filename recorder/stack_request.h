@@ -8,7 +8,7 @@
 #include <array>
 #include <cstring>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class StackRequest {
  public:
@@ -42,4 +42,4 @@ class StackRequest {
                   .msg_controllen = sizeof control_};
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

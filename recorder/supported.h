@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct MinorVersions {
   constexpr bool Contain(int minor) const { return oldest <= minor && minor <= newest; }
@@ -23,4 +23,4 @@ constexpr bool CuptiCrashes(uint32_t version) { return version == 130000; }
 // Jobs that launch graphs under CUPTI are reported to hang before CUDA 12.6.
 constexpr bool CuptiHangsWithGraphs(uint32_t version) { return version < 24; }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -143,7 +143,7 @@ Status WritePng(const std::filesystem::path& path, const Image& picture) {
     return Status::Error(fmt::format("{}: cannot write: {}", path.string(), image.message));
   }
   bytes.resize(size);
-  return WriteWholeFile(path, [&](File& file) { return file.Write(bytes); });
+  return schema::WriteWholeFile(path, [&](File& file) { return file.Write(bytes); });
 }
 
 }  // namespace

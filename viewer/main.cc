@@ -87,14 +87,14 @@ Result<Options> ParseOptions(int argc, char** argv) {
       controls.search = optarg;
       controls.Open(Tab::kSearch);
     } else if (flag == kLimit) {
-      RETURN_IF_ERROR(ParseLimit("--max-inflight", optarg, false).status());
+      RETURN_IF_ERROR(replay::ParseLimit("--max-inflight", optarg, false).status());
       controls.question.max_inflight = optarg;
     } else if (flag == kAllocator) {
-      RETURN_IF_ERROR(ParseAllocator(optarg).status());
+      RETURN_IF_ERROR(replay::ParseAllocator(optarg).status());
       controls.question.allocator = optarg;
     } else if (flag == kCapacity) {
-      Settings unused;
-      RETURN_IF_ERROR(SetDeviceCapacity("--capacity", optarg, unused));
+      replay::Settings unused;
+      RETURN_IF_ERROR(replay::SetDeviceCapacity("--capacity", optarg, unused));
       controls.question.capacity = optarg;
     } else {
       return Status::Error(kUsage);

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 // Some fifty replays of more than this would keep a report waiting for many seconds.
@@ -38,9 +38,9 @@ void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
   verdict.figures.push_back({"no_setting", reason});
 }
 
-void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
-  const Run& run = best.what_if.run;
-  std::string text = ApplyLineWithCommand(best.change) + ": fits through the recorded end";
+void Offer(const replay::Candidate& best, bool is_on_host, Verdict& verdict) {
+  const replay::Run& run = best.what_if.run;
+  std::string text = replay::ApplyLineWithCommand(best.change) + ": fits through the recorded end";
   if (const std::optional<int64_t> peak = is_on_host ? run.peak_pinned() : run.peak_reserved()) {
     text += fmt::format(", with {} {} at the peak", FormatBytes(*peak),
                         is_on_host ? "pinned" : "reserved");
@@ -50,7 +50,7 @@ void Offer(const Candidate& best, bool is_on_host, Verdict& verdict) {
     claims.push_back(Inferred("the price: " + effect));
   }
   verdict.advice.insert(verdict.advice.begin(), claims.begin(), claims.end());
-  verdict.figures.push_back({"apply", ApplyLine(best.change)});
+  verdict.figures.push_back({"apply", replay::ApplyLine(best.change)});
   if (const int64_t limit = best.what_if.settings.limits.operations; limit > 0) {
     verdict.figures.push_back({"max_inflight", limit});
   }
@@ -64,12 +64,12 @@ void AdviseOnSettings(const Trace* whole, const OomAnalysis& facts, Verdict& ver
         verdict.advice.begin(),
         Inferred(fmt::format(
             "gpurewind tune checks by replay whether {} cures it",
-            prospect.cure == Search::kLimits ? "a queue limit" : "an allocator setting")));
+            prospect.cure == replay::Search::kLimits ? "a queue limit" : "an allocator setting")));
     return;
   }
   const std::optional<Trace> part = PartToReplay(*whole, facts.job);
-  const Plan plan = MakePlan(part ? *part : *whole);
-  if (!CheckAnswerable(plan, plan.recorded).ok()) {
+  const replay::Plan plan = replay::MakePlan(part ? *part : *whole);
+  if (!replay::CheckAnswerable(plan, plan.recorded).ok()) {
     return Withhold(Basis::kInferred, "the trace holds too little to replay", verdict);
   }
   const Advice advice = Advise(plan, plan.recorded, prospect, [](size_t, size_t) {}, prospect.cure);
@@ -89,4 +89,4 @@ Verdict Diagnose(const Trace& trace, CheckAdvice check) {
   return Diagnose(trace, Members(trace), AdviserFor(check == CheckAdvice::kByReplay ? &trace : nullptr));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/diagnose.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Whether advice is checked by replaying the trace, which takes up to a few seconds. The kind of
 // verdict and its culprits do not depend on it.
@@ -15,4 +15,4 @@ SettingAdviser AdviserFor(const Trace* whole);
 
 Verdict Diagnose(const Trace& trace, CheckAdvice check = CheckAdvice::kByReplay);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

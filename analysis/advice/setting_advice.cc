@@ -13,7 +13,7 @@
 #include "trace/derived/endings.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 // Parts of the job's memory. A cure leaves a tenth free, beyond what the job is expected to add.
@@ -84,38 +84,38 @@ std::string ObstacleInUnfinished(const Trace& trace) {
 }
 
 // Estimated times seldom put a race where it was. It is enough that a slower device loses it.
-bool FailsAsTheJobDid(const Plan& plan, const Prospect& prospect, const Baseline& baseline) {
-  if (prospect.cure == Search::kAll) return baseline.same_outcome;
-  if (baseline.same_outcome) return baseline.run.outcome == Outcome::kOutOfMemory;
-  if (prospect.cure != Search::kLimits ||
+bool FailsAsTheJobDid(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline) {
+  if (prospect.cure == replay::Search::kAll) return baseline.same_outcome;
+  if (baseline.same_outcome) return baseline.run.outcome == replay::Outcome::kOutOfMemory;
+  if (prospect.cure != replay::Search::kLimits ||
       std::ranges::none_of(plan.trace->processes, RestsOnEstimates)) {
     return false;
   }
-  Settings slow = plan.recorded;
-  slow.device_time_scale = kEstimateError;
-  return Simulate(plan, slow, Keep::kTotals).outcome == Outcome::kOutOfMemory;
+  replay::Settings slow = plan.recorded;
+  slow.device_time_scale = replay::kEstimateError;
+  return replay::Simulate(plan, slow, replay::Keep::kTotals).outcome == replay::Outcome::kOutOfMemory;
 }
 
-std::string WhyNoneIsOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline) {
+std::string WhyNoneIsOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline) {
   if (!prospect.obstacle.empty()) return prospect.obstacle;
   return FailsAsTheJobDid(plan, prospect, baseline)
              ? ""
              : "under the recorded settings, a replay does not end as the job did";
 }
 
-bool AddressesCause(const Plan& plan, const Prospect& prospect, const Settings& settings) {
-  if (prospect.cure == Search::kLimits) return settings.limits != plan.recorded.limits;
-  return prospect.cure == Search::kAll || ChangesAllocator(plan, settings);
+bool AddressesCause(const replay::Plan& plan, const Prospect& prospect, const replay::Settings& settings) {
+  if (prospect.cure == replay::Search::kLimits) return settings.limits != plan.recorded.limits;
+  return prospect.cure == replay::Search::kAll || replay::ChangesAllocator(plan, settings);
 }
 
-bool LeavesMargin(const Plan& plan, const Prospect& prospect, const WhatIf& what_if) {
-  const SpaceTotals* tightest = nullptr;
-  for (const SpaceTotals& space : what_if.run.memory) {
+bool LeavesMargin(const replay::Plan& plan, const Prospect& prospect, const replay::WhatIf& what_if) {
+  const replay::SpaceTotals* tightest = nullptr;
+  for (const replay::SpaceTotals& space : what_if.run.memory) {
     if (space.space->is_host != prospect.on_host) continue;
     if (tightest == nullptr || space.totals.headroom < tightest->totals.headroom) tightest = &space;
   }
   if (prospect.margin == 0 || tightest == nullptr) return true;
-  const MemoryTotals& totals = tightest->totals;
+  const replay::MemoryTotals& totals = tightest->totals;
   const auto& peaks = prospect.on_host ? what_if.spread.peak_pinned : what_if.spread.peak_reserved;
   const int64_t bad_luck = peaks->second - totals.peak_reserved;
   if (totals.headroom - bad_luck >= prospect.margin) return true;
@@ -126,20 +126,20 @@ bool LeavesMargin(const Plan& plan, const Prospect& prospect, const WhatIf& what
       totals.capacity - tightest->space->held_outside.At(kMaxValue));
   const int64_t cut = std::max<int64_t>(
       prospect.margin, std::llround(prospect.margin_share * static_cast<double>(had)));
-  Settings smaller = what_if.settings;
+  replay::Settings smaller = what_if.settings;
   smaller.capacity = had - cut;
-  return cut < had && AskWhatIf(plan, smaller, Keep::kTotals).always_fits();
+  return cut < had && replay::AskWhatIf(plan, smaller, replay::Keep::kTotals).always_fits();
 }
 
 // For a trace that allows advice at all.
-std::string WhyNotThisOne(const Plan& plan, const Prospect& prospect, const WhatIf& what_if) {
-  const Settings& settings = what_if.settings;
-  if (what_if.run.outcome == Outcome::kUnknown) return WhyUnknown(plan, settings, what_if.run);
-  if (what_if.run.outcome != Outcome::kFits) return "it does not fit";
-  if (IsLooser(settings.limits, plan.recorded.limits)) {
+std::string WhyNotThisOne(const replay::Plan& plan, const Prospect& prospect, const replay::WhatIf& what_if) {
+  const replay::Settings& settings = what_if.settings;
+  if (what_if.run.outcome == replay::Outcome::kUnknown) return replay::WhyUnknown(plan, settings, what_if.run);
+  if (what_if.run.outcome != replay::Outcome::kFits) return "it does not fit";
+  if (replay::IsLooser(settings.limits, plan.recorded.limits)) {
     return "a replay cannot predict a looser limit than the recorded one";
   }
-  if (settings.limits.any() && HadLimitsLifted(*plan.trace)) {
+  if (settings.limits.any() && replay::HadLimitsLifted(*plan.trace)) {
     return "the job's queue limits kept meeting their deadline, and were lifted";
   }
   if (!AddressesCause(plan, prospect, settings)) return "it leaves the cause as it is";
@@ -153,21 +153,21 @@ std::string WhyNotThisOne(const Plan& plan, const Prospect& prospect, const What
   return "";
 }
 
-std::string WhyNoneOfThese(const Plan& plan, const Prospect& prospect, const Tuning& tuning) {
-  const auto is_cure = [&](const Candidate& candidate) {
+std::string WhyNoneOfThese(const replay::Plan& plan, const Prospect& prospect, const replay::Tuning& tuning) {
+  const auto is_cure = [&](const replay::Candidate& candidate) {
     return AddressesCause(plan, prospect, candidate.what_if.settings);
   };
   const auto tried = std::ranges::count_if(tuning.candidates, is_cure);
   if (tried == 0) return "nothing that can be set from outside the job bears on the cause";
-  const WhatIf& best = std::ranges::find_if(tuning.candidates, is_cure)->what_if;
-  if (best.run.outcome == Outcome::kFits) {
+  const replay::WhatIf& best = std::ranges::find_if(tuning.candidates, is_cure)->what_if;
+  if (best.run.outcome == replay::Outcome::kFits) {
     return "the best that was tried is no cure: " + WhyNotThisOne(plan, prospect, best);
   }
-  for (const Candidate& candidate : tuning.candidates) {
-    const WhatIf& what_if = candidate.what_if;
-    if (what_if.run.outcome == Outcome::kUnknown) return WhyNotThisOne(plan, prospect, what_if);
+  for (const replay::Candidate& candidate : tuning.candidates) {
+    const replay::WhatIf& what_if = candidate.what_if;
+    if (what_if.run.outcome == replay::Outcome::kUnknown) return WhyNotThisOne(plan, prospect, what_if);
   }
-  return best.run.outcome == Outcome::kOutOfMemory
+  return best.run.outcome == replay::Outcome::kOutOfMemory
              ? fmt::format("none of the {} tried fits", Counted(tried, "setting"))
              : fmt::format("the replay ends in a {}", NameOf(best.run.outcome));
 }
@@ -177,7 +177,7 @@ std::string WhyNoneOfThese(const Plan& plan, const Prospect& prospect, const Tun
 Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
   const OomState& memory = facts.memory;
   const bool runs_ahead = verdict.kind == VerdictKind::kRunAhead;
-  Prospect prospect{.cure = runs_ahead ? Search::kLimits : Search::kAllocators,
+  Prospect prospect{.cure = runs_ahead ? replay::Search::kLimits : replay::Search::kAllocators,
                     .on_host = memory.is_on_host};
   if (verdict.kind == VerdictKind::kLeak) prospect.leak = verdict.cause->text;
   if (!runs_ahead && verdict.kind != VerdictKind::kFragmentation) {
@@ -193,7 +193,7 @@ Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
   }
   const int64_t usable = std::max<int64_t>(memory.reserved() + facts.room.value_or(0), 1);
   const int64_t least = usable / kMinMargin;
-  prospect.obstacle = WhyUnknown(facts.job.trace, facts.job.processes);
+  prospect.obstacle = replay::WhyUnknown(facts.job.trace, facts.job.processes);
   if (prospect.obstacle.empty()) {
     prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
   }
@@ -216,7 +216,7 @@ Prospect ProspectOf(const Trace& trace) {
   if (!verdict.breakdown.empty()) {
     return ProspectOf(OomAnalysis(job, job.members[verdict.place.process]), verdict);
   }
-  Prospect prospect{.obstacle = WhyUnknown(trace, job.processes)};
+  Prospect prospect{.obstacle = replay::WhyUnknown(trace, job.processes)};
   if (!prospect.obstacle.empty() || verdict.kind == VerdictKind::kHealthy) return prospect;
   prospect.obstacle = std::ranges::any_of(trace.processes, FatalOutOfMemory)
                           ? WhyCauseHasNoCure(verdict)
@@ -224,20 +224,20 @@ Prospect ProspectOf(const Trace& trace) {
   return prospect;
 }
 
-std::string WhyNotOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline,
-                          const WhatIf& what_if) {
+std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline,
+                          const replay::WhatIf& what_if) {
   const std::string reason = WhyNoneIsOffered(plan, prospect, baseline);
   return reason.empty() ? WhyNotThisOne(plan, prospect, what_if) : reason;
 }
 
-Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
-              const std::function<void(size_t, size_t)>& on_progress, Search search) {
-  Advice advice{Tune(plan, base, on_progress, search)};
-  std::vector<Candidate>& candidates = advice.tuning.candidates;
+Advice Advise(const replay::Plan& plan, const replay::Settings& base, const Prospect& prospect,
+              const std::function<void(size_t, size_t)>& on_progress, replay::Search search) {
+  Advice advice{replay::Tune(plan, base, on_progress, search)};
+  std::vector<replay::Candidate>& candidates = advice.tuning.candidates;
   // Only a setting that cures something in the replay is advice about a job that failed.
-  if (const WhatIf& first = candidates.front().what_if;
-      UnmodelledFailure(plan) != nullptr && first.run.outcome == Outcome::kFits &&
-      candidates.front().change.empty() && prospect.cure == Search::kAll) {
+  if (const replay::WhatIf& first = candidates.front().what_if;
+      replay::UnmodelledFailure(plan) != nullptr && first.run.outcome == replay::Outcome::kFits &&
+      candidates.front().change.empty() && prospect.cure == replay::Search::kAll) {
     advice.why_none = "the job did not fail for want of memory that a replay models";
   } else {
     advice.why_none = WhyNoneIsOffered(plan, prospect, advice.tuning.baseline);
@@ -247,30 +247,30 @@ Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
   OnAllCores(candidates.size(), [&](size_t i) {
     candidates[i].is_offered = WhyNotThisOne(plan, prospect, candidates[i].what_if).empty();
   });
-  std::ranges::stable_partition(candidates, &Candidate::is_offered);
+  std::ranges::stable_partition(candidates, &replay::Candidate::is_offered);
   // Other options rearrange the sizes that were seen; this one serves any that are still to come.
-  if (prospect.cure == Search::kAllocators) {
-    std::ranges::stable_partition(candidates, [](const Candidate& candidate) {
+  if (prospect.cure == replay::Search::kAllocators) {
+    std::ranges::stable_partition(candidates, [](const replay::Candidate& candidate) {
       const std::optional<TorchOptions>& options = candidate.change.allocator;
       return candidate.is_offered && options && options->ValueOf(kExpandableOption) == "True";
     });
   }
-  advice.offered = std::ranges::count(candidates, true, &Candidate::is_offered);
+  advice.offered = std::ranges::count(candidates, true, &replay::Candidate::is_offered);
   if (advice.offered > 0) return advice;
 
   advice.why_none = WhyNoneOfThese(plan, prospect, advice.tuning);
-  const auto others = std::ranges::stable_partition(candidates, [&](const Candidate& candidate) {
+  const auto others = std::ranges::stable_partition(candidates, [&](const replay::Candidate& candidate) {
     return AddressesCause(plan, prospect, candidate.what_if.settings);
   });
-  const std::span<const Candidate> cures(candidates.begin(), others.begin());
+  const std::span<const replay::Candidate> cures(candidates.begin(), others.begin());
   // Segments say what a framework took, which follows the card, and not what the job needs.
-  if (search != Search::kAll || cures.empty() || HoldsOnlySegments(*plan.trace) ||
-      cures.front().what_if.run.outcome == Outcome::kFits) {
+  if (search != replay::Search::kAll || cures.empty() || HoldsOnlySegments(*plan.trace) ||
+      cures.front().what_if.run.outcome == replay::Outcome::kFits) {
     return advice;
   }
-  advice.shortfall = FindShortfall(plan, cures);
+  advice.shortfall = replay::FindShortfall(plan, cures);
   if (advice.shortfall) advice.shortfall->bytes += prospect.margin;
   return advice;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -10,14 +10,14 @@
 #include "replay/what_if/shortfall.h"
 #include "replay/what_if/tune.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // What the trace says before any replay. Each reason here and below is a clause.
 struct Prospect {
   std::string obstacle;             // why no setting can be offered; empty if one may be
   std::optional<std::string> leak;  // the report's finding, if that is its verdict
   // What a cure must change; kAll if the job did not run out of memory.
-  Search cure = Search::kAll;
+  replay::Search cure = replay::Search::kAll;
   // What a cure must leave free, and that as a share of what the job could have.
   int64_t margin = 0;
   double margin_share = 0;
@@ -28,22 +28,22 @@ Prospect ProspectOf(const Trace& trace);
 Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict);
 
 // Empty if this replay's settings may be offered.
-std::string WhyNotOffered(const Plan& plan, const Prospect& prospect, const Baseline& baseline,
-                          const WhatIf& what_if);
+std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline,
+                          const replay::WhatIf& what_if);
 
 struct Advice {
-  Tuning tuning;
+  replay::Tuning tuning;
   size_t offered = 0;  // how many of the first candidates are
   // These are empty if any is.
   std::string why_none;
-  std::optional<Shortfall> shortfall;
+  std::optional<replay::Shortfall> shortfall;
 
-  const Candidate* best() const { return offered > 0 ? &tuning.candidates.front() : nullptr; }
+  const replay::Candidate* best() const { return offered > 0 ? &tuning.candidates.front() : nullptr; }
 };
 
 // Searches as Tune does. Only a search of everything looks for a shortfall.
-Advice Advise(const Plan& plan, const Settings& base, const Prospect& prospect,
+Advice Advise(const replay::Plan& plan, const replay::Settings& base, const Prospect& prospect,
               const std::function<void(size_t done, size_t total)>& on_progress,
-              Search search = Search::kAll);
+              replay::Search search = replay::Search::kAll);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -5,7 +5,7 @@
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 void KeepAttempt(const TraceInfo& trace, const ProcessInfos& processes, Index index, int32_t attempt, Session& session) {
@@ -52,4 +52,4 @@ TraceInfo ViewOfAttempt(const TraceInfo& trace, const ProcessInfos& processes, i
   return view;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

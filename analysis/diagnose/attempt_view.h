@@ -3,9 +3,9 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // A supervisor that outlived a restart keeps what it saw during this attempt.
 TraceInfo ViewOfAttempt(const TraceInfo& trace, const ProcessInfos& processes, int32_t attempt);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -12,7 +12,7 @@
 #include "trace/model/labels.h"
 #include "base/check.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 enum class Priority {
@@ -134,4 +134,4 @@ Verdict Diagnose(const TraceInfo& trace, const Members& members, const SettingAd
   return attempts.size() > 1 ? DiagnoseRestarted(job, attempts) : DiagnoseAttempt(job);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

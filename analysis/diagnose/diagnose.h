@@ -17,8 +17,8 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 Verdict Diagnose(const TraceInfo& trace, const Members& members, const SettingAdviser& advise);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

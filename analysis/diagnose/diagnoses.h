@@ -8,7 +8,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 using Diagnosis = std::optional<Verdict> (*)(const Job& job);
 
@@ -39,4 +39,4 @@ void NoteRecorder(const Job& job, Verdict& verdict);
 void NoteRejectedCalls(const Job& job, Verdict& verdict);
 void NoteWaits(const Job& job, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "trace/derived/endings.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxLines = 6;
@@ -79,4 +79,4 @@ void AddFallout(const Job& job, Verdict& verdict) {
   endings.AppendTo(verdict.fallout);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,7 +4,7 @@
 #include "analysis/diagnose/host/origin.h"
 #include "analysis/diagnose/host/unrecorded.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::optional<Verdict> Healthy(const Job& job) {
   if (!job.Succeeded() || HostCase(job).origin()) return std::nullopt;
@@ -26,4 +26,4 @@ std::optional<Verdict> Healthy(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 template <typename Get>
@@ -107,4 +107,4 @@ std::string Job::Describe(const Member& member, const Call& call) const {
                      AtSite(trace.names, call.stack));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

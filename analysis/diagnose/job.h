@@ -11,7 +11,7 @@
 #include <functional>
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // torchrun and Slurm both give their children half a minute to end.
 inline constexpr Time kMaxGrace = 40 * kSecond;
@@ -85,4 +85,4 @@ struct Job {
   std::string Describe(const Member& member, const Call& call) const;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -11,7 +11,7 @@
 #include "trace/derived/stream_order.h"
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int32_t kNotReady = 600;
@@ -153,4 +153,4 @@ ProcessSummary SummaryOf(const TraceInfo& trace, const Process& process) {
   return summary;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

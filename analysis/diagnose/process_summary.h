@@ -9,7 +9,7 @@
 
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct CollectiveTail;
 struct OomState;
@@ -62,4 +62,4 @@ struct ProcessSummary {
 // Reads no other process's tables.
 ProcessSummary SummaryOf(const TraceInfo& trace, const Process& process);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

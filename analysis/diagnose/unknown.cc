@@ -5,7 +5,7 @@
 #include "trace/derived/device_stats.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 Verdict Unknown(const Job& job) {
   Verdict verdict;
@@ -34,4 +34,4 @@ Verdict Unknown(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

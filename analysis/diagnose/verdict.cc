@@ -4,7 +4,7 @@
 
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::string_view NameOf(VerdictKind kind) {
   switch (kind) {
@@ -115,4 +115,4 @@ std::string AtSite(const Names& names, StackId stack) {
   return site.empty() ? "" : " at " + site;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

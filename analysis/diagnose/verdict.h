@@ -10,7 +10,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // docs/report.md says when each is given.
 enum class VerdictKind {
@@ -117,4 +117,4 @@ std::string ShortKernelName(std::string_view name);
 // " at train.py:12 in forward", or nothing for the empty stack.
 std::string AtSite(const Names& names, StackId stack);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

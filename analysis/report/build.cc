@@ -9,7 +9,7 @@
 #include "trace/derived/memory_owners.h"
 #include "trace/derived/whole_run.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxOwners = 50;
@@ -144,4 +144,4 @@ Result<Report> BuildReport(TraceFile file, const ReportParts& parts) {
   return BuildReport(trace, parts);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

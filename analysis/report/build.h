@@ -4,7 +4,7 @@
 #include "analysis/report/report.h"
 #include "trace/formats/native/trace_file.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct ReportParts {
   CheckAdvice advice = CheckAdvice::kByReplay;
@@ -17,4 +17,4 @@ Report BuildReport(const Trace& trace, const ReportParts& parts = {});
 // and only one process has timelines.
 Result<Report> BuildReport(TraceFile file, const ReportParts& parts = {});
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

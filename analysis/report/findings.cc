@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxProcessesNamed = 4;
@@ -56,4 +56,4 @@ std::vector<Finding> FindingsOf(const Job& job) {
   return findings;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

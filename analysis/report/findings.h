@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 enum class FindingKind { kCaughtOom };
 
@@ -23,4 +23,4 @@ struct Finding {
 // Weightiest first.
 std::vector<Finding> FindingsOf(const Job& job);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 #include "base/lists/host_evidence.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kLinesInTail = 12;
@@ -214,4 +214,4 @@ void AddHostRows(const Job& job, Report& report) {
   report.stderr_tail = TailOfStderr(job, report.verdict.place.process);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,11 +4,11 @@
 
 #include "analysis/report/report.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // The report must have its verdict, and the job all of the trace's processes.
 void AddHostRows(const Job& job, Report& report);
 
 CodeLine CodeLineOf(const Names& names, const Frame& frame);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -130,4 +130,4 @@ std::string ToHtml(const Report& report) {
       DevicesHtml(report), EscapeHtml(DetailsText(report)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -2,7 +2,7 @@
 #include "analysis/report/render.h"
 #include "analysis/report/sections.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 template <typename Rows>
@@ -173,4 +173,4 @@ std::string ToJson(const Report& report) {
                      {"not_covered", report.not_covered}});
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

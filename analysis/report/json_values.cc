@@ -1,7 +1,7 @@
 #include "analysis/report/json_values.h"
 
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name) {
   Json streams = Json::array();
@@ -30,4 +30,4 @@ std::string FormatJson(const Json& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -8,7 +8,7 @@
 
 #include "trace/derived/device_stats.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 using Json = nlohmann::ordered_json;
 
@@ -24,4 +24,4 @@ Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::opt
 // One object, in which bytes that are not UTF-8 have become U+FFFD.
 std::string FormatJson(const Json& json);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "base/lists/coverage_facts.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 std::string_view MeaningOf(GapKind kind) {
@@ -79,4 +79,4 @@ std::vector<std::string> NotCovered(const TraceInfo& trace, const ProcessInfos& 
   return lines;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/report/report.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::string ToText(const Report& report);
 
@@ -16,4 +16,4 @@ std::string ToHtml(const Report& report);
 // The part of the text that follows the first screen.
 std::string DetailsText(const Report& report);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

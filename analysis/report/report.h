@@ -9,7 +9,7 @@
 #include "trace/derived/clocks.h"
 #include "trace/derived/device_stats.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct CodeLine {
   std::string file;  // or module
@@ -142,4 +142,4 @@ struct Report {
   int64_t lifted_limits = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

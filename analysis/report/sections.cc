@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::vector<ClaimSection> SectionsOf(const Verdict& verdict) {
   return {
@@ -25,4 +25,4 @@ std::string AttemptLine(const Verdict& attempt) {
   return fmt::format("{}: {}. {}", attempt.attempt, NameOf(attempt.kind), attempt.summary);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

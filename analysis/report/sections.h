@@ -5,7 +5,7 @@
 
 #include "analysis/diagnose/verdict.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 enum class Section { kFallout, kCause, kEvidence, kAgainst, kAdvice };
 
@@ -25,4 +25,4 @@ std::string KindAndCulprits(const Verdict& verdict);
 // "1: killed. The job was ended."
 std::string AttemptLine(const Verdict& attempt);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -10,7 +10,7 @@
 #include <ranges>
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kOwnersInText = 5;
@@ -243,4 +243,4 @@ std::string DetailsText(const Report& report) {
 
 std::string ToText(const Report& report) { return FirstScreen(report) + DetailsText(report); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int kColumns = 800;
@@ -167,4 +167,4 @@ std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity, std::
          MemoryFigure("Pinned host memory", axis, timeline.pinned, 0);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

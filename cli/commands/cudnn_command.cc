@@ -10,17 +10,17 @@
 #include "replay/gpu/exact/cudnn_reissue.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
-using gpu::CudnnAnswer;
-using gpu::CudnnRejection;
+using replay::gpu::CudnnAnswer;
+using replay::gpu::CudnnRejection;
 
 // Each costs a new process for every amount of free memory.
 constexpr size_t kMaxCalls = 4;
 
 std::string SizeText(int64_t bytes) { return bytes >= 0 ? FormatBytes(bytes) : "unknown"; }
-Json SizeJson(int64_t bytes) { return bytes >= 0 ? Json(bytes) : Json(); }
+analysis::Json SizeJson(int64_t bytes) { return bytes >= 0 ? analysis::Json(bytes) : analysis::Json(); }
 
 Status NothingToReissue(const Trace& trace) {
   const bool has_rejection = std::ranges::any_of(trace.processes, [](const Process& process) {
@@ -69,21 +69,21 @@ std::string Text(const Trace& trace, const Reissued& call) {
   return text + FormatTable(rows, "rrl", "  ");
 }
 
-Json ReissuedJson(const Trace& trace, const Reissued& call) {
-  Json attempts = Json::array();
+analysis::Json ReissuedJson(const Trace& trace, const Reissued& call) {
+  analysis::Json attempts = analysis::Json::array();
   for (const Result<CudnnAnswer>& answer : call.answers) {
-    attempts.push_back(answer.ok() ? Json{{"free_memory", answer->free_memory},
+    attempts.push_back(answer.ok() ? analysis::Json{{"free_memory", answer->free_memory},
                                           {"wanted", SizeJson(answer->wanted)},
                                           {"status", answer->status},
                                           {"cudnn_version", answer->version}}
-                                   : Json{{"error", ValidUtf8(answer.status().message())}});
+                                   : analysis::Json{{"error", ValidUtf8(answer.status().message())}});
   }
   const CudnnRejection& rejection = call.rejection;
   const std::string site = CallSite(trace.names, rejection.stack);
   return {{"call", rejection.description},
-          {"pid", OrNull(trace.processes[rejection.process].pid)},
-          {"rank", OrNull(trace.processes[rejection.process].rank)},
-          {"call_site", site.empty() ? Json() : Json(site)},
+          {"pid", analysis::OrNull(trace.processes[rejection.process].pid)},
+          {"rank", analysis::OrNull(trace.processes[rejection.process].rank)},
+          {"call_site", site.empty() ? analysis::Json() : analysis::Json(site)},
           {"count", rejection.count},
           {"status", rejection.outcome.status()},
           {"supplied", SizeJson(rejection.outcome.supplied())},
@@ -95,7 +95,7 @@ Json ReissuedJson(const Trace& trace, const Reissued& call) {
 
 int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) {
   const std::vector<int64_t>& asked = options.free_memory;
-  std::vector<CudnnRejection> rejections = gpu::FindCudnnRejections(trace);
+  std::vector<CudnnRejection> rejections = replay::gpu::FindCudnnRejections(trace);
   if (rejections.empty()) return Fail(NothingToReissue(trace));
   if (rejections.size() > kMaxCalls) {
     Warn(fmt::format("only the last {} of {} different calls are made again", kMaxCalls,
@@ -104,7 +104,7 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
   }
 
   std::string text;
-  Json calls = Json::array();
+  analysis::Json calls = analysis::Json::array();
   Status failure;
   bool has_answer = false;
   for (const CudnnRejection& rejection : rejections) {
@@ -115,7 +115,7 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
     Reissued call{rejection};
     for (const int64_t amount : amounts) {
       const auto& answer =
-          call.answers.emplace_back(gpu::ReissueCudnnCall(rejection, amount, options.library));
+          call.answers.emplace_back(replay::gpu::ReissueCudnnCall(rejection, amount, options.library));
       has_answer |= answer.ok();
       if (failure.ok()) failure = answer.status();
     }
@@ -123,7 +123,7 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
     calls.push_back(ReissuedJson(trace, call));
   }
   if (!has_answer) return Fail(failure);
-  return Answer(json ? FormatJson({{"version", kJsonVersion}, {"cudnn_calls", calls}}) : text);
+  return Answer(json ? analysis::FormatJson({{"version", analysis::kJsonVersion}, {"cudnn_calls", calls}}) : text);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

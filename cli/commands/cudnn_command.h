@@ -6,7 +6,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct CudnnOptions {
   bool reissue = false;
@@ -18,4 +18,4 @@ struct CudnnOptions {
 
 int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -2,12 +2,12 @@
 
 #include "recorder/doctor/doctor.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
-struct DoctorOptions : DoctorSetting {
+struct DoctorOptions : recorder::DoctorSetting {
   bool json = false;
 };
 
 int RunDoctor(const DoctorOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

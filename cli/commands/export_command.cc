@@ -7,7 +7,7 @@
 #include "trace/formats/export/csv.h"
 #include "trace/formats/export/perfetto.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -60,4 +60,4 @@ int RunExport(const ExportOptions& options) {
   return status.ok() ? 0 : Fail(status);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -4,7 +4,7 @@
 
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct ExportOptions {
   std::string trace;
@@ -16,4 +16,4 @@ struct ExportOptions {
 
 int RunExport(const ExportOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -10,7 +10,7 @@
 #include "trace/formats/native/native.h"
 #include "analysis/report/replays/measured_runs.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 // A replay takes as long as the job did, so one that will take longer than this says so.
@@ -20,29 +20,29 @@ constexpr Time kLongRun = 10'000'000'000;
 constexpr Time kTimeToMeet = 120'000'000'000;
 
 // Equal on ranks that were asked for the same.
-std::string DescribeTask(const ReplayOptions& options, const Plan& plan,
-                         const std::vector<WhatIf>& predictions) {
+std::string DescribeTask(const ReplayOptions& options, const replay::Plan& plan,
+                         const std::vector<replay::WhatIf>& predictions) {
   std::string task = fmt::format("{} {}\n", options.gpu.kernels, options.gpu.sync_each);
-  for (const ProcessPlan& process : plan.processes) {
+  for (const replay::ProcessPlan& process : plan.processes) {
     task += fmt::format("{} {}\n", process.host.step_count, process.host.last - process.host.start);
   }
-  for (const WhatIf& prediction : predictions) {
+  for (const replay::WhatIf& prediction : predictions) {
     Facts facts;
-    StoreSettings(prediction.settings, facts);
+    replay::StoreSettings(prediction.settings, facts);
     task += fmt::format("{} {} {}\n", prediction.allocator, facts, prediction.settings.capacity_percent.value_or(0));
   }
   return task;
 }
 
-Result<std::unique_ptr<gpu::Rendezvous>> JoinPeers(const ReplayOptions& options, const Plan& plan,
-                                                   const std::vector<WhatIf>& predictions) {
-  const std::optional<gpu::Launcher> launcher = gpu::FindLauncher();
-  if (!launcher) return std::unique_ptr<gpu::Rendezvous>();
-  if (const Status fits = gpu::CheckRanks(plan, *launcher); !fits.ok()) {
+Result<std::unique_ptr<replay::gpu::Rendezvous>> JoinPeers(const ReplayOptions& options, const replay::Plan& plan,
+                                                   const std::vector<replay::WhatIf>& predictions) {
+  const std::optional<replay::gpu::Launcher> launcher = replay::gpu::FindLauncher();
+  if (!launcher) return std::unique_ptr<replay::gpu::Rendezvous>();
+  if (const Status fits = replay::gpu::CheckRanks(plan, *launcher); !fits.ok()) {
     return About(options.trace, fits);
   }
   const Time patience = options.gpu.deadline ? static_cast<Time>(*options.gpu.deadline * 1e9) : 0;
-  return gpu::Rendezvous::Join(options.gpu.rendezvous.empty() ? "." : options.gpu.rendezvous,
+  return replay::gpu::Rendezvous::Join(options.gpu.rendezvous.empty() ? "." : options.gpu.rendezvous,
                                *launcher, DescribeTask(options, plan, predictions),
                                std::max(patience, kTimeToMeet));
 }
@@ -50,23 +50,23 @@ Result<std::unique_ptr<gpu::Rendezvous>> JoinPeers(const ReplayOptions& options,
 }  // namespace
 
 Result<int> FindGpus() {
-  Result<int> count = gpu::CountGpus();
+  Result<int> count = replay::gpu::CountGpus();
   if (count.ok()) return count;
   return Status::Error(
       fmt::format("no GPU to replay on: {}; --engine sim needs none", count.status().message()));
 }
 
-int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
-                 const Baseline& baseline, const std::vector<WhatIf>& predictions,
+int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const replay::Plan& plan,
+                 const replay::Baseline& baseline, const std::vector<replay::WhatIf>& predictions,
                  const std::vector<std::vector<DeviceStats>>& predicted_figures) {
-  const Result<gpu::ReplayOptions> engine = ParseGpuOptions(options.gpu, plan);
+  const Result<replay::gpu::ReplayOptions> engine = ParseGpuOptions(options.gpu, plan);
   if (!engine.ok()) return Fail(About(options.trace, engine.status()));
-  const Result<std::unique_ptr<gpu::Rendezvous>> peers = JoinPeers(options, plan, predictions);
+  const Result<std::unique_ptr<replay::gpu::Rendezvous>> peers = JoinPeers(options, plan, predictions);
   if (!peers.ok()) return Fail(peers.status());
   const bool speaks = *peers == nullptr || (*peers)->launcher().rank == 0;
 
   Time expected = 0;
-  for (const WhatIf& prediction : predictions) {
+  for (const replay::WhatIf& prediction : predictions) {
     expected = std::min(expected + prediction.run.drained.value_or(0), kMaxValue - 1);
   }
   if (speaks && expected > kLongRun && ContentsOf(*plan.trace).calls) {
@@ -75,10 +75,10 @@ int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
         stderr);
   }
 
-  std::vector<Comparison> runs;
+  std::vector<analysis::Comparison> runs;
   for (size_t i = 0; i < predictions.size(); ++i) {
-    Result<std::optional<gpu::Measurement>> measurement =
-        gpu::Replay(plan, predictions[i], gpu_count, *engine, peers->get());
+    Result<std::optional<replay::gpu::Measurement>> measurement =
+        replay::gpu::Replay(plan, predictions[i], gpu_count, *engine, peers->get());
     if (!measurement.ok()) {
       if (*peers != nullptr) (*peers)->GiveUp(measurement.status());
       return Fail(measurement.status());
@@ -94,7 +94,7 @@ int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const Plan& plan,
     ShowProgress(i + 1, predictions.size());
   }
   if (!speaks) return 0;
-  return Answer((options.json ? MeasuredToJson : MeasuredToText)(plan, baseline, runs));
+  return Answer((options.json ? analysis::MeasuredToJson : analysis::MeasuredToText)(plan, baseline, runs));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

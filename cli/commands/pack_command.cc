@@ -9,7 +9,7 @@
 #include "trace/formats/native/pack.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,4 +71,4 @@ int RunPack(const PackOptions& options) {
                             WhatItHolds(options)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

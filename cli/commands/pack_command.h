@@ -4,7 +4,7 @@
 
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct PackOptions {
   std::string trace;
@@ -16,4 +16,4 @@ struct PackOptions {
 
 int RunPack(const PackOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

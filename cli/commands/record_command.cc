@@ -3,7 +3,7 @@
 #include "cli/output.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 constexpr int64_t kNoDiskLimit = int64_t{1} << 58;
@@ -17,7 +17,7 @@ int RunRecord(const RecordArguments& arguments) {
   if (limits->size() > 1)
     return Fail(Status::Error("a live job takes one value for each limit"), kWrongUsage);
 
-  RecordOptions options = static_cast<const RecordOptions&>(arguments);
+  recorder::RecordOptions options = static_cast<const recorder::RecordOptions&>(arguments);
   options.pacing = {limits->front(), static_cast<Time>(arguments.pace_deadline_seconds * 1e9)};
   if (!arguments.capture.empty()) {
     options.capture_limit = ParseBytes(arguments.max_capture).value_or(0);
@@ -41,7 +41,7 @@ int RunRecord(const RecordArguments& arguments) {
                   kWrongUsage);
     }
   }
-  return Fail(RecordAndExit(std::move(options)));
+  return Fail(recorder::RecordAndExit(std::move(options)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -3,9 +3,9 @@
 #include "cli/replay_options.h"
 #include "recorder/supervisor/record.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
-struct RecordArguments : RecordOptions {
+struct RecordArguments : recorder::RecordOptions {
   LimitOptions limits;
   std::string capture;  // "kernels", or empty
   std::string max_capture = "1GiB";
@@ -16,4 +16,4 @@ struct RecordArguments : RecordOptions {
 // Returns only if the job was not started.
 int RunRecord(const RecordArguments& arguments);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -13,18 +13,18 @@
 #include "trace/formats/native/native.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 // Allocators change slowest. With no `plan`, only checks the spelling.
-Result<std::vector<Settings>> ListSettings(const ReplayOptions& options, const Plan* plan) {
-  ASSIGN_OR_RETURN(Settings settings, ParseMachine(options.machine, plan));
+Result<std::vector<replay::Settings>> ListSettings(const ReplayOptions& options, const replay::Plan* plan) {
+  ASSIGN_OR_RETURN(replay::Settings settings, ParseMachine(options.machine, plan));
   ASSIGN_OR_RETURN(const std::vector<QueueLimits> limits,
                    ParseLimits(options.limits, settings.limits));
-  std::vector<Settings> all;
+  std::vector<replay::Settings> all;
   for (size_t i = 0; i < std::max<size_t>(options.allocators.size(), 1); ++i) {
     if (i < options.allocators.size()) {
-      ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(options.allocators[i]));
+      ASSIGN_OR_RETURN(settings.allocator, replay::ParseAllocator(options.allocators[i]));
     }
     for (const QueueLimits& limit : limits) {
       settings.limits = limit;
@@ -59,34 +59,34 @@ int RunReplay(const ReplayOptions& options) {
   Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
   if (options.gpu.cudnn.reissue) return RunCudnnReissue(*trace, options.gpu.cudnn, options.json);
-  if (on_gpu) gpu::NameNativeSites(*trace);
-  Plan plan = MakePlan(*trace);
-  if (options.gpu.is_exact()) gpu::KeepRecordedOrder(plan);
-  const Result<std::vector<Settings>> all = ListSettings(options, &plan);
+  if (on_gpu) replay::gpu::NameNativeSites(*trace);
+  replay::Plan plan = replay::MakePlan(*trace);
+  if (options.gpu.is_exact()) replay::gpu::KeepRecordedOrder(plan);
+  const Result<std::vector<replay::Settings>> all = ListSettings(options, &plan);
   if (!all.ok()) return Fail(About(options.trace, all.status()));
-  for (const Settings& settings : *all) {
-    const Status answerable = CheckAnswerable(plan, settings);
+  for (const replay::Settings& settings : *all) {
+    const Status answerable = replay::CheckAnswerable(plan, settings);
     if (!answerable.ok()) return Fail(About(options.trace, answerable));
   }
 
-  const Baseline baseline = CheckBaseline(plan);
+  const replay::Baseline baseline = replay::CheckBaseline(plan);
   std::vector<std::vector<DeviceStats>> figures(all->size());
   Status stored;
   size_t done = 0;
-  const auto on_done = [&](WhatIf& answer, size_t index) {
+  const auto on_done = [&](replay::WhatIf& answer, size_t index) {
     figures[index] = DeviceStatsOf(*answer.run.trace);
     if (!options.output.empty() && !on_gpu)
       stored = WriteNative(*answer.run.trace, options.output, options.force);
     answer.run.trace.reset();
     if (!on_gpu) ShowProgress(++done, all->size());
   };
-  const Keep keep = options.output.empty() ? Keep::kTraceWithoutBlocks : Keep::kTrace;
-  const std::vector<WhatIf> answers = AskWhatIfs(plan, *all, on_done, keep);
+  const replay::Keep keep = options.output.empty() ? replay::Keep::kTraceWithoutBlocks : replay::Keep::kTrace;
+  const std::vector<replay::WhatIf> answers = replay::AskWhatIfs(plan, *all, on_done, keep);
   if (!stored.ok()) return Fail(stored);
   if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);
 
-  return Answer(options.json ? RunsToJson(*trace, baseline, answers, figures)
-                             : RunsToText(baseline, answers, figures));
+  return Answer(options.json ? analysis::RunsToJson(*trace, baseline, answers, figures)
+                             : analysis::RunsToText(baseline, answers, figures));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -7,7 +7,7 @@
 #include "cli/replay_options.h"
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct ReplayOptions {
   std::string trace;
@@ -24,4 +24,4 @@ struct ReplayOptions {
 
 int RunReplay(const ReplayOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

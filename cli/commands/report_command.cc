@@ -7,17 +7,17 @@
 #include "cli/progress.h"
 #include "trace/formats/open_trace.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 // What a report can take in at once, in under 4 GiB.
 constexpr int64_t kMaxRecordsInReport = 16'000'000;
 
-Result<Report> ReportOn(const std::string& path, const ReportOptions& options) {
+Result<analysis::Report> ReportOn(const std::string& path, const ReportOptions& options) {
   const Busy busy("looking for the cause");
   const int64_t most = std::min(kMaxRecordsInReport, DefaultMostRecords());
   ASSIGN_OR_RETURN(TraceFile file, OpenTraceFile(path, {options.selection, most}));
-  return BuildReport(std::move(file), {.timelines = options.html.has_value()});
+  return analysis::BuildReport(std::move(file), {.timelines = options.html.has_value()});
 }
 
 }  // namespace
@@ -34,12 +34,12 @@ int RunReport(const ReportOptions& options) {
   if (output.empty()) output = options.output.empty() ? kStandardOutput : options.output;
   if (const Status safe = CheckOutput(output, input); !safe.ok()) return Fail(safe, kWrongUsage);
 
-  const Result<Report> report = ReportOn(input, options);
+  const Result<analysis::Report> report = ReportOn(input, options);
   if (!report.ok()) return Fail(report.status());
   std::ranges::for_each(report->warnings, Warn);
-  const auto render = options.json ? ToJson : options.html ? ToHtml : ToText;
+  const auto render = options.json ? analysis::ToJson : options.html ? analysis::ToHtml : analysis::ToText;
   const Status written = WriteOutput(output, [&](std::ostream& file) { file << render(*report); });
   return written.ok() ? 0 : Fail(written);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -5,7 +5,7 @@
 
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct ReportOptions {
   std::string trace;
@@ -17,4 +17,4 @@ struct ReportOptions {
 
 int RunReport(const ReportOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 int RunTune(const TuneOptions& options) {
   if (const auto spelled = ParseMachine(options.machine, nullptr); !spelled.ok()) {
@@ -12,14 +12,14 @@ int RunTune(const TuneOptions& options) {
   }
   const Result<Trace> trace = OpenAndWarn(options.trace, {options.selection});
   if (!trace.ok()) return Fail(trace.status());
-  const Prospect prospect = ProspectOf(*trace);
-  const Plan plan = MakePlan(*trace);
-  const Result<Settings> base = ParseMachine(options.machine, &plan);
-  const Status answerable = base.ok() ? CheckAnswerable(plan, *base) : base.status();
+  const analysis::Prospect prospect = analysis::ProspectOf(*trace);
+  const replay::Plan plan = replay::MakePlan(*trace);
+  const Result<replay::Settings> base = ParseMachine(options.machine, &plan);
+  const Status answerable = base.ok() ? replay::CheckAnswerable(plan, *base) : base.status();
   if (!answerable.ok()) return Fail(About(options.trace, answerable));
 
-  const Advice advice = Advise(plan, *base, prospect, ShowProgress);
-  return Answer(options.json ? TuningToJson(plan, prospect, advice) : TuningToText(prospect, advice));
+  const analysis::Advice advice = analysis::Advise(plan, *base, prospect, ShowProgress);
+  return Answer(options.json ? analysis::TuningToJson(plan, prospect, advice) : analysis::TuningToText(prospect, advice));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -5,7 +5,7 @@
 #include "cli/replay_options.h"
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct TuneOptions {
   std::string trace;
@@ -16,4 +16,4 @@ struct TuneOptions {
 
 int RunTune(const TuneOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -2,7 +2,7 @@
 
 #include "cli/own_programs.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 int RunView(const ViewOptions& options) {
   std::vector<std::string> words;
@@ -24,4 +24,4 @@ int RunView(const ViewOptions& options) {
   return BecomeOwnProgram("bin/gpurewind-view", std::move(words));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 // The viewer checks the values itself.
 struct ViewOptions {
@@ -24,4 +24,4 @@ struct ViewOptions {
 // Becomes gpurewind-view, so it returns only if that cannot be run.
 int RunView(const ViewOptions& options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -3,7 +3,7 @@
 
 #include "cli/usage/usage.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 // Drops what any of the shells would have to have escaped within a description.
@@ -126,4 +126,4 @@ std::string CompletionScript(const Usage& usage, std::string_view shell) {
   return shell == "fish" ? Fish(usage) : Bash(usage);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

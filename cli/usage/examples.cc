@@ -4,7 +4,7 @@
 
 #include "cli/usage/usage.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 struct Example {
@@ -54,4 +54,4 @@ std::string Examples(std::string_view command) {
   return text;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -7,7 +7,7 @@
 #include "replay/allocators/options.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::cli {
 namespace {
 
 const CommandUsage* FindCommand(const Usage& usage, std::string_view name) {
@@ -26,7 +26,7 @@ std::string UnknownCommand(const Usage& usage, std::string_view typed) {
   std::vector<std::string_view> names;
   for (const CommandUsage& command : usage) names.push_back(command.name);
   names.insert(names.end(), {"--help", "--version"});
-  return fmt::format("unknown command '{}'{}", typed, SuggestOneOf(typed, names));
+  return fmt::format("unknown command '{}'{}", typed, replay::SuggestOneOf(typed, names));
 }
 
 std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
@@ -34,7 +34,7 @@ std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
   for (const FlagUsage& flag : command.flags) {
     if (!flag.names.empty()) names.push_back(flag.names.back());
   }
-  return fmt::format("{} has no flag {}{}", command.name, typed, SuggestOneOf(typed, names));
+  return fmt::format("{} has no flag {}{}", command.name, typed, replay::SuggestOneOf(typed, names));
 }
 
 }  // namespace
@@ -68,4 +68,4 @@ std::string NameMistake(const Usage& usage, std::string_view command_name, std::
   return fmt::format("put -- before the job's command: gpurewind record -- {} ...", extra);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::cli {
 
 struct FlagUsage {
   std::vector<std::string> names;  // with their dashes; none for a positional argument
@@ -36,4 +36,4 @@ void JoinSizes(const Usage& usage, std::vector<std::string>& words);
 // that exists. Empty if CLI11's own message says more.
 std::string NameMistake(const Usage& usage, std::string_view command, std::string_view extra);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::cli

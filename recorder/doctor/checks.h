@@ -5,7 +5,7 @@
 
 #include "recorder/doctor/doctor.h"
 
-namespace gpurewind::doctor {
+namespace gpurewind::recorder::doctor {
 
 inline Check Ok(std::string found) { return {.found = std::move(found)}; }
 inline Check Limited(std::string found, std::string remedy) {
@@ -38,4 +38,4 @@ std::string CuptiOfJob(const PythonFacts& python);
 // The only one that uses the device.
 Check TrialRun(const PythonFacts& python, const std::filesystem::path& ring_parent);
 
-}  // namespace gpurewind::doctor
+}  // namespace gpurewind::recorder::doctor

@@ -16,7 +16,7 @@
 #include "schema/rings/session.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -160,4 +160,4 @@ bool CanRecord(const std::vector<Check>& checks) {
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

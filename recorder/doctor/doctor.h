@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct DoctorSetting {
   std::filesystem::path output = ".";
@@ -30,4 +30,4 @@ std::vector<Check> ExamineMachine(const DoctorSetting& setting);
 // False if `record` would run a job and store nothing of it.
 bool CanRecord(const std::vector<Check>& checks);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -18,7 +18,7 @@
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supported.h"
 
-namespace gpurewind::doctor {
+namespace gpurewind::recorder::doctor {
 namespace {
 
 // A driver that is not kept loaded takes many seconds to start on eight cards.
@@ -193,4 +193,4 @@ std::string CuptiOfJob(const PythonFacts& python) {
   return "";
 }
 
-}  // namespace gpurewind::doctor
+}  // namespace gpurewind::recorder::doctor

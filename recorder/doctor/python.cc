@@ -15,7 +15,7 @@
 #include "recorder/supervisor/watch/watch_options.h"
 #include "recorder/supported.h"
 
-namespace gpurewind::doctor {
+namespace gpurewind::recorder::doctor {
 namespace {
 
 constexpr Time kMaxAnswer = 30 * kSecond;
@@ -161,4 +161,4 @@ Check NativeStacks() {
   return CannotTrace();
 }
 
-}  // namespace gpurewind::doctor
+}  // namespace gpurewind::recorder::doctor

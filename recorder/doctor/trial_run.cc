@@ -18,7 +18,7 @@
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind::doctor {
+namespace gpurewind::recorder::doctor {
 namespace {
 
 namespace fs = std::filesystem;
@@ -193,4 +193,4 @@ Check TrialRun(const PythonFacts& python, const fs::path& ring_parent) {
   return check;
 }
 
-}  // namespace gpurewind::doctor
+}  // namespace gpurewind::recorder::doctor

@@ -8,7 +8,7 @@
 #include "recorder/job_messages.h"
 #include "recorder/preload/symbols.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constinit unsigned long tracer = 0;
@@ -31,4 +31,4 @@ void AdmitTracer() {
 }
 
 }  // namespace
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -7,7 +7,7 @@
 #include "recorder/preload/symbols.h"
 #include "recorder/supported.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 constinit std::atomic<bool> may_have_call_sites = true;
 
@@ -229,4 +229,4 @@ void NoteBackwardPass(const Thread& thread) {
   if (!thread.runs_autograd) backward_pass_site = PythonCallSite().stack;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -5,7 +5,7 @@
 
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 [[gnu::visibility("hidden")]] extern constinit std::atomic<bool> may_have_call_sites;
 uint32_t FindCallSite(const Thread& thread);
@@ -19,4 +19,4 @@ inline uint32_t CallSite(const Thread& thread) {
 // backward pass: the calling thread's present one.
 void NoteBackwardPass(const Thread& thread);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

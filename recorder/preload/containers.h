@@ -11,7 +11,7 @@
 #include <optional>
 #include <type_traits>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 class Mutex {
  public:
@@ -233,4 +233,4 @@ class LockedMap {
   size_t used_ = 0;
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

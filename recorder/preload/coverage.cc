@@ -3,7 +3,7 @@
 #include "base/lists/coverage_facts.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct Subject {
@@ -69,4 +69,4 @@ void WriteCoverageFacts() {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

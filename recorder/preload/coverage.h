@@ -1,7 +1,7 @@
 // Tells the report what a process does that its records leave out.
 #pragma once
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 enum class Uncovered {
   kGraphCollectives,
@@ -17,4 +17,4 @@ void NoteUncovered(Uncovered subject);
 // When the process begins to be recorded: the layers that are off, and what was noted before.
 void WriteCoverageFacts();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

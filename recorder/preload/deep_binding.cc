@@ -8,7 +8,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // If such a library did all of the process's CUDA work, no hook has started a recording.
@@ -40,7 +40,7 @@ extern "C" [[gnu::used, gnu::visibility("hidden")]] void* SeeLoad(const char* pa
   return next_dlopen;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload
 
 // glibc reads the return address to learn whose search path applies, so this ends in a jump.
 asm(R"(

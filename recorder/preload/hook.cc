@@ -6,7 +6,7 @@
 
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 #pragma GCC visibility push(hidden)
 extern "C" {
@@ -128,7 +128,7 @@ void NoteUnknownEntryPoint(const char* name, int version) {
   return {symbol, nullptr};
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload
 
 // glibc reads the return address to learn who called dlsym, which decides what RTLD_NEXT and
 // RTLD_DEFAULT mean. So a look-up that is not ours must reach it by a jump, and never by a call.

@@ -25,7 +25,7 @@
 #error "The preload library's assembly stubs are written for x86-64 only."
 #endif
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Each route has its own real function, since one process may load two versions of a library.
 enum Route { kLinked, kLookedUp };
@@ -141,7 +141,7 @@ struct Wrapper<Result (*)(Arguments...), Layer, Handler, kHook> {
   }
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload
 
 // The export is a jump, so that its signature is written nowhere but in the vendor's header.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names.

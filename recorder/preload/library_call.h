@@ -5,7 +5,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 template <typename Status>
 class LibraryCall {
@@ -66,4 +66,4 @@ struct LibraryLayer {
   }
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -13,7 +13,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // Of one write, only the end can matter to a tail.
@@ -231,4 +231,4 @@ int PrintfChecked(int level, const char* format, ...) {
   errno = jobs_errno;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -9,7 +9,7 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/library_call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using NcclCall = LibraryCall<ncclResult_t>;
@@ -313,4 +313,4 @@ CALL(ncclBcast, WithOneBuffer("broadcast", false))
 CALL(ncclSend, WithOneBuffer("send", true))
 CALL(ncclRecv, WithOneBuffer("recv", true))
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -8,7 +8,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constinit char notice_path[PATH_MAX + sizeof kNoticeFile] = {};
@@ -81,4 +81,4 @@ void SendNotice(const ProcessNotice& notice) {
   errno = jobs_errno;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,9 +4,9 @@
 
 #include "recorder/job_contract.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Never waits, and is safe in a signal handler.
 void SendNotice(const ProcessNotice& notice);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

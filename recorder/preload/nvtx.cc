@@ -9,7 +9,7 @@
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/symbols.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr int kMaxRange = 32;
@@ -272,4 +272,4 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
   return 1;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

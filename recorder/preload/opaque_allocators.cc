@@ -5,7 +5,7 @@
 #include "base/lists/facts.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct Framework {
@@ -55,4 +55,4 @@ void NoteAllocationFrom(const void* caller) {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -2,9 +2,9 @@
 // say so, or its segments would be taken for the program's requests.
 #pragma once
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // `caller` is the code that asked the driver for memory.
 void NoteAllocationFrom(const void* caller);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -15,7 +15,7 @@
 
 #pragma weak gnu_get_libc_version
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // clang-format off
@@ -85,4 +85,4 @@ void WriteEnvironmentFacts() {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

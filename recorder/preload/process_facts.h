@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 uint32_t CommandText();
 
 // Only variables that are known to hold no secret.
 void WriteEnvironmentFacts();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

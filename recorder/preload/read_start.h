@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // The start of a file; empty if it cannot be read.
 inline std::string_view ReadStart(const char* path, std::span<char> buffer) {
@@ -18,4 +18,4 @@ inline std::string_view ReadStart(const char* path, std::span<char> buffer) {
   return {buffer.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -23,7 +23,7 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern char __stop_gpurewind_per_process[];
 }
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 constinit thread_local Thread this_thread;
 constinit Settings known_settings{};
@@ -247,4 +247,4 @@ std::atomic<Time>* ProgressWords() { return process.writer.progress(); }
 
 bool IsRecordingProcess() { return process.state == State::kRecording && process.pid == getpid(); }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

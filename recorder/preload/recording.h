@@ -20,7 +20,7 @@
 // For a variable that starts as zero, and that the child of a fork must find zero again.
 #define PER_PROCESS [[gnu::section("gpurewind_per_process")]] constinit
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 using schema::GapKind;
 
@@ -138,4 +138,4 @@ std::atomic<Time>* ProgressWords();
 // False in a child that was made without fork's handlers, which has none of the mappings.
 bool IsRecordingProcess();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -12,7 +12,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // Neither is PER_PROCESS: a forked child inherits the mapping.
@@ -88,4 +88,4 @@ GPUREWIND_HOOK(recvmsg, decltype(&::recvmsg), PlainLayer, Receive)
   errno = jobs_errno;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

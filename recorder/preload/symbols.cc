@@ -15,7 +15,7 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern const char __etext[];
 }
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constinit std::atomic<Dlsym> libc_dlsym = nullptr;
@@ -133,4 +133,4 @@ bool HasVersionThatOthersLack(const void* function, const char* symbol) {
   return is_only_one;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -10,7 +10,7 @@
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" [[gnu::weak]] int __register_atfork(void (*)(), void (*)(), void (*)(), void* library);
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // NVIDIA's driver needs glibc, so elsewhere every hook only passes its call on.
 inline bool RunsOnGlibc() { return &dlvsym != nullptr; }
@@ -45,4 +45,4 @@ void* FindInAnyLibrary(const char* name);
 
 bool HasVersionThatOthersLack(const void* function, const char* symbol);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

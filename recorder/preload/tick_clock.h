@@ -11,7 +11,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // `Source` has Ticks(), and Clock(), which gives nanoseconds. Valid when zeroed. It never waits, so
 // a signal handler may call it.
@@ -101,4 +101,4 @@ class alignas(64) TickClock {
   std::atomic<bool> trusts_ticks_ = false;
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 namespace {
 
 constexpr uint64_t kMaxFiles = 1 << 16;
@@ -101,4 +101,4 @@ std::set<int> AwaitedFiles(const BlockedCall& call, const std::filesystem::path&
   }
 }
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 
 struct BlockedCall {
   long number = 0;  // -1 if it sleeps outside any, as in a page fault
@@ -30,4 +30,4 @@ bool SurvivesStop(const BlockedCall& call);
 // The descriptors that it waits on. `memory` is the process's open `mem` file.
 std::set<int> AwaitedFiles(const BlockedCall& call, const std::filesystem::path& task, int memory);
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

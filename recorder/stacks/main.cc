@@ -21,7 +21,7 @@
 #include "recorder/stacks/serve.h"
 #include "recorder/stacks/unwinder.h"
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 namespace {
 
 namespace fs = std::filesystem;
@@ -145,14 +145,14 @@ int PrintStacks(pid_t pid, bool may_stop) {
 }
 
 }  // namespace
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks
 
 int main(int argc, char** argv) {
   const std::string_view flag = argc > 1 ? argv[1] : "";
-  if (flag == "--serve") return gpurewind::stacks::Serve();
+  if (flag == "--serve") return gpurewind::recorder::stacks::Serve();
   const bool may_stop = flag == "--may-stop";
   const long pid = argc == (may_stop ? 3 : 2) ? std::strtol(argv[argc - 1], nullptr, 10) : 0;
-  if (pid > 0) return gpurewind::stacks::PrintStacks(static_cast<pid_t>(pid), may_stop);
+  if (pid > 0) return gpurewind::recorder::stacks::PrintStacks(static_cast<pid_t>(pid), may_stop);
   std::fputs("usage: gpurewind-stacks [--may-stop] PID\n", stderr);
   return 2;
 }

@@ -9,7 +9,7 @@
 
 #include "recorder/stack_request.h"
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 namespace {
 
 [[noreturn]] void Become(char* words, const char* end, const StackRequest::Files& files) {
@@ -47,4 +47,4 @@ int Serve() {
   }
 }
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

@@ -2,9 +2,9 @@
 // tracer and its descendants. The supervisor's include the whole job, so the job admits this one.
 #pragma once
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 
 // Answers the StackRequests on standard input until that ends.
 int Serve();
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

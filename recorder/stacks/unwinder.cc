@@ -9,7 +9,7 @@
 #include <chrono>
 #include <thread>
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 namespace {
 
 constexpr size_t kMaxFrames = 64;
@@ -95,4 +95,4 @@ std::optional<Addresses> Unwinder::ByStopping(pid_t thread) {
   return addresses;
 }
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

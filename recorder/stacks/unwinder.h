@@ -9,7 +9,7 @@
 
 #include "recorder/stacks/blocked_call.h"
 
-namespace gpurewind::stacks {
+namespace gpurewind::recorder::stacks {
 
 // Innermost first.
 using Addresses = std::vector<Dwarf_Addr>;
@@ -41,4 +41,4 @@ class Unwinder {
   Dwarf_Word program_counter_ = 0;
 };
 
-}  // namespace gpurewind::stacks
+}  // namespace gpurewind::recorder::stacks

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // As exec and posix_spawn take it. It points into `command`.
 inline std::vector<char*> ArgumentVector(const std::vector<std::string>& command) {
@@ -14,4 +14,4 @@ inline std::vector<char*> ArgumentVector(const std::vector<std::string>& command
   return arguments;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -9,7 +9,7 @@
 #include "schema/retention/disk_limit.h"
 #include "schema/rings/ring_writer.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -46,4 +46,4 @@ int64_t DiskBudget(const fs::path& folder, int64_t wanted) {
   return room.ok() ? std::clamp(*room / kShareOfDisk, schema::kMinMaxDisk, wanted) : wanted;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "base/cgroup.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // The bytes that the rings of one of `tasks_here` commands may take.
 Result<int64_t> RingBudget(const std::filesystem::path& ring_parent,
@@ -16,4 +16,4 @@ Result<int64_t> RingBudget(const std::filesystem::path& ring_parent,
 // `wanted`, or less where that would be much of the free space in `folder`.
 int64_t DiskBudget(const std::filesystem::path& folder, int64_t wanted);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -9,7 +9,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -67,4 +67,4 @@ Parents FindDescendants(pid_t root, const std::function<bool(pid_t)>& is_ignored
   return parents;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

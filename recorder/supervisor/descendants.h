@@ -8,7 +8,7 @@
 #include <map>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // Each process's parent, by pid.
 using Parents = std::map<pid_t, pid_t>;
@@ -20,4 +20,4 @@ std::vector<pid_t> PidsOf(const Parents& parents);
 Parents FindDescendants(pid_t root, const std::function<bool(pid_t)>& is_ignored,
                         const Parents& known = {}, const std::filesystem::path& proc = "/proc");
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

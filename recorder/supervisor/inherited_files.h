@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // The descriptors beyond the standard streams that a job would inherit. Ours all close on exec.
 // Whoever holds a copy keeps a pipe from ending, and a lock from being released.
@@ -22,4 +22,4 @@ inline std::vector<int> InheritedFiles() {
   return files;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

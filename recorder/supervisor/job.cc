@@ -14,7 +14,7 @@
 #include "recorder/supervisor/say.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // Gives errno.
@@ -197,4 +197,4 @@ bool JobRunner::RunAside(const std::vector<std::string>& command, Time patience)
   return false;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -13,7 +13,7 @@
 #include "recorder/supervisor/signal_witness.h"
 #include "recorder/supervisor/terminal.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // Ends this process in the same way.
 [[noreturn]] void ExitLike(const ProcessNotice& end);
@@ -66,4 +66,4 @@ class JobRunner {
   bool job_is_stopped_ = false;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

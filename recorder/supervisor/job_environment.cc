@@ -13,7 +13,7 @@
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "schema/rings/ring_layout.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -102,4 +102,4 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   return variables;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

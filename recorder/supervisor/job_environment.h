@@ -8,7 +8,7 @@
 
 #include "recorder/supervisor/record.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 inline constexpr char kPreloadName[] = "libgpurewind_preload.so";
 
@@ -21,4 +21,4 @@ Result<std::filesystem::path> FindPreloadLibrary();
 Variables JobVariables(const RecordOptions& options, const std::filesystem::path& preload_library,
                        const std::filesystem::path& ring_folder);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 
 #include "recorder/job_contract.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using Names = std::initializer_list<const char*>;
@@ -136,4 +136,4 @@ Launch DescribeLaunch(const std::vector<std::string>& command, const std::string
   return launch;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

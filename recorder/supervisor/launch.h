@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct Launch {
   enum class Naming : char {
@@ -43,4 +43,4 @@ int32_t WorldSizeFrom(const VariableLookup& variable);
 // The rank among those of its node, or -1.
 int32_t LocalRankFrom(const VariableLookup& variable);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 #include "recorder/supervisor/launch.h"
 #include "base/kernel_text.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 std::string ReadProcFile(pid_t pid, std::string_view name) {
   return ReadKernelFile(fmt::format("/proc/{}/{}", pid, name));
@@ -56,4 +56,4 @@ int32_t RankOf(pid_t pid) { return FromEnvironment(pid, RankFrom<const VariableL
 
 int32_t LocalRankOf(pid_t pid) { return FromEnvironment(pid, LocalRankFrom); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

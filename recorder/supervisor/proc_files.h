@@ -10,7 +10,7 @@
 #include <vector>
 #include "base/kernel_text.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 std::string ReadProcFile(pid_t pid, std::string_view name);
 
@@ -37,4 +37,4 @@ int32_t RankOf(pid_t pid);
 // The same among the ranks of its node.
 int32_t LocalRankOf(pid_t pid);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -15,7 +15,7 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "schema/rings/ring_layout.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 constexpr Time kListedAfter = 10'000'000'000;
@@ -157,4 +157,4 @@ void ProcessTree::End(pid_t pid, Entry& entry, Time time, int32_t exit_code, int
   writer_.Write(schema::kDefinitionRing, schema::ProcessEnd(time, pid, exit_code, signal));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

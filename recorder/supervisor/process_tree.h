@@ -11,7 +11,7 @@
 #include "recorder/supervisor/unrecorded_cuda.h"
 #include "schema/chunks/source_writer.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class ProcessTree {
  public:
@@ -57,4 +57,4 @@ class ProcessTree {
   UnrecordedCuda unrecorded_;  // its thread uses `ignored_`
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -12,7 +12,7 @@
 #include "recorder/supervisor/recorder.h"
 #include "recorder/supervisor/say.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -116,4 +116,4 @@ Status RecordAndExit(RecordOptions options) {
   ExitLike(end);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 #include "recorder/supervisor/watch/watch_options.h"
 #include "schema/retention/disk_limit.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct RecordOptions {
   std::filesystem::path output;  // a fresh name if empty
@@ -32,4 +32,4 @@ struct RecordOptions {
 // started, to overwrite what is at the output path.
 Status RecordAndExit(RecordOptions options);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

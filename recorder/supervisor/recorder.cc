@@ -12,7 +12,7 @@
 #include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/say.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -140,7 +140,7 @@ void Recorder::NoteJobStart(bool has_started) {
 
 bool Recorder::ClaimReport(const std::string& occasion) const {
   return launch_.is_alone ||
-         gpurewind::ClaimReport(session_.trace_folder(), session_.name(), occasion);
+         recorder::ClaimReport(session_.trace_folder(), session_.name(), occasion);
 }
 
 std::vector<std::string> Recorder::ReportArguments() const {
@@ -323,4 +323,4 @@ void Recorder::StoreRest() {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

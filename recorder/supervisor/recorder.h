@@ -15,7 +15,7 @@
 #include "recorder/supervisor/watch/watch.h"
 #include "schema/rings/session.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class Recorder {
  public:
@@ -93,4 +93,4 @@ class Recorder {
   std::thread thread_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <thread>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -163,4 +163,4 @@ bool ClaimReport(const fs::path& trace_folder, const std::string& session,
   return claim == roster.end() || (*claim)[kSession] == session;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

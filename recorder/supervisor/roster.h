@@ -7,7 +7,7 @@
 #include "recorder/supervisor/launch.h"
 #include "schema/rings/session.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct Admission {
   enum class Kind {
@@ -37,4 +37,4 @@ Admission ReplaceTrace(schema::Session& session, const Launch& launch, bool has_
 bool ClaimReport(const std::filesystem::path& trace_folder, const std::string& session,
                  const std::string& occasion);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

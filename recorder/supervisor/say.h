@@ -6,7 +6,7 @@
 #include <string_view>
 #include <tuple>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // One write, so that the line stays whole among the job's own. A closed pipe is no error.
 inline void Say(std::string_view message) {
@@ -14,4 +14,4 @@ inline void Say(std::string_view message) {
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

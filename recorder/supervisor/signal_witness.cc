@@ -16,7 +16,7 @@
 #include "recorder/supervisor/inherited_files.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // A scheduler signals a job's processes one by one.
@@ -101,4 +101,4 @@ void SignalWitness::NoteReaped(pid_t pid) {
   if (pid == pid_) pid_ = -1;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

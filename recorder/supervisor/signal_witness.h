@@ -10,7 +10,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class SignalWitness {
  public:
@@ -41,4 +41,4 @@ class SignalWitness {
   std::array<Sighting, NSIG> unclaimed_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

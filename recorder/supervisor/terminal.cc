@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 Terminal::Terminal() {
   // The rest of a pipeline is in our group, and may be a pager.
@@ -33,4 +33,4 @@ void Terminal::TakeBack(pid_t job) const {
   if (IsLentTo(job)) tcsetpgrp(descriptor_, getpgrp());
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

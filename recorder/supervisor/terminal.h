@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class Terminal {
  public:
@@ -27,4 +27,4 @@ class Terminal {
   int descriptor_ = -1;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

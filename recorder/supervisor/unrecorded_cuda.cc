@@ -16,7 +16,7 @@
 #include "recorder/supervisor/watch/watch_options.h"
 #include "schema/rings/ring_layout.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -184,4 +184,4 @@ std::vector<std::string> UnrecordedCuda::TakeFindings() {
   return std::exchange(findings_, {});
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

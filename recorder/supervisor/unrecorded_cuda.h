@@ -13,7 +13,7 @@
 #include "recorder/supervisor/descendants.h"
 #include "recorder/supervisor/watch/ticker.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class UnrecordedCuda {
  public:
@@ -52,4 +52,4 @@ class UnrecordedCuda {
   Ticker ticker_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -11,7 +11,7 @@
 #include "trace/model/trace.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 
 constexpr int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
@@ -121,4 +121,4 @@ class Allocator {
 
 using AllocatorFactory = std::function<std::unique_ptr<Allocator>(Driver&, PendingFrees&)>;
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -8,7 +8,7 @@
 #include "replay/allocators/pending_frees.h"
 #include "replay/allocators/registry.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kGrowth = 32 * kMiB;
@@ -127,4 +127,4 @@ Result<AllocatorModel> AsyncModel(std::string_view text) {
           "a real driver"}};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -8,7 +8,7 @@
 #include "replay/allocators/options.h"
 #include "replay/allocators/registry.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kMinBlock = 256;
@@ -89,4 +89,4 @@ Result<AllocatorModel> BfcModel(std::string_view text) {
       .needs_capacity = options.preallocate};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -1,6 +1,6 @@
 #include "replay/allocators/block_heap.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 Index BlockHeap::NewBlock(const Block& block) {
   if (spare_.empty()) {
@@ -82,4 +82,4 @@ int64_t BlockHeap::ReleaseFreeSegments(Index arena, Driver& driver) {
   return released;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 #include "replay/allocators/allocator.h"
 #include "replay/allocators/free_set.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Segments cut into blocks that split and merge, with the free ones sorted for best fit. Free
 // blocks are kept apart by arena, such as one for each stream.
@@ -62,4 +62,4 @@ class BlockHeap {
   std::vector<FreeSet> free_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

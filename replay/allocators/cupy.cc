@@ -6,7 +6,7 @@
 #include "replay/allocators/options.h"
 #include "replay/allocators/registry.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kUnit = 512;
@@ -55,4 +55,4 @@ Result<AllocatorModel> CupyModel(std::string_view options) {
       .caveats = {"the cupy model has not been checked against the real allocator"}};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -2,7 +2,7 @@
 #include "replay/allocators/options.h"
 #include "replay/allocators/registry.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 class Direct : public Allocator {
@@ -33,4 +33,4 @@ Result<AllocatorModel> DirectModel(std::string_view options) {
       .caveats = {"direct counts bytes as requested; the driver's own rounding is not modelled"}};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -4,7 +4,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Free blocks by size and then address. They lie in sorted runs, short enough that moving a run's
 // tail costs less than rebalancing a tree.
@@ -84,4 +84,4 @@ class FreeSet {
   std::vector<Run> runs_;  // only a sole one can be empty
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

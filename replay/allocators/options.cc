@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "trace/model/torch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 size_t EditDistance(std::string_view a, std::string_view b) {
@@ -86,4 +86,4 @@ std::string SuggestOneOf(std::string_view typed, std::span<const std::string_vie
   return fmt::format("; choose from {}", fmt::join(known, ", "));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct Option {
   std::string key;
@@ -28,4 +28,4 @@ Result<std::vector<Option>> ParseOptions(std::string_view text,
 // "; did you mean X?" if one of `known` is near `typed`, else a list of them all.
 std::string SuggestOneOf(std::string_view typed, std::span<const std::string_view> known);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 void PendingFrees::Add(Index block, Index stream, std::span<const Index> works) {
   const uint64_t age = next_age_++;
@@ -74,4 +74,4 @@ void PendingFrees::TakeByWaiting(Index stream, const Enough& enough) {
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -8,7 +8,7 @@
 
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // What an allocator may learn from the device, or ask of it, without waiting.
 class DeviceProgress {
@@ -69,4 +69,4 @@ class PendingFrees {
   std::map<Index, std::deque<std::pair<Index, uint64_t>>> waits_by_stream_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 
 #include "replay/allocators/registry.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 class Pinned : public Allocator {
@@ -55,4 +55,4 @@ AllocatorFactory PinnedModel() {
   return [](Driver& driver, PendingFrees&) { return std::make_unique<Pinned>(driver); };
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -6,7 +6,7 @@
 
 #include "replay/allocators/options.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 Result<AllocatorModel> ParseAllocator(std::string_view spelling) {
   constexpr std::pair<std::string_view, Result<AllocatorModel> (*)(std::string_view)> kModels[] = {
@@ -32,4 +32,4 @@ Result<AllocatorModel> ParseAllocator(std::string_view spelling) {
   return Status::Error(fmt::format("unknown allocator '{}'{}", name, SuggestOneOf(name, names)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "replay/allocators/allocator.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // An allocator with its options, as --allocator names it.
 struct AllocatorModel {
@@ -34,4 +34,4 @@ Result<AllocatorModel> TorchModel(std::string_view options);
 // PyTorch's cache of pinned host memory.
 AllocatorFactory PinnedModel();
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

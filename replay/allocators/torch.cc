@@ -9,7 +9,7 @@
 #include "replay/allocators/torch_settings.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 using State = BlockHeap::State;
@@ -416,4 +416,4 @@ Result<AllocatorModel> TorchModel(std::string_view options) {
   return model;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

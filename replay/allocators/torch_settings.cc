@@ -9,7 +9,7 @@
 
 #include "replay/allocators/options.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kMinBlock = 512;
@@ -117,4 +117,4 @@ Result<TorchSettings> ParseTorchSettings(std::string_view text) {
   return settings;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

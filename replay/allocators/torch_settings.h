@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "replay/allocators/allocator.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // What PYTORCH_CUDA_ALLOC_CONF can say.
 struct TorchSettings {
@@ -30,4 +30,4 @@ struct TorchSettings {
 
 Result<TorchSettings> ParseTorchSettings(std::string_view text);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

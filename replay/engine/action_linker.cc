@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 ActionLinker::ActionLinker(const Process& process, const Names& names, const StreamOrder& order,
                        HostProgram& program)
@@ -107,4 +107,4 @@ void ActionLinker::Add(TimedStep timed) {
   program_.threads[timed.thread].Append(step);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

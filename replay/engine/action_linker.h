@@ -6,7 +6,7 @@
 
 #include "replay/engine/host_program.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct TimedStep {
   Time start;
@@ -65,4 +65,4 @@ class ActionLinker {
   size_t next_range_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

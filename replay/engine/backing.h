@@ -4,7 +4,7 @@
 
 #include "replay/allocators/allocator.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // A `row` is that of a recorded allocation. False means that the real driver had no room.
 class Backing {
@@ -26,4 +26,4 @@ class Backing {
   virtual void Release(Index row, Index free_row) = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

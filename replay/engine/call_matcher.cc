@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 CallMatcher::CallMatcher(const Process& process, std::vector<bool>& serves_allocator)
     : calls_(process.calls), serves_allocator_(serves_allocator), threads_(process.threads.size()) {
@@ -59,4 +59,4 @@ void CallMatcher::NoteFrameworkEvent(const MemoryEvent& event, ThreadState& thre
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

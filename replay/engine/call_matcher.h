@@ -4,7 +4,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 inline bool IsSegmentRelease(const MemoryEvent& event) {
   return event.action == MemoryAction::SegmentFree || event.action == MemoryAction::SegmentUnmap;
@@ -39,4 +39,4 @@ class CallMatcher {
   std::vector<ThreadState> threads_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

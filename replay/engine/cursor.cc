@@ -4,7 +4,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 using Next = MemoryReplay::Next;
@@ -170,4 +170,4 @@ Cursor ProcessReplay::Play(Index thread) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

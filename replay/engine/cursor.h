@@ -22,7 +22,7 @@
 #include "replay/engine/memory_replay.h"
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct Need {
   enum class Kind : uint8_t {
@@ -131,4 +131,4 @@ class ProcessReplay {
   bool has_died_ = false;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -4,7 +4,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 enum Flag : uint8_t {
@@ -83,4 +83,4 @@ void HostActionList::Iterator::Read() {
   next_ = next;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -6,7 +6,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // One thing that a thread did, with the time that a replay keeps for it.
 struct HostAction {
@@ -77,4 +77,4 @@ class HostActionList {
   Latest latest_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 #include "base/tables.h"
 #include "replay/engine/action_linker.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 Index NoThread(const Process& process) { return static_cast<Index>(process.threads.size()); }
@@ -91,4 +91,4 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
   return program;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

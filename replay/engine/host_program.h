@@ -6,7 +6,7 @@
 #include "replay/engine/host_actions.h"
 #include "replay/engine/recorded_timing.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct HostProgram {
   Time start = 0;
@@ -20,4 +20,4 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
                              const RecordedTiming& timing,
                              const std::vector<bool>& serves_allocator);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -10,7 +10,7 @@
 #include "trace/derived/series.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 using Kind = MemoryStep::Kind;
@@ -336,4 +336,4 @@ MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flus
   return program;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

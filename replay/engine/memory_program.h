@@ -9,7 +9,7 @@
 #include "trace/derived/series.h"
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // The memory of one device, or the process's pinned host memory.
 struct MemorySpace {
@@ -100,4 +100,4 @@ MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flus
 // As requested, or after rounding where only that is known.
 int64_t RequestedBytes(const MemoryEvent& event);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 using Kind = MemoryStep::Kind;
@@ -490,4 +490,4 @@ void MemoryReplay::Emit(MemoryEvent event) {
   sink_.Memory(event);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

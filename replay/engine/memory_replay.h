@@ -9,7 +9,7 @@
 #include "replay/engine/sink.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct MemoryTotals {
   int64_t capacity = kMaxValue;
@@ -126,4 +126,4 @@ class MemoryReplay : private DeviceProgress {
   std::unique_ptr<Allocator> direct_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -8,7 +8,7 @@
 #include "trace/derived/steps.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr char kReuseFact[] = "reuse";
@@ -139,4 +139,4 @@ Plan MakePlan(const Trace& trace) {
   return plan;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

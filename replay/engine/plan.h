@@ -21,7 +21,7 @@
 #include "replay/engine/memory_program.h"
 #include "trace/derived/matched_collectives.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // What a replay changes. Whatever is empty stays as recorded.
 struct Settings {
@@ -93,4 +93,4 @@ bool IsAsRecorded(const Plan& plan, const Settings& settings);
 // Empty if the settings leave the space alone and its recorded allocator cannot be modelled.
 std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const Settings& settings);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 // A launch is taken to have stalled if it was this much slower than most, with this much queued.
@@ -173,4 +173,4 @@ WorkTiming RecordedTiming::OfWork(const Process& process, const StreamOrder& ord
       .duration = std::min(duration, kMaxValue - 1)};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Launches block at this many unfinished operations on a stream, unless the trace shows otherwise.
 inline constexpr int64_t kUsualDriverQueue = 1022;
@@ -51,4 +51,4 @@ class RecordedTiming {
   std::vector<bool> stalled_;  // by work: its launch waited for room in that queue
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

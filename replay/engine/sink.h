@@ -2,7 +2,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Where an engine reports what happened in one process, on that process's own clock.
 class Sink {
@@ -27,4 +27,4 @@ class NoSink final : public Sink {
   bool WantsBlocks() const override { return false; }
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 // Carries a recorded moment into the replay, by its distance from the nearest calls of its thread.
@@ -129,4 +129,4 @@ Process TraceSink::Finish(Time last, bool complete) && {
   return std::move(result_);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

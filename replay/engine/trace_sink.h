@@ -3,7 +3,7 @@
 #include "replay/engine/plan.h"
 #include "replay/engine/sink.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Builds the Process that a replay amounts to.
 class TraceSink : public Sink {
@@ -36,4 +36,4 @@ class TraceSink : public Sink {
   std::vector<std::pair<Time, Time>> works_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

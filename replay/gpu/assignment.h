@@ -6,7 +6,7 @@
 #include "replay/gpu/replay_options.h"
 #include "replay/sim/simulation.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Loading a driver, modules and communicators, and waiting for other ranks to do so.
 inline constexpr Time kTimeToPrepare = 300'000'000'000;
@@ -26,4 +26,4 @@ struct Assignment {
   Time delay = 0;  // after the first rank's start
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -1,6 +1,6 @@
 #include "replay/gpu/dispatcher.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 Dispatcher::Dispatcher(const Assignment& assignment, const Gpus& gpus, Streams& streams,
                        Buffers& buffers, Issuer* issuer, Journal& journal)
@@ -96,4 +96,4 @@ bool Dispatcher::TryTransfer(Index work) {
   return false;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

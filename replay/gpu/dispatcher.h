@@ -9,7 +9,7 @@
 #include "replay/gpu/ranks/collectives.h"
 #include "replay/gpu/streams.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 class Dispatcher {
  public:
@@ -43,4 +43,4 @@ class Dispatcher {
   std::atomic<Index> suspect_ = kNoIndex;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

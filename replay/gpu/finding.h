@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Where a finding's text wants its work named, if not at the end.
 inline constexpr std::string_view kWorkMark = "{work}";
@@ -20,4 +20,4 @@ struct Finding {
   std::map<std::string, int64_t> counts;  // the text's figures, for programs
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

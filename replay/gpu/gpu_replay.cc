@@ -8,7 +8,7 @@
 #include "replay/gpu/process/supervision.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 bool HasAnythingToPlay(const ProcessPlan& plan) {
@@ -192,4 +192,4 @@ Result<std::optional<Measurement>> Replay(const Plan& plan, const WhatIf& predic
   return Status::Error(fmt::format("cannot start the replay's process: {}", error.what()));
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

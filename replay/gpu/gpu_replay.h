@@ -5,7 +5,7 @@
 #include "replay/gpu/measurement.h"
 #include "replay/gpu/ranks/rendezvous.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Fails, saying why, if there are none.
 Result<int> CountGpus();
@@ -18,4 +18,4 @@ Status CheckRanks(const Plan& plan, const Launcher& launcher);
 Result<std::optional<Measurement>> Replay(const Plan& plan, const WhatIf& predicted, int gpu_count,
                                           const ReplayOptions& options, Rendezvous* peers);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

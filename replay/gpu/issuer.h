@@ -9,7 +9,7 @@
 #include "replay/gpu/finding.h"
 #include "replay/gpu/replay_options.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct Launch {
   Index work;       // in the plan's StreamOrder; its call and operations are named there
@@ -58,4 +58,4 @@ class Issuer {
   virtual void Finish() {}
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -11,7 +11,7 @@
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 constexpr Time kDelayWorthNoting = 20;  // as a part of the whole run
@@ -161,4 +161,4 @@ Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const Rep
   return result;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -7,7 +7,7 @@
 #include "replay/gpu/replay_options.h"
 #include "replay/what_if/what_if.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct MeasuredDevice {
   Index process;
@@ -29,4 +29,4 @@ Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const Rep
 // Puts the name and call site of its work in place of kWorkMark.
 Finding WithWorkNamed(const Plan& plan, Finding finding);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

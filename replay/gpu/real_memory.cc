@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // The driver refuses to allocate nothing.
@@ -321,4 +321,4 @@ int64_t RealMemory::PoolPeak() const {
   return static_cast<int64_t>(peak);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -10,7 +10,7 @@
 #include "replay/gpu/issuer.h"
 #include "replay/gpu/streams.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // What the spaces of one process share.
 struct MemoryContext {
@@ -91,4 +91,4 @@ class RealMemory : public Backing {
   std::multimap<uint64_t, Vacated> vacated_;  // their pages are still acquired
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

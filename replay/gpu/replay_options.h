@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "replay/gpu/finding.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 class Issuer;
 struct IssuerContext;
@@ -32,4 +32,4 @@ struct ReplayOptions {
   std::vector<Finding> known_findings;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -4,7 +4,7 @@
 #include <thread>
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // Shorter idle time before a copy or a collective is not worth a kernel of its own.
@@ -280,4 +280,4 @@ void Streams::Drain() {
   Collect();
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -12,7 +12,7 @@
 #include "replay/gpu/device/timer_kernel.h"
 #include "replay/gpu/process/journal.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // For any thread, but a device's works must be issued one at a time. Every method may change the
 // current context.
@@ -106,4 +106,4 @@ class Streams {
   bool is_closed_ = false;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -11,7 +11,7 @@
 #include "trace/derived/whole_run.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 using Kind = MemoryStep::Kind;
@@ -107,4 +107,4 @@ bool IsLooser(const QueueLimits& limits, const QueueLimits& recorded) {
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -5,7 +5,7 @@
 
 #include "replay/sim/simulation.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // A clause that says why; empty if the run's outcome stands.
 std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& run);
@@ -16,4 +16,4 @@ std::string WhyUnknown(const TraceInfo& trace, const ProcessInfos& processes);
 // Whether `limits` lets the host get further ahead than `recorded` did, in any respect.
 bool IsLooser(const QueueLimits& limits, const QueueLimits& recorded);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

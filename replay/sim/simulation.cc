@@ -14,7 +14,7 @@
 #include "trace/derived/endings.h"
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 Time Plus(Time time, Time length) {
@@ -380,4 +380,4 @@ Run Simulate(const Plan& plan, const Settings& settings, Keep keep) {
   return Simulation(plan, settings, keep).Play();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

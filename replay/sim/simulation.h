@@ -9,7 +9,7 @@
 #include "replay/engine/memory_replay.h"
 #include "replay/engine/plan.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // At best a run fits through the recorded end: the trace cannot say what would have come next.
 enum class Outcome { kFits, kOutOfMemory, kDeadlock, kFault, kUnknown };
@@ -53,4 +53,4 @@ enum class Keep {
 
 Run Simulate(const Plan& plan, const Settings& settings, Keep keep);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

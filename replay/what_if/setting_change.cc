@@ -9,7 +9,7 @@
 #include "base/shell_word.h"
 #include "pacing/limit_table.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 std::vector<const MemorySpace*> ChangedSpaces(const Plan& plan, const Settings& settings) {
@@ -83,4 +83,4 @@ std::string ApplyLineWithCommand(const SettingChange& change) {
   return ApplyLine(change) + (change.limits ? " -- COMMAND" : "");
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -7,7 +7,7 @@
 #include "replay/engine/plan.h"
 #include "trace/model/torch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Empty members stay as recorded.
 struct SettingChange {
@@ -42,4 +42,4 @@ std::string ApplyLine(const SettingChange& change);
 // The same, showing where the job's command goes if it begins a recording.
 std::string ApplyLineWithCommand(const SettingChange& change);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -7,7 +7,7 @@
 #include "replay/engine/plan.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kMaxLimit = 1'000'000'000;
@@ -50,4 +50,4 @@ Status SetDeviceCapacity(std::string_view flag, std::string_view text, Settings&
   return {};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

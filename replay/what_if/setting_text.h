@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct Settings;
 
@@ -20,4 +20,4 @@ Result<int64_t> ParseCapacity(std::string_view flag, std::string_view text);
 // The same for devices, which may also be given a percentage of what each had.
 Status SetDeviceCapacity(std::string_view flag, std::string_view text, Settings& settings);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

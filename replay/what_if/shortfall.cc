@@ -5,7 +5,7 @@
 
 #include "base/all_cores.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr int64_t kLargeCard = int64_t{1} << 44;
@@ -70,4 +70,4 @@ std::optional<Shortfall> FindShortfall(const Plan& plan, std::span<const Candida
   return std::ranges::min(shortfalls, {}, &Shortfall::bytes);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -6,7 +6,7 @@
 
 #include "replay/what_if/tune.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct Shortfall {
   size_t candidate;  // that comes nearest
@@ -17,4 +17,4 @@ struct Shortfall {
 // Empty if more memory would help none of them.
 std::optional<Shortfall> FindShortfall(const Plan& plan, std::span<const Candidate> candidates);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -13,7 +13,7 @@
 #include "trace/derived/device_stats.h"
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 // Differences below these do not decide the ranking.
@@ -219,4 +219,4 @@ Tuning Tune(const Plan& plan, const Settings& base,
   return tuning;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

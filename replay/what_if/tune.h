@@ -10,7 +10,7 @@
 #include "replay/what_if/what_if.h"
 #include "replay/what_if/setting_change.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 struct Candidate {
   WhatIf what_if;
@@ -33,4 +33,4 @@ Tuning Tune(const Plan& plan, const Settings& base,
             const std::function<void(size_t done, size_t total)>& on_progress,
             Search search = Search::kAll);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

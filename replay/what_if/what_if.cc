@@ -14,7 +14,7 @@
 #include "trace/derived/whole_run.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 namespace {
 
 constexpr double kSpanTolerance = 0.03;
@@ -294,4 +294,4 @@ std::vector<WhatIf> AskWhatIfs(const Plan& plan, const std::vector<Settings>& se
   return answers;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

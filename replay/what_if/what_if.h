@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "replay/sim/simulation.h"
 
-namespace gpurewind {
+namespace gpurewind::replay {
 
 // Whether the recorded settings, replayed, give the recording again: the same outcome, failing
 // request and peak reserved, and the span within 3%.
@@ -61,4 +61,4 @@ std::vector<WhatIf> AskWhatIfs(const Plan& plan, const std::vector<Settings>& se
                                const std::function<void(WhatIf&, size_t index)>& on_done,
                                Keep keep);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::replay

@@ -12,7 +12,7 @@
 #include "base/draft_folder.h"
 #include "schema/chunks/trace_folder.h"
 
-namespace gpurewind {
+namespace gpurewind::schema {
 namespace {
 
 namespace fs = std::filesystem;
@@ -182,4 +182,4 @@ Status WriteWholeTraceFolder(const fs::path& path, bool replace,
   return Naming(path, drafts->path(), write(drafts->path() / "draft"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::schema

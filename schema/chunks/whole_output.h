@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 
-namespace gpurewind {
+namespace gpurewind::schema {
 
 // Fails for a file of a recording's folder, and for a new name that a reader would take for one.
 Status CheckOutsideRecordings(const std::filesystem::path& path);
@@ -21,4 +21,4 @@ Status WriteWholeFile(const std::filesystem::path& path, const std::function<Sta
 Status WriteWholeTraceFolder(const std::filesystem::path& path, bool replace,
                              const std::function<Status(const std::filesystem::path&)>& fill);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::schema

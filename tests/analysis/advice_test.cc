@@ -22,37 +22,37 @@ constexpr char kExpandable[] = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
 
 class Advising : public testing::Test {
  protected:
-  Advice Tuned(Trace trace, std::optional<int64_t> capacity = std::nullopt) {
+  analysis::Advice Tuned(Trace trace, std::optional<int64_t> capacity = std::nullopt) {
     traced_ = std::move(trace);
-    plan_ = MakePlan(traced_);
-    Settings base = plan_.recorded;
+    plan_ = replay::MakePlan(traced_);
+    replay::Settings base = plan_.recorded;
     if (capacity) base.capacity = *capacity * kMiB;
-    return Advise(plan_, base, ProspectOf(traced_), [](size_t, size_t) {});
+    return analysis::Advise(plan_, base, analysis::ProspectOf(traced_), [](size_t, size_t) {});
   }
 
   void ExpectOffered(const Trace& trace, const std::string& setting) {
-    const Advice advice = Tuned(trace);
+    const analysis::Advice advice = Tuned(trace);
     ASSERT_NE(advice.best(), nullptr) << advice.why_none;
     EXPECT_THAT(advice.best()->apply, HasSubstr(setting));
-    EXPECT_THAT(Diagnose(trace).advice.at(0).text, HasSubstr(setting));
+    EXPECT_THAT(analysis::Diagnose(trace).advice.at(0).text, HasSubstr(setting));
   }
 
   void ExpectWithheld(const Trace& trace, const std::string& reason) {
-    const Advice advice = Tuned(trace);
+    const analysis::Advice advice = Tuned(trace);
     EXPECT_EQ(advice.best(), nullptr);
     EXPECT_FALSE(advice.shortfall);
     EXPECT_THAT(advice.why_none, HasSubstr(reason));
-    EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kFits);
-    EXPECT_FALSE(Tuned(trace, 500).shortfall && !ProspectOf(trace).obstacle.empty());
-    EXPECT_THAT(AllText(Diagnose(trace)), HasSubstr(reason));
-    for (const CheckAdvice check : {CheckAdvice::kByReplay, CheckAdvice::kNo}) {
-      EXPECT_THAT(AllText(Diagnose(trace, check)),
+    EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, replay::Outcome::kFits);
+    EXPECT_FALSE(Tuned(trace, 500).shortfall && !analysis::ProspectOf(trace).obstacle.empty());
+    EXPECT_THAT(AllText(analysis::Diagnose(trace)), HasSubstr(reason));
+    for (const analysis::CheckAdvice check : {analysis::CheckAdvice::kByReplay, analysis::CheckAdvice::kNo}) {
+      EXPECT_THAT(AllText(analysis::Diagnose(trace, check)),
                   Not(testing::AnyOf(HasSubstr("ALLOC_CONF"), HasSubstr("--max-inflight"))));
     }
   }
 
   Trace traced_;
-  Plan plan_;
+  replay::Plan plan_;
 };
 
 // Three pinned segments of about 970 MiB leave no room for a tensor of 1,100.
@@ -100,7 +100,7 @@ TEST_F(Fragmented, AnUnmarkedFirstStepCounts) {
   Step(900);
   caller = 50;
   MarkedStep([&] { FailInStep(); });
-  EXPECT_THAT(ProspectOf(Finish()).obstacle, Not(HasSubstr("first step")));
+  EXPECT_THAT(analysis::ProspectOf(Finish()).obstacle, Not(HasSubstr("first step")));
 }
 
 TEST_F(Fragmented, NotInTheFirstStepThoughItsLayersRepeat) {
@@ -201,17 +201,17 @@ TEST_F(Fragmented, NotIfTheSettingsChangedMeanwhile) {
   for (int step = 0; step < 8; ++step) MarkedStep([&] { Step(900); });
   MarkedStep([&] { FailInStep(); });
   job.process.facts[kAllocatorSettingsChangedFact] = "1";
-  const Advice advice = Tuned(Finish());
+  const analysis::Advice advice = Tuned(Finish());
   EXPECT_EQ(advice.best(), nullptr);
   EXPECT_THAT(advice.why_none, HasSubstr("changed its allocator's settings"));
-  EXPECT_EQ(advice.tuning.baseline.run.outcome, Outcome::kUnknown);
+  EXPECT_EQ(advice.tuning.baseline.run.outcome, replay::Outcome::kUnknown);
 }
 
 TEST_F(Fragmented, AReportThatCannotReplayNamesNoSetting) {
   PinCard();
   for (int step = 0; step < 8; ++step) MarkedStep([&] { Step(900); });
   MarkedStep([&] { FailInStep(); });
-  EXPECT_THAT(AllText(Diagnose(Finish(), CheckAdvice::kNo)),
+  EXPECT_THAT(AllText(analysis::Diagnose(Finish(), analysis::CheckAdvice::kNo)),
               testing::AllOf(HasSubstr("gpurewind tune"), Not(HasSubstr("ALLOC_CONF"))));
 }
 
@@ -303,20 +303,20 @@ TEST_F(RunningAhead, EstimatesThatAreTooQuickChangeNeitherVerdictNorCure) {
   }
   job_.process.gaps.push_back({.kind = GapKind::NoDeviceTimes});
   const Trace trace = Failed();
-  EXPECT_THAT(Diagnose(trace), Is("run-ahead"));
-  EXPECT_THAT(AllText(Diagnose(trace)), Not(HasSubstr("in flight")));
+  EXPECT_THAT(analysis::Diagnose(trace), Is("run-ahead"));
+  EXPECT_THAT(AllText(analysis::Diagnose(trace)), Not(HasSubstr("in flight")));
   ExpectOffered(trace, "gpurewind record --max-inflight");
   // On a device of any speed, a limit of N holds N + 1 of the 12 batches, and one more must fit.
   EXPECT_LE(Tuned(trace).best()->what_if.settings.limits.operations, 10);
 
   // A wait that succeeded is proof that nothing was held.
   job_.AddCall(CallKind::DeviceSynchronize, 118, 119);
-  EXPECT_NE(Diagnose(Ended(1)).kind, VerdictKind::kRunAhead);
+  EXPECT_NE(analysis::Diagnose(Ended(1)).kind, analysis::VerdictKind::kRunAhead);
 }
 
 TEST_F(RunningAhead, AFinishedJobGetsALimitOrAShortfallForASmallerCard) {
   Steps(40);
-  const Advice roomy = Tuned(Ended(0), 640);
+  const analysis::Advice roomy = Tuned(Ended(0), 640);
   ASSERT_NE(roomy.best(), nullptr);
   EXPECT_THAT(roomy.best()->apply, HasSubstr("gpurewind record --max-inflight"));
   EXPECT_LT(*roomy.best()->slowdown, 1.02);
@@ -328,9 +328,9 @@ TEST_F(RunningAhead, NoLimitThatIsTriedIsLooserThanTheRecordedOnes) {
   Steps(40);
   trace_.facts[kMaxInflightFact] = "8";
   trace_.facts[kSyncEveryFact] = "100";
-  const Advice advice = Tuned(Ended(0));
+  const analysis::Advice advice = Tuned(Ended(0));
   EXPECT_GT(advice.tuning.candidates.size(), 3);
-  for (const Candidate& candidate : advice.tuning.candidates) {
+  for (const replay::Candidate& candidate : advice.tuning.candidates) {
     const QueueLimits& limits = candidate.what_if.settings.limits;
     EXPECT_THAT(limits.operations, testing::AnyOf(1, 2, 4, 8));
     EXPECT_EQ(limits.sync_every, 100);
@@ -343,16 +343,16 @@ TEST_F(RunningAhead, APoolThatFreesWhenRefusedGetsNoShortfall) {
   job_.Memory(MemoryAction::OutOfMemory, 10, 0, kBatch);
   for (Time i = 1; i < 8; ++i) job_.Memory(MemoryAction::FreeRequested, 10 + i, i << 30, kBatch);
   job_.Memory(MemoryAction::Allocate, 20, 1 << 30, kBatch);
-  const Advice advice = Tuned(Ended(0), 256);
+  const analysis::Advice advice = Tuned(Ended(0), 256);
   EXPECT_FALSE(advice.shortfall);
   EXPECT_THAT(advice.why_none, HasSubstr("frees memory when a request is refused"));
-  EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kUnknown);
+  EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, replay::Outcome::kUnknown);
 }
 
 TEST_F(RunningAhead, AFailureThatIsNotModelledGetsNoAdvice) {
   Steps(12);
-  const Advice advice = Tuned(Ended(1));
-  EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kFits);
+  const analysis::Advice advice = Tuned(Ended(1));
+  EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, replay::Outcome::kFits);
   EXPECT_EQ(advice.best(), nullptr);
 }
 
@@ -362,7 +362,7 @@ TEST_F(RunningAhead, NorDoesOneThatAReplayDoesNotRepeat) {
   for (Operation& operation : trace.processes[0].operations) {
     operation.start = operation.end = trace.processes[0].IssueTime(operation);
   }
-  const Advice advice = Tuned(trace);
+  const analysis::Advice advice = Tuned(trace);
   EXPECT_EQ(advice.tuning.baseline.reproduced, false);
   EXPECT_THAT(advice.why_none, HasSubstr("does not end as the job did"));
 }
@@ -382,11 +382,11 @@ TEST_F(Advising, APeakBeforeTheWindowIsReportedAndNothingIsSaidToFit) {
     EXPECT_EQ(figures.peak_requested, 3000 * kMiB);
     EXPECT_EQ(figures.peak_allocated, std::nullopt);
 
-    EXPECT_EQ(Tuned(trace).tuning.baseline.run.outcome, Outcome::kFits);
-    EXPECT_EQ(Simulate(plan_, {.capacity = 3500 * kMiB}, Keep::kTotals).outcome,
-              Outcome::kFits);
-    const Advice advice = Tuned(trace, 1000);
-    EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, Outcome::kUnknown);
+    EXPECT_EQ(Tuned(trace).tuning.baseline.run.outcome, replay::Outcome::kFits);
+    EXPECT_EQ(replay::Simulate(plan_, {.capacity = 3500 * kMiB}, replay::Keep::kTotals).outcome,
+              replay::Outcome::kFits);
+    const analysis::Advice advice = Tuned(trace, 1000);
+    EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, replay::Outcome::kUnknown);
     EXPECT_THAT(advice.why_none, HasSubstr("peak of 2.93 GiB came before the window"));
     EXPECT_FALSE(advice.shortfall);
   }

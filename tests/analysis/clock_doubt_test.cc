@@ -5,7 +5,7 @@ namespace gpurewind::test {
 namespace {
 
 // Each rank runs out of memory on a machine of its own, whose clock is known to 10 milliseconds.
-Verdict FailAt(const std::vector<Time>& milliseconds) {
+analysis::Verdict FailAt(const std::vector<Time>& milliseconds) {
   Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
   for (Index rank = 0; rank < milliseconds.size(); ++rank) {
     const StringId host = trace.names.Intern("node" + std::to_string(rank));
@@ -19,7 +19,7 @@ Verdict FailAt(const std::vector<Time>& milliseconds) {
     trace.processes.push_back(job.process);
   }
   Normalize(trace);
-  return Diagnose(trace, CheckAdvice::kNo);
+  return analysis::Diagnose(trace, analysis::CheckAdvice::kNo);
 }
 
 TEST(FirstFailure, NamesAllRanksWithinTheClocksError) {

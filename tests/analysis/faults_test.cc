@@ -31,7 +31,7 @@ class FailedCall : public testing::Test, public Recording {
         {JobBuilder::At(80), 1, supplied, name, 2000, WorkspaceAction::Supplied},
         {JobBuilder::At(81), 1, needed, name, 0, WorkspaceAction::Requeried}};
   }
-  Verdict Result() const { return Judge({job_.process}); }
+  analysis::Verdict Result() const { return Judge({job_.process}); }
 
   JobBuilder job_{trace, 2};
 };
@@ -41,11 +41,11 @@ TEST_F(FailedCall, EveryUnfinishedLaunchOnEveryStreamIsASuspect) {
   Unfinished(0, 20, "last");
   Notice(700);
   Unfinished(0, 70, "too_late");
-  const Verdict verdict = Result();
+  const analysis::Verdict verdict = Result();
   EXPECT_THAT(verdict, Is("device-fault"));
-  std::vector<Metric::Value> names;
-  for (const Metrics& row : verdict.tables.at("suspects")) names.push_back(row[1].value);
-  EXPECT_EQ(names, (std::vector<Metric::Value>{"elsewhere", "last"}));
+  std::vector<analysis::Metric::Value> names;
+  for (const analysis::Metrics& row : verdict.tables.at("suspects")) names.push_back(row[1].value);
+  EXPECT_EQ(names, (std::vector<analysis::Metric::Value>{"elsewhere", "last"}));
   EXPECT_THAT(verdict.cause->text, Not(HasSubstr("last")));
 }
 
@@ -81,7 +81,7 @@ TEST_F(FailedCall, AFaultIsPassedOverIfAFallbackTookUpTheWork) {
 TEST_F(FailedCall, OnlyAHardwareXidOnItsOwnDeviceBlamesTheDevice) {
   Observe(900, host::kXid, 31, "GPU-0");
   Observe(900, host::kXid, 79, "GPU-1");
-  EXPECT_NE(Result().kind, VerdictKind::kDeviceFault);
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kDeviceFault);
   Observe(900, host::kXid, 79, "GPU-0");
   EXPECT_THAT(Result(), Is("device-fault"));
 }
@@ -91,14 +91,14 @@ TEST_F(FailedCall, AProgramsXidIsAFaultOfTheProcessThatHadWorkInFlight) {
   for (const int64_t xid : {13, 31, 43}) {
     trace.sessions[0].observations.clear();
     Observe(900, host::kXid, xid, "GPU-1");
-    EXPECT_THAT(TextsOf(Result().against), testing::Contains("none of its CUDA calls failed"));
+    EXPECT_THAT(analysis::TextsOf(Result().against), testing::Contains("none of its CUDA calls failed"));
     Observe(900, host::kXid, xid, "GPU-0");
     EXPECT_THAT(Result(), Is("device-fault"));
     EXPECT_THAT(Result().cause->text, testing::StartsWith("scatter "));
   }
   // No launch succeeds after a fault, so the Xid was a neighbour's.
   Unfinished(0, 950, "later");
-  EXPECT_NE(Result().kind, VerdictKind::kDeviceFault);
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kDeviceFault);
 }
 
 TEST_F(FailedCall, ANeighboursXidDoesNotHideTheProcesssOwnException) {
@@ -125,13 +125,13 @@ TEST_F(FailedCall, CudasMessageIsAFaultUnlessTheCallsRuleItOut) {
     EXPECT_THAT(after(message), Is("device-fault")) << message;
   }
   EXPECT_THAT(after("ValueError: misaligned address in the index file"), Is("host-error"));
-  const Verdict other = after("RuntimeError: CUDA error: invalid device ordinal");
-  EXPECT_NE(other.kind, VerdictKind::kDeviceFault);
+  const analysis::Verdict other = after("RuntimeError: CUDA error: invalid device ordinal");
+  EXPECT_NE(other.kind, analysis::VerdictKind::kDeviceFault);
   EXPECT_THAT(AllText(other), Not(HasSubstr("none of its CUDA calls failed")));
 
   // All of its own work finished, so it only passes on another's error.
   job_.AddCall(CallKind::DeviceSynchronize, 50, 60);
-  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, VerdictKind::kDeviceFault);
+  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, analysis::VerdictKind::kDeviceFault);
 }
 
 TEST_F(FailedCall, SuspectsAreGroupedByLineHoweverManyWereQueued) {
@@ -143,9 +143,9 @@ TEST_F(FailedCall, SuspectsAreGroupedByLineHoweverManyWereQueued) {
   for (int i = 0; i < 1500; ++i) launch(10 + 2 * i, i % 2 == 0 ? "gemm" : "add", 1 + i / 2 % 7);
   launch(4000, "embedding", 40);
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 5000, 5001, 0)].status = 700;
-  const Verdict verdict = Result();
+  const analysis::Verdict verdict = Result();
   EXPECT_THAT(
-      TextsOf(verdict.evidence),
+      analysis::TextsOf(verdict.evidence),
       testing::IsSupersetOf({"stream 0: gemm (108 times), add (108 times) at job.py:1 in step",
                              "stream 0: embedding at job.py:40 in step"}));
   EXPECT_THAT(verdict.cause->text, testing::StartsWith("one of the launches"));
@@ -176,8 +176,8 @@ TEST_F(FailedCall, ALaunchThatBlocksIsItselfTheCulprit) {
 
 TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
   Workspace(100, 100, 100);
-  EXPECT_NE(Result().kind, VerdictKind::kLibraryWorkspace);
-  EXPECT_THAT(TextsOf(Result().against), testing::Contains(HasSubstr("library-workspace")));
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kLibraryWorkspace);
+  EXPECT_THAT(analysis::TextsOf(Result().against), testing::Contains(HasSubstr("library-workspace")));
   Workspace(100, 100, 101);
   EXPECT_THAT(Result(), Is("library-workspace"));
 }
@@ -185,7 +185,7 @@ TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
 TEST_F(FailedCall, ARefusalFollowedByAnotherPlanIsNoFailure) {
   Workspace(100, 100, 200);
   job_.process.workspaces.push_back({JobBuilder::At(90), 2, 0, 0, 0, WorkspaceAction::Supplied});
-  EXPECT_NE(Result().kind, VerdictKind::kLibraryWorkspace);
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kLibraryWorkspace);
 }
 
 TEST_F(FailedCall, ALibraryMayReportAnEarlierFaultAsItsOwn) {

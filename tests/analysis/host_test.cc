@@ -50,7 +50,7 @@ class OnTheHost : public testing::Test {
     Read(0, host::kCgroupOomKills, 4, "/job");
     Read(time, host::kCgroupOomKills, 5, "/job");
   }
-  Verdict Result() const { return recording_.Judge({processes_.begin(), processes_.end()}); }
+  analysis::Verdict Result() const { return recording_.Judge({processes_.begin(), processes_.end()}); }
 
   Recording recording_;
   std::deque<Process> processes_;
@@ -124,7 +124,7 @@ TEST_F(OnTheHost, AnExceptionThatOtherOutputFollowedIsOnlyAnInferredCause) {
   Exit(Start(10, 0), 100, 1);
   recording_.Raise(Micros(98.9), 10, "ZeroDivisionError: division by zero");
   Say(10, 99.9, "loss is NaN");
-  EXPECT_EQ(Result().cause.value().basis, Basis::kInferred);
+  EXPECT_EQ(Result().cause.value().basis, analysis::Basis::kInferred);
 }
 
 class AHelperFailed : public OnTheHost {

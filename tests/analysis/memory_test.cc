@@ -79,7 +79,7 @@ class FullCard : public testing::Test, public Recording {
                                           trace.names.Intern(name), trace.names.Intern(kUuid),
                                           pid});
   }
-  Verdict Result() {
+  analysis::Verdict Result() {
     job_.process.end = JobBuilder::At(now_ + 100);
     return Judge({job_.process});
   }
@@ -106,7 +106,7 @@ TEST_F(FullCard, TheBreakdownAddsUpToTheCard) {
   Read(host::kDeviceOtherProcess, 99, 1100);
   Fail(8000);
   std::map<std::string, int64_t> shares;
-  for (const Share& share : Result().breakdown) shares[share.name] = *share.bytes / kMiB;
+  for (const analysis::Share& share : Result().breakdown) shares[share.name] = *share.bytes / kMiB;
   EXPECT_EQ(shares, (std::map<std::string, int64_t>{{"live", 9000},
                                                     {"awaiting", 200},
                                                     {"cached", 300},
@@ -328,7 +328,7 @@ TEST_F(FullCard, ACaughtErrorIsNotWhatALaterExceptionWasAbout) {
   Raise(now_ + 1, 10, "torch.OutOfMemoryError: CUDA out of memory.");
   EXPECT_THAT(Result(), Is("capacity"));
   Raise(now_ + 2, 10, "RuntimeError: found at least two devices, cuda:0 and cpu");
-  EXPECT_NE(Result().kind, VerdictKind::kCapacity);
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kCapacity);
 }
 
 TEST_F(FullCard, AJobThatIsCancelledMayHaveCaughtIt) {
@@ -354,7 +354,7 @@ TEST(RealAllocator, NoFailureGetsAWrongCause) {
   for (const auto& file : std::filesystem::directory_iterator(RealDataPath("allocator-oracle"))) {
     const std::string name = file.path().filename();
     if (!name.ends_with(".gz") || name.find("ample") != std::string::npos) continue;
-    const std::string_view kind = NameOf(Diagnose(*OpenTrace(file), CheckAdvice::kNo).kind);
+    const std::string_view kind = analysis::NameOf(analysis::Diagnose(*OpenTrace(file), analysis::CheckAdvice::kNo).kind);
     ++kinds[kind];
     if (name.find("over") != std::string::npos) {
       EXPECT_EQ(kind, "capacity") << name;

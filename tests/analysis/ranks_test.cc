@@ -69,8 +69,8 @@ class Ranks : public testing::Test, public Recording {
     }
     return processes;
   }
-  Verdict Result(int without = -1) const { return Judge(Processes(without)); }
-  Verdict Dumped(int without = -1) const {
+  analysis::Verdict Result(int without = -1) const { return Judge(Processes(without)); }
+  analysis::Verdict Dumped(int without = -1) const {
     Trace dumps{.names = trace.names, .processes = Processes(without)};
     for (Process& process : dumps.processes) {
       for (Collective& entry : process.collectives) {
@@ -87,7 +87,7 @@ class Ranks : public testing::Test, public Recording {
                  .communicators = process.communicators,
                  .collectives = process.collectives};
     }
-    return Diagnose(dumps);
+    return analysis::Diagnose(dumps);
   }
 
   std::vector<JobBuilder> ranks_;
@@ -167,7 +167,7 @@ TEST_F(Ranks, WhenAllHaveArrivedNobodyIsMissing) {
 TEST_F(Ranks, ACancellationDuringAShortWaitAccusesNobody) {
   Enter(1), Enter(2), Enter(3);
   EndAll(3 * kSeconds, SIGTERM);
-  EXPECT_EQ(Result().kind, VerdictKind::kKilled);
+  EXPECT_EQ(Result().kind, analysis::VerdictKind::kKilled);
   EndAll(600 * kSeconds, SIGTERM);
   EXPECT_THAT(Result(), Is("missing-rank", {0}));
 }
@@ -179,7 +179,7 @@ TEST_F(Ranks, NorDoesOneDuringALongCheckpoint) {
     trace.sessions[0].readings.push_back({JobBuilder::At(second * kSeconds), second * kMiB,
                                           trace.names.Intern(host::kIoBytes), 0, 10});
   }
-  EXPECT_EQ(Result().kind, VerdictKind::kKilled);
+  EXPECT_EQ(Result().kind, analysis::VerdictKind::kKilled);
 }
 
 TEST_F(Ranks, AStallIsDiagnosedWhileItLasts) {
@@ -201,7 +201,7 @@ TEST_F(Ranks, AWaiterMayFailOfAnErrorOfItsOwn) {
   Enter(1), Enter(2), Enter(3);
   TimeOut(1);
   Raise(4 * kSeconds, 11, "KeyError: 'label'");
-  EXPECT_NE(Result().kind, VerdictKind::kMissingRank);
+  EXPECT_NE(Result().kind, analysis::VerdictKind::kMissingRank);
 }
 
 TEST_F(Ranks, ARankThatFinishesEarlyIsMissing) {

@@ -36,29 +36,29 @@ class Recording {
     }
   }
 
-  Verdict Judge(std::vector<Process> processes) const {
+  analysis::Verdict Judge(std::vector<Process> processes) const {
     Trace whole = trace;
     for (Process& process : processes) process.session = 0;
     whole.processes = std::move(processes);
     Normalize(whole);
-    return Diagnose(whole, CheckAdvice::kNo);
+    return analysis::Diagnose(whole, analysis::CheckAdvice::kNo);
   }
 
   Trace trace;
 };
 
-inline std::string AllText(const Verdict& verdict) {
+inline std::string AllText(const analysis::Verdict& verdict) {
   std::string text = verdict.summary + '\n' + (verdict.cause ? verdict.cause->text : "");
   for (const auto* claims :
        {&verdict.fallout, &verdict.evidence, &verdict.against, &verdict.advice}) {
-    for (const Claim& claim : *claims) text += '\n' + claim.text;
+    for (const analysis::Claim& claim : *claims) text += '\n' + claim.text;
   }
   return text;
 }
 
 MATCHER_P2(IsVerdict, kind, ranks, "") {
-  *result_listener << NameOf(arg.kind) << ' ' << testing::PrintToString(arg.ranks) << ": " << AllText(arg);
-  return NameOf(arg.kind) == kind && arg.ranks == ranks;
+  *result_listener << analysis::NameOf(arg.kind) << ' ' << testing::PrintToString(arg.ranks) << ": " << AllText(arg);
+  return analysis::NameOf(arg.kind) == kind && arg.ranks == ranks;
 }
 
 inline auto Is(const std::string& kind, const std::vector<int32_t>& ranks = {}) {

@@ -67,11 +67,11 @@ int64_t MemoryOfProcess(std::string_view field) {
 int Measure(const Trace& trace) {
   const int64_t with_trace = MemoryOfProcess("VmRSS");
   const Time start = schema::Now();
-  const Plan plan = MakePlan(trace);
+  const replay::Plan plan = replay::MakePlan(trace);
   const Time planned = schema::Now();
-  const Run run = Simulate(plan, {.limits = {.operations = 32}}, Keep::kTotals);
+  const replay::Run run = replay::Simulate(plan, {.limits = {.operations = 32}}, replay::Keep::kTotals);
   const Time simulated = schema::Now();
-  if (run.outcome != Outcome::kFits || !run.peak_reserved() || !run.span) return 1;
+  if (run.outcome != replay::Outcome::kFits || !run.peak_reserved() || !run.span) return 1;
   std::printf(
       R"({"plan": %ld, "simulation": %ld, "trace_memory": %ld, "memory": %ld, "span": %ld, )"
       R"("peak_reserved": %ld})"

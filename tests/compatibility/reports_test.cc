@@ -36,8 +36,8 @@ TEST_F(FrozenVerdicts, EachReportIsAsExpected) {
       if (form == "json") kinds.insert(nlohmann::json::parse(report)["verdict"]["kind"]);
     }
   }
-  for (int kind = 0; kind <= static_cast<int>(VerdictKind::kHostError); ++kind) {
-    EXPECT_THAT(kinds, testing::Contains(NameOf(static_cast<VerdictKind>(kind))));
+  for (int kind = 0; kind <= static_cast<int>(analysis::VerdictKind::kHostError); ++kind) {
+    EXPECT_THAT(kinds, testing::Contains(analysis::NameOf(static_cast<analysis::VerdictKind>(kind))));
   }
 }
 
@@ -54,12 +54,12 @@ TEST_F(FrozenVerdicts, ReportTuneTheViewerAndARedactedPackAgree) {
     EXPECT_EQ(sent["figures"].value("apply", ""), setting);
 
     const auto document = viewer::MakeDocument(pack, pack, *OpenTrace(folder_ / pack));
-    const nlohmann::json shown = nlohmann::json::parse(ToJson(document->report))["verdict"];
+    const nlohmann::json shown = nlohmann::json::parse(analysis::ToJson(document->report))["verdict"];
     for (const char* key : {"kind", "ranks", "summary", "cause", "breakdown"}) {
       EXPECT_EQ(shown[key], verdict[key]) << key;
     }
     if (figures.contains("largest_hole") && !figures["largest_hole"].is_null()) {
-      const Place& place = document->report.verdict.place;
+      const analysis::Place& place = document->report.verdict.place;
       const viewer::MemoryMap map =
           viewer::MemoryMaps(document->trace.processes[place.process], place.device)
               .At(document->trace.names, place.time.value());

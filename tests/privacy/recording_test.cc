@@ -144,12 +144,12 @@ TEST_F(Privacy, AJobWhoseWholeOutputIsDiscardedKeepsItsError) {
 }
 
 Words KeptOf(const Words& log, bool has_failed) {
-  std::deque<StderrLine> lines;
+  std::deque<recorder::StderrLine> lines;
   for (const std::string& text : log) {
-    lines.push_back({std::ssize(lines) * 1'000'000'000, text, Destination::kOwnFile});
+    lines.push_back({std::ssize(lines) * 1'000'000'000, text, recorder::Destination::kOwnFile});
   }
   Words kept;
-  for (const StderrLine& line : WithoutPrivateLines(lines, has_failed)) kept.push_back(line.text);
+  for (const recorder::StderrLine& line : recorder::WithoutPrivateLines(lines, has_failed)) kept.push_back(line.text);
   return kept;
 }
 
@@ -164,9 +164,9 @@ TEST(PrivateLines, ATracebackStaysWithASignOfWhatFollowedIt) {
                      "error: gave up",
                      "row 4"};
   EXPECT_THAT(KeptOf(log, false),
-              ElementsAre(kLinesLeftOut, log[2], log[3], log[4], log[5], kLinesLeftOut));
-  EXPECT_THAT(KeptOf(log, true), ElementsAre(kLinesLeftOut, log[2], log[3], log[4], log[5],
-                                             kLinesLeftOut, log[7], kLinesLeftOut));
+              ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4], log[5], recorder::kLinesLeftOut));
+  EXPECT_THAT(KeptOf(log, true), ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4], log[5],
+                                             recorder::kLinesLeftOut, log[7], recorder::kLinesLeftOut));
 }
 
 TEST(PrivateLines, ACrashStays) {
@@ -179,13 +179,13 @@ TEST(PrivateLines, ACrashStays) {
       "Current thread 0x1 (most recent call first):",
       "  File \"a.py\", line 1 in f",
       "row 2"};
-  EXPECT_THAT(KeptOf(log, true), ElementsAre(log[0], kLinesLeftOut, log[2], log[3], log[4], log[5],
-                                             log[6], kLinesLeftOut));
+  EXPECT_THAT(KeptOf(log, true), ElementsAre(log[0], recorder::kLinesLeftOut, log[2], log[3], log[4], log[5],
+                                             log[6], recorder::kLinesLeftOut));
 }
 
 TEST(PrivateLines, AnErrorLongBeforeTheEndGoes) {
   EXPECT_THAT(KeptOf({"error: bad row", "row 1", "row 2", "+ echo failed"}, true),
-              ElementsAre(kLinesLeftOut));
+              ElementsAre(recorder::kLinesLeftOut));
 }
 
 }  // namespace

@@ -148,7 +148,7 @@ TEST(RealCupti, StepsThroughRecordsThatWeRead) {
   ASSERT_NE(library, nullptr) << dlerror();
   uint32_t version = 0;
   reinterpret_cast<CUptiResult (*)(uint32_t*)>(dlsym(library, "cuptiGetVersion"))(&version);
-  EXPECT_TRUE(CanReadCupti(version));
+  EXPECT_TRUE(recorder::CanReadCupti(version));
 
   // Built from the newest structures, and read through the oldest that are supported.
   struct {
@@ -180,7 +180,7 @@ TEST(RealCupti, StepsThroughRecordsThatWeRead) {
   Words lines;
   for (CUpti_Activity* record = nullptr;
        next(reinterpret_cast<uint8_t*>(&buffer), sizeof buffer, &record) == CUPTI_SUCCESS;) {
-    const preload::DeviceActivity read = preload::ReadActivity(*record).value();
+    const recorder::preload::DeviceActivity read = recorder::preload::ReadActivity(*record).value();
     std::ostringstream line;
     line << EnumNameOperationKind(read.kind) << ' ' << read.start << '-' << read.end << ' '
          << read.correlation << ' ' << read.stream << ' ' << read.device << ' ' << read.bytes
@@ -194,11 +194,11 @@ TEST(RealCupti, StepsThroughRecordsThatWeRead) {
 
 TEST(PreloadTables, AgreeWithAStandardMap) {
   EXPECT_TRUE(rc::check([](uint32_t seed) {
-    preload::LockedMap<int> locked;
-    preload::SharedIndex<int> shared;
+    recorder::preload::LockedMap<int> locked;
+    recorder::preload::SharedIndex<int> shared;
     std::map<uint64_t, int> model;
     for (int step = 1; step < 2000; ++step) {
-      const uint64_t random = preload::HashOf(seed, step);
+      const uint64_t random = recorder::preload::HashOf(seed, step);
       const uint64_t key = (random % 300 + 1) << 21;
       const int expected = model.contains(key) ? model[key] : 0;
       RC_ASSERT(locked.Find(key).value_or(0) == expected && shared.Find(key) == expected);

@@ -94,7 +94,7 @@ TEST_F(Outputs, TheOldOneStaysIfTheNewCannotBeWrittenWhole) {
 TEST_F(Outputs, OneThatIsInterruptedLeavesNothing) {
   const auto write_until = [&](int signal) {
     if (fork() == 0) {
-      std::ignore = WriteWholeFile(folder_ / "out", [&](File& file) {
+      std::ignore = schema::WriteWholeFile(folder_ / "out", [&](File& file) {
         raise(signal);
         return file.Write("whole");
       });
@@ -162,11 +162,11 @@ TEST_F(Outputs, UnrelatedJobsThatShareOneEachGetTheirOwnReport) {
 
 TEST_F(Outputs, RingsAndDiskTakeASmallShare) {
   constexpr int64_t kLimit = 500 * kMiB;
-  EXPECT_EQ(*RingBudget(rings_, kLimit, 1), 10 * kMiB);
-  EXPECT_EQ(*RingBudget(rings_, kLimit, 2), 5 * kMiB);
+  EXPECT_EQ(*recorder::RingBudget(rings_, kLimit, 1), 10 * kMiB);
+  EXPECT_EQ(*recorder::RingBudget(rings_, kLimit, 2), 5 * kMiB);
   const auto room = static_cast<double>(fs::space(folder_ / "").available);
-  EXPECT_NEAR(static_cast<double>(DiskBudget(folder_ / "", INT64_MAX)), room / 10, room / 100);
-  EXPECT_EQ(DiskBudget(folder_ / "", schema::kMinMaxDisk), schema::kMinMaxDisk);
+  EXPECT_NEAR(static_cast<double>(recorder::DiskBudget(folder_ / "", INT64_MAX)), room / 10, room / 100);
+  EXPECT_EQ(recorder::DiskBudget(folder_ / "", schema::kMinMaxDisk), schema::kMinMaxDisk);
 }
 
 }  // namespace

@@ -24,12 +24,12 @@ class Model : public testing::Test {
     job_.Memory(MemoryAction::Free, ++now_, address, kUnknownSize, stream);
   }
 
-  MemoryTotals Totals(std::string_view allocator, int64_t capacity = 1024 * kMiB) {
+  replay::MemoryTotals Totals(std::string_view allocator, int64_t capacity = 1024 * kMiB) {
     trace_.processes = {job_.process};
     Normalize(trace_);
-    const Settings settings{
-        .allocator = *ParseAllocator(allocator), .capacity = capacity, .host_capacity = capacity};
-    return Simulate(MakePlan(trace_), settings, Keep::kTotals).memory.at(0).totals;
+    const replay::Settings settings{
+        .allocator = *replay::ParseAllocator(allocator), .capacity = capacity, .host_capacity = capacity};
+    return replay::Simulate(replay::MakePlan(trace_), settings, replay::Keep::kTotals).memory.at(0).totals;
   }
 
   Trace trace_;
@@ -85,7 +85,7 @@ TEST_F(Model, BfcGivesTheFiguresOfTensorFlowsOwn) {
         live.push_back(Allocate(least + random() % least));
       }
     }
-    const MemoryTotals totals =
+    const replay::MemoryTotals totals =
         Totals(row.preallocates ? "bfc" : "bfc:preallocate:False", row.card_mib * kMiB);
     EXPECT_EQ(std::tuple(totals.peak_allocated, totals.peak_reserved, totals.driver_allocations,
                          totals.failed_allocation.value_or(-1)),
@@ -147,23 +147,23 @@ TEST_F(Model, PinnedBlocksArePowersOfTwoAndServeOnlyTheirOwnSize) {
 }
 
 TEST(TorchSettings, RoundsAsPyTorchsManualSays) {
-  EXPECT_EQ(ParseTorchSettings("")->Round(1200), 1536);
-  EXPECT_EQ(ParseTorchSettings("roundup_power2_divisions:4")->Round(1200 * kMiB), 1280 * kMiB);
-  const TorchSettings listed =
-      *ParseTorchSettings("roundup_power2_divisions:[256:1,512:2,1024:4,>:8]");
+  EXPECT_EQ(replay::ParseTorchSettings("")->Round(1200), 1536);
+  EXPECT_EQ(replay::ParseTorchSettings("roundup_power2_divisions:4")->Round(1200 * kMiB), 1280 * kMiB);
+  const replay::TorchSettings listed =
+      *replay::ParseTorchSettings("roundup_power2_divisions:[256:1,512:2,1024:4,>:8]");
   EXPECT_EQ(listed.Round(600 * kMiB), 768 * kMiB);
   EXPECT_EQ(listed.Round(2100 * kMiB), 2304 * kMiB);
 }
 
 TEST(AllocatorNames, MistakesGetTheNearestAndNothingIsIgnored) {
-  const auto error = [](const char* text) { return ParseAllocator(text).status().message(); };
+  const auto error = [](const char* text) { return replay::ParseAllocator(text).status().message(); };
   EXPECT_THAT(error("troch"), HasSubstr("did you mean torch?"));
   EXPECT_THAT(error("torch:expandable_segment:True"),
               HasSubstr("did you mean expandable_segments?"));
   EXPECT_THAT(error("torch:max_split_size_mb:8"), HasSubstr("at least 20"));
   EXPECT_THAT(error("torch:roundup_power2_divisions:3"), HasSubstr("powers of two"));
   EXPECT_THAT(error("direct:fast:True"), HasSubstr("takes none"));
-  EXPECT_THAT(ParseAllocator("torch:pinned_num_register_threads:8")->caveats,
+  EXPECT_THAT(replay::ParseAllocator("torch:pinned_num_register_threads:8")->caveats,
               Contains("pinned_num_register_threads is not modelled"));
 }
 

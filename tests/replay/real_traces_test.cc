@@ -36,10 +36,10 @@ TEST(RealTraces, EveryRowOfTheAllocatorOracleMatches) {
   for (const nlohmann::json& row : rows) {
     SCOPED_TRACE(row["name"]);
     const Trace trace = *OpenTrace(folder / row["requests"].get<std::string>());
-    const Settings settings{.allocator = *ParseAllocator(row["allocator"].get<std::string>()),
+    const replay::Settings settings{.allocator = *replay::ParseAllocator(row["allocator"].get<std::string>()),
                             .capacity = row["capacity"].get<int64_t>()};
-    const MemoryTotals totals =
-        Simulate(MakePlan(trace), settings, Keep::kTotals).memory.at(0).totals;
+    const replay::MemoryTotals totals =
+        replay::Simulate(replay::MakePlan(trace), settings, replay::Keep::kTotals).memory.at(0).totals;
     EXPECT_EQ(totals.peak_allocated, row["peak_allocated"]);
     EXPECT_EQ(totals.peak_reserved, row["peak_reserved"]);
     EXPECT_EQ(totals.driver_allocations, row["driver_allocations"]);
@@ -58,7 +58,7 @@ TEST(RealTraces, EverySnapshotReplaysToTheRecordedAddresses) {
       const Trace trace = *OpenTrace(file.path());
       const std::vector<uint64_t> recorded = Addresses(trace);
       std::vector<uint64_t> replayed =
-          Addresses(*Simulate(MakePlan(trace), {}, Keep::kTrace).trace);
+          Addresses(*replay::Simulate(replay::MakePlan(trace), {}, replay::Keep::kTrace).trace);
       // A snapshot does not give a memory fraction, so a request that broke one succeeds here.
       if (FatalOutOfMemory(trace.processes[0]) != nullptr) replayed.resize(recorded.size());
       EXPECT_TRUE(replayed == recorded)
@@ -76,14 +76,14 @@ TEST(RealTraces, ProfilerBaselinesAreReproducedAndNoLimitDeadlocks) {
     for (const auto& file : fs::directory_iterator(RealDataPath(folder))) {
       SCOPED_TRACE(file.path());
       const Trace trace = *OpenTrace(file.path());
-      const Plan plan = MakePlan(trace);
-      const Baseline baseline = CheckBaseline(plan);
+      const replay::Plan plan = replay::MakePlan(trace);
+      const replay::Baseline baseline = replay::CheckBaseline(plan);
       const auto span = static_cast<double>(Span(trace)->length());
       EXPECT_EQ(baseline.reproduced, true);
       EXPECT_NEAR(*baseline.run.span, span, 0.03 * span);
 
-      const auto paced = Simulate(plan, {.limits = {.operations = 1}}, Keep::kTrace);
-      EXPECT_EQ(paced.outcome, Outcome::kFits);
+      const auto paced = replay::Simulate(plan, {.limits = {.operations = 1}}, replay::Keep::kTrace);
+      EXPECT_EQ(paced.outcome, replay::Outcome::kFits);
       for (const Process& process : paced.trace->processes) {
         for (const Device& device : process.devices) {
           EXPECT_LE(QueueDepth(process, device.ordinal).in_flight.Peak(), 1);
@@ -100,11 +100,11 @@ TEST(RealTraces, HangsNameTheInjectedRanksAndNeverAVictim) {
     SCOPED_TRACE(name);
     std::vector<int32_t> injected = expected[name]["expect"]["culprit_ranks"];
     Trace trace = *OpenTrace(RealDataPath(name));
-    EXPECT_EQ(Diagnose(trace).ranks, injected);
+    EXPECT_EQ(analysis::Diagnose(trace).ranks, injected);
     for (size_t lost = 0; lost < trace.processes.size(); ++lost) {
       Trace partial = trace;
       partial.processes.erase(partial.processes.begin() + lost);
-      EXPECT_TRUE(std::ranges::includes(injected, Diagnose(partial).ranks)) << "without " << lost;
+      EXPECT_TRUE(std::ranges::includes(injected, analysis::Diagnose(partial).ranks)) << "without " << lost;
     }
 
     std::vector<int32_t> renumbered(trace.processes.size());
@@ -118,7 +118,7 @@ TEST(RealTraces, HangsNameTheInjectedRanksAndNeverAVictim) {
     }
     for (int32_t& rank : injected) rank = renumbered[rank];
     std::ranges::sort(injected);
-    EXPECT_EQ(Diagnose(trace).ranks, injected);
+    EXPECT_EQ(analysis::Diagnose(trace).ranks, injected);
   }
 }
 
@@ -127,11 +127,11 @@ TEST(RealTraces, ErasedLaunchStallsArePredictedAgain) {
   // Measured apart from this code: its launches spent this long on a full queue of 1022.
   constexpr double kStalled = 234.1e6;
   const Trace trace = *OpenTrace(RealDataPath("kineto/v100-queue-saturated.json.gz"));
-  const Plan plan = MakePlan(trace);
+  const replay::Plan plan = replay::MakePlan(trace);
   EXPECT_EQ(plan.processes[0].timing.driver_queue(), 1022);
-  EXPECT_NEAR(Simulate(plan, {}, Keep::kTotals).driver_stall, kStalled, 0.02 * kStalled);
+  EXPECT_NEAR(replay::Simulate(plan, {}, replay::Keep::kTotals).driver_stall, kStalled, 0.02 * kStalled);
   // With the stalls erased and no queue, the host is never held up.
-  EXPECT_GT(QueueDepth(Simulate(plan, {.driver_queue = 0}, Keep::kTrace).trace->processes[0], 0)
+  EXPECT_GT(QueueDepth(replay::Simulate(plan, {.driver_queue = 0}, replay::Keep::kTrace).trace->processes[0], 0)
                 .in_flight.Peak(),
             1100);
 }

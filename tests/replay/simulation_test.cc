@@ -20,18 +20,18 @@ using testing::HasSubstr;
 
 class Replay : public testing::Test {
  protected:
-  const Plan& PlanOf(std::initializer_list<Process> processes) {
+  const replay::Plan& PlanOf(std::initializer_list<Process> processes) {
     trace_.processes = processes;
     Normalize(trace_);
-    plan_ = MakePlan(trace_);
+    plan_ = replay::MakePlan(trace_);
     return plan_;
   }
 
-  gpurewind::Run Play(const Settings& settings) {
-    return Simulate(PlanOf({job_.process}), settings, Keep::kTrace);
+  replay::Run Play(const replay::Settings& settings) {
+    return replay::Simulate(PlanOf({job_.process}), settings, replay::Keep::kTrace);
   }
 
-  static std::vector<Time> Starts(const gpurewind::Run& run, size_t process = 0) {
+  static std::vector<Time> Starts(const replay::Run& run, size_t process = 0) {
     std::vector<Time> starts;
     for (const Operation& operation : run.trace->processes[process].operations) {
       starts.push_back((operation.start - JobBuilder::kEpoch) / kMicrosecond);
@@ -57,7 +57,7 @@ class Replay : public testing::Test {
 
   Trace trace_;
   JobBuilder job_{trace_, 2, 2};
-  Plan plan_;
+  replay::Plan plan_;
 };
 
 TEST_F(Replay, ALimitOfOnePutsTheLaunchLatencyBetweenKernels) {
@@ -86,7 +86,7 @@ TEST_F(Replay, TimeBlockedInASynchronisationIsDerivedAgain) {
 TEST_F(Replay, AReplayOfAPacedRunCanLiftTheLimitAgain) {
   LaunchBurst(4);
   const Process paced = Play({.limits = {.operations = 1}}).trace->processes[0];
-  EXPECT_THAT(Starts(Simulate(PlanOf({paced}), {}, Keep::kTrace)), ElementsAre(5, 105, 205, 305));
+  EXPECT_THAT(Starts(replay::Simulate(PlanOf({paced}), {}, replay::Keep::kTrace)), ElementsAre(5, 105, 205, 305));
 }
 
 TEST_F(Replay, AStreamWaitsForAnEventOnAnother) {
@@ -148,7 +148,7 @@ TEST_F(Replay, WaitingForAPeerIsDerivedAgain) {
   JobBuilder peer(trace_, 1);
   peer.AllReduce(0, 1, 0, 0, 5, 215);
   const auto run =
-      Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, Keep::kTrace);
+      replay::Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, replay::Keep::kTrace);
   // The late rank now arrives at 215, and the transfer still takes 10.
   EXPECT_EQ(run.trace->processes[1].operations[0].end, JobBuilder::At(225));
 }
@@ -159,10 +159,10 @@ TEST_F(Replay, RanksThatIssueCollectivesInOppositeOrderDeadlockAtALimitOfOne) {
   JobBuilder peer(trace_, 2);
   peer.AllReduce(1, 1, 1, 0, 5, 50);
   peer.AllReduce(0, 1, 0, 10, 15, 50);
-  const Plan& plan = PlanOf({job_.process, peer.process});
-  EXPECT_EQ(Simulate(plan, {.limits = {.operations = 1}}, Keep::kTrace).outcome,
-            Outcome::kDeadlock);
-  EXPECT_EQ(Simulate(plan, {.limits = {.operations = 2}}, Keep::kTrace).outcome, Outcome::kFits);
+  const replay::Plan& plan = PlanOf({job_.process, peer.process});
+  EXPECT_EQ(replay::Simulate(plan, {.limits = {.operations = 1}}, replay::Keep::kTrace).outcome,
+            replay::Outcome::kDeadlock);
+  EXPECT_EQ(replay::Simulate(plan, {.limits = {.operations = 2}}, replay::Keep::kTrace).outcome, replay::Outcome::kFits);
 
   // Within one NCCL group nobody is held back.
   for (Process* process : {&job_.process, &peer.process}) {
@@ -170,20 +170,20 @@ TEST_F(Replay, RanksThatIssueCollectivesInOppositeOrderDeadlockAtALimitOfOne) {
                                trace_.names.Intern("ncclGroupEnd"), 0, 0, 0, RangeKind::Library});
   }
   EXPECT_EQ(
-      Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, Keep::kTotals)
+      replay::Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, replay::Keep::kTotals)
           .outcome,
-      Outcome::kFits);
+      replay::Outcome::kFits);
 }
 
 TEST_F(Replay, PendingFreesFillTheDeviceUnlessTheQueueIsLimited) {
   RunAhead(20);
   const auto unlimited = Play({.capacity = 640 * kMiB});
-  EXPECT_EQ(unlimited.outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(unlimited.outcome, replay::Outcome::kOutOfMemory);
   EXPECT_EQ(unlimited.failure()->totals.failed_allocation, 10);
 
   // Four batches are in flight, and a fifth is allocated before its launch waits.
   const auto paced = Play({.limits = {.operations = 4}, .capacity = 640 * kMiB});
-  EXPECT_EQ(paced.outcome, Outcome::kFits);
+  EXPECT_EQ(paced.outcome, replay::Outcome::kFits);
   EXPECT_EQ(paced.peak_reserved(), 5 * 64 * kMiB);
   // Two may await when a launch goes, so its own free makes three, and the next batch four.
   EXPECT_EQ(Play({.limits = {.bytes = 128 * kMiB}}).peak_reserved(), 4 * 64 * kMiB);
@@ -192,13 +192,13 @@ TEST_F(Replay, PendingFreesFillTheDeviceUnlessTheQueueIsLimited) {
 TEST_F(Replay, OtherAllocatorsPayForRunAheadInWaiting) {
   RunAhead(20);
   const auto with = [&](const char* name) {
-    return Play({.allocator = *ParseAllocator(name), .capacity = 640 * kMiB});
+    return Play({.allocator = *replay::ParseAllocator(name), .capacity = 640 * kMiB});
   };
   EXPECT_EQ(with("direct").peak_reserved(), 64 * kMiB);
-  EXPECT_EQ(with("async:internal_dependencies:True").outcome, Outcome::kFits);
-  EXPECT_EQ(with("torch").outcome, Outcome::kFits);
+  EXPECT_EQ(with("async:internal_dependencies:True").outcome, replay::Outcome::kFits);
+  EXPECT_EQ(with("torch").outcome, replay::Outcome::kFits);
   EXPECT_EQ(with("torch").memory[0].totals.retries, 1);
-  EXPECT_EQ(with("bfc:fraction:1").outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(with("bfc:fraction:1").outcome, replay::Outcome::kOutOfMemory);
 }
 
 TEST_F(Replay, ReuseAtCompletionMakesOneStreamGrowWithItsQueue) {
@@ -217,7 +217,7 @@ TEST_F(Replay, ATraceWithoutBlocksStillShowsQueuesAndWhatWasReserved) {
   LaunchBurst(20);
   job_.Memory(MemoryAction::Allocate, 50, 1, 64 * kMiB);
   const auto run =
-      Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}}, Keep::kTraceWithoutBlocks);
+      replay::Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}}, replay::Keep::kTraceWithoutBlocks);
   const Process& process = run.trace->processes[0];
   EXPECT_EQ(QueueDepth(process, 0).in_flight.Peak(), 4);
   EXPECT_EQ(PeakOf(DeviceReserved(process, 0)), 64 * kMiB);
@@ -227,14 +227,14 @@ TEST_F(Replay, ATraceWithoutBlocksStillShowsQueuesAndWhatWasReserved) {
 TEST_F(Replay, LostEventsMakeTheOutcomeUnknown) {
   LaunchBurst(2);
   job_.process.gaps.push_back({.count = 3});
-  EXPECT_EQ(Play({}).outcome, Outcome::kUnknown);
-  EXPECT_EQ(CheckBaseline(plan_).reproduced, std::nullopt);
+  EXPECT_EQ(Play({}).outcome, replay::Outcome::kUnknown);
+  EXPECT_EQ(replay::CheckBaseline(plan_).reproduced, std::nullopt);
 }
 
 TEST_F(Replay, ABaselineThatEndsOtherwiseIsNotReproduced) {
   RunAhead(3);
   job_.Memory(MemoryAction::OutOfMemory, 40, 0, 64 * kMiB);
-  EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).reproduced, false);
+  EXPECT_EQ(replay::CheckBaseline(PlanOf({job_.process})).reproduced, false);
 }
 
 // A pool of 64 MiB has one block, which is free again at 100. A second request is made between 90
@@ -257,19 +257,19 @@ class CloseCall : public Replay {
 TEST_F(CloseCall, AFreeThatCompletedAfterThePoolsRefusalDoesNotUndoIt) {
   job_.process.calls.back().status = 2;
   job_.Memory(MemoryAction::OutOfMemory, 91, 0, kBlock, 0);
-  const Baseline baseline = CheckBaseline(PlanOf({job_.process}));
+  const replay::Baseline baseline = replay::CheckBaseline(PlanOf({job_.process}));
   EXPECT_EQ(baseline.reproduced, true);
-  ASSERT_EQ(baseline.run.outcome, Outcome::kOutOfMemory);
+  ASSERT_EQ(baseline.run.outcome, replay::Outcome::kOutOfMemory);
   EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 1);
-  EXPECT_EQ(Play({.capacity = kBlock}).outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(Play({.capacity = kBlock}).outcome, replay::Outcome::kOutOfMemory);
   // Under other timing, the recorded order says nothing.
-  EXPECT_EQ(Play({.device_time_scale = 0.5}).outcome, Outcome::kFits);
+  EXPECT_EQ(Play({.device_time_scale = 0.5}).outcome, replay::Outcome::kFits);
 }
 
 TEST_F(CloseCall, AFreeThatCompletedBeforeThePoolsGrantServesIt) {
   job_.Memory(MemoryAction::Allocate, 109, 1, kBlock, 0);
-  EXPECT_EQ(CheckBaseline(PlanOf({job_.process})).run.outcome, Outcome::kFits);
-  EXPECT_EQ(Play({.device_time_scale = 2}).outcome, Outcome::kOutOfMemory);
+  EXPECT_EQ(replay::CheckBaseline(PlanOf({job_.process})).run.outcome, replay::Outcome::kFits);
+  EXPECT_EQ(Play({.device_time_scale = 2}).outcome, replay::Outcome::kOutOfMemory);
 }
 
 TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
@@ -287,12 +287,12 @@ TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
   reserve(10, 2U << 30, 22 * kMiB);
   EXPECT_EQ(Play({}).memory[0].totals.headroom, 8 * kMiB);
   // Rounded to 24 and 24 it still fits beside the library; rounded up to a page of 32, it does not.
-  EXPECT_EQ(Play({.allocator = *ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
-            Outcome::kFits);
+  EXPECT_EQ(Play({.allocator = *replay::ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
+            replay::Outcome::kFits);
   EXPECT_EQ(Play({.allocator =
-                      *ParseAllocator("torch:expandable_segments:True,large_segment_size_mb:32")})
+                      *replay::ParseAllocator("torch:expandable_segments:True,large_segment_size_mb:32")})
                 .outcome,
-            Outcome::kOutOfMemory);
+            replay::Outcome::kOutOfMemory);
 }
 
 TEST_F(Replay, ThreadsOnDifferentDevicesDoNotHoldEachOtherBack) {
@@ -305,11 +305,11 @@ TEST_F(Replay, ThreadsOnDifferentDevicesDoNotHoldEachOtherBack) {
 
 TEST_F(Replay, AStoredReplayKeepsItsSettings) {
   RunAhead(20);
-  const Settings settings{.allocator = *ParseAllocator("bfc:fraction:1"),
+  const replay::Settings settings{.allocator = *replay::ParseAllocator("bfc:fraction:1"),
                           .capacity = 640 * kMiB};
-  const Trace stored = *AskWhatIf(PlanOf({job_.process}), settings, Keep::kTrace).run.trace;
-  const Plan plan = MakePlan(stored);
-  const Baseline baseline = CheckBaseline(plan);
+  const Trace stored = *replay::AskWhatIf(PlanOf({job_.process}), settings, replay::Keep::kTrace).run.trace;
+  const replay::Plan plan = replay::MakePlan(stored);
+  const replay::Baseline baseline = replay::CheckBaseline(plan);
   EXPECT_EQ(baseline.reproduced, true);
   EXPECT_EQ(baseline.run.failure()->totals.failed_allocation, 10);
 }
@@ -319,17 +319,17 @@ TEST_F(Replay, AShareOfTheCapacityIsNeverOneOfPinnedMemory) {
   job_.layer = MemoryLayer::FrameworkPinned;
   job_.Memory(MemoryAction::SegmentAllocate, 1, 1, kMiB);
   job_.Memory(MemoryAction::OutOfMemory, 2, 0, kMiB);
-  EXPECT_THAT(ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false).status().message(),
+  EXPECT_THAT(replay::ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false).status().message(),
               HasSubstr("needs a size"));
   job_.process.devices[0].total_memory = 8 * kMiB;
-  EXPECT_EQ(*ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMiB);
+  EXPECT_EQ(*replay::ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMiB);
 }
 
 TEST_F(Replay, ALooserLimitThanTheRecordedOneIsSaidToBeUnpredictable) {
   LaunchBurst(4);
   trace_.facts[kMaxInflightFact] = "8";
   const auto notes = [&](int64_t limit) {
-    return AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, Keep::kTotals)
+    return replay::AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, replay::Keep::kTotals)
         .caveats;
   };
   EXPECT_THAT(notes(0), testing::Contains(HasSubstr("looser")));
@@ -347,7 +347,7 @@ TEST_F(Replay, CollectivesOfUnstatedGroupsMeetOnlyWhereTheyEndTogether) {
     trace_.processes.push_back(job.process);
   }
   Normalize(trace_);
-  const MatchedCollectives matched_collectives = MakePlan(trace_).matched_collectives;
+  const MatchedCollectives matched_collectives = replay::MakePlan(trace_).matched_collectives;
   EXPECT_EQ(matched_collectives.all.size(), 10);
   for (const MatchedCollective& matched : matched_collectives.all) {
     ASSERT_EQ(matched.size(), 2);
@@ -357,10 +357,10 @@ TEST_F(Replay, CollectivesOfUnstatedGroupsMeetOnlyWhereTheyEndTogether) {
 
 TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
   LaunchBurst(2);
-  const Plan& plan = PlanOf({job_.process});
-  EXPECT_THAT(CheckAnswerable(plan, {.capacity = kMiB}).message(),
+  const replay::Plan& plan = PlanOf({job_.process});
+  EXPECT_THAT(replay::CheckAnswerable(plan, {.capacity = kMiB}).message(),
               HasSubstr("no allocations"));
-  EXPECT_THAT(CheckAnswerable(plan, {.host_capacity = kMiB}).message(), HasSubstr("pinned"));
+  EXPECT_THAT(replay::CheckAnswerable(plan, {.host_capacity = kMiB}).message(), HasSubstr("pinned"));
 }
 
 TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
@@ -368,19 +368,19 @@ TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
   job_.Memory(MemoryAction::Allocate, 5, 1, kUnknownSize);
   job_.process.memory.back().block = kMiB;
   job_.Memory(MemoryAction::OutOfMemory, 6, 0, 4096 * kMiB);
-  EXPECT_EQ(Play({}).outcome, Outcome::kOutOfMemory);
-  EXPECT_FALSE(CheckBaseline(plan_).same_outcome);
+  EXPECT_EQ(Play({}).outcome, replay::Outcome::kOutOfMemory);
+  EXPECT_FALSE(replay::CheckBaseline(plan_).same_outcome);
 }
 
 TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
   job_.layer = MemoryLayer::Direct;
   job_.Memory(MemoryAction::Allocate, 0, 1, 20 * kMiB);
   job_.process.gaps.push_back({.kind = GapKind::NoAllocatorEvents});
-  const Plan& plan = PlanOf({job_.process});
-  EXPECT_TRUE(CheckAnswerable(plan, {}).ok());
-  EXPECT_THAT(CheckAnswerable(plan, {.limits = {.operations = 8}}).message(),
+  const replay::Plan& plan = PlanOf({job_.process});
+  EXPECT_TRUE(replay::CheckAnswerable(plan, {}).ok());
+  EXPECT_THAT(replay::CheckAnswerable(plan, {.limits = {.operations = 8}}).message(),
               HasSubstr("no launches"));
-  EXPECT_THAT(CheckAnswerable(plan, {.allocator = *ParseAllocator("torch")}).message(),
+  EXPECT_THAT(replay::CheckAnswerable(plan, {.allocator = *replay::ParseAllocator("torch")}).message(),
               HasSubstr("segments"));
 }
 

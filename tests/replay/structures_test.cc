@@ -34,15 +34,15 @@ TEST(FlatMap, AgreesWithAnOrderedMap) {
 
 TEST(FreeSet, AgreesWithAnOrderedSetAsItGrowsAndEmpties) {
   using Tuple = std::tuple<int64_t, uint64_t, Index>;
-  const auto tuple = [](const FreeSet::Key* key) {
+  const auto tuple = [](const replay::FreeSet::Key* key) {
     return key != nullptr ? Tuple(key->size, key->address, key->block) : Tuple(-1, 0, 0);
   };
   std::mt19937 random(1);
-  FreeSet set;
+  replay::FreeSet set;
   std::set<Tuple> expected;
   const auto at = [&](auto entry) { return entry != expected.end() ? *entry : tuple(nullptr); };
   for (int step = 0; step < 30'000; ++step) {
-    const FreeSet::Key key{static_cast<int64_t>(random() % 40), random() % 16 << 60,
+    const replay::FreeSet::Key key{static_cast<int64_t>(random() % 40), random() % 16 << 60,
                            static_cast<Index>(random() % 4)};
     ASSERT_EQ(tuple(set.AtLeast(key)), at(expected.lower_bound(tuple(&key))));
     ASSERT_EQ(tuple(set.After(key)), at(expected.upper_bound(tuple(&key))));
@@ -50,7 +50,7 @@ TEST(FreeSet, AgreesWithAnOrderedSetAsItGrowsAndEmpties) {
     const bool grows = step / 5000 % 2 == 0;
     if (grows && expected.insert(tuple(&key)).second) set.Insert(key);
     if (!grows && !expected.empty()) {
-      const FreeSet::Key gone = *(set.AtLeast(key) != nullptr ? set.AtLeast(key) : set.Largest());
+      const replay::FreeSet::Key gone = *(set.AtLeast(key) != nullptr ? set.AtLeast(key) : set.Largest());
       set.Erase(gone);
       expected.erase(tuple(&gone));
     }
@@ -91,9 +91,9 @@ TEST(HostActionList, GivesBackStepsWithNumbersOfEverySize) {
   const auto or_none = [&](uint64_t value) {
     return random() % 2 == 0 ? static_cast<Index>(value) : kNoIndex;
   };
-  HostActionList list;
+  replay::HostActionList list;
   EXPECT_TRUE(list.begin() == list.end());
-  std::vector<HostAction> expected;
+  std::vector<replay::HostAction> expected;
   for (Index index = 1; expected.size() < 5000; index += random() % 2 == 0 ? 1 : up_to(18)) {
     expected.push_back({.index = index,
                         .row = static_cast<Index>(up_to(32)),
@@ -102,13 +102,13 @@ TEST(HostActionList, GivesBackStepsWithNumbersOfEverySize) {
                         .issues_after = or_none(random() % index),
                         .think = static_cast<Time>(up_to(61)),
                         .cost = static_cast<Time>(up_to(61)),
-                        .kind = static_cast<HostAction::Kind>(random() % 4),
+                        .kind = static_cast<replay::HostAction::Kind>(random() % 4),
                         .waits = random() % 2 == 0,
                         .may_pace = random() % 2 == 0});
     list.Append(expected.back());
   }
-  std::vector<HostAction> read;
-  for (const HostAction& step : list) read.push_back(step);
+  std::vector<replay::HostAction> read;
+  for (const replay::HostAction& step : list) read.push_back(step);
   EXPECT_TRUE(read == expected);
 }
 

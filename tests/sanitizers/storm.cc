@@ -24,7 +24,7 @@ namespace gpurewind {
 namespace preload {
 uint32_t CommandText() { return Text("storm job"); }
 void WriteEnvironmentFacts() {}
-void SendNotice(const ProcessNotice& /*notice*/) {}
+void SendNotice(const recorder::ProcessNotice& /*notice*/) {}
 void CountAwaitingBytes(const schema::MemoryChange& /*change*/) {}
 }  // namespace preload
 
@@ -47,10 +47,10 @@ schema::CallEntry EntryAt(Time time, uint32_t name) {
 
 void Call(int times) {
   for (int call = 0; call < times; ++call) {
-    preload::Thread* thread = preload::RecordedThread();
+    recorder::preload::Thread* thread = recorder::preload::RecordedThread();
     if (thread == nullptr) std::abort();
     const Time now = schema::Now();
-    thread->Write(EntryAt(now, preload::Text("name " + std::to_string(now % 1000))));
+    thread->Write(EntryAt(now, recorder::preload::Text("name " + std::to_string(now % 1000))));
     if (thread->ring.has_ring()) thread->ring.Count(now, now, 1, call % 30, 0, [] { return 0; });
   }
 }
@@ -176,7 +176,7 @@ int main(int argc, char** argv) {
   if (mode == "job") return gpurewind::Job();
   if (mode == "check" && argc == 4) return gpurewind::Check(argv[2], std::stol(argv[3]));
   if (mode != "record" || argc < 5) return 2;
-  gpurewind::RecordOptions options{.output = argv[2], .command = {argv + 4, argv + argc}};
+  gpurewind::recorder::RecordOptions options{.output = argv[2], .command = {argv + 4, argv + argc}};
   options.ring_parent = argv[3];
-  return gpurewind::Fail(gpurewind::RecordAndExit(options));
+  return gpurewind::Fail(gpurewind::recorder::RecordAndExit(options));
 }

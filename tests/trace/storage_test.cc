@@ -165,7 +165,7 @@ TEST_F(Storage, AHungLaunchAndItsWaiterOutliveTheirRecords) {
        {Read(bounded_), Read(whole_, {.selection = {.last = FakeRank::kStepLength}})}) {
     const Process& process = trace.processes.at(0);
     ASSERT_GT(FindCut(process)->end, since);
-    const ProcessSummary digest = SummaryOf(trace, process);
+    const analysis::ProcessSummary digest = analysis::SummaryOf(trace, process);
     ASSERT_EQ(digest.open_calls.size(), 1);
     EXPECT_EQ(digest.open_calls[0].start, since);
     EXPECT_EQ(process.threads[digest.open_calls[0].thread].id, 2);
@@ -288,17 +288,17 @@ TEST_F(Storage, OneRankAtATimeGivesTheSameFigures) {
     FakeRank rank = recording.Rank(number);
     Run(recording, rank, 20 + 10 * number);
   }
-  const Report whole = BuildReport(Read(bounded_));
+  const analysis::Report whole = analysis::BuildReport(Read(bounded_));
   Result<TraceFile> file = OpenNativeFolder(bounded_, {.most_records = 4000});
   ASSERT_FALSE(file->FitsInMemory());
   EXPECT_EQ(file->process(1).rank, 1);
   EXPECT_EQ(file->Load(1).collectives.size(), 30);
-  const Report streamed = *BuildReport(std::move(*file));
+  const analysis::Report streamed = *analysis::BuildReport(std::move(*file));
   ASSERT_EQ(streamed.devices.size(), 3);
   for (size_t rank = 0; rank < 3; ++rank) {
     EXPECT_EQ(streamed.devices[rank].stats.kernels, 17 * (20 + 10 * rank));
   }
-  EXPECT_EQ(ToJson(streamed), ToJson(whole));
+  EXPECT_EQ(analysis::ToJson(streamed), analysis::ToJson(whole));
 
   for (const int64_t most : {4000, 1'000'000}) {
     const Trace one = Read(bounded_, {.selection = {.ranks = {1}}, .most_records = most});
@@ -341,9 +341,9 @@ Trace ServedBy(const std::string& allocator, MemoryLayer layer) {
   }
   trace.processes = {job.process};
   Normalize(trace);
-  Settings settings;
-  if (!allocator.empty()) settings.allocator = *ParseAllocator(allocator);
-  return *AskWhatIf(MakePlan(trace), settings, Keep::kTrace).run.trace;
+  replay::Settings settings;
+  if (!allocator.empty()) settings.allocator = *replay::ParseAllocator(allocator);
+  return *replay::AskWhatIf(replay::MakePlan(trace), settings, replay::Keep::kTrace).run.trace;
 }
 
 // What the allocator decided, in order.
@@ -373,8 +373,8 @@ TEST(Window, ReplaysAsTheWholeRunDidWhereverItIsCut) {
     for (Time cut = 15; cut < 5900; cut += 47) {
       Trace window = whole;
       KeepFrom(window.processes[0], test::JobBuilder::At(cut), "cut", window.names);
-      const Plan plan = MakePlan(window);
-      ASSERT_EQ(Decisions(Simulate(plan, plan.recorded, Keep::kTrace).trace->processes[0]),
+      const replay::Plan plan = replay::MakePlan(window);
+      ASSERT_EQ(Decisions(replay::Simulate(plan, plan.recorded, replay::Keep::kTrace).trace->processes[0]),
                 Decisions(window.processes[0]))
           << allocator << " at " << cut;
     }

@@ -130,30 +130,30 @@ TEST_F(OneJob, ACaughtOutOfMemoryIsNotBlamed) {
   job_.process.is_job = true;
   job_.process.exit_code = 1;
   job_.Memory(MemoryAction::OutOfMemory, 1, 0, 1 << 30);
-  EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
+  EXPECT_THAT(analysis::Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
   // An error handler may still make a small tensor.
   job_.Memory(MemoryAction::Allocate, 2, 0x100, 512);
-  EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
+  EXPECT_THAT(analysis::Diagnose((Finish(), trace_)).summary, HasSubstr("1.00 GiB"));
   job_.Memory(MemoryAction::Allocate, 3, 0x1000, 1 << 29);
-  EXPECT_THAT(Diagnose((Finish(), trace_)).summary, HasSubstr("exited with code 1"));
+  EXPECT_THAT(analysis::Diagnose((Finish(), trace_)).summary, HasSubstr("exited with code 1"));
   job_.process.exit_code = 0;
-  EXPECT_EQ(Diagnose((Finish(), trace_)).kind, VerdictKind::kHealthy);
+  EXPECT_EQ(analysis::Diagnose((Finish(), trace_)).kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(OneJob, AKillIsReportedWithTheCallThatWasOpen) {
   job_.process.is_job = true;
   job_.process.signal = SIGKILL;
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].end = kNever;
-  const Verdict verdict = Diagnose((Finish(), trace_));
-  EXPECT_EQ(verdict.kind, VerdictKind::kKilled);
-  EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("StreamSynchronize had not returned")));
+  const analysis::Verdict verdict = analysis::Diagnose((Finish(), trace_));
+  EXPECT_EQ(verdict.kind, analysis::VerdictKind::kKilled);
+  EXPECT_THAT(analysis::TextsOf(verdict.evidence), Contains(HasSubstr("StreamSynchronize had not returned")));
 }
 
 TEST_F(OneJob, AStickyErrorIsADeviceFault) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].status = 700;
-  const Verdict verdict = Diagnose((Finish(), trace_));
-  EXPECT_EQ(verdict.kind, VerdictKind::kDeviceFault);
-  EXPECT_THAT(TextsOf(verdict.evidence), Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
+  const analysis::Verdict verdict = analysis::Diagnose((Finish(), trace_));
+  EXPECT_EQ(verdict.kind, analysis::VerdictKind::kDeviceFault);
+  EXPECT_THAT(analysis::TextsOf(verdict.evidence), Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
 }
 
 TEST(Text, FromATraceCannotActOnATerminal) {

@@ -72,7 +72,7 @@ TEST(MemoryMap, AGraphsPrivatePoolHasNoHoleForTheReportEither) {
   hold(uint64_t{2} << 40, 6040, 6000, 0);
   AddMemory(process, 5, MemoryAction::OutOfMemory, 0, 1000 * kMiB);
   EXPECT_EQ(MapAt(trace, 5).largest_hole->bytes, 40 * kMiB);
-  const auto state = OomStateOf(process, trace.names);
+  const auto state = analysis::OomStateOf(process, trace.names);
   EXPECT_EQ(state->largest_hole.bytes, 40 * kMiB);
   EXPECT_EQ(state->live, 6000 * kMiB);
   EXPECT_EQ(state->live_owners.at(0).bytes, 6000 * kMiB);

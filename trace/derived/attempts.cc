@@ -10,7 +10,7 @@
 #include "trace/derived/separate_jobs.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // An end that nobody reported is noticed late, and two machines' clocks differ.
@@ -271,4 +271,4 @@ void FindAttempts(Trace& trace) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "trace/derived/series.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr int64_t kTorchRounding = 512;
@@ -244,4 +244,4 @@ std::optional<Hole> MemoryLayout::LargestHole() const {
   return largest;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

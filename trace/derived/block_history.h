@@ -9,7 +9,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // No card holds this much, and sums of it cannot overflow.
 inline constexpr int64_t kMaxBlock = int64_t{1} << 41;
@@ -102,4 +102,4 @@ class BlockHistory {
   Index peak_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

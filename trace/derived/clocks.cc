@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "trace/derived/matched_collectives.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr size_t kSamplesKept = 4096;  // of each process
@@ -241,4 +241,4 @@ std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo&
   return first && second ? std::optional(Bounded(*first, *second, 0)) : std::nullopt;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

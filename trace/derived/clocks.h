@@ -6,7 +6,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // A collective that needs all its ranks, as one of them saw it.
 struct ClockSample {
@@ -46,4 +46,4 @@ std::vector<Node> NodesOf(const TraceInfo& trace);
 // different machines, and no collective ties their clocks.
 std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 std::vector<Time> KnownEnds(const Process& process) {
   const auto is_estimated = [](const Operation& operation) {
@@ -64,4 +64,4 @@ bool HasAllDeviceTimes(const Process& process) {
          });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 #include "trace/derived/series.h"
 #include "trace/derived/whole_run.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 bool IsLoss(GapKind kind) {
@@ -140,4 +140,4 @@ std::optional<int64_t> LostEvents(const TraceInfo& trace, const ProcessInfos& pr
   return lost;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "base/lists/device_faults.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 struct StreamStats {
   uint64_t stream;
@@ -54,4 +54,4 @@ bool RestsOnEstimates(const Process& process);
 
 bool HasDeviceFault(const Trace& trace);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -6,7 +6,7 @@
 #include "trace/derived/series.h"
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // More requests or launches than this after a failure are work, not an error handler.
@@ -121,4 +121,4 @@ const MemoryEvent* FatalOutOfMemory(const Process& process) {
   return fatal.empty() ? nullptr : fatal.front();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

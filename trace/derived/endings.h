@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // A fact about a trace that was read while its job ran.
 inline constexpr char kStillRecordingFact[] = "still_recording";
@@ -62,4 +62,4 @@ std::vector<const MemoryEvent*> FatalFailures(const Process& process);
 // The first of those, or null.
 const MemoryEvent* FatalOutOfMemory(const Process& process);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

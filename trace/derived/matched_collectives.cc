@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // Ends of one collective on aligned clocks differ by less than this from a true order.
@@ -164,4 +164,4 @@ MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOr
   return matched_collectives;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

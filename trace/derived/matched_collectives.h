@@ -5,7 +5,7 @@
 
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // What all ranks of one collective agree on. A send and its receive count apart from the rest.
 struct CollectiveKey {
@@ -41,4 +41,4 @@ struct MatchedCollectives {
 
 MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

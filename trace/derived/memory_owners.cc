@@ -4,7 +4,7 @@
 #include <map>
 
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 void OwnerTally::Add(StackId stack, int64_t bytes, int64_t blocks) {
   const std::span<const Frame> frames = names_.stack(stack);
@@ -33,4 +33,4 @@ std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names
   return owners.LargestFirst();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

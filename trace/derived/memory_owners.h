@@ -6,7 +6,7 @@
 #include "trace/model/trace.h"
 #include "trace/derived/block_history.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 struct MemoryOwner {
   Frame site;  // all zero for allocations with no Python frame
@@ -32,4 +32,4 @@ class OwnerTally {
 // largest first. Empty if none of it has a call site.
 std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names, int16_t device);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -6,7 +6,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 QueueEntries::QueueEntries(const Process& process)
     : calls_(process.calls.data()), operations_(process.operations.data()) {
@@ -69,4 +69,4 @@ void QueueEntries::PlaceUnlaunched(size_t stream_count) {
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // What takes one place in a queue: an operation, or all the nodes of one graph launch.
 struct QueueEntry {
@@ -87,4 +87,4 @@ class QueueEntries {
   std::deque<QueueEntry> own_rows_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -6,7 +6,7 @@
 #include "base/lists/launch_facts.h"
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 struct Span {
@@ -67,4 +67,4 @@ std::vector<int32_t> FindSeparateJobs(const Trace& trace) {
   return numbers;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

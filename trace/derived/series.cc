@@ -6,7 +6,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // How many intervals are open. An end goes first on a tie.
@@ -247,4 +247,4 @@ std::optional<Interval> Span(const TraceInfo& trace, std::span<const Process> pr
   return span;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // A step function that is 0 before its first point. Points may share a time; all count for the
 // peak.
@@ -83,4 +83,4 @@ inline void Widen(std::optional<Interval>& span, Time start, Time end) {
 std::optional<Interval> Span(const TraceInfo& trace, std::span<const Process> processes);
 inline std::optional<Interval> Span(const Trace& trace) { return Span(trace, trace.processes); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

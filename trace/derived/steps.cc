@@ -5,7 +5,7 @@
 
 #include "base/lists/step_names.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr size_t kMinSteps = 3;
@@ -86,4 +86,4 @@ bool HasNamedSteps(const Trace& trace) {
   });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "base/tables.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // Work that starts this long after all known reasons to wait had some other reason.
@@ -268,4 +268,4 @@ bool IssuesWork(const Call& call) {
          !Has(call.flags, CallFlag::Captured);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

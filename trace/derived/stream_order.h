@@ -17,7 +17,7 @@
 #include "base/run_column.h"
 #include "trace/derived/queue_entries.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // A short list of works for each of many things. Most have one work or none, or the same as the
 // thing before.
@@ -64,4 +64,4 @@ std::vector<Index> WorkOfEachOperation(const StreamOrder& order);
 
 bool IssuesWork(const Call& call);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

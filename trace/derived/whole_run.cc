@@ -4,7 +4,7 @@
 
 #include "base/lists/trend_names.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 bool IsWindow(const ProcessInfo& process) {
   return std::ranges::count(process.gaps, GapKind::Trimmed, &Gap::kind) > 0;
@@ -31,4 +31,4 @@ SummaryPeaks PeaksInSummary(const ProcessInfo& process, const Names& names, Memo
   return {requested, requested};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

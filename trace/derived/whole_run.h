@@ -3,7 +3,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Whether only the latest window of the process is here: --max-disk or --last dropped the rest.
 bool IsWindow(const ProcessInfo& process);
@@ -18,4 +18,4 @@ struct SummaryPeaks {
 SummaryPeaks PeaksInSummary(const ProcessInfo& process, const Names& names, MemoryLayer layer,
                             int16_t device);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -3,7 +3,7 @@
 #include "schema/chunks/whole_output.h"
 #include "trace/formats/import/read_by_content.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 namespace fs = std::filesystem;
@@ -33,7 +33,7 @@ Status CheckHarmsNoTrace(const fs::path& output, const fs::path& input) {
     return Status::Error(output.string() +
                          ": will not overwrite a trace; to read several, give their folder");
   }
-  return CheckOutsideRecordings(output);
+  return schema::CheckOutsideRecordings(output);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -4,9 +4,9 @@
 
 #include "base/status.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Fails if a file written at `output` would destroy the input, or any other trace.
 Status CheckHarmsNoTrace(const std::filesystem::path& output, const std::filesystem::path& input);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

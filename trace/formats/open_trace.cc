@@ -12,7 +12,7 @@
 #include "trace/formats/import/read_by_content.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 namespace fs = std::filesystem;
@@ -158,4 +158,4 @@ Result<Trace> OpenTrace(const fs::path& path, const ReadOptions& options) {
   return std::move(file).LoadAll();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "trace/formats/native/native.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Reads a recording, another tool's file, or a folder of per-rank files. The content decides the
 // format, not the name.
@@ -19,4 +19,4 @@ Result<Trace> OpenTrace(const std::filesystem::path& path, const ReadOptions& op
 // Reads one file's bytes. `name` is for messages, and may tell the rank.
 Result<Trace> ReadTraceBytes(std::string_view bytes, std::string_view name);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

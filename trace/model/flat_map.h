@@ -10,7 +10,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // A number, such as an address, and what it is unique within.
 struct FlatKey {
@@ -105,4 +105,4 @@ class FlatMap {
   size_t size_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

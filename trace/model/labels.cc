@@ -9,7 +9,7 @@
 #include <memory>
 
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 std::string ProcessLabel(const ProcessInfo& process) {
   if (process.rank) return fmt::format("rank {}", *process.rank);
   return process.pid ? fmt::format("pid {}", *process.pid) : "the process";
@@ -44,4 +44,4 @@ std::string KernelName(std::string_view name) {
   return Printable(plain ? plain.get() : name);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "trace/model/trace.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // "rank 3", "pid 1234", or "the process".
 std::string ProcessLabel(const ProcessInfo& process);
@@ -23,4 +23,4 @@ std::string CallSite(std::string_view file, uint32_t line, std::string_view func
 // A kernel's name with C++ mangling undone. Printable.
 std::string KernelName(std::string_view name);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -2,7 +2,7 @@
 
 #include "base/secrets/secrets.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 StringId Names::Intern(std::string_view text) {
   if (const auto known = string_ids_.find(text); known != string_ids_.end()) return known->second;
@@ -22,4 +22,4 @@ StackId Names::InternStack(std::vector<Frame> frames) {
   return entry->second;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // 0 is the empty string, and the empty stack.
 using StringId = uint32_t;
@@ -48,4 +48,4 @@ class Names {
   std::map<std::vector<Frame>, StackId> stack_ids_{{{}, 0}};
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

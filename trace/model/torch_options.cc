@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 bool IsWellFormed(std::string_view option) {
@@ -55,4 +55,4 @@ std::string TorchOptions::ToString() const {
   return text;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 inline constexpr char kExpandableOption[] = "expandable_segments";
 inline constexpr char kMemoryFractionOption[] = "per_process_memory_fraction";
@@ -33,4 +33,4 @@ class TorchOptions {
   std::vector<std::pair<std::string, std::string>> items_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

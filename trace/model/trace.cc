@@ -8,7 +8,7 @@
 #include "base/tables.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // Sorts `rows`, and returns each row's new position by its old one; empty if none moved.
@@ -145,4 +145,4 @@ void Normalize(Trace& trace) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

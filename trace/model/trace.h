@@ -27,7 +27,7 @@
 #include "trace/model/names.h"
 #include <span>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 using schema::CallFlag;
 using schema::CallKind;
@@ -376,4 +376,4 @@ void Normalize(Process& process);
 // Normalizes each process, and orders them by rank.
 void Normalize(Trace& trace);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

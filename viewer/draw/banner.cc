@@ -79,7 +79,7 @@ Arrangement Arrange(const Painter& painter, const Column& column, float width) {
   }
   for (const ClaimRow* row : foremost) {
     const float beside =
-        RoleWidth(painter) + painter.Width(NameOf(row->claim.basis), Face::kSmall) +
+        RoleWidth(painter) + painter.Width(analysis::NameOf(row->claim.basis), Face::kSmall) +
         painter.Px(8) +
         (row == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12)
                                     : 0);
@@ -122,7 +122,7 @@ void DrawClaim(const Scene& scene, size_t column, const std::vector<ClaimLine>& 
   }
   if (index + 1 < lines.size() && lines[index + 1].row == row) return;
   painter.Text(left + painter.Width(text, Face::kBody) + painter.Px(8), line.middle(),
-               NameOf(row->claim.basis), Face::kSmall, palette.muted);
+               analysis::NameOf(row->claim.basis), Face::kSmall, palette.muted);
   if (text.ends_with("…") && ImGui::IsWindowHovered() && line.Contains(ImGui::GetIO().MousePos)) {
     DrawTooltip(painter, {{.detail = row->claim.text}});
   }

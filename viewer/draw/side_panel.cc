@@ -29,13 +29,13 @@ void DrawVerdict(const Scene& scene) {
   Paragraph(painter, summary.headline, Face::kStrong,
             summary.tone == Tone::kNeutral ? 0 : ColorOf(palette, summary.tone));
   std::optional<Role> role;
-  std::optional<Place> chosen;
+  std::optional<analysis::Place> chosen;
   for (const ClaimRow& row : summary.claims) {
     if (std::exchange(role, row.role) != row.role) {
       Heading(painter, *role == Role::kAgainst ? "Against other causes" : RoleName(*role));
     }
     const std::string text =
-        fmt::format("{} ({})", row.claim.text, NameOf(row.claim.basis));
+        fmt::format("{} ({})", row.claim.text, analysis::NameOf(row.claim.basis));
     ImGui::Bullet();
     if (!row.is_link()) {
       Paragraph(painter, text);
@@ -44,7 +44,7 @@ void DrawVerdict(const Scene& scene) {
     }
   }
   Readout shares;
-  for (const Share& share : column.verdict().breakdown) {
+  for (const analysis::Share& share : column.verdict().breakdown) {
     shares.fields.push_back({share.label, share.bytes ? FormatBytes(*share.bytes) : "unknown"});
   }
   if (!shares.fields.empty() && !summary.claims.empty()) {
@@ -123,7 +123,7 @@ void DrawDetails(const Scene& scene) {
 }
 
 std::string MatchCount(const Matches& matches) {
-  return Counted(std::ssize(matches.items), "match", "es");
+  return analysis::Counted(std::ssize(matches.items), "match", "es");
 }
 
 void DrawSearch(const Scene& scene) {

@@ -57,7 +57,7 @@ void Column::Choose(Tasks& tasks, size_t choice, const std::function<void()>& th
 void Column::CheckAdvice(Tasks& tasks) {
   if (summary_.tone != Tone::kBad || summary_.claims.empty()) return;
   tasks.Start([self = shared_from_this(), document = document_]() -> Tasks::Then {
-    return [self, verdict = Diagnose(document->trace, CheckAdvice::kByReplay)] {
+    return [self, verdict = analysis::Diagnose(document->trace, analysis::CheckAdvice::kByReplay)] {
       self->verdict_ = verdict;
       self->Summarize();
     };
@@ -67,7 +67,7 @@ void Column::CheckAdvice(Tasks& tasks) {
 std::optional<Time> Column::failure() const {
   if (summary_.tone != Tone::kBad) return std::nullopt;
   const Timeline& timeline = *timeline_;
-  if (const Place& place = verdict_.place; place.process == timeline.process && place.time) {
+  if (const analysis::Place& place = verdict_.place; place.process == timeline.process && place.time) {
     return std::clamp(*place.time - timeline.origin, timeline.extent.start, timeline.extent.end);
   }
   for (const MarkKind kind : {MarkKind::kOutOfMemory, MarkKind::kOpenCall, MarkKind::kDeath}) {

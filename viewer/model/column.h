@@ -59,7 +59,7 @@ class Column : public std::enable_shared_from_this<Column> {
   const Document& document() const { return *document_; }
   size_t chosen() const { return chosen_; }
   const Timeline& timeline() const { return *timeline_; }
-  const Verdict& verdict() const { return verdict_; }
+  const analysis::Verdict& verdict() const { return verdict_; }
   const Summary& summary() const { return summary_; }
   Time cursor() const { return cursor_; }
   // Not until a failure, a peak or the user has put it somewhere.
@@ -82,7 +82,7 @@ class Column : public std::enable_shared_from_this<Column> {
   std::shared_ptr<WhatIfRunner> runner_;
   size_t chosen_ = 0;
   std::shared_ptr<const Timeline> timeline_;
-  Verdict verdict_;
+  analysis::Verdict verdict_;
   Summary summary_;
   Time cursor_ = 0;
   bool has_cursor_ = false;

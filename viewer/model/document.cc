@@ -60,7 +60,7 @@ std::optional<size_t> FirstChoice(const std::vector<Choice>& choices, Filter mat
 
 }  // namespace
 
-std::optional<size_t> Document::ChoiceAt(const Place& place) const {
+std::optional<size_t> Document::ChoiceAt(const analysis::Place& place) const {
   if (place.process >= trace.processes.size()) return std::nullopt;
   const auto on = [&](int16_t wanted) {
     return FirstChoice(choices, [&](const Process& process, int16_t device) {
@@ -80,7 +80,7 @@ std::optional<size_t> Document::ChoiceLike(Subject other) const {
 }
 
 std::optional<size_t> Document::FailedChoice() const {
-  const Verdict& verdict = report.verdict;
+  const analysis::Verdict& verdict = report.verdict;
   if (const auto placed = ChoiceAt(verdict.place)) return placed;
   const auto accused = FirstChoice(choices, [&](const Process& process, int16_t) {
     return process.rank && process.attempt == verdict.attempt &&
@@ -102,7 +102,7 @@ std::shared_ptr<const Document> MakeDocument(std::string name, std::string path,
   const Trace& kept = document->trace;
   const MatchedCollectives matched_collectives = MatchedCollectivesOf(kept);
   document->clock = ClockOf(kept, matched_collectives.clock_offsets);
-  document->report = BuildReport(kept, {.advice = CheckAdvice::kNo});
+  document->report = analysis::BuildReport(kept, {.advice = analysis::CheckAdvice::kNo});
   document->ranks = BuildRanks(kept, document->clock, matched_collectives, document->report.verdict);
   document->choices = ListChoices(kept, document->report.verdict.place.process);
   return document;

@@ -24,12 +24,12 @@ struct Document {
   Trace trace;
   Selection selection;  // of the file at `path`
   TraceClock clock;
-  Report report;  // its advice is not checked by replay
+  analysis::Report report;  // its advice is not checked by replay
   Ranks ranks;
   std::vector<Choice> choices;  // never empty
 
   // Of the place's process, and of its device if it names one.
-  std::optional<size_t> ChoiceAt(const Place& place) const;
+  std::optional<size_t> ChoiceAt(const analysis::Place& place) const;
   // With the same rank and device as a subject of another trace.
   std::optional<size_t> ChoiceLike(Subject other) const;
   // Where the verdict points, or else the first to fail.

@@ -13,19 +13,19 @@
 namespace gpurewind::viewer {
 namespace {
 
-Result<Settings> SettingsFor(const Plan& plan, const WhatIfRequest& question) {
-  Settings settings = plan.recorded;
+Result<replay::Settings> SettingsFor(const replay::Plan& plan, const WhatIfRequest& question) {
+  replay::Settings settings = plan.recorded;
   if (!question.max_inflight.empty()) {
     ASSIGN_OR_RETURN(settings.limits.operations,
-                     ParseLimit("The queue limit", question.max_inflight, false));
+                     replay::ParseLimit("The queue limit", question.max_inflight, false));
   }
   if (!question.allocator.empty()) {
-    ASSIGN_OR_RETURN(settings.allocator, ParseAllocator(question.allocator));
+    ASSIGN_OR_RETURN(settings.allocator, replay::ParseAllocator(question.allocator));
   }
   if (!question.capacity.empty()) {
-    RETURN_IF_ERROR(SetDeviceCapacity("The capacity", question.capacity, settings));
+    RETURN_IF_ERROR(replay::SetDeviceCapacity("The capacity", question.capacity, settings));
   }
-  const Status answerable = CheckAnswerable(plan, settings);
+  const Status answerable = replay::CheckAnswerable(plan, settings);
   if (!answerable.ok()) return Status::Error("This trace " + answerable.message());
   return settings;
 }
@@ -34,9 +34,9 @@ void Append(std::string& line, const std::string& words) {
   if (!words.empty()) line += (line.empty() ? "" : " ") + words;
 }
 
-WhatIfResult Replay(const Document& document, const Plan& plan, const Baseline& baseline,
-              const Prospect& prospect, const WhatIfRequest& question, const Settings& settings) {
-  WhatIf what_if = AskWhatIf(plan, settings, Keep::kTrace);
+WhatIfResult Replay(const Document& document, const replay::Plan& plan, const replay::Baseline& baseline,
+              const analysis::Prospect& prospect, const WhatIfRequest& question, const replay::Settings& settings) {
+  replay::WhatIf what_if = replay::AskWhatIf(plan, settings, replay::Keep::kTrace);
   WhatIfResult answer{.question = question, .trace = *std::move(what_if.run.trace)};
   answer.clock = ClockLike(answer.trace, document.clock);
   if (ContentsOf(document.trace).calls) {
@@ -44,10 +44,10 @@ WhatIfResult Replay(const Document& document, const Plan& plan, const Baseline& 
     answer.time_after = what_if.run.drained;
   }
 
-  const std::string objection = WhyNotOffered(plan, prospect, baseline, what_if);
+  const std::string objection = analysis::WhyNotOffered(plan, prospect, baseline, what_if);
   if (objection.empty()) {
-    answer.apply = ApplyLine(ChangeTo(plan, settings).value_or(SettingChange()));
-  } else if (what_if.run.outcome == Outcome::kFits) {
+    answer.apply = replay::ApplyLine(replay::ChangeTo(plan, settings).value_or(replay::SettingChange()));
+  } else if (what_if.run.outcome == replay::Outcome::kFits) {
     answer.warnings.push_back(fmt::format("This is not offered as a cure: {}.", objection));
   }
   // A path that begins with a dash would be read as a flag.
@@ -55,7 +55,7 @@ WhatIfResult Replay(const Document& document, const Plan& plan, const Baseline& 
                    ShellWord(document.path.starts_with('-') ? "./" + document.path : document.path);
   Append(answer.command, SelectionFlags(document.selection));
   if (question.max_inflight == "none") Append(answer.command, "--max-inflight none");
-  Append(answer.command, LimitFlags(settings.limits));
+  Append(answer.command, replay::LimitFlags(settings.limits));
   if (!question.allocator.empty())
     Append(answer.command, "--allocator " + ShellWord(question.allocator));
   if (!question.capacity.empty())
@@ -92,9 +92,9 @@ Difference Compare(const char* name, int64_t before, int64_t after,
 
 struct WhatIfRunner::PreparedPlan {
   std::optional<Trace> aligned;
-  Plan plan;
-  Baseline baseline;
-  Prospect prospect;
+  replay::Plan plan;
+  replay::Baseline baseline;
+  analysis::Prospect prospect;
 };
 
 WhatIfRunner::WhatIfRunner(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
@@ -105,32 +105,32 @@ const WhatIfRunner::PreparedPlan& WhatIfRunner::Prepared() {
   std::call_once(once_, [&] {
     prepared_ = std::make_unique<PreparedPlan>(PreparedPlan{WithRanksAligned(document_->trace)});
     const Trace& trace = prepared_->aligned ? *prepared_->aligned : document_->trace;
-    prepared_->plan = MakePlan(trace);
-    if (CheckAnswerable(prepared_->plan, {}).ok()) prepared_->baseline = CheckBaseline(prepared_->plan);
-    prepared_->prospect = ProspectOf(trace);
+    prepared_->plan = replay::MakePlan(trace);
+    if (replay::CheckAnswerable(prepared_->plan, {}).ok()) prepared_->baseline = replay::CheckBaseline(prepared_->plan);
+    prepared_->prospect = analysis::ProspectOf(trace);
   });
   return *prepared_;
 }
 
 Result<WhatIfResult> WhatIfRunner::Ask(const WhatIfRequest& question) {
   const auto& [aligned, plan, baseline, prospect] = Prepared();
-  ASSIGN_OR_RETURN(const Settings settings, SettingsFor(plan, question));
+  ASSIGN_OR_RETURN(const replay::Settings settings, SettingsFor(plan, question));
   return Replay(*document_, plan, baseline, prospect, question, settings);
 }
 
 Result<WhatIfResult> WhatIfRunner::Tune(const WhatIfRequest& question) {
   const auto& [aligned, plan, baseline, prospect] = Prepared();
   WhatIfRequest best{.capacity = question.capacity};
-  ASSIGN_OR_RETURN(const Settings base, SettingsFor(plan, best));
-  const Advice advice = Advise(plan, base, prospect, [](size_t, size_t) {});
+  ASSIGN_OR_RETURN(const replay::Settings base, SettingsFor(plan, best));
+  const analysis::Advice advice = analysis::Advise(plan, base, prospect, [](size_t, size_t) {});
   if (advice.best() == nullptr) {
     std::string text = "No setting is offered: " + advice.why_none;
     if (advice.shortfall)
       text += "; the nearest needs " + FormatBytes(advice.shortfall->bytes) + " more";
     return Status::Error(text);
   }
-  const Candidate& candidate = *advice.best();
-  const Settings& settings = candidate.what_if.settings;
+  const replay::Candidate& candidate = *advice.best();
+  const replay::Settings& settings = candidate.what_if.settings;
   if (settings.limits.operations > 0)
     best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;

@@ -51,7 +51,7 @@ bool IsTransfer(const Names& names, const Collective& collective) {
 }
 
 // By communicator: the last collective that every culprit among its ranks issued.
-std::map<uint64_t, int64_t> ReachedByCulprits(const Trace& trace, const Verdict& verdict) {
+std::map<uint64_t, int64_t> ReachedByCulprits(const Trace& trace, const analysis::Verdict& verdict) {
   std::map<uint64_t, int64_t> reached;
   for (const Process& process : trace.processes) {
     if (!process.rank || std::ranges::count(verdict.ranks, *process.rank) == 0) continue;
@@ -179,7 +179,7 @@ std::string CollectiveLabel(const Names& names, const Process& process, Index ro
 }
 
 Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives,
-                 const Verdict& verdict) {
+                 const analysis::Verdict& verdict) {
   const auto has_row = [](const Process& process) {
     return !process.operations.empty() || !process.collectives.empty() ||
            (process.rank && (!process.calls.empty() || !process.pid));

@@ -27,25 +27,25 @@ std::string Origin(const Timeline& timeline) {
 }
 
 // A banner has room for few lines, so the cause and the advice come before the rest.
-std::vector<ClaimRow> ClaimRowsOf(const Verdict& verdict, std::span<const Finding> findings) {
+std::vector<ClaimRow> ClaimRowsOf(const analysis::Verdict& verdict, std::span<const analysis::Finding> findings) {
   constexpr Role kRoleOfSection[] = {Role::kFallout, Role::kCause, Role::kEvidence, Role::kAgainst, Role::kAdvice};
   std::vector<ClaimRow> rows;
-  for (const ClaimSection& section : SectionsOf(verdict)) {
-    for (const Claim& claim : section.claims) {
+  for (const analysis::ClaimSection& section : analysis::SectionsOf(verdict)) {
+    for (const analysis::Claim& claim : section.claims) {
       rows.push_back({kRoleOfSection[static_cast<size_t>(section.section)], claim});
     }
   }
-  for (const Finding& finding : findings) {
-    const Place place = finding.evidence.empty() ? Place() : finding.evidence.front().place;
-    rows.push_back({Role::kFinding, Observed(finding.summary, place)});
+  for (const analysis::Finding& finding : findings) {
+    const analysis::Place place = finding.evidence.empty() ? analysis::Place() : finding.evidence.front().place;
+    rows.push_back({Role::kFinding, analysis::Observed(finding.summary, place)});
   }
   std::ranges::stable_sort(rows, {}, &ClaimRow::role);
   return rows;
 }
 
-Tone ToneOf(const Trace& trace, const Verdict& verdict) {
-  if (verdict.kind == VerdictKind::kHealthy) return Tone::kGood;
-  const bool has_failed = verdict.kind != VerdictKind::kUnknown || FirstToFail(trace) != nullptr ||
+Tone ToneOf(const Trace& trace, const analysis::Verdict& verdict) {
+  if (verdict.kind == analysis::VerdictKind::kHealthy) return Tone::kGood;
+  const bool has_failed = verdict.kind != analysis::VerdictKind::kUnknown || FirstToFail(trace) != nullptr ||
                           std::ranges::any_of(trace.processes, FatalOutOfMemory);
   return has_failed ? Tone::kBad : Tone::kNeutral;
 }
@@ -112,14 +112,14 @@ std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline) {
   return {"The outcome is " + Printable(outcome), Tone::kNeutral};
 }
 
-Summary Summarize(const Timeline& timeline, const Verdict& verdict, std::span<const Finding> findings) {
+Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict, std::span<const analysis::Finding> findings) {
   Summary summary{.origin = Origin(timeline), .fields = SettingsOf(timeline)};
   std::ranges::move(PeaksOf(timeline), std::back_inserter(summary.fields));
   if (timeline.trace->facts.contains(kOutcomeFact)) {
     std::tie(summary.headline, summary.tone) = ReplayOutcome(timeline);
     return summary;
   }
-  if (verdict.kind != VerdictKind::kUnknown) summary.kind = NameOf(verdict.kind);
+  if (verdict.kind != analysis::VerdictKind::kUnknown) summary.kind = analysis::NameOf(verdict.kind);
   summary.headline = verdict.summary;
   summary.tone = ToneOf(*timeline.trace, verdict);
   summary.claims = ClaimRowsOf(verdict, findings);

@@ -18,7 +18,7 @@ const char* RoleName(Role role);
 
 struct ClaimRow {
   Role role;
-  Claim claim;
+  analysis::Claim claim;
 
   // Whether there is anywhere to go.
   bool is_link() const { return claim.place.process != kNoIndex || claim.place.time; }
@@ -34,7 +34,7 @@ struct Summary {
 };
 
 // A replay has its outcome in place of the verdict.
-Summary Summarize(const Timeline& timeline, const Verdict& verdict, std::span<const Finding> findings = {});
+Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict, std::span<const analysis::Finding> findings = {});
 
 std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline);
 

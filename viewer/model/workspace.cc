@@ -134,7 +134,7 @@ void Workspace::Choose(size_t choice, const std::function<void()>& then) {
   }
 }
 
-void Workspace::GoTo(const Place& place) {
+void Workspace::GoTo(const analysis::Place& place) {
   const std::shared_ptr<Column> column = columns_[active_];
   const Document& document = column->document();
   const bool is_shown = place.process == column->timeline().process && place.device == kNoDevice;
@@ -164,15 +164,15 @@ void Workspace::GoToFailure() {
     // The end of the process belongs in the picture, unless it came much later.
     const double end = timeline.known_until + 0.1 * window.length();
     if (end - window.start < 4 * window.length()) window.end = std::max(window.end, end);
-    const VerdictKind kind = column->verdict().kind;
+    const analysis::VerdictKind kind = column->verdict().kind;
     // A hang is all the time from the failure to the end.
-    if (kind == VerdictKind::kMissingRank || kind == VerdictKind::kCollectiveMismatch || kind == VerdictKind::kHostHang) {
+    if (kind == analysis::VerdictKind::kMissingRank || kind == analysis::VerdictKind::kCollectiveMismatch || kind == analysis::VerdictKind::kHostHang) {
       const auto wait = static_cast<double>(timeline.known_until - *failure);
       return Show(*column, {std::min(window.start, *failure - 0.6 * wait),
                             std::max(window.end, *failure + 1.1 * wait)});
     }
     // Memory that leaks takes the whole run to run out.
-    const bool is_slow = kind == VerdictKind::kLeak || kind == VerdictKind::kHostOom || kind == VerdictKind::kShmFull;
+    const bool is_slow = kind == analysis::VerdictKind::kLeak || kind == analysis::VerdictKind::kHostOom || kind == analysis::VerdictKind::kShmFull;
     if (is_slow || window.length() > kMaxPart * WholeOf(*column).length()) return Fit();
     Show(*column, window);
   });

@@ -47,7 +47,7 @@ class Workspace {
 
   // These act on the active column. Others follow a choice, if they have its rank and device.
   void Choose(size_t choice, const std::function<void()>& then = {});
-  void GoTo(const Place& place);
+  void GoTo(const analysis::Place& place);
   void GoToFailure();
   void ZoomToSelection();
   // Moves the window if it does not show the selection, and zooms in if that is too thin to see.

@@ -11,7 +11,7 @@
 #include "trace/model/labels.h"
 #include "analysis/diagnose/device/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -202,4 +202,4 @@ std::optional<Verdict> DeviceFault(const Job& job) {
   return Explained(job, *first, call.status, call.end, std::move(verdict));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

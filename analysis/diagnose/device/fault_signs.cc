@@ -10,7 +10,7 @@
 #include "trace/derived/stream_order.h"
 #include "analysis/diagnose/device/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -133,4 +133,4 @@ bool HasSignOfDeviceError(const Job& job, const Member& member) {
          });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,7 +4,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // On the devices that the member used, within [from, to].
 std::vector<const Observation*> XidsOf(const Job& job, const Member& member, Time from, Time to);
@@ -30,4 +30,4 @@ std::optional<FaultSign> FirstFaultSign(const Job& job);
 // recorded may have failed.
 bool HasSignOfDeviceError(const Job& job, const Member& member);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

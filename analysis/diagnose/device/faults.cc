@@ -8,7 +8,7 @@
 
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxLinesShown = 12;
@@ -118,4 +118,4 @@ void ListSuspects(const Job& job, const Member& member, Verdict& verdict) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // The member that was first to be told of a fault that the job did not get over, or null.
 const Member* FirstToFault(const Job& job);
@@ -12,4 +12,4 @@ const Member* FirstToFault(const Job& job);
 // kernel, the oldest of each stream first.
 void ListSuspects(const Job& job, const Member& member, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

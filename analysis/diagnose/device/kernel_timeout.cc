@@ -9,7 +9,7 @@
 #include "trace/model/labels.h"
 #include "analysis/diagnose/device/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxWaitsShown = 4;
@@ -101,4 +101,4 @@ std::optional<Verdict> KernelTimeout(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

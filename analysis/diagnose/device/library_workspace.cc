@@ -6,7 +6,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -112,4 +112,4 @@ void ExplainStarvedLibrary(const OomAnalysis& facts, Verdict& verdict) {
       "use the library once at start-up, or leave it room with set_per_process_memory_fraction"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

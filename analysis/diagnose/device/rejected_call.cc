@@ -7,7 +7,7 @@
 #include "trace/derived/memory_owners.h"
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 std::optional<int64_t> SizeIn(const WorkspaceEvent& event) {
@@ -68,4 +68,4 @@ std::shared_ptr<const RejectedCall> RejectedCallOf(const Process& process) {
   return std::make_shared<RejectedCall>(call);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

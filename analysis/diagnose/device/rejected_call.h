@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // A library call with a workspace that was refused, and that the process did not get over.
 struct RejectedCall {
@@ -29,4 +29,4 @@ struct RejectedCall {
 // Null if there is none.
 std::shared_ptr<const RejectedCall> RejectedCallOf(const Process& process);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

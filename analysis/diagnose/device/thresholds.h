@@ -6,7 +6,7 @@
 #include "base/lists/recorder_periods.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // The supervisor hears of an Xid a little after the driver raised it.
 inline constexpr Time kXidDelay = 2 * kNvmlPeriod;
@@ -15,4 +15,4 @@ inline constexpr Time kXidWindow = 10 * kSecond;
 // No device has a shorter time limit.
 inline constexpr Time kMinKernelLimit = 400 * kMillisecond;
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

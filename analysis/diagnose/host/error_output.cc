@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxQuote = 240;
@@ -223,4 +223,4 @@ std::string Shortened(std::string_view line) {
 
 std::string Quoted(std::string_view line) { return Shortened(Trimmed(WithoutPrefix(line))); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

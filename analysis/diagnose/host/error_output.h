@@ -5,7 +5,7 @@
 
 #include "analysis/diagnose/host/host_evidence.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Its texts are the trace's own bytes, not yet safe to print.
 struct PrintedError {
@@ -52,4 +52,4 @@ std::string Shortened(std::string_view line);
 // The same, without its indent and its rank.
 std::string Quoted(std::string_view line);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

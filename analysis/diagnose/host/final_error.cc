@@ -5,7 +5,7 @@
 #include "analysis/diagnose/host/error_output.h"
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 bool IsAbout(const PrintedError& error, Trouble trouble) {
@@ -50,4 +50,4 @@ bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time) {
   return !WasKilledFromOutside(process) && (process.end || !is_recording);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,7 +4,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 enum class Trouble { kMemory, kLibrary, kPeers };
 
@@ -20,4 +20,4 @@ FinalError FinalErrorOn(const Job& job, const Member& member, Trouble trouble, T
 // Whether a failed call that the process did no more work after is also what it ended of.
 bool DiedOf(const Job& job, const Member& member, Trouble trouble, Time time);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -8,7 +8,7 @@
 #include "trace/model/labels.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int32_t kNotInitialized = 3;
@@ -99,4 +99,4 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

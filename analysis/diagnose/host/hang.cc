@@ -5,7 +5,7 @@
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::optional<Hang> FindHang(const HostCase& host) {
   Hang hang;
@@ -42,4 +42,4 @@ std::optional<Hang> FindHang(const HostCase& host) {
   return hang.sessions.empty() ? std::nullopt : std::optional(std::move(hang));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

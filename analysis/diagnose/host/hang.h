@@ -2,7 +2,7 @@
 
 #include "analysis/diagnose/host/origin.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // A stall that lasted until somebody ended the job, or until the trace ends.
 struct Hang {
@@ -20,4 +20,4 @@ struct Hang {
 
 std::optional<Hang> FindHang(const HostCase& host);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

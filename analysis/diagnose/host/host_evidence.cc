@@ -7,7 +7,7 @@
 #include "base/lists/host_evidence.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 // A damaged trace may hold a process that is its own ancestor.
@@ -194,4 +194,4 @@ std::map<Index, HostEvidence> HostEvidenceOf(const Job& job) {
   return outsides;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

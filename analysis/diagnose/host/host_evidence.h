@@ -6,7 +6,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // One measured quantity over time.
 class Levels {
@@ -77,4 +77,4 @@ std::map<Index, HostEvidence> HostEvidenceOf(const Job& job);
 // Sums and differences of times from a trace, which may be absurd, without overflow.
 Time Shifted(Time time, Time by);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -11,7 +11,7 @@
 #include "trace/model/labels.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxOtherStacks = 4;
@@ -355,4 +355,4 @@ std::optional<Verdict> HostHang(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

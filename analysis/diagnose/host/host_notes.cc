@@ -10,7 +10,7 @@
 #include "trace/derived/endings.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 void NoteRunning(const Job& job, const HostCase& host, Verdict& verdict) {
@@ -94,4 +94,4 @@ void NoteHost(const Job& job, Verdict& verdict) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 // Growth is measured over the last half of a process's life, which leaves out its start.
@@ -127,4 +127,4 @@ std::optional<Verdict> HostOom(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

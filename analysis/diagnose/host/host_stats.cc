@@ -5,7 +5,7 @@
 #include "analysis/diagnose/host/error_output.h"
 #include "base/lists/host_evidence.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 HostStats HostStatsOf(const Names& names, const Session& session) {
   HostStats figures;
@@ -48,4 +48,4 @@ std::vector<const Observation*> LastLines(const Names& names, const Session& ses
   return lines;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct HostStats {
   std::optional<int64_t> memory_limit;  // the lowest
@@ -24,4 +24,4 @@ HostStats HostStatsOf(const Names& names, const Session& session);
 std::vector<const Observation*> LastLines(const Names& names, const Session& session,
                                           std::optional<int32_t> pid, size_t most);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -10,7 +10,7 @@
 #include "trace/derived/endings.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 // Stacks from before this say nothing about the end.
@@ -151,4 +151,4 @@ std::optional<Verdict> Killed(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

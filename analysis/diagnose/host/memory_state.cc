@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kHoldersShown = 4;
@@ -201,4 +201,4 @@ void DescribeHostMemory(const HostEvidence& outside, const HostMemory& memory, V
   verdict.figures.push_back({"usage", OrUnknown(limit ? limit->usage : std::nullopt)});
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/host/origin.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct HostMemory {
   struct Holder {
@@ -44,4 +44,4 @@ OomKill WasOomKilled(const Origin& origin);
 // Lines on the limit and on the largest holders, and the same as figures.
 void DescribeHostMemory(const HostEvidence& outside, const HostMemory& memory, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

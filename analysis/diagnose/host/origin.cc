@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int kTimeoutCommandsCode = 124;
@@ -335,4 +335,4 @@ void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

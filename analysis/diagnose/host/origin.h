@@ -15,7 +15,7 @@
 #include "analysis/diagnose/host/error_output.h"
 #include "analysis/diagnose/host/stall.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct Origin {
   const HostEvidence* outside = nullptr;
@@ -80,4 +80,4 @@ bool HasCrashed(const ProcessInfo& process);
 // "none of its CUDA calls failed", if the trace shows that.
 void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

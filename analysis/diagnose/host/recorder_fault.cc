@@ -12,7 +12,7 @@
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr std::string_view kPreload = "libgpurewind_preload";
@@ -155,4 +155,4 @@ void NoteRecorder(const Job& job, Verdict& verdict) {
   verdict.advice = {retry};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

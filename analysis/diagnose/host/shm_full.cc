@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr std::string_view kFolder = "/dev/shm";
@@ -129,4 +129,4 @@ std::optional<Verdict> ShmFull(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kInnerFrames = 2;
@@ -145,4 +145,4 @@ std::string StackText(const Names& names, const ThreadHistory& thread) {
   return StackText(names, thread.last->python_stack, thread.native_stack);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // One thread, over the rounds of stacks in some stretch of time.
 struct ThreadHistory {
@@ -40,4 +40,4 @@ std::string StackText(const Names& names, const ThreadHistory& thread);
 // "train.py:40 in load", or for a native frame "main (train)".
 std::string FrameText(const Names& names, const Frame& frame);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

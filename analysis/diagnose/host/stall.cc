@@ -7,7 +7,7 @@
 #include "base/lists/host_evidence.h"
 #include "analysis/diagnose/host/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -64,4 +64,4 @@ std::string ExcuseText(const HostEvidence& outside, const Stall& spell) {
   return spell.pid != 0 ? fmt::format("{} {}", outside.Label(spell.pid), text) : std::string(text);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/host/host_evidence.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct Stall {
   Time since = 0;  // the last movement
@@ -22,4 +22,4 @@ std::optional<Stall> QuietSpellAt(const HostEvidence& outside, Time moment);
 // Why that spell proves none.
 std::string ExcuseText(const HostEvidence& outside, const Stall& spell);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Deaths are stamped when someone notices, and a signal reaches processes one by one.
 inline constexpr Time kExitTimeTolerance = kSecond / 2;
@@ -54,4 +54,4 @@ inline constexpr int64_t kLittleLeftPercent = 3;
 // victim.
 inline constexpr int64_t kMinRivalShare = 4;
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::vector<Claim> UnrecordedCudaOf(const Job& job) {
   std::vector<Claim> claims;
@@ -43,4 +43,4 @@ std::vector<Claim> UnrecordedCudaOf(const Job& job) {
   return claims;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

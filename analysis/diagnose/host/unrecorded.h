@@ -3,11 +3,11 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Why some of it went unrecorded while the job ran, or after; a line for each reason.
 std::vector<Claim> UnrecordedCudaOf(const Job& job);
 
 inline bool HasUnrecordedCuda(const Job& job) { return !UnrecordedCudaOf(job).empty(); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
   const OomState& memory = facts.memory;
@@ -44,4 +44,4 @@ void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
                                   : ", activation checkpointing or sharding")));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

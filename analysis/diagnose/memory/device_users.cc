@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -90,4 +90,4 @@ DeviceUsers DeviceUsersAt(const Job& job, const Member& member, int16_t device, 
   return users;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -2,7 +2,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct Tenant {
   std::string label;  // "rank 3", or "pid 77 (python)"
@@ -28,4 +28,4 @@ DeviceUsers DeviceUsersAt(const Job& job, const Member& member, int16_t device, 
 // Empty if the trace does not give it.
 std::string_view UuidOf(const Job& job, const Member& member, int16_t device);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

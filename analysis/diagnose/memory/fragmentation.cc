@@ -3,7 +3,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 void ExplainFragmentation(const OomAnalysis& facts, Verdict& verdict) {
   const OomState& memory = facts.memory;
@@ -39,4 +39,4 @@ void ExplainFragmentation(const OomAnalysis& facts, Verdict& verdict) {
                "largest first"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

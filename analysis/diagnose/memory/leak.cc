@@ -3,7 +3,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 void ExplainLeak(const OomAnalysis& facts, Verdict& verdict) {
   const Growth& growth = facts.memory.growth;
@@ -45,4 +45,4 @@ void ExplainLeak(const OomAnalysis& facts, Verdict& verdict) {
           : "free each step's buffers, or allocate them once and reuse them"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

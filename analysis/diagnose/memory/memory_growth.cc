@@ -8,7 +8,7 @@
 #include "trace/derived/stream_order.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 using Kind = Growth::Kind;
@@ -287,4 +287,4 @@ Growth FindGrowth(const Process& process, const Names& names, std::span<const Li
   return best;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -6,7 +6,7 @@
 
 #include "trace/derived/memory_owners.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // One allocation, among those that led up to a failure.
 struct Lifetime {
@@ -51,4 +51,4 @@ bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t 
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -8,7 +8,7 @@
 #include "analysis/diagnose/memory/memory_steps.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 using Levels = std::vector<int64_t>;
@@ -165,4 +165,4 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
   return outlook;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

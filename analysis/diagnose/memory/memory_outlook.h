@@ -6,7 +6,7 @@
 
 #include "analysis/diagnose/memory/memory_growth.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct Outlook {
   int64_t steps = 0;  // that it got through, of the work that it was doing at the end
@@ -21,4 +21,4 @@ struct Outlook {
 // The last of the lifetimes is the request that failed, if one did.
 Outlook OutlookOf(const Process& process, const Names& names, std::span<const Lifetime> lifetimes);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

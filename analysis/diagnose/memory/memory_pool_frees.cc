@@ -6,7 +6,7 @@
 #include "trace/derived/completion.h"
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::vector<bool> FindUnprovenCompletions(const Process& process, Time moment) {
   const StreamOrder order = FindStreamOrder(process);
@@ -46,4 +46,4 @@ std::vector<bool> FindUnprovenCompletions(const Process& process, Time moment) {
   return is_unproven;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,7 +4,7 @@
 #include <map>
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 using Starts = std::vector<size_t>;
@@ -145,4 +145,4 @@ std::vector<size_t> FindStepStarts(const Process& process, const Names& names,
   return HasMovedOn(starts, lifetimes.size()) ? Loop(names, lifetimes, starts.back()) : starts;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -6,7 +6,7 @@
 
 #include "analysis/diagnose/memory/memory_growth.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Positions among the lifetimes. A whole step lies between each and the next, though it need not
 // begin there, and the last begins what the job did not finish. The repeats of a model's layers
@@ -20,4 +20,4 @@ std::vector<bool> FindAutogradThreads(const Process& process, const Names& names
 // Wherever that line was called from.
 bool IsSameLine(const Names& names, StackId one, StackId other);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "trace/derived/whole_run.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int64_t kIntervals = 128;
@@ -96,4 +96,4 @@ Growth GrowthInTrends(const Process& process, const Names& names, const MemoryEv
   return growth;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kTenantsShown = 4;
@@ -51,4 +51,4 @@ void ExplainNeighbour(const OomAnalysis& facts, Verdict& verdict) {
                    "CUDA_VISIBLE_DEVICES"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -7,7 +7,7 @@
 #include "trace/model/labels.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kOwnersShown = 3;
@@ -138,4 +138,4 @@ void OomAnalysis::ListOwners(const std::vector<MemoryOwner>& owners, std::string
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -4,7 +4,7 @@
 #include "analysis/diagnose/memory/device_users.h"
 #include "analysis/diagnose/memory/oom_state.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct OomAnalysis {
   OomAnalysis(const Job& of_job, const Member& of_member);
@@ -51,4 +51,4 @@ void ExplainNeighbour(const OomAnalysis& facts, Verdict& verdict);
 void ExplainRunAhead(const OomAnalysis& facts, Verdict& verdict);
 void ExplainStarvedLibrary(const OomAnalysis& facts, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 void DescribeHoles(const BlockHistory& history, const MemoryLayout& layout, const Names& names,
@@ -88,4 +88,4 @@ void DescribeLayout(const BlockHistory& history, const Names& names, OomState& s
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

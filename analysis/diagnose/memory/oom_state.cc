@@ -11,7 +11,7 @@
 #include "trace/model/torch_options.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr int32_t kOutOfMemory = 2;
@@ -223,4 +223,4 @@ int64_t SurvivedFailures(const Process& process) {
   return seen == 0 ? 0 : std::max<int64_t>(seen - std::ssize(FatalFailures(process)), 0);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

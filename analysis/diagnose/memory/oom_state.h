@@ -8,7 +8,7 @@
 #include "analysis/diagnose/memory/memory_outlook.h"
 #include "trace/derived/series.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Free memory inside a segment that its neighbours keep from the driver.
 struct PinnedHole {
@@ -67,4 +67,4 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
 // Failures that reached the program, which then went on.
 int64_t SurvivedFailures(const Process& process);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/memory/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -203,4 +203,4 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

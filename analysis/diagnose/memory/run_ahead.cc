@@ -4,7 +4,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 void ExplainRunAhead(const OomAnalysis& facts, Verdict& verdict) {
   const OomState& memory = facts.memory;
@@ -42,4 +42,4 @@ void NotePinnedBacklog(const Job& job, Verdict& verdict) {
                "pinned memory within SIZE"));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

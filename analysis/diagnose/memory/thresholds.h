@@ -6,7 +6,7 @@
 #include "base/lists/recorder_periods.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // The share of the memory that a part must have, if the job never held this much live data before.
 inline constexpr double kLargePart = 0.10;
@@ -47,4 +47,4 @@ inline constexpr int64_t kMaxMicroBatches = 1024;
 // NVML is read now and then, so one that came just before the failure may be seen only after it.
 inline constexpr Time kNvmlReadingDelay = kNvmlPeriod * 3 / 2;
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

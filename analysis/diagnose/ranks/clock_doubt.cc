@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/ranks/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -59,4 +59,4 @@ void NoteClockDoubt(const Job& job, Verdict& verdict) {
   if (blames_first) verdict.ranks.assign(ranks.begin(), ranks.end());
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

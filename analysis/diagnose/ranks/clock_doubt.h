@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // How far apart two processes' times must be for their order to count.
 Time ClockDoubt(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other);
@@ -11,4 +11,4 @@ Time ClockDoubt(const TraceInfo& trace, const ProcessInfo& one, const ProcessInf
 // If ranks failed in the same way as the verdict's, and within that doubt of it, names them all.
 void NoteClockDoubt(const Job& job, Verdict& verdict);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

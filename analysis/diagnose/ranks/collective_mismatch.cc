@@ -7,7 +7,7 @@
 #include "analysis/diagnose/ranks/waits.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxLines = 5;
@@ -260,4 +260,4 @@ std::optional<Verdict> CollectiveMismatch(const Job& job) {
   return verdict;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

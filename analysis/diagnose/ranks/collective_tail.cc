@@ -6,7 +6,7 @@
 #include "trace/derived/stream_order.h"
 #include "analysis/diagnose/ranks/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kEntriesEachSide = 2048;
@@ -120,4 +120,4 @@ std::shared_ptr<const CollectiveTail> TailOf(const Process& process, const Names
   return std::make_shared<CollectiveTail>(std::move(tail));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 #include "trace/model/trace.h"
 #include "trace/derived/matched_collectives.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // A count of its own: a communicator's collectives, or its sends or receives with one peer.
 struct Channel {
@@ -52,4 +52,4 @@ struct CollectiveTail {
 std::shared_ptr<const CollectiveTail> TailOf(const Process& process, const Names& names,
                                              std::span<const Time> ends, std::optional<Time> fault);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,7 +9,7 @@
 #include "trace/derived/endings.h"
 #include "analysis/diagnose/ranks/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 
@@ -132,4 +132,4 @@ std::string JobStop::Ending() const {
   return "the trace ends";
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,7 +3,7 @@
 
 #include "analysis/diagnose/job.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 struct JobStop {
   enum class Kind {
@@ -29,4 +29,4 @@ struct JobStop {
 // Empty if the job succeeded or is a replay, or if no process used NCCL.
 std::optional<JobStop> JobStopOf(const Job& job);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "analysis/diagnose/ranks/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxRanks = 3;
@@ -142,4 +142,4 @@ std::vector<Claim> DescribeLateRanks(const Job& job, const Waits& waits,
   return claims;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

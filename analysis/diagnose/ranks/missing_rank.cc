@@ -10,7 +10,7 @@
 #include "trace/derived/device_stats.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxWaitsShown = 6;
@@ -201,4 +201,4 @@ void NoteWaits(const Job& job, Verdict& verdict) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

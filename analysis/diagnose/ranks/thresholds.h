@@ -6,7 +6,7 @@
 #include "base/lists/recorder_periods.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 // Nobody sets a shorter time limit on a collective.
 inline constexpr Time kMinTimeout = kSecond * 9 / 10;
@@ -21,4 +21,4 @@ inline constexpr int64_t kMaxCollectivesAfterAbort = 32;
 // Clocks of two machines that no collective ties are trusted no closer than this.
 inline constexpr Time kDoubtOfUntiedClocks = kSecond;
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

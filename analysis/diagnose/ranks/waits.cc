@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr std::string_view kEnqueuedCounter = ".last_enqueued_collective";
@@ -299,4 +299,4 @@ std::vector<int32_t> Waits::RanksOf(std::span<const Member* const> members) {
   return {ranks.begin(), ranks.end()};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -16,7 +16,7 @@
 #include "analysis/diagnose/ranks/collective_tail.h"
 #include "analysis/diagnose/ranks/thresholds.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 
 // One member of a communicator.
@@ -89,4 +89,4 @@ class Waits {
   std::map<const Member*, size_t> places_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -9,11 +9,11 @@
 #include "analysis/report/replays/runs.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
-Json MeasuredJson(const Plan& plan, const Comparison& run) {
-  const gpu::Measurement& measurement = run.measurement;
+Json MeasuredJson(const replay::Plan& plan, const Comparison& run) {
+  const replay::gpu::Measurement& measurement = run.measurement;
   Json json = RunJson(run.outline, measurement.measured, run.figures);
   json["engine"] = "gpu";
   for (Json& device : json["devices"]) {
@@ -31,8 +31,8 @@ Json MeasuredJson(const Plan& plan, const Comparison& run) {
   json["host_delay_ns"] = measurement.host_delay;
   json["nccl_calls"] = measurement.nccl_calls;
   json["findings"] = Json::array();
-  for (const gpu::Finding& finding : measurement.findings) {
-    const ProcessPlan& part = plan.processes[finding.process];
+  for (const replay::gpu::Finding& finding : measurement.findings) {
+    const replay::ProcessPlan& part = plan.processes[finding.process];
     Json entry{{"kind", finding.kind}, {"text", finding.text}, {"rank", OrNull(part.process->rank)},
                {"operation", nullptr}, {"name", nullptr},      {"call_site", nullptr}};
     if (finding.work != kNoIndex) {
@@ -57,8 +57,8 @@ std::string ComparisonTable(const std::vector<Comparison>& runs) {
   rows[0].insert(rows[0].begin() + kSettingColumns, "engine");
   rows[0].insert(rows[0].end(), {"error", "driver's pool"});
   for (const Comparison& run : runs) {
-    const Run& predicted = run.predicted.run;
-    const Run& measured = run.measurement.measured.run;
+    const replay::Run& predicted = run.predicted.run;
+    const replay::Run& measured = run.measurement.measured.run;
     std::string error = "-";
     if (predicted.drained && measured.drained > 0) {
       error = fmt::format("{:+.1f}%",
@@ -66,7 +66,7 @@ std::string ComparisonTable(const std::vector<Comparison>& runs) {
                               static_cast<double>(*measured.drained));
     }
     int64_t pool = kUnknownSize;
-    for (const gpu::MeasuredDevice& device : run.measurement.devices) {
+    for (const replay::gpu::MeasuredDevice& device : run.measurement.devices) {
       pool = std::max(pool, device.facts.pool_peak);
     }
     rows.push_back(RunRow(run.predicted, run.predicted_figures));
@@ -79,9 +79,9 @@ std::string ComparisonTable(const std::vector<Comparison>& runs) {
   return FormatTableWithoutEmptyColumns(std::move(rows), "llllrrrrrrrr");
 }
 
-std::vector<std::string> FindingLines(const Plan& plan, const gpu::Measurement& measurement) {
+std::vector<std::string> FindingLines(const replay::Plan& plan, const replay::gpu::Measurement& measurement) {
   std::vector<std::string> lines;
-  for (const gpu::Finding& finding : measurement.findings) {
+  for (const replay::gpu::Finding& finding : measurement.findings) {
     const Process& process = *plan.processes[finding.process].process;
     lines.push_back((process.rank ? ProcessLabel(process) + ": " : "") + Printable(finding.text));
   }
@@ -91,7 +91,7 @@ std::vector<std::string> FindingLines(const Plan& plan, const gpu::Measurement& 
   return lines;
 }
 
-std::string FindingsText(const Plan& plan, const std::vector<Comparison>& runs) {
+std::string FindingsText(const replay::Plan& plan, const std::vector<Comparison>& runs) {
   const auto section = [](const std::string& heading, const std::vector<std::string>& lines) {
     return lines.empty() ? ""
                          : fmt::format("{}:\n  - {}.\n\n", heading, fmt::join(lines, ".\n  - "));
@@ -115,21 +115,21 @@ std::string FindingsText(const Plan& plan, const std::vector<Comparison>& runs) 
 
 }  // namespace
 
-Comparison::Comparison(const WhatIf& prediction, const std::vector<DeviceStats>& prediction_figures,
-                       gpu::Measurement measured)
+Comparison::Comparison(const replay::WhatIf& prediction, const std::vector<DeviceStats>& prediction_figures,
+                       replay::gpu::Measurement measured)
     : predicted(prediction), predicted_figures(prediction_figures), measurement(std::move(measured)),
       outline(std::exchange(measurement.measured.run.trace, std::nullopt).value()) {
   figures = DeviceStatsOf(outline);
   for (Events& events : outline.processes) events = {};
 }
 
-std::string MeasuredToText(const Plan& plan, const Baseline& baseline,
+std::string MeasuredToText(const replay::Plan& plan, const replay::Baseline& baseline,
                        const std::vector<Comparison>& runs) {
   std::set<std::string> names;
-  std::vector<const WhatIf*> shown;
+  std::vector<const replay::WhatIf*> shown;
   for (const Comparison& run : runs) {
     shown.push_back(&run.measurement.measured);
-    for (const gpu::MeasuredDevice& device : run.measurement.devices) {
+    for (const replay::gpu::MeasuredDevice& device : run.measurement.devices) {
       names.insert(Printable(device.facts.name));
     }
   }
@@ -139,10 +139,10 @@ std::string MeasuredToText(const Plan& plan, const Baseline& baseline,
       BaselineText(baseline), NotesText(shown));
 }
 
-std::string MeasuredToJson(const Plan& plan, const Baseline& baseline, const std::vector<Comparison>& runs) {
+std::string MeasuredToJson(const replay::Plan& plan, const replay::Baseline& baseline, const std::vector<Comparison>& runs) {
   Json all = Json::array();
   for (const Comparison& run : runs) all.push_back(MeasuredJson(plan, run));
   return FormatJson(ReplayJson(baseline, std::move(all)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

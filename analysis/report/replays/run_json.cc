@@ -5,21 +5,21 @@
 #include "analysis/report/replays/runs.h"
 #include "pacing/limit_table.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 Json RangeJson(const std::optional<std::pair<int64_t, int64_t>>& range) {
   return range ? Json::array({range->first, range->second}) : Json();
 }
 
-Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceStats> all) {
+Json DevicesJson(const Trace& trace, const replay::Run& run, std::vector<DeviceStats> all) {
   const auto totals_of = [&](const DeviceStats& figures) {
-    return std::ranges::find_if(run.memory, [&](const SpaceTotals& space) {
+    return std::ranges::find_if(run.memory, [&](const replay::SpaceTotals& space) {
       return space.process == figures.process && space.space->device == figures.device.ordinal;
     });
   };
   // A device whose first request failed did nothing that its trace could show.
-  for (const SpaceTotals& space : run.memory) {
+  for (const replay::SpaceTotals& space : run.memory) {
     const auto is_it = [&](const DeviceStats& figures) {
       return figures.process == space.process && figures.device.ordinal == space.space->device;
     };
@@ -32,7 +32,7 @@ Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceStats> al
   Json devices = Json::array();
   for (DeviceStats& figures : all) {
     const auto space = totals_of(figures);
-    const MemoryTotals* totals = space != run.memory.end() ? &space->totals : nullptr;
+    const replay::MemoryTotals* totals = space != run.memory.end() ? &space->totals : nullptr;
     if (totals != nullptr) {
       figures.allocations = totals->allocations;
       figures.peak_requested = totals->peak_requested;
@@ -55,11 +55,11 @@ Json DevicesJson(const Trace& trace, const Run& run, std::vector<DeviceStats> al
 
 }  // namespace
 
-Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<DeviceStats>& figures) {
-  const Run& run = what_if.run;
-  const SpaceTotals* failure = run.outcome == Outcome::kOutOfMemory ? run.failure() : nullptr;
+Json RunJson(const Trace& trace, const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures) {
+  const replay::Run& run = what_if.run;
+  const replay::SpaceTotals* failure = run.outcome == replay::Outcome::kOutOfMemory ? run.failure() : nullptr;
   Json outcomes = Json::array();
-  for (const Outcome outcome : what_if.spread.outcomes) outcomes.push_back(NameOf(outcome));
+  for (const replay::Outcome outcome : what_if.spread.outcomes) outcomes.push_back(replay::NameOf(outcome));
   Json json = {{"engine", "sim"}};
   for (const LimitKind& kind : kLimitKinds) {
     const int64_t limit = what_if.settings.limits.*kind.member;
@@ -69,7 +69,7 @@ Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<Device
           {"span_ns", OrNull(run.span)},
           {"drained_ns", OrNull(run.drained)},
           {"driver_stall_ns", run.driver_stall},
-          {"outcome", NameOf(run.outcome)},
+          {"outcome", replay::NameOf(run.outcome)},
           {"failed_allocation", failure ? OrNull(failure->totals.failed_allocation) : Json()},
           {"failed_rank", failure ? OrNull(failure->rank) : Json()},
           {"failed_device",
@@ -85,18 +85,18 @@ Json RunJson(const Trace& trace, const WhatIf& what_if, const std::vector<Device
   return json;
 }
 
-Json ReplayJson(const Baseline& baseline, Json runs) {
+Json ReplayJson(const replay::Baseline& baseline, Json runs) {
   return {{"version", kJsonVersion},
           {"baseline_reproduced", OrNull(baseline.reproduced)},
           {"baseline_differences", baseline.differences},
           {"runs", std::move(runs)}};
 }
 
-std::string RunsToJson(const Trace& trace, const Baseline& baseline, const std::vector<WhatIf>& runs,
+std::string RunsToJson(const Trace& trace, const replay::Baseline& baseline, const std::vector<replay::WhatIf>& runs,
                        const std::vector<std::vector<DeviceStats>>& figures) {
   Json all = Json::array();
   for (size_t i = 0; i < runs.size(); ++i) all.push_back(RunJson(trace, runs[i], figures[i]));
   return FormatJson(ReplayJson(baseline, std::move(all)));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -8,14 +8,14 @@
 #include "base/text.h"
 #include "pacing/limit_table.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::vector<std::string> RunHeadings() {
   return {"limit",    "allocator", "outcome", "in flight", "awaiting",
           "reserved", "pinned",    "retries", "time"};
 }
 
-std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceStats>& figures) {
+std::vector<std::string> RunRow(const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures) {
   std::optional<int64_t> in_flight;
   std::optional<int64_t> reserved;
   for (const DeviceStats& device : figures) {
@@ -24,7 +24,7 @@ std::vector<std::string> RunRow(const WhatIf& what_if, const std::vector<DeviceS
   }
   std::optional<int64_t> awaiting;
   std::optional<int64_t> retries;
-  for (const SpaceTotals& space : what_if.run.memory) {
+  for (const replay::SpaceTotals& space : what_if.run.memory) {
     if (space.space->is_host) continue;
     awaiting = std::max(awaiting.value_or(0), space.totals.peak_awaiting);
     retries = retries.value_or(0) + space.totals.retries;
@@ -52,12 +52,12 @@ std::string LimitsText(const QueueLimits& limits) {
   return parts.empty() ? "none" : fmt::to_string(fmt::join(parts, ", "));
 }
 
-std::string OutcomeText(const WhatIf& what_if) {
+std::string OutcomeText(const replay::WhatIf& what_if) {
   std::vector<std::string> parts;
   parts.reserve(what_if.spread.outcomes.size());
-  for (const Outcome outcome : what_if.spread.outcomes) parts.emplace_back(NameOf(outcome));
-  if (what_if.run.outcome == Outcome::kOutOfMemory && what_if.run.failure() != nullptr) {
-    const SpaceTotals& failure = *what_if.run.failure();
+  for (const replay::Outcome outcome : what_if.spread.outcomes) parts.emplace_back(replay::NameOf(outcome));
+  if (what_if.run.outcome == replay::Outcome::kOutOfMemory && what_if.run.failure() != nullptr) {
+    const replay::SpaceTotals& failure = *what_if.run.failure();
     parts.front() += fmt::format(" at {}request {}", failure.space->is_host ? "pinned " : "",
                                  FormatCount(*failure.totals.failed_allocation + 1));
     if (failure.rank) parts.front() += fmt::format(" of rank {}", *failure.rank);
@@ -75,32 +75,32 @@ std::string RangeText(const std::optional<std::pair<int64_t, int64_t>>& bytes) {
   return low == high ? low : low + " to " + high;
 }
 
-std::string BaselineText(const Baseline& baseline) {
+std::string BaselineText(const replay::Baseline& baseline) {
   if (!baseline.reproduced) return "Baseline: cannot be checked on this trace.\n";
   if (*baseline.reproduced) return "Baseline: the recorded settings reproduce the recording.\n";
   return fmt::format("Baseline: NOT reproduced, so treat these results as rough.\n  - {}\n",
                      fmt::join(baseline.differences, "\n  - "));
 }
 
-std::string NotesText(const std::vector<const WhatIf*>& what_ifs) {
+std::string NotesText(const std::vector<const replay::WhatIf*>& what_ifs) {
   std::string text;
   const auto add = [&](std::string_view note) {
     const std::string line = fmt::format("Note: {}.\n", Printable(note));
     if (text.find(line) == std::string::npos) text += line;
   };
-  for (const WhatIf* what_if : what_ifs) {
-    if (what_if->run.outcome == Outcome::kFits) {
+  for (const replay::WhatIf* what_if : what_ifs) {
+    if (what_if->run.outcome == replay::Outcome::kFits) {
       add("\"fits\" means through the recorded end; the trace cannot say what came after");
     }
   }
-  for (const WhatIf* what_if : what_ifs) std::ranges::for_each(what_if->caveats, add);
+  for (const replay::WhatIf* what_if : what_ifs) std::ranges::for_each(what_if->caveats, add);
   return text;
 }
 
-std::string RunsToText(const Baseline& baseline, const std::vector<WhatIf>& runs,
+std::string RunsToText(const replay::Baseline& baseline, const std::vector<replay::WhatIf>& runs,
                        const std::vector<std::vector<DeviceStats>>& figures) {
   std::vector<std::vector<std::string>> rows = {RunHeadings()};
-  std::vector<const WhatIf*> shown;
+  std::vector<const replay::WhatIf*> shown;
   for (size_t i = 0; i < runs.size(); ++i) {
     rows.push_back(RunRow(runs[i], figures[i]));
     shown.push_back(&runs[i]);
@@ -110,4 +110,4 @@ std::string RunsToText(const Baseline& baseline, const std::vector<WhatIf>& runs
          BaselineText(baseline) + NotesText(shown);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -8,15 +8,15 @@
 #include "analysis/report/replays/runs.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kRowsShown = 8;
 
-Json CandidateJson(const Trace& trace, const Candidate& candidate,
+Json CandidateJson(const Trace& trace, const replay::Candidate& candidate,
                    const std::vector<DeviceStats>& figures) {
   Json json = RunJson(trace, candidate.what_if, figures);
-  json["apply"] = ApplyLine(candidate.change);
+  json["apply"] = replay::ApplyLine(candidate.change);
   json["side_effects"] = candidate.side_effects;
   json["slowdown"] = OrNull(candidate.slowdown);
   json["headroom"] = OrNull(candidate.headroom);
@@ -24,19 +24,19 @@ Json CandidateJson(const Trace& trace, const Candidate& candidate,
   return json;
 }
 
-Json TuningJson(const Plan& plan, const Prospect& prospect, const Advice& advice) {
-  const Tuning& tuning = advice.tuning;
+Json TuningJson(const replay::Plan& plan, const Prospect& prospect, const Advice& advice) {
+  const replay::Tuning& tuning = advice.tuning;
   // The search keeps only totals, so queue figures are known for the best run alone.
   std::vector<DeviceStats> devices;
   for (const DeviceStats& recorded : DeviceStatsOf(*plan.trace)) {
     devices.push_back({recorded.process, recorded.device});
   }
   Json runs = Json::array();
-  for (const Candidate& candidate : tuning.candidates) {
+  for (const replay::Candidate& candidate : tuning.candidates) {
     runs.push_back(CandidateJson(*plan.trace, candidate, devices));
   }
-  if (const Candidate* best = advice.best()) {
-    const Run run = Simulate(plan, best->what_if.settings, Keep::kTraceWithoutBlocks);
+  if (const replay::Candidate* best = advice.best()) {
+    const replay::Run run = replay::Simulate(plan, best->what_if.settings, replay::Keep::kTraceWithoutBlocks);
     runs[0] = CandidateJson(*plan.trace, *best, DeviceStatsOf(*run.trace));
   }
   return {{"version", kJsonVersion},
@@ -49,16 +49,16 @@ Json TuningJson(const Plan& plan, const Prospect& prospect, const Advice& advice
           {"runs", runs}};
 }
 
-std::string ApplyText(const Candidate& candidate) {
-  return candidate.change.empty() ? "the recorded settings" : ApplyLineWithCommand(candidate.change);
+std::string ApplyText(const replay::Candidate& candidate) {
+  return candidate.change.empty() ? "the recorded settings" : replay::ApplyLineWithCommand(candidate.change);
 }
 
 std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {
   std::string text = prospect.leak ? fmt::format("The job leaks: {}.\n", *prospect.leak) : "";
   text += fmt::format("No setting is offered: {}.\n", advice.why_none);
   if (!prospect.obstacle.empty()) return text + "gpurewind report says what the trace does show.\n";
-  const std::optional<Shortfall>& shortfall = advice.shortfall;
-  const Candidate& nearest = advice.tuning.candidates[shortfall ? shortfall->candidate : 0];
+  const std::optional<replay::Shortfall>& shortfall = advice.shortfall;
+  const replay::Candidate& nearest = advice.tuning.candidates[shortfall ? shortfall->candidate : 0];
   if (shortfall) {
     text += fmt::format("The nearest needs {} more {} memory: {}\n", FormatBytes(shortfall->bytes),
                         shortfall->on_host ? "pinned" : "device", ApplyText(nearest));
@@ -67,8 +67,8 @@ std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {
 }
 
 std::string AdviceText(const Advice& advice) {
-  const Tuning& tuning = advice.tuning;
-  const Candidate& best = *advice.best();
+  const replay::Tuning& tuning = advice.tuning;
+  const replay::Candidate& best = *advice.best();
   std::string text = best.change.empty() ? "The recorded settings fit; nothing needs to change.\n"
                                         : fmt::format("Try: {}\n", ApplyText(best));
   text += fmt::format("\n{} of {} settings are expected to fit, by simulation. Best first:\n\n",
@@ -76,12 +76,12 @@ std::string AdviceText(const Advice& advice) {
 
   std::vector<std::vector<std::string>> rows = {
       {"outcome", "time", "headroom", "reserved", "pinned", "setting"}};
-  std::vector<const WhatIf*> shown;
+  std::vector<const replay::WhatIf*> shown;
   std::string side_effects;
   for (size_t i = 0; i < advice.offered && shown.size() < kRowsShown; ++i) {
-    const Candidate& candidate = tuning.candidates[i];
+    const replay::Candidate& candidate = tuning.candidates[i];
     if (std::ranges::any_of(tuning.candidates.begin(), tuning.candidates.begin() + i,
-                            [&](const Candidate& better) { return candidate.change.Extends(better.change); })) {
+                            [&](const replay::Candidate& better) { return candidate.change.Extends(better.change); })) {
       continue;
     }
     std::string setting = ApplyText(candidate);
@@ -111,8 +111,8 @@ std::string TuningToText(const Prospect& prospect, const Advice& advice) {
   return advice.best() ? AdviceText(advice) : NoAdviceText(prospect, advice);
 }
 
-std::string TuningToJson(const Plan& plan, const Prospect& prospect, const Advice& advice) {
+std::string TuningToJson(const replay::Plan& plan, const Prospect& prospect, const Advice& advice) {
   return FormatJson(TuningJson(plan, prospect, advice));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

@@ -3,9 +3,9 @@
 
 #include "analysis/advice/setting_advice.h"
 
-namespace gpurewind {
+namespace gpurewind::analysis {
 
 std::string TuningToText(const Prospect& prospect, const Advice& advice);
-std::string TuningToJson(const Plan& plan, const Prospect& prospect, const Advice& advice);
+std::string TuningToJson(const replay::Plan& plan, const Prospect& prospect, const Advice& advice);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::analysis

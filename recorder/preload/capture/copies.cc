@@ -1,6 +1,6 @@
 #include "recorder/preload/capture/copies.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 namespace {
 
 struct PendingPayload {
@@ -118,4 +118,4 @@ void AttachFill(DriverCall& call, const stored::Fill& fill) {
   AttachSite(call);
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

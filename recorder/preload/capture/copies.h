@@ -7,7 +7,7 @@
 #include "recorder/preload/capture/store.h"
 #include "recorder/preload/driver/copies.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 // Empty for an array. `corner` is in bytes, rows and layers.
 std::optional<stored::Side> SideOf(CUgraphNode node, CUmemorytype type, const void* host,
@@ -89,4 +89,4 @@ inline void UnmapVirtual(DriverCall& call, CUdeviceptr address, size_t bytes) {
   Attach(call.start(), stored::Mapping(address, bytes, DeviceOf(call.context()), false));
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

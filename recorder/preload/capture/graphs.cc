@@ -4,7 +4,7 @@
 #include "recorder/preload/capture/kernels.h"
 #include "recorder/preload/driver/launches.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 namespace {
 
 using stored::GraphAction;
@@ -289,4 +289,4 @@ CUresult LaunchGraph(DriverCall& call, CUgraphExec executable, CUstream stream) 
   return status;
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

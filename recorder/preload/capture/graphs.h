@@ -4,7 +4,7 @@
 #include "recorder/preload/capture/store.h"
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 void AttachGraph(const DriverCall& call, CUgraphExec executable, CUgraph graph,
                  stored::GraphAction action);
@@ -34,4 +34,4 @@ void DestroyGraph(DriverCall& call, CUgraphExec executable);
 // The whole handler, because what a graph uploads must be read before it runs.
 CUresult LaunchGraph(DriverCall& call, CUgraphExec executable, CUstream stream);
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

@@ -7,7 +7,7 @@
 
 #include "recorder/preload/capture/store.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 // Never freed, so that its address tells one load from the next with the same handle.
 struct Module {
@@ -149,4 +149,4 @@ void Unload(DriverCall& /*call*/, const void* handle) {
   DropImage(*module);
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

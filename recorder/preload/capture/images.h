@@ -3,7 +3,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 struct Module;
 
@@ -40,4 +40,4 @@ void GetGlobal(DriverCall& call, const CUdeviceptr* address, const size_t* bytes
 
 void Unload(DriverCall& call, const void* handle);
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

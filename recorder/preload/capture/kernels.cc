@@ -4,7 +4,7 @@
 
 #include "recorder/preload/driver/launches.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 namespace {
 
 // A kernel's parameters take at most 32,764 bytes.
@@ -233,4 +233,4 @@ void NoteTensorMap(DriverCall& /*call*/, const CUtensorMap* map, const void* add
   if (Attach(Now(), kept)) stored_tensor_maps.Set(checksum, true);
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

@@ -7,7 +7,7 @@
 #include "recorder/preload/capture/native_sites.h"
 #include "recorder/preload/capture/store.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 // `node` is the graph's node that launches it, or null.
 void AttachLaunch(Time time, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
@@ -32,4 +32,4 @@ void EncodeTensorMap(DriverCall& call, const CUtensorMap* map, CUtensorMapDataTy
   NoteTensorMap(call, map, address);
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

@@ -9,7 +9,7 @@
 
 #include "recorder/preload/capture/store.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 namespace {
 
 struct ReturnAddresses {
@@ -62,4 +62,4 @@ void AttachSite(const DriverCall& call) {
   Attach(call.start(), stored::NativeSite(site));
 }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

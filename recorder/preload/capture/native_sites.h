@@ -3,10 +3,10 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 void AttachSite(const DriverCall& call);
 
 void NoteSite(const DriverCall& call, auto... /*arguments*/) { AttachSite(call); }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

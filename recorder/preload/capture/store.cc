@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <mutex>
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 namespace {
 
 constexpr Time kMaxWait = 10'000'000'000;
@@ -102,4 +102,4 @@ uint64_t StoreData(std::string_view bytes) {
 
 uint64_t NextId() { return ++store.ids; }
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

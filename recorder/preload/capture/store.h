@@ -11,7 +11,7 @@
 #include "recorder/preload/recording.h"
 #include "schema/capture.h"
 
-namespace gpurewind::preload::capture {
+namespace gpurewind::recorder::preload::capture {
 
 namespace stored = schema::capture;
 using stored::BytesOf;
@@ -61,4 +61,4 @@ class Buffer {
   size_t count_;
 };
 
-}  // namespace gpurewind::preload::capture
+}  // namespace gpurewind::recorder::preload::capture

@@ -1,6 +1,6 @@
 #include "recorder/preload/cudnn/descriptors.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct Descriptor {
@@ -74,4 +74,4 @@ GPUREWIND_CUDNN_HOOK(cudnnDestroyTensorDescriptor, Destroy)
 GPUREWIND_CUDNN_HOOK(cudnnDestroyFilterDescriptor, Destroy)
 GPUREWIND_CUDNN_HOOK(cudnnDestroyConvolutionDescriptor, Destroy)
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

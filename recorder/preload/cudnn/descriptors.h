@@ -6,9 +6,9 @@
 
 #include "recorder/preload/cudnn/layer.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Equal for descriptors with equal settings. `math` replaces a convolution's own.
 uint64_t ContentOf(const void* descriptor, std::optional<cudnnMathType_t> math = {});
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

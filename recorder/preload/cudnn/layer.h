@@ -4,7 +4,7 @@
 
 #include "recorder/preload/library_call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 using CudnnCall = LibraryCall<cudnnStatus_t>;
 
@@ -14,7 +14,7 @@ struct CudnnLayer : LibraryLayer<cudnnStatus_t, false> {
   static bool IsOwner(std::string_view file_name) { return file_name.starts_with("libcudnn"); }
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload
 
 #define GPUREWIND_CUDNN_HOOK(symbol, handler) \
   GPUREWIND_HOOK(symbol, decltype(&::symbol), CudnnLayer, handler)

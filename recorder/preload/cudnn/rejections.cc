@@ -6,7 +6,7 @@
 #include "recorder/preload/capture/store.h"
 #include "recorder/preload/driver/streams.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 namespace stored = schema::capture;
@@ -133,4 +133,4 @@ void NoteRejectedPlan(cudnnStatus_t status, cudnnBackendDescriptor_t plan,
 GPUREWIND_CUDNN_HOOK(cudnnBackendCreateDescriptor, Create)
 GPUREWIND_CUDNN_HOOK(cudnnBackendFinalize, Finalize)
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,7 +4,7 @@
 #include "recorder/preload/cudnn/layer.h"
 #include "schema/capture.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // cuDNN is asked what the descriptors hold, so this costs nothing until a call fails.
 void NoteRejectedConvolution(CudnnCall& call, cudnnStatus_t status,
@@ -20,4 +20,4 @@ void NoteBackendCall(schema::capture::BackendAction action, cudnnBackendDescript
 void NoteRejectedPlan(cudnnStatus_t status, cudnnBackendDescriptor_t plan,
                       cudnnBackendDescriptor_t pack, int64_t supplied);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

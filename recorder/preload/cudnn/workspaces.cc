@@ -5,7 +5,7 @@
 #include "recorder/preload/cudnn/descriptors.h"
 #include "recorder/preload/cudnn/rejections.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using schema::WorkspaceAction;
@@ -299,4 +299,4 @@ GPUREWIND_CUDNN_HOOK(cudnnBackendDestroyDescriptor, DestroyDescriptor)
 GPUREWIND_CUDNN_HOOK(cudnnBackendExecute, Execute)
 GPUREWIND_CUDNN_HOOK(cudnnBackendPopulateCudaGraph, Execute)
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -7,7 +7,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 struct DeviceActivity {
   uint64_t start = 0;  // on CUPTI's clock; 0 if unknown
@@ -59,4 +59,4 @@ inline std::optional<DeviceActivity> ReadActivity(const CUpti_Activity& record) 
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

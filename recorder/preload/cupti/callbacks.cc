@@ -6,7 +6,7 @@
 #include "recorder/preload/cupti/trust.h"
 #include "recorder/preload/driver/copies.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 PER_PROCESS CuptiCounts cupti_counts{};
 
@@ -204,4 +204,4 @@ void FlushActivities(bool is_forced) {
   if (status != CUPTI_SUCCESS) cupti_counts.NoteTrouble("CUPTI was stopped when a flush failed");
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -7,7 +7,7 @@
 #include "recorder/preload/cupti/library.h"
 #include "schema/records.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 struct CuptiCounts {
   std::atomic<int64_t> records;
@@ -39,4 +39,4 @@ CUptiResult RegisterBufferCallbacks();
 // times.
 void FlushActivities(bool is_forced);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -14,7 +14,7 @@
 #include "recorder/supported.h"
 #include "base/units.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr Time kFlushEvery = 100 * kMillisecond;
@@ -331,4 +331,4 @@ GIVE_WAY_ON(cuptiActivitySetAttribute)
 GIVE_WAY_ON(cuptiActivityEnable)
 GIVE_WAY_ON(cuptiFinalize)
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

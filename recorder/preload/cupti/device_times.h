@@ -3,7 +3,7 @@
 // trouble. CUPTI is never finalised, which races the job's threads.
 #pragma once
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Call once, after the driver has started. Any failure becomes a Gap.
 void StartDeviceTimes();
@@ -15,4 +15,4 @@ void StopDeviceTimesForGraph(const void* caller);
 // ends.
 void AwaitIdleCupti();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

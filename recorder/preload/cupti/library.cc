@@ -10,7 +10,7 @@
 #include "recorder/preload/symbols.h"
 #include "recorder/supported.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 PER_PROCESS Cupti cupti{};
 
@@ -112,4 +112,4 @@ void UnloadCupti() {
   if (void* library = std::exchange(cupti, {}).library) dlclose(library);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

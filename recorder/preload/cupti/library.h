@@ -5,7 +5,7 @@
 #include <cupti_callbacks.h>
 #include <cupti_version.h>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 #define GPUREWIND_CUPTI_CALLS(CALL)  \
   CALL(ActivityDisable)              \
@@ -41,4 +41,4 @@ const char* LoadCupti(bool may_use_systems);
 // For a CUPTI that could not be used, so that it stands in the way of no other.
 void UnloadCupti();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -7,7 +7,7 @@
 #include "recorder/preload/recording.h"
 #include "base/lists/recorder_periods.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Turns a growing count into Gaps, ever more rarely, so that a lasting loss does not fill the
 // trace.
@@ -82,4 +82,4 @@ class HeldBackRecords {
   Time patience_ = kCuptiPatience;
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

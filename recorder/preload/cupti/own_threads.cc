@@ -9,7 +9,7 @@
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr size_t kMaxOwnThreads = 8;
@@ -75,4 +75,4 @@ bool OnlyOwnThreadsAreLeft() {
   return is_listed && !has_others;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

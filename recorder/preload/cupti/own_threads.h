@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // The threads that start during its life, and take no signals, are the recorder's. It blocks the
 // caller's signals meanwhile, so that they inherit that: the job's must reach the job's threads.
@@ -21,4 +21,4 @@ class StartingOwnThreads {
 
 bool OnlyOwnThreadsAreLeft();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,7 +4,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Each buffer holds 100,000 records in 3.2 MB; CUPTI's own limit is 250. Under graphs it has been
 // seen to reuse none, and with this limit its times failed after 900,000 records.
@@ -41,4 +41,4 @@ constexpr bool AreTimesPossible(Time start, Time end, Time launched, Time delive
   return launched - kClockSlack <= start && start <= last && last <= delivered + kClockSlack;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -3,7 +3,7 @@
 #include "recorder/preload/containers.h"
 #include "recorder/preload/symbols.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 constinit std::atomic<const DriverApi*> loaded_driver = nullptr;
 
@@ -20,4 +20,4 @@ const DriverApi& LoadDriver() {
   return *api;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

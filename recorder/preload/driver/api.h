@@ -9,7 +9,7 @@
 
 #include "recorder/preload/driver/faults.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // From CUDA 13.2, which is newer than our headers.
 using PFN_cuFuncGetParamCount_v13020 = CUresult (*)(CUfunction, size_t*);
@@ -99,4 +99,4 @@ inline const DriverApi& Driver() {
   return api != nullptr ? *api : LoadDriver();
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -5,7 +5,7 @@
 #include "recorder/preload/coverage.h"
 #include "recorder/preload/driver/memory.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // 0 for a format whose channels have no size of their own.
@@ -74,4 +74,4 @@ CUresult CreateArray(DriverCall& call, CUmipmappedArray* array,
 
 CUresult DestroyArray(DriverCall& call, const void* array) { return Free(call, Word(array)); }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,7 +4,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 CUresult CreateArray(DriverCall& call, CUarray* array, const CUDA_ARRAY_DESCRIPTOR* shape);
 CUresult CreateArray(DriverCall& call, CUarray* array, const CUDA_ARRAY3D_DESCRIPTOR* shape);
@@ -12,4 +12,4 @@ CUresult CreateArray(DriverCall& call, CUmipmappedArray* array,
                      const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels);
 CUresult DestroyArray(DriverCall& call, const void* array);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -11,7 +11,7 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 using schema::CallFlag;
 using schema::CallKind;
@@ -181,4 +181,4 @@ struct DriverLayer {
   }
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

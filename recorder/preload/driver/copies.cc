@@ -1,7 +1,7 @@
 // The flags follow NVIDIA's "API synchronization behavior".
 #include "recorder/preload/driver/copies.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // By source, then destination; spelled as PyTorch's profiler does.
@@ -81,4 +81,4 @@ CUresult IssueMemset(DriverCall& call, CUdeviceptr address, size_t bytes, AsyncS
   return IssueUnlessEmpty(call, CallKind::Memset, "Memset", bytes, stream, blocking);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

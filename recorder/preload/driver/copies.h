@@ -5,7 +5,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 using AsyncStream = std::optional<CUstream>;
 
@@ -84,4 +84,4 @@ CUresult Memset2D(DriverCall& call, CUdeviceptr address, size_t /*pitch*/, auto 
   return IssueMemset(call, address, sizeof value * width * height, AsyncStream(stream...));
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -3,7 +3,7 @@
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/streams.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 PER_PROCESS std::atomic<bool> has_met_fault = false;
@@ -38,4 +38,4 @@ void RecordOwnFault(Thread& thread, CUresult jobs_status) {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

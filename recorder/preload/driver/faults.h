@@ -6,7 +6,7 @@
 
 #include "base/lists/device_faults.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 struct Thread;
 
@@ -24,4 +24,4 @@ inline CUresult RecordIfFault(const char* name, CUresult status) {
 [[gnu::cold]] void NoteOwnFailure(const char* name, CUresult status);
 [[gnu::cold]] void RecordOwnFault(Thread& thread, CUresult jobs_status);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -1,6 +1,6 @@
 #include "recorder/preload/driver/launches.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 PER_PROCESS SharedIndex<uint32_t> kernel_names;
 
@@ -110,4 +110,4 @@ void ForgetKernelNames() {
   if (DriverKnowsNames()) kernel_names.ForgetIf([](uint32_t) { return true; });
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

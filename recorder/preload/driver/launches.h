@@ -3,7 +3,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 [[gnu::visibility("hidden")]] extern constinit SharedIndex<uint32_t> kernel_names;
 [[gnu::cold]] uint32_t AskKernelName(CUfunction function);
@@ -75,4 +75,4 @@ CUresult GetKernelsFunction(DriverCall& call, CUfunction* function, CUkernel ker
 CUresult UnloadKernels(DriverCall& call, const void* module);
 void ForgetKernelNames();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,7 +4,7 @@
 #include "recorder/preload/driver/pools.h"
 #include "recorder/preload/opaque_allocators.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct Allocation {
@@ -282,4 +282,4 @@ int64_t ClaimPinnedSegment(Thread& thread, uint64_t address) {
   return segment->bytes;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -7,7 +7,7 @@
 #include "recorder/preload/coverage.h"
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 using schema::MemoryAction;
 using schema::MemoryLayer;
@@ -64,4 +64,4 @@ void FreeAllOf(DriverCall& call, const Context& context, Time time);
 // records it as one the first time. Gives its size, or kUnknownSize if none starts there.
 int64_t ClaimPinnedSegment(Thread& thread, uint64_t address);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -8,7 +8,7 @@
 #include "recorder/preload/driver/pools.h"
 #include "recorder/preload/torch/pinned_allocator.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // By device ordinal plus one.
@@ -161,4 +161,4 @@ CUresult EndCapture(DriverCall& call, CUstream stream, CUgraph* /*graph*/) {
   return status;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -4,7 +4,7 @@
 #include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // For a call of which only the name, the time and the result matter.
 CUresult Plain(DriverCall& call, auto... /*arguments*/) { return call.Run(); }
@@ -60,4 +60,4 @@ CUresult InstantiateGraph(DriverCall& call, auto... /*arguments*/) {
   return call.Run();
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

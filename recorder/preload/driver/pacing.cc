@@ -8,7 +8,7 @@
 #include "pacing/missed_deadlines.h"
 #include "recorder/preload/notices.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using schema::MemoryAction;
@@ -194,4 +194,4 @@ void CountAwaitingBytes(const schema::MemoryChange& change) {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -5,7 +5,7 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Returns when the limits allow one more operation on the device, or at the deadline. Limits that
 // keep meeting it are lifted for the rest of the process's run.
@@ -16,4 +16,4 @@ void NoteLaunched(const Stream& stream, bool is_collective);
 
 void NoteEndOfStep();
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

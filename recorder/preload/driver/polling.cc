@@ -2,7 +2,7 @@
 
 #include "recorder/preload/call_sites.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr uint32_t kAlwaysListed = 16;
@@ -54,4 +54,4 @@ CUresult Poll::End(CUresult status) {
   return status;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

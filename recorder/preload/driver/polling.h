@@ -4,7 +4,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Stands in for Begin and End around a call that only asks.
 class Poll {
@@ -22,4 +22,4 @@ class Poll {
   Time start_ = 0;  // only in a streak of polls, where the entry waits for the answer
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

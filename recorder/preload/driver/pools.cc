@@ -4,7 +4,7 @@
 
 #include "recorder/preload/driver/memory.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using schema::PoolReuse;
@@ -168,4 +168,4 @@ CUresult TrimPool(DriverCall& call, CUmemoryPool handle, size_t bytes_to_keep) {
   return call.End(status);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

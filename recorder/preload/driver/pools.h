@@ -3,7 +3,7 @@
 
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 struct PoolPlace {
   int16_t device = kNoDevice;  // none for a pool of host memory
@@ -25,4 +25,4 @@ CUresult SetPoolAttribute(DriverCall& call, CUmemoryPool handle, CUmemPool_attri
                           void* value);
 CUresult TrimPool(DriverCall& call, CUmemoryPool handle, size_t bytes_to_keep);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

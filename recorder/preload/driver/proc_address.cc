@@ -1,7 +1,7 @@
 // The route by which NVIDIA's own libraries find the driver.
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr cuuint64_t kPerThread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
@@ -66,4 +66,4 @@ GPUREWIND_HOOK(cuGetProcAddress, PFN_cuGetProcAddress_v11030, LookupLayer, GetPr
 GPUREWIND_HOOK(cuGetProcAddress_v2, PFN_cuGetProcAddress_v12000, LookupLayer, GetProcAddress,
                "cuGetProcAddress", 12000)
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -3,7 +3,7 @@
 #include "recorder/preload/coverage.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constexpr long kDefaultConnections = 8;
@@ -62,4 +62,4 @@ void MarkProgress(Stream& stream) {
   if (status != CUDA_SUCCESS) TurnOff("cuStreamWriteValue64", status);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -5,7 +5,7 @@
 #include "recorder/marker_spacing.h"
 #include "recorder/preload/driver/streams.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // The progress words as the current context addresses them, or 0.
 CUdeviceptr MapProgressWords();
@@ -31,4 +31,4 @@ inline bool CountTowardsEarlyMarker(Stream& stream) {
   return known_waits == 0 || GetsEarlyMarker(launched);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

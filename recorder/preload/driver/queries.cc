@@ -2,7 +2,7 @@
 // recorded only when they return the error of an earlier launch.
 #include "recorder/preload/driver/call.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct QueryLayer : DriverLayer {
@@ -79,4 +79,4 @@ CALL(cuOccupancyMaxActiveClusters,                         , 11070)
 CALL(cuOccupancyMaxPotentialBlockSize,                     , 6050)
 // clang-format on
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -2,7 +2,7 @@
 
 #include "recorder/preload/driver/progress.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 PER_PROCESS std::atomic<int> open_captures = 0;
 
@@ -188,4 +188,4 @@ bool IsCapturing(const Stream* stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

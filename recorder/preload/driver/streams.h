@@ -6,7 +6,7 @@
 #include "recorder/preload/driver/api.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 struct Stream;
 
@@ -86,4 +86,4 @@ inline bool AnyCaptureIsOpen() { return open_captures.load(std::memory_order_rel
 inline void CountCaptures(int change) { open_captures += change; }
 bool IsCapturing(const Stream* stream);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

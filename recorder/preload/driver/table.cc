@@ -33,7 +33,7 @@
   })
 #define CAPTURED(handler) WITH(handler, handler)
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // The header hides these older forms, which current programs still ask for.
 using PFN_cuCtxDestroy_v2000 = PFN_cuCtxDestroy_v4000;
@@ -256,4 +256,4 @@ CALL(cuGraphExecChildGraphNodeSetParams, ,    11010, WITH(OnGraph, SetNode))
 CALL(cuGraphNodeSetEnabled,              ,    11060, WITH(OnGraph, EnableNode))
 // clang-format on
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

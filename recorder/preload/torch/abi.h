@@ -8,7 +8,7 @@
 
 #include "recorder/supported.h"
 
-namespace gpurewind::preload::torch {
+namespace gpurewind::recorder::preload::torch {
 
 inline constexpr int kOldestMinorVersion = kPyTorch2Versions.oldest;
 inline constexpr int kNewestMinorVersion = kPyTorch2Versions.newest;
@@ -71,4 +71,4 @@ struct String {
   const char* text;
 };
 
-}  // namespace gpurewind::preload::torch
+}  // namespace gpurewind::recorder::preload::torch

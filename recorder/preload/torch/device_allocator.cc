@@ -7,7 +7,7 @@
 #include "recorder/preload/driver/memory.h"
 #include "recorder/preload/torch/vtable.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using torch::TraceEntry;
@@ -254,4 +254,4 @@ void NoteFailedBlock(int64_t block, int16_t device) {
   thread->Write(change);
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

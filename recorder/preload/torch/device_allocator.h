@@ -5,7 +5,7 @@
 #include "recorder/preload/recording.h"
 #include "recorder/preload/torch/abi.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // Call before the allocator's `init`. `library` is libc10_cuda; `minor_version` is of PyTorch 2,
 // or -1 if unknown. What cannot be tapped becomes a Gap.
@@ -15,4 +15,4 @@ void TapDeviceAllocator(void* library, int minor_version);
 void NoteBlock(uint64_t address, int64_t block, int64_t reserved, int16_t device);
 void NoteFailedBlock(int64_t block, int16_t device);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

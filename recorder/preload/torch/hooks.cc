@@ -12,7 +12,7 @@
 #include "recorder/preload/torch/device_allocator.h"
 #include "recorder/preload/torch/pinned_allocator.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 constinit std::atomic<bool> is_tapped = false;
@@ -174,4 +174,4 @@ GPUREWIND_HOOK(_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EER
                Engine<bool>, PlainLayer, RunBackward)
 // clang-format on
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

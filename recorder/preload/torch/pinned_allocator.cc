@@ -5,7 +5,7 @@
 #include "recorder/preload/torch/abi.h"
 #include "recorder/preload/torch/vtable.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 using Deleter = void (*)(void*);
@@ -129,4 +129,4 @@ void NoteFinishedEvent(Thread& thread, CUevent event) {
   }
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

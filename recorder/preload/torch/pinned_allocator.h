@@ -6,7 +6,7 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/recording.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 // `library` is libtorch_cuda. What cannot be tapped becomes a Fact.
 void TapPinnedAllocator(void* library);
@@ -15,4 +15,4 @@ void TapPinnedAllocator(void* library);
 void NotePinnedBlockEvent(Thread& thread, CUevent event, const Stream* stream);
 void NoteFinishedEvent(Thread& thread, CUevent event);
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -12,7 +12,7 @@
 #include "recorder/preload/containers.h"
 #include "recorder/preload/symbols.h"
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 // Empty unless all of it lies within the file.
@@ -110,4 +110,4 @@ void Vtable::Install() {
   copy_ = nullptr;
 }
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -8,7 +8,7 @@
 #include <span>
 #include <string_view>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 
 class Vtable {
  public:
@@ -53,4 +53,4 @@ class Vtable {
   std::string_view names_;
 };
 
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

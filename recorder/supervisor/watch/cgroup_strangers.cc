@@ -9,7 +9,7 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,4 +71,4 @@ void CgroupStrangers::Look(const fs::path& cgroup, bool has_new_kill, EvidenceLo
   next_look_ = now + kPausePerBusyTime * (schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

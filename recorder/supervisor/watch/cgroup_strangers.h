@@ -8,7 +8,7 @@
 
 #include "recorder/supervisor/watch/evidence_log.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class CgroupStrangers {
  public:
@@ -33,4 +33,4 @@ class CgroupStrangers {
   Time next_look_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -5,7 +5,7 @@
 #include "recorder/supervisor/watch/watch_options.h"
 #include "schema/rings/ring_layout.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using schema::SourceWriter;
@@ -126,4 +126,4 @@ void EvidenceLog::WriteTo(SourceWriter& writer) {
   for (const auto& write : queue) write(writer);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

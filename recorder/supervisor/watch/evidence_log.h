@@ -12,7 +12,7 @@
 
 #include "schema/chunks/source_writer.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct StackFrame {
   std::string file;
@@ -84,4 +84,4 @@ class EvidenceLog {
   std::map<std::vector<StackFrame>, uint32_t> stack_ids_;  // the writing thread's own
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

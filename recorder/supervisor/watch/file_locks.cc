@@ -2,7 +2,7 @@
 
 #include "base/kernel_text.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // A lock's line is "1: FLOCK ADVISORY WRITE 42 08:01:7 0 EOF". Its waiters' follow, with "->".
 std::map<pid_t, pid_t> LockHolders(std::string_view locks) {
@@ -21,4 +21,4 @@ std::map<pid_t, pid_t> LockHolders(std::string_view locks) {
   return holders;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

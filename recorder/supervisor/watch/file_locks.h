@@ -6,10 +6,10 @@
 #include <map>
 #include <string_view>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // From the text of /proc/locks: for each process that waits, the one that holds its lock. Locks
 // whose owner the kernel does not name, such as those of open file descriptions, are left out.
 std::map<pid_t, pid_t> LockHolders(std::string_view locks);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -14,7 +14,7 @@
 #include "recorder/supervisor/watch/watch_options.h"
 #include "base/lists/recorder_periods.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using Detail = EvidenceLog::Detail;
@@ -230,4 +230,4 @@ void GpuWatch::Finish() {
   if (!ticker_.Stop(kPatience)) log_.NoteMissing("the GPUs' last state: NVML did not answer");
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 #include "recorder/supervisor/watch/job_view.h"
 #include "recorder/supervisor/watch/ticker.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class GpuWatch {
  public:
@@ -31,4 +31,4 @@ class GpuWatch {
   Ticker ticker_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

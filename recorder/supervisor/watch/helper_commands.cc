@@ -21,7 +21,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -200,4 +200,4 @@ bool IsHelper(pid_t pid) {
   return helper != helper_until.end() && schema::Now() <= helper->second;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 using CommandLine = std::vector<std::string>;
 
@@ -37,4 +37,4 @@ std::vector<HelperOutput> RunHelpers(const std::vector<CommandLine>& commands, T
 // Helpers are children of the supervisor, and no part of the job. True also for a recent one.
 bool IsHelper(pid_t pid);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -249,4 +249,4 @@ void HostWatch::Mourn(const ProcessNotice& death) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

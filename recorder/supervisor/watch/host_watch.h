@@ -15,7 +15,7 @@
 #include "recorder/supervisor/watch/ticker.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class HostWatch {
  public:
@@ -75,4 +75,4 @@ class HostWatch {
   Ticker ticker_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 #include "base/lists/device_faults.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using schema::CallKind;
@@ -131,4 +131,4 @@ bool JobView::has_used_cuda() const {
   return has_used_cuda_;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -12,7 +12,7 @@
 #include "recorder/supervisor/watch/launch_queues.h"
 #include "schema/chunks/chunk.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // What a process's records say about its use of the device.
 struct DeviceUse {
@@ -58,4 +58,4 @@ class JobView {
   std::atomic<Time> last_drain_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -5,7 +5,7 @@
 #include "recorder/marker_spacing.h"
 #include "schema/rings/ring_layout.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using schema::CallFlag;
@@ -141,4 +141,4 @@ DeviceSilence LaunchQueues::SilenceAllowed(Time stall_after, bool is_waiting) co
   return silence;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -9,7 +9,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // How long a device may show nothing although each operation ends within the stall's time.
 struct DeviceSilence {
@@ -60,4 +60,4 @@ class LaunchQueues {
   bool has_markers_ = false;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

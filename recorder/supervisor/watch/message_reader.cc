@@ -11,7 +11,7 @@
 #include "base/secrets/secrets.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // Room for a chained Python traceback, and what a framework prints after it.
@@ -176,4 +176,4 @@ std::optional<pid_t> MessageReader::SenderOf(int signal, pid_t pid, pid_t group)
   return std::nullopt;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

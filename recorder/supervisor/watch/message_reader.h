@@ -15,7 +15,7 @@
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/private_lines.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class MessageReader {
  public:
@@ -65,4 +65,4 @@ class MessageReader {
   std::deque<pid_t> failed_;  // the latest
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

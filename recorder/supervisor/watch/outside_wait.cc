@@ -11,7 +11,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/sockets.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using Words = std::initializer_list<std::string_view>;
@@ -228,4 +228,4 @@ std::optional<OutsideWait> FindOutsideWait(const std::vector<StillProcess>& proc
   return found;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -7,7 +7,7 @@
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/pulse_taker.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 enum class SocketPeer {
   kClients,  // it listens
@@ -43,4 +43,4 @@ std::vector<StillProcess> DescribeStill(const std::map<pid_t, Role>& roles,
 
 std::optional<OutsideWait> FindOutsideWait(const std::vector<StillProcess>& processes);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

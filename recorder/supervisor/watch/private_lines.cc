@@ -2,7 +2,7 @@
 
 #include "base/lists/error_phrases.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // Of a process's last lines, how many may hold its complaint.
@@ -97,4 +97,4 @@ std::vector<StderrLine> WithoutPrivateLines(std::deque<StderrLine> lines, bool h
   return stored;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

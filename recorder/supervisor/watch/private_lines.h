@@ -8,7 +8,7 @@
 
 #include "recorder/job_messages.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct StderrLine {
   Time time = 0;
@@ -24,4 +24,4 @@ inline constexpr char kLinesLeftOut[] = "[private lines left out]";
 // last error.
 std::vector<StderrLine> WithoutPrivateLines(std::deque<StderrLine> lines, bool has_failed);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -7,7 +7,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // As proc_pid_stat(5) numbers them.
@@ -87,4 +87,4 @@ std::optional<ProcessTraffic> ParseTraffic(std::string_view io) {
 
 std::optional<ProcessTraffic> TrafficOf(pid_t pid) { return ParseTraffic(ReadProcFile(pid, "io")); }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

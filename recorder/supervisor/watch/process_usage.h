@@ -8,7 +8,7 @@
 
 #include "recorder/job_contract.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct ProcessStatus {
   std::string name;
@@ -50,4 +50,4 @@ struct ProcessTraffic {
 std::optional<ProcessTraffic> ParseTraffic(std::string_view io);
 std::optional<ProcessTraffic> TrafficOf(pid_t pid);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

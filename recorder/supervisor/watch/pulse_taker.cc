@@ -10,7 +10,7 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 constexpr int kLooksAtRank = 8;
@@ -140,4 +140,4 @@ std::vector<ProcessPulse> PulseTaker::Take(Time now, Time last_device_progress) 
   return pulses;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

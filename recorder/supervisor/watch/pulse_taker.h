@@ -9,7 +9,7 @@
 #include "recorder/supervisor/watch/stall_detector.h"
 #include "recorder/supervisor/watch/tcp_traffic.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct Role {
   bool is_worker = false;    // it uses a device, or is a rank
@@ -65,4 +65,4 @@ class PulseTaker {
 // Far shorter than a stall, and long enough to see something move.
 Time ShortWhile(Time stall_after);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

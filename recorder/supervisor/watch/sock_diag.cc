@@ -10,7 +10,7 @@
 
 #include "base/file.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 Status Exchange(int channel, const void* request, size_t size,
@@ -53,4 +53,4 @@ std::string_view AttributeOf(nlmsghdr* answer, size_t body_size, int type) {
   return {};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -10,7 +10,7 @@
 #include "base/kernel_text.h"
 #include "recorder/supervisor/watch/sock_diag.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -120,4 +120,4 @@ int64_t RdmaBytes(const fs::path& devices) {
   return bytes;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

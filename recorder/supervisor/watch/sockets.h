@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 struct OpenFiles {
   std::map<int, ino_t> sockets;  // by descriptor
@@ -36,4 +36,4 @@ void FindUnixPeers(Sockets& sockets);
 // What the machine's RDMA ports have sent and received.
 int64_t RdmaBytes(const std::filesystem::path& devices = "/sys/class/infiniband");
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

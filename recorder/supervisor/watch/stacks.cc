@@ -10,7 +10,7 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 namespace fs = std::filesystem;
@@ -199,4 +199,4 @@ Threads TakeStacks(const std::vector<pid_t>& pids, StackDepth depth,
   return all;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 
 #include "recorder/supervisor/watch/evidence_log.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 enum class StackDepth {
   kPython,           // only reads the process's memory
@@ -22,4 +22,4 @@ enum class StackDepth {
 std::vector<ThreadStacks> TakeStacks(const std::vector<pid_t>& pids, StackDepth depth,
                                      const std::atomic<bool>& cancel, EvidenceLog& log);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -4,7 +4,7 @@
 
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // What heartbeats, watchdogs and loggers may use in each process, for each nanosecond.
@@ -96,4 +96,4 @@ void StallDetector::Observe(Time now, const std::vector<ProcessPulse>& processes
   last_movement_ = std::max(last_movement_, last_sure_movement_);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -9,7 +9,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 // One process at one moment. The counters run from its start.
 struct ProcessPulse {
@@ -72,4 +72,4 @@ class StallDetector {
   std::map<pid_t, History> histories_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -14,7 +14,7 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/sockets.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 // Peers of a late rank may be ended by a kernel time limit of a few seconds.
@@ -325,4 +325,4 @@ void StallWatch::KillJob() {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 #include "recorder/supervisor/watch/ticker.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class StallWatch {
  public:
@@ -96,4 +96,4 @@ class StallWatch {
   Ticker ticker_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -11,7 +11,7 @@
 #include "recorder/supervisor/watch/sockets.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 namespace {
 
 using Holders = std::map<ino_t, std::set<pid_t>>;
@@ -93,4 +93,4 @@ int64_t TcpTraffic::BytesOf(pid_t pid) const {
   return found != by_process_.end() ? found->second : 0;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

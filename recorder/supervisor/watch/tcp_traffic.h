@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class TcpTraffic {
  public:
@@ -32,4 +32,4 @@ class TcpTraffic {
   Status status_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

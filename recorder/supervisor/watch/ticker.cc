@@ -4,7 +4,7 @@
 
 #include "recorder/supervisor/say.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 using std::chrono::nanoseconds;
 
@@ -62,4 +62,4 @@ bool Ticker::Sleep(Time length) {
   return !changed_.wait_for(lock, nanoseconds(length), [&] { return is_stopping_.load(); });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

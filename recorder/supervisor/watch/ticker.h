@@ -10,7 +10,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class Ticker {
  public:
@@ -42,4 +42,4 @@ class Ticker {
   std::thread thread_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

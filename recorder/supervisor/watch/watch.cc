@@ -8,7 +8,7 @@
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 Watch::Watch(const WatchOptions& options, const std::filesystem::path& ring_folder)
     : host_(options, ring_folder, job_, log_),
@@ -63,4 +63,4 @@ void Watch::Finish() {
   host_.Finish();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -7,7 +7,7 @@
 #include "recorder/supervisor/watch/host_watch.h"
 #include "recorder/supervisor/watch/stall_watch.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 class Watch {
  public:
@@ -44,4 +44,4 @@ class Watch {
   StallWatch stalls_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

@@ -8,7 +8,7 @@
 #include "schema/records.h"
 #include "base/units.h"
 
-namespace gpurewind {
+namespace gpurewind::recorder {
 
 
 struct WatchOptions {
@@ -22,4 +22,4 @@ struct WatchOptions {
   std::filesystem::path cgroup;  // the supervisor's own if empty
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::recorder

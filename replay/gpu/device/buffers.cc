@@ -1,6 +1,6 @@
 #include "replay/gpu/device/buffers.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 void Buffers::Offer(int16_t place, uint64_t address, int64_t bytes) {
   const std::lock_guard lock(mutex_);
@@ -27,4 +27,4 @@ uint64_t Buffers::Borrow(int16_t place, int64_t bytes, uint64_t other) {
   return 0;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

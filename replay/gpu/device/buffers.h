@@ -11,7 +11,7 @@
 
 #include "replay/gpu/device/gpus.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // The largest buffer that a place must lend, and the largest second one at the same time.
 struct BufferSizes {
@@ -51,4 +51,4 @@ class Buffers {
   std::map<int16_t, std::set<std::pair<int64_t, uint64_t>, std::greater<>>> blocks_;  // by size
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

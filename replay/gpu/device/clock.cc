@@ -2,7 +2,7 @@
 
 #include <thread>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 void Clock::SleepUntil(Time time) const {
   constexpr Time kOvershoot = 80'000;
@@ -11,4 +11,4 @@ void Clock::SleepUntil(Time time) const {
   }
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -2,7 +2,7 @@
 
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // The host's clock, shifted so that a replay begins when its recording did.
 class Clock {
@@ -19,4 +19,4 @@ class Clock {
   Time offset_ = 0;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using Side = Transfer::Side;
@@ -69,4 +69,4 @@ std::function<void(CUstream)> Copies::Prepare(const Transfer& transfer) const {
   return [=](CUstream stream) { Cuda().MemcpyAsync(to, from, bytes, stream); };
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

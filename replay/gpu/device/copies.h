@@ -7,7 +7,7 @@
 #include "replay/engine/plan.h"
 #include "replay/gpu/device/buffers.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct Transfer {
   enum class Side : uint8_t { kNone, kDevice, kPinned, kPageable };
@@ -39,4 +39,4 @@ class Copies {
   std::vector<char> pageable_;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 PFN_cuGetProcAddress_v12000 get_proc_address = nullptr;
@@ -49,4 +49,4 @@ std::string DescribeStatus(CUresult status) {
   return fmt::format("{} ({})", name != nullptr ? name : "an error", static_cast<int>(status));
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

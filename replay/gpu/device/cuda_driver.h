@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // name, and the version of its signature
 #define GPUREWIND_ENGINE_DRIVER_CALLS(CALL) \
@@ -106,10 +106,10 @@ std::string DescribeStatus(CUresult status);
 
 // For a call that the table above does not list: GPUREWIND_FIND_CALL(LaunchKernelEx, 11060).
 #define GPUREWIND_FIND_CALL(name, version)                          \
-  ::gpurewind::gpu::DriverCall<PFN_cu##name##_v##version> {         \
+  ::gpurewind::replay::gpu::DriverCall<PFN_cu##name##_v##version> {         \
     reinterpret_cast<PFN_cu##name##_v##version>(                    \
-        ::gpurewind::gpu::FindDriverFunction("cu" #name, version)), \
+        ::gpurewind::replay::gpu::FindDriverFunction("cu" #name, version)), \
         "cu" #name                                                  \
   }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

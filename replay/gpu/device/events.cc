@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 CUevent EventPool::Take() {
   const std::lock_guard lock(mutex_);
@@ -27,4 +27,4 @@ int64_t NanosecondsBetween(const Event& first, const Event& second) {
   return std::llround(static_cast<double>(milliseconds) * 1e6);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

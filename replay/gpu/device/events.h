@@ -6,7 +6,7 @@
 
 #include "replay/gpu/device/cuda_driver.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Goes back to its pool with its last owner, so nobody records over one that is being waited for.
 using Event = std::shared_ptr<CUevent_st>;
@@ -31,4 +31,4 @@ class EventPool {
 // Both must have been reached, and have timing.
 int64_t NanosecondsBetween(const Event& first, const Event& second);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 Gpus::Gpus(const DeviceMap& devices) {
   for (const auto& [recorded, ordinal] : devices) {
@@ -68,4 +68,4 @@ char* AllocatePinned(size_t bytes) {
   return static_cast<char*>(std::memset(memory, 0, bytes));
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

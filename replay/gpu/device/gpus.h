@@ -6,7 +6,7 @@
 #include "replay/gpu/device/cuda_driver.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // This machine's ordinal for each device that a process recorded.
 using DeviceMap = std::map<int16_t, int>;
@@ -45,4 +45,4 @@ uint64_t AllocateIn(int16_t place, int64_t bytes);
 // Zeroed, and open to every device at the same address. Throws if there is no room.
 char* AllocatePinned(size_t bytes);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -5,7 +5,7 @@
 
 #include "replay/allocators/allocator.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 CUmemAllocationProp PropertiesOn(const Gpu& gpu) {
@@ -126,4 +126,4 @@ void Pages::Release(uint64_t address, int64_t bytes) {
   }
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -6,7 +6,7 @@
 
 #include "replay/gpu/device/gpus.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Addresses belong to the whole process, so one of these serves all its devices.
 class Pages {
@@ -45,4 +45,4 @@ class Pages {
   Mappings mappings_;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

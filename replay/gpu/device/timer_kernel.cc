@@ -7,7 +7,7 @@
 #include "replay/gpu/device/hold_ptx.h"
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 bool Stamps::AreWritten() {
   return std::atomic_ref(end).load() != 0 && std::atomic_ref(start).load() != 0;
@@ -65,4 +65,4 @@ void TimerKernel::MeasureGap(CUstream stream, std::span<Stamps> scratch) {
   gap_ = std::max<Time>(gaps[gaps.size() / 2], 0);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -6,7 +6,7 @@
 
 #include "replay/gpu/device/gpus.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // On the device's clock, in pinned host memory. Both are 0 until the kernel ends.
 struct alignas(16) Stamps {
@@ -47,4 +47,4 @@ class TimerKernel {
   Time gap_ = 0;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -3,7 +3,7 @@
 #include <set>
 #include "trace/derived/block_history.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using Kind = Block::Kind;
@@ -185,4 +185,4 @@ Index AddressHistory::Find(uint64_t address, Index neighbour) const {
   return is_live(before) && (holder == kNoIndex || before == neighbour) ? before : holder;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

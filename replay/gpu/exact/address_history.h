@@ -6,7 +6,7 @@
 #include "replay/engine/plan.h"
 #include "replay/gpu/exact/capture.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct Block {
   enum class Kind : uint8_t {
@@ -72,4 +72,4 @@ class AddressHistory {
   std::map<uint64_t, Owned> owners_;  // by first address; the ranges never overlap
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

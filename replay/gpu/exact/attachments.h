@@ -10,7 +10,7 @@
 #include "schema/capture.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 namespace stored = schema::capture;
 
@@ -55,4 +55,4 @@ inline Index CallOf(const Process& process, const Attachment& attachment) {
   return kNoIndex;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -1,6 +1,6 @@
 #include "replay/gpu/exact/capture.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using stored::GraphAction;
@@ -189,4 +189,4 @@ uint64_t Capture::ChecksumOf(const stored::Copy& copy, uint64_t graph_launch) co
   return found != payloads.end() ? found->second : 0;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

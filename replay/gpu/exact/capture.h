@@ -8,7 +8,7 @@
 
 #include "replay/gpu/exact/attachments.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // A code image or an upload.
 struct Content {
@@ -67,4 +67,4 @@ struct Capture {
   std::unordered_map<Index, CallCommands> by_call;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

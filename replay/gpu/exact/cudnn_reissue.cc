@@ -11,7 +11,7 @@
 #include "replay/gpu/device/gpus.h"
 #include "replay/gpu/process/child_process.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using stored::BackendAction;
@@ -318,4 +318,4 @@ Result<CudnnAnswer> ReissueCudnnCall(const CudnnRejection& rejection, int64_t fr
                                [&] { return ReissueHere(rejection, free_memory, library); });
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "replay/gpu/exact/cudnn_rejections.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct CudnnAnswer {
   int64_t free_memory = 0;        // with the call's tensors and workspace allocated
@@ -19,4 +19,4 @@ struct CudnnAnswer {
 Result<CudnnAnswer> ReissueCudnnCall(const CudnnRejection& rejection, int64_t free_memory,
                                      const std::string& library);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -10,7 +10,7 @@
 
 #include "schema/cudnn_values.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using stored::BackendAction;
@@ -157,4 +157,4 @@ std::vector<CudnnRejection> FindCudnnRejections(const Trace& trace) {
   return rejections;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

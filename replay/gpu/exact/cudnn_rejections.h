@@ -5,7 +5,7 @@
 
 #include "replay/gpu/exact/attachments.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // The calls on descriptors that led to a plan and its arguments, in order. Descriptors have numbers
 // in place of the job's handles, among the values too.
@@ -32,4 +32,4 @@ struct CudnnRejection {
 // Latest first.
 std::vector<CudnnRejection> FindCudnnRejections(const Trace& trace);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -7,7 +7,7 @@
 #include "replay/gpu/measurement.h"
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 Finding Placed(const Plan& plan, Index process, Finding finding) {
@@ -85,4 +85,4 @@ Status UseRecordedKernels(const Plan& plan, const std::function<void(const Findi
   return {};
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -6,7 +6,7 @@
 #include "replay/engine/plan.h"
 #include "replay/gpu/replay_options.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Makes the plan's threads keep the recorded order of all launches, allocations and frees, on which
 // the meaning of each pointer depends.
@@ -17,4 +17,4 @@ void KeepRecordedOrder(Plan& plan);
 Status UseRecordedKernels(const Plan& plan, const std::function<void(const Finding&)>& announce,
                           ReplayOptions& options);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

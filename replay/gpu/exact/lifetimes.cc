@@ -6,7 +6,7 @@
 
 #include "trace/model/labels.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 LifetimeCheck::LifetimeCheck(const Names& names, const ProcessPlan& plan)
     : names_(names),
@@ -135,4 +135,4 @@ std::vector<Finding> LifetimeCheck::Findings() const {
   return findings;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

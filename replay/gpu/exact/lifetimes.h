@@ -7,7 +7,7 @@
 #include "replay/gpu/exact/address_history.h"
 #include "replay/gpu/finding.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 class LifetimeCheck {
  public:
@@ -47,4 +47,4 @@ class LifetimeCheck {
   std::vector<std::pair<Finding, int64_t>> found_;  // with how often
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // The others are hints about the cache, or name events of the job's own. The engine derives the
@@ -139,4 +139,4 @@ CUresult LoadedKernels::Launch(int16_t device, const KernelCommand& kernel, std:
   return launch.Try(&config, function.handle, parameters.data(), nullptr);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

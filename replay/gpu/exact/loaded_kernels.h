@@ -4,7 +4,7 @@
 #include "replay/gpu/device/cuda_driver.h"
 #include "replay/gpu/exact/capture.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Every method needs the context of its `device` to be current.
 class LoadedKernels {
@@ -38,4 +38,4 @@ class LoadedKernels {
   std::map<std::pair<int16_t, const CapturedFunction*>, Function> functions_;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -12,7 +12,7 @@
 #include "replay/gpu/exact/attachments.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 struct SourceFrame {
@@ -171,4 +171,4 @@ void NameNativeSites(Trace& trace) {
   }
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -8,7 +8,7 @@
 #include "replay/gpu/exact/lifetimes.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 constexpr size_t kWord = sizeof(uint64_t);
@@ -302,4 +302,4 @@ std::string NameOf(const Command& command) {
   return std::holds_alternative<stored::Fill>(command) ? "the memset" : "the copy";
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -5,7 +5,7 @@
 #include "replay/gpu/exact/address_history.h"
 #include "replay/gpu/finding.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct Pointer {
   uint64_t address = 0;  // as recorded
@@ -50,4 +50,4 @@ uint64_t SizeOf(const stored::Copy& copy);
 // "Embed", "the copy" or "the memset".
 std::string NameOf(const Command& command);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

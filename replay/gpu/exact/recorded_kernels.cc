@@ -11,7 +11,7 @@
 #include "replay/gpu/real_memory.h"
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 class RecordedKernels : public Issuer {
@@ -257,4 +257,4 @@ std::unique_ptr<Issuer> IssueRecordedKernels(const IssuerContext& context,
   return std::make_unique<RecordedKernels>(context, program, sync_each, announce);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -5,7 +5,7 @@
 #include "replay/gpu/exact/program.h"
 #include "replay/gpu/issuer.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Issues the job's own kernels, copies and memsets, and checks each download. `announce` hears,
 // before anything runs, of the kernels that this machine cannot load.
@@ -13,4 +13,4 @@ std::unique_ptr<Issuer> IssueRecordedKernels(const IssuerContext& context,
                                              const ExactProgram& program, bool sync_each,
                                              const std::function<void(const Finding&)>& announce);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

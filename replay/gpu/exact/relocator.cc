@@ -1,6 +1,6 @@
 #include "replay/gpu/exact/relocator.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 using Kind = Block::Kind;
 
@@ -87,4 +87,4 @@ void Relocator::Relocate(const std::vector<Relocation>& relocations, char* bytes
   }
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

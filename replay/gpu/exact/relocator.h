@@ -7,7 +7,7 @@
 #include "replay/gpu/exact/program.h"
 #include "replay/gpu/issuer.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 class Relocator {
  public:
@@ -39,4 +39,4 @@ class Relocator {
   int64_t moved_ = 0;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -1,6 +1,6 @@
 #include "replay/gpu/exact/transfers.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // CUDA_MEMCPY3D or CUDA_MEMCPY3D_PEER.
@@ -87,4 +87,4 @@ CUresult EnqueueFill(const stored::Fill& fill, CUdeviceptr to, CUstream stream) 
   return fill.element_size() == 2 ? run(row_16, rows_16) : run(Cuda().MemsetD8Async, rows_8);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

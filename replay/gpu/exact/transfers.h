@@ -4,7 +4,7 @@
 #include "replay/gpu/device/cuda_driver.h"
 #include "replay/gpu/exact/attachments.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Where one side of a copy lies in the replay. The host's rows are packed.
 struct CopySide {
@@ -17,4 +17,4 @@ CUresult EnqueueCopy(const stored::Copy& copy, CopySide to, CopySide from, CUcon
                      CUstream stream);
 CUresult EnqueueFill(const stored::Fill& fill, CUdeviceptr to, CUstream stream);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -16,7 +16,7 @@
 #include "schema/records.h"
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 constexpr Time kTimeToLeave = 5'000'000'000;
@@ -118,4 +118,4 @@ Status AskChildForBytes(std::string_view who, int64_t patience, std::span<char> 
   return {};
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -5,7 +5,7 @@
 #include <set>
 #include <stdexcept>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // The layout: a Header, a Slot for each memory space, then Entries, each followed by its payload.
@@ -224,4 +224,4 @@ Result<Summary> ReadJournal(std::string_view bytes, const ProcessPlan& plan, Sin
   return summary;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

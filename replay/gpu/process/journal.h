@@ -10,7 +10,7 @@
 #include "replay/gpu/finding.h"
 #include "replay/gpu/process/child_process.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 enum class Phase : int32_t {
   kPreparing,
@@ -86,4 +86,4 @@ class Journal : public Sink {
 // Plays the entries into `sink`. Fails if they do not fit the plan.
 Result<Summary> ReadJournal(std::string_view bytes, const ProcessPlan& plan, Sink& sink);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

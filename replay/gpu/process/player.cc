@@ -14,7 +14,7 @@
 #include "replay/gpu/real_memory.h"
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // How often finished works are noted while no thread asks for them.
@@ -299,4 +299,4 @@ void Play(const Assignment& assignment, Journal& journal) {
   }
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

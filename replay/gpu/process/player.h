@@ -3,7 +3,7 @@
 #include "replay/gpu/assignment.h"
 #include "replay/gpu/process/journal.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // The kinds of finding that end a replay.
 inline constexpr char kFaultFinding[] = "fault";
@@ -14,4 +14,4 @@ inline constexpr char kErrorFinding[] = "error";
 // needs with the real clock and the real driver. On a fault or an error it ends the process.
 void Play(const Assignment& assignment, Journal& journal);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

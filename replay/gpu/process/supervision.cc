@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // Once a collective is known to wait for ever, only the work around it is worth waiting for.
@@ -114,4 +114,4 @@ Status Supervision::Wait() {
   return status;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

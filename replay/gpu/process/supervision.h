@@ -8,7 +8,7 @@
 #include "replay/gpu/process/journal.h"
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Children that play at the same time. They hold their devices until this goes.
 class Supervision {
@@ -41,4 +41,4 @@ class Supervision {
   std::deque<Child> children_;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

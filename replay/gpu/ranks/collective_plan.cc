@@ -4,7 +4,7 @@
 #include <set>
 #include <tuple>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using Kind = NcclCall::Kind;
@@ -178,4 +178,4 @@ CollectivePlan PlanCollectives(const Plan& plan, std::span<const Index> processe
   return result;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

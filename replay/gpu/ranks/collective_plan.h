@@ -9,7 +9,7 @@
 
 #include "replay/engine/plan.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 struct NcclCall {
   enum class Kind : uint8_t {
@@ -51,4 +51,4 @@ struct CollectivePlan {
 // `processes` gives each rank's.
 CollectivePlan PlanCollectives(const Plan& plan, std::span<const Index> processes);
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

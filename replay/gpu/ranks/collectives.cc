@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 template <typename Function>
 void Collectives::Call(const char* name, auto... arguments) const {
@@ -134,4 +134,4 @@ std::function<void(CUstream)> Collectives::Prepare(Index work) {
   };
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -7,7 +7,7 @@
 #include "replay/gpu/ranks/collective_plan.h"
 #include "replay/gpu/ranks/rendezvous.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // Its methods throw std::runtime_error. Communicators are never destroyed: after a hang that would
 // hang too, and the process's end releases them.
@@ -37,4 +37,4 @@ class Collectives {
   std::vector<ncclComm_t> communicators_;  // as in the process
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 struct Variables {
@@ -56,4 +56,4 @@ std::optional<Launcher> FindLauncher() {
   return std::nullopt;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

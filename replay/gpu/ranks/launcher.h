@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // This process's place among several that torchrun, srun or mpirun started.
 struct Launcher {
@@ -16,4 +16,4 @@ struct Launcher {
 // From the environment. Empty for a process that was started alone.
 std::optional<Launcher> FindLauncher();
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -10,7 +10,7 @@
 #include "replay/gpu/process/child_process.h"
 #include "base/text.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 namespace fs = std::filesystem;
@@ -168,4 +168,4 @@ Status Rendezvous::CheckPeers() const {
   return fs::exists(folder_, error) || error ? Status() : Status::Error("rank 0 has left");
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -9,7 +9,7 @@
 #include "replay/gpu/ranks/launcher.h"
 #include "base/units.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 // A forked child may use its copy too.
 class Rendezvous {
@@ -51,4 +51,4 @@ class Rendezvous {
   int round_ = 0;
 };
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

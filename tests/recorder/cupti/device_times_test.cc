@@ -62,7 +62,7 @@ TEST_F(DeviceTimesTest, StopsAtItsBudgetAndEstimatesLaterGraphsFromEarlierOnes) 
   EXPECT_GE(Count(Timing::Measured), 250'000);
   EXPECT_LT(Count(Timing::Measured), 900'000);
   EXPECT_EQ(job().operations.back().timing, Timing::Estimated);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TimesThatOutrunTheSupervisorAreDroppedAndNoRecordIsLost) {
@@ -99,7 +99,7 @@ TEST_F(DeviceTimesTest, StopsAtTheFirstSignOfTroubleAndKeepsNoWrongTime) {
       ASSERT_GE(operation.start, job().IssueTime(operation) - 1'000'000);
       ASSERT_LE(operation.end, job().end.value() + 1'000'000);
     }
-    EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
+    EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
   }
 }
 
@@ -123,9 +123,9 @@ TEST_F(DeviceTimesTest, LeavesTheReleaseThatCrashesAloneAndElseOwnsUpToTheCrash)
 
   const CommandResult crash = Run(machine, {"Steps"}, {"--device-times", "always"});
   EXPECT_EQ(crash.signal, SIGSEGV);
-  const Verdict verdict = Diagnose(trace_, CheckAdvice::kNo);
+  const analysis::Verdict verdict = analysis::Diagnose(trace_, analysis::CheckAdvice::kNo);
   EXPECT_THAT(verdict.cause.value().text, HasSubstr("CUPTI"));
-  EXPECT_THAT(TextsOf(verdict.advice), ElementsAre(HasSubstr("--device-times off")));
+  EXPECT_THAT(analysis::TextsOf(verdict.advice), ElementsAre(HasSubstr("--device-times off")));
   EXPECT_EQ(Run(machine, {"Steps"}, {"--device-times", "off"}).exit_code, 0);
 }
 
@@ -151,9 +151,9 @@ TEST_F(DeviceTimesTest, OwnsUpToAHangInsideCupti) {
                           [](const ThreadSample& one) { return one.native_stack == 0; })) {
     GTEST_SKIP() << "this machine allows no native stacks";
   }
-  const Verdict verdict = Diagnose(trace_, CheckAdvice::kNo);
+  const analysis::Verdict verdict = analysis::Diagnose(trace_, analysis::CheckAdvice::kNo);
   EXPECT_THAT(AllText(verdict), HasSubstr("stood still inside CUPTI"));
-  EXPECT_THAT(TextsOf(verdict.advice), ElementsAre(HasSubstr("--device-times off")));
+  EXPECT_THAT(analysis::TextsOf(verdict.advice), ElementsAre(HasSubstr("--device-times off")));
 }
 
 TEST_F(DeviceTimesTest, NeitherFlushesNorStopsDuringACapture) {
@@ -165,13 +165,13 @@ TEST_F(DeviceTimesTest, ACuptiThatCannotBeStoppedDoesNotHoldTheJob) {
   EXPECT_EQ(
       Run({"--cupti-version", "23", "--cupti-fault", "hang-in-disable"}, {"OneGraph"}).exit_code,
       0);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kHealthy);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TheTimesBeforeAFaultSurviveIt) {
   Run({"--cupti-fault", "lose-at-fault"}, {"FaultAmongMany"});
   EXPECT_EQ(Count(Timing::Measured), 20);
-  EXPECT_EQ(Diagnose(trace_, CheckAdvice::kNo).kind, VerdictKind::kDeviceFault);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kDeviceFault);
 }
 
 TEST_F(DeviceTimesTest, CapsTheBuffersAndLeavesAProfilerTheDefaults) {
@@ -204,7 +204,7 @@ TEST_F(DeviceTimesTest, DoctorFindsTheFlagsThatWork) {
 }
 
 TEST(CuptiBudget, EndsAtEachOfItsBounds) {
-  using preload::SpentBudget;
+  using recorder::preload::SpentBudget;
   constexpr Time kMinute = 60'000'000'000;
   EXPECT_EQ(SpentBudget({249'999, 9 * kMinute, 50'000, 200'000'000}), nullptr);
   EXPECT_THAT(SpentBudget({.records = 250'000}), HasSubstr("250,000"));
@@ -225,8 +225,8 @@ TEST(RecorderAsCause, AnErrorThatNamesCuptiIsOursOnlyIfWeLoadedIt) {
     job.process.end = JobBuilder::At(2000);
     if (has_loaded) job.process.facts[kCuptiVersionFact] = "22";
     recording.Raise(1000, 7, "ImportError: undefined symbol: cuptiActivityEnableDriverApi");
-    const Verdict verdict = recording.Judge({job.process});
-    EXPECT_EQ(verdict.kind, VerdictKind::kHostError);
+    const analysis::Verdict verdict = recording.Judge({job.process});
+    EXPECT_EQ(verdict.kind, analysis::VerdictKind::kHostError);
     EXPECT_EQ(AllText(verdict).find("--device-times off") != std::string::npos, has_loaded);
   }
 }

@@ -44,7 +44,7 @@ TEST_P(CgroupVersion, AKillThatTheJobsCgroupCountsIsHostOom) {
     CgroupFiles{GetParam(), 80 * kMiB, 0, std::nullopt, 5}.Write(cgroup_);
   });
   EXPECT_THAT(Said(), AllOf(StartsWith("host-oom"), HasSubstr("limit of 80.0 MiB")));
-  const Metrics largest = verdict().tables["holders"].at(0);
+  const analysis::Metrics largest = verdict().tables["holders"].at(0);
   EXPECT_EQ(std::get<int64_t>(largest[0].value), worker_);
   EXPECT_THAT(std::get<int64_t>(largest[2].value), AllOf(Ge(64 * kMiB), Lt(80 * kMiB)));
 }
@@ -76,13 +76,13 @@ INSTANTIATE_TEST_SUITE_P(Is, CgroupVersion, Values(1, 2), PrintToStringParamName
 
 TEST_F(Deaths, OnlyAnExceptionThatEndedTheProcessIsAnObservedCause) {
   Record(Python("{}['lr']"));
-  EXPECT_EQ(verdict().cause.value().basis, Basis::kObserved);
+  EXPECT_EQ(verdict().cause.value().basis, analysis::Basis::kObserved);
   Record(Python(R"(import logging, sys
 try: {}['lr']
 except KeyError: logging.exception("using the default")
 sys.exit(1)
 )"));
-  EXPECT_EQ(verdict().cause.value().basis, Basis::kInferred);
+  EXPECT_EQ(verdict().cause.value().basis, analysis::Basis::kInferred);
 }
 
 TEST_F(Deaths, WithoutCountersASigkillIsOnlyKilled) {
@@ -129,7 +129,7 @@ TEST_F(Deaths, WhenTheSupervisorIsKilledTooOnlyAnEarlierSignalTellsWhy) {
     running.Wait();
     ASSERT_TRUE(AwaitTrace([&] { return !trace_.facts.contains("still_recording"); }));
     if (is_warned) {
-      EXPECT_EQ(verdict().kind, VerdictKind::kKilled);
+      EXPECT_EQ(verdict().kind, analysis::VerdictKind::kKilled);
     } else {
       EXPECT_THAT(Said(), AllOf(StartsWith("unknown"), HasSubstr("79.0 MiB of its limit of 80.0")));
     }
@@ -165,7 +165,7 @@ with subprocess.Popen(["{}", "HoldsMemory", "1"], stdout=subprocess.PIPE) as hel
   command.insert(command.begin(), {BuildPath("bin/gpurewind-standin"), "--"});
   EXPECT_EQ(RunCommand(command).exit_code, 0);
   ReadTrace();
-  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ATimeLimitInsideTheJobIsNamed) {
@@ -243,16 +243,16 @@ subprocess.run(["cat", "/no/such/file"])
 time.sleep(1)
 sys.exit("accuracy is below the threshold")
 )"));
-  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kUnknown);
 }
 
 TEST_F(Deaths, NorIsAComplaintThatTheJobSilenced) {
   const CommandResult result = Record({"bash", "-c", "cd /no/such/folder 2>/dev/null; exit 3"});
-  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kUnknown);
   EXPECT_THAT(result.err, Not(HasSubstr("No such file")));
 
   Record({"bash", "-c", "cd /no/such/folder; exit 3"});
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostError);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostError);
 
   // An uncaught exception ends a process whether or not anyone reads it.
   const Words python = Python("int('x')");
@@ -269,7 +269,7 @@ time.sleep(0.5)
 helper.kill()
 helper.wait()
 )"));
-  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ARankThatLostItsPeerIsNotAccused) {
@@ -277,7 +277,7 @@ TEST_F(Deaths, ARankThatLostItsPeerIsNotAccused) {
   const Words lone = {"sh", "-c", R"(RANK=1 "$@"; exit $?)", "sh", python[0], python[1], python[2]};
   Record(lone);
   EXPECT_THAT(verdict().ranks, IsEmpty());
-  EXPECT_EQ(verdict().kind, VerdictKind::kUnknown);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kUnknown);
 }
 
 TEST_F(Deaths, AForkedChildThatNeedsCudaFailsAndOneThatOnlyAsksDoesNot) {
@@ -286,7 +286,7 @@ TEST_F(Deaths, AForkedChildThatNeedsCudaFailsAndOneThatOnlyAsksDoesNot) {
   EXPECT_THAT(Said(), AllOf(StartsWith("fork-after-init"), HasSubstr("CUDA_ERROR_NOT_INITIALIZED"),
                             HasSubstr("cuInit")));
   RecordScenario({"ForksAfterInit", "asks"}, {"--force"});
-  EXPECT_EQ(verdict().kind, VerdictKind::kHealthy);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(Deaths, ABusErrorIsShmFullOnlyIfSharedMemoryWasFull) {
@@ -319,7 +319,7 @@ pages = mmap.mmap(file.fileno(), 0)
   EXPECT_THAT(Said(), AllOf(StartsWith("shm-full"), HasSubstr("of 16.0 MiB")));
   ASSERT_EQ(with_small_shm(map + "file.truncate(0); pages[0] = 1"), SIGBUS);
   ReadTrace();
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostError);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostError);
 }
 
 }  // namespace

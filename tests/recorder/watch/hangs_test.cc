@@ -48,7 +48,7 @@ TEST_F(Hangs, AreReportedWhileTheyLastAndNothingIsKilled) {
   kill(running.pid(), SIGTERM);
   EXPECT_EQ(running.Wait().signal, SIGTERM);
   ReadTrace();
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostHang);
   EXPECT_THAT(trace_.processes, SizeIs(1));
 }
 
@@ -165,7 +165,7 @@ time.sleep(45)
 )");
   job.push_back(std::to_string(AwaitNumber(server)));
   EXPECT_EQ(RecordUntilStall(job).signal, SIGTERM);
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostHang);
 }
 
 TEST_F(Hangs, NorDoesTheLauncherOfALaterNode) {
@@ -174,7 +174,7 @@ rank = subprocess.Popen(["sleep", "45"], env={**os.environ, "RANK": "8", "LOCAL_
 while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
 )"));
   EXPECT_EQ(result.signal, SIGTERM);
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostHang);
 }
 
 TEST_F(Hangs, NorDoesALauncherWhoseTaskHasTheNumberOfItsRank) {
@@ -184,7 +184,7 @@ while rank.poll() is None: print("watching", flush=True); time.sleep(0.1)
 )");
   job.insert(job.begin(), {"env", "SLURM_PROCID=0"});
   EXPECT_EQ(RecordUntilStall(job).signal, SIGTERM);
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostHang);
 }
 
 TEST_F(Hangs, OfSilencedTracebacksAboutSharedMemoryOnlyPyTorchsCount) {
@@ -199,7 +199,7 @@ time.sleep(45)
 )");
     job.push_back(complaint + ": No space left on device");
     RecordUntilStall(job);
-    return NameOf(verdict().kind);
+    return analysis::NameOf(verdict().kind);
   };
   EXPECT_EQ(kind_after("cp: error writing '/dev/shm/data'"), "host-hang");
   EXPECT_EQ(kind_after("unable to write to file </torch_1_2_0>"), "shm-full");

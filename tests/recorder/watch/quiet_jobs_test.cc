@@ -129,7 +129,7 @@ ranks = [subprocess.Popen([sys.executable, "-IS", __file__], stdin=end,
 for each in (server, *ends): each.close()
 ranks[0].wait()
 )"));
-  EXPECT_EQ(verdict().kind, VerdictKind::kHostHang);
+  EXPECT_EQ(verdict().kind, analysis::VerdictKind::kHostHang);
 }
 
 // One thread waits at 1 and another then launches 64 + 59 kernels, whose records come first.
@@ -140,7 +140,7 @@ TEST(LaunchQueues, TheOrderInWhichThreadsAreReadDoesNotPutTheDeviceBehind) {
     entry.mutate_time(time);
     return entry;
   };
-  LaunchQueues queues;
+  recorder::LaunchQueues queues;
   schema::StreamProgress marker;
   marker.mutate_issued_by(100 + 63);
   queues.NoteMarker(marker);
@@ -162,7 +162,7 @@ tracer = int(os.environ[sys.argv[1]])
 print(tracer != os.getppid(), open(f"/proc/{tracer}/cmdline").read().split("\0")[1], flush=True)
 signal.pause()
 )");
-  job.emplace_back(kTracerVariable);
+  job.emplace_back(recorder::kTracerVariable);
   Words command = RecordCommand(job, {"--stall-after", "1", "--stall-kill"});
   // Only the setting's file is imitated, in a mount namespace of the test's own.
   command.insert(command.begin(), {"unshare", "-Urm", "sh", "-ec", R"(cd /proc/sys

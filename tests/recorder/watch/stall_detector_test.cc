@@ -16,9 +16,9 @@ struct Stillness {
 };
 
 // Plays ten minutes, calling `each_second`, and gives the whole seconds since the last movement.
-Stillness Play(std::vector<ProcessPulse> job,
-               const std::function<void(std::vector<ProcessPulse>&, int second)>& each_second) {
-  StallDetector detector(120 * kSecond, kStart);
+Stillness Play(std::vector<recorder::ProcessPulse> job,
+               const std::function<void(std::vector<recorder::ProcessPulse>&, int second)>& each_second) {
+  recorder::StallDetector detector(120 * kSecond, kStart);
   Time now = kStart;
   for (int second = 0; second < 600; ++second) {
     each_second(job, second);
@@ -28,9 +28,9 @@ Stillness Play(std::vector<ProcessPulse> job,
           (now - detector.last_sure_movement()) / kSecond};
 }
 
-const ProcessPulse kTrainer{.pid = 1, .last_device_progress = kStart};
-const ProcessPulse kWaiter{.pid = 2, .last_device_progress = kStart, .waits_for_device = true};
-const ProcessPulse kHelper{.pid = 3};
+const recorder::ProcessPulse kTrainer{.pid = 1, .last_device_progress = kStart};
+const recorder::ProcessPulse kWaiter{.pid = 2, .last_device_progress = kStart, .waits_for_device = true};
+const recorder::ProcessPulse kHelper{.pid = 3};
 
 TEST(StallDetector, HeartbeatsAndWatchdogsAreNoMovement) {
   EXPECT_EQ(Play({kTrainer, kHelper},
@@ -64,7 +64,7 @@ TEST(StallDetector, ABusyLoggerCannotHideThatEveryRankWaits) {
 }
 
 TEST(StallDetector, ARankThatWorksBeforeItsFirstLaunchMovesTheJob) {
-  const ProcessPulse late{.pid = 4, .is_late_rank = true};
+  const recorder::ProcessPulse late{.pid = 4, .is_late_rank = true};
   EXPECT_LT(Play({kWaiter, late}, [](auto& job, int) { job[1].cpu += kSecond; }).apart_from_spins,
             15);
   EXPECT_EQ(Play({kWaiter, late}, [](auto& job, int) { job[0].cpu += kSecond; }).plain, 600);
@@ -83,7 +83,7 @@ TEST(StallDetector, FinishedWorkIsMovementAndSuspensionIsLeftOut) {
                  })
                 .plain,
             200);
-  StallDetector detector(120 * kSecond, kStart);
+  recorder::StallDetector detector(120 * kSecond, kStart);
   detector.Skip(3600 * kSecond);
   detector.Observe(kStart + 3601 * kSecond, {kTrainer});
   EXPECT_EQ(detector.last_movement(), kStart + 3600 * kSecond);

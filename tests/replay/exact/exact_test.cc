@@ -133,7 +133,7 @@ TEST_F(Exact, ChangedDataGivesAWrongChecksumFromThereOn) {
   ASSERT_TRUE(trace.ok()) << trace.status().message();
   int batches = 0;
   for (Attachment& attachment : trace->processes.at(0).attachments) {
-    const auto data = gpu::ReadAs<gpu::stored::Data>(trace->names, attachment);
+    const auto data = replay::gpu::ReadAs<replay::gpu::stored::Data>(trace->names, attachment);
     // The last label of the fifth batch.
     if (data && data->tail.size() == 512 && ++batches == 5) attachment.bytes.end()[-4] ^= 1;
   }
@@ -259,7 +259,7 @@ TEST_F(Exact, WhatCannotBeReplayedIsNamedAndNotBlamed) {
 TEST_F(Exact, EqualCodeAndUploadsAreStoredOnce) {
   RecordScenario({"ManyUploads", "same"}, {"--capture", "kernels", "--max-capture", "1MiB"});
   const Result<Trace> trace = ReadNativeFolder(trace_);
-  const gpu::Capture capture(trace->names, trace->processes.at(0));
+  const replay::gpu::Capture capture(trace->names, trace->processes.at(0));
   EXPECT_EQ(capture.images.size(), 64);
   // The code, the upload, and the table of one pointer.
   EXPECT_EQ(capture.contents.size(), 3);

@@ -7,7 +7,7 @@
 #include "replay/gpu/exact/cudnn_rejections.h"
 #include "tests/support/job_builder.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 using stored::BytesOf;
@@ -60,13 +60,13 @@ class CapturedJob : public JobBuilder {
   const ExactProgram& Build() {
     trace_.processes = {process};
     Normalize(trace_);
-    plan_ = MakePlan(trace_);
+    plan_ = replay::MakePlan(trace_);
     return program_.emplace(trace_, plan_->processes[0]);
   }
 
  private:
   Trace& trace_;
-  std::optional<Plan> plan_;
+  std::optional<replay::Plan> plan_;
   std::optional<ExactProgram> program_;
 };
 
@@ -222,4 +222,4 @@ RC_GTEST_PROP(DamagedCapture, NeverYieldsARelocationOutsideItsBytes, ()) {
 }
 
 }  // namespace
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

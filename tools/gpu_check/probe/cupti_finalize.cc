@@ -9,7 +9,7 @@
 
 #include "tools/gpu_check/probe/probe.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 constexpr int kNodes = 100;
@@ -122,4 +122,4 @@ void AskCuptiFinalize(Probe& probe) {
   SayTimedKernels("second_session");
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

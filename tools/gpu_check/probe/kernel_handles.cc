@@ -2,7 +2,7 @@
 #include "replay/gpu/device/hold_ptx.h"
 #include "tools/gpu_check/probe/probe.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 void SayStatus(const auto& call, auto... arguments) {
@@ -35,4 +35,4 @@ void AskKernelHandles(Probe& /*probe*/) {
   SayStatus(GPUREWIND_FIND_CALL(KernelGetParamInfo, 12040), kernel, 0U, &offset, &size);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -3,7 +3,7 @@
 
 #include "tools/gpu_check/probe/probe.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 void AskDevice(Probe& probe) {
@@ -61,11 +61,11 @@ CUgraphExec Probe::CaptureGraph(int nodes) const {
   return executable;
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu
 
 int main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: gpu_probe QUESTION [NUMBER...]");
-  gpurewind::gpu::Answer(argv[1], {argv + 2, argv + argc});
+  gpurewind::replay::gpu::Answer(argv[1], {argv + 2, argv + argc});
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "gpu_probe: %s\n", error.what());

@@ -7,7 +7,7 @@
 #include "replay/gpu/device/pages.h"
 #include "tools/gpu_check/probe/probe.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 class DefaultPool {
@@ -152,4 +152,4 @@ void AskHints(Probe& probe) {
   Say("followed", followed);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

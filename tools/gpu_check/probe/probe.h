@@ -12,7 +12,7 @@
 #include "schema/records.h"
 #include "base/units.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 
 
 // The first GPU, with its context current, and the question's numbers.
@@ -74,4 +74,4 @@ void RunUntilHung(Probe& probe);  // numbers: the kernels before the hung one, a
 // cupti_finalize.cc
 void AskCuptiFinalize(Probe& probe);  // numbers: 1 to have another thread launch meanwhile
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

@@ -8,7 +8,7 @@
 
 #include "tools/gpu_check/probe/probe.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 void Mark(CUstream stream, CUdeviceptr word, cuuint64_t value) {
@@ -152,4 +152,4 @@ void AskManyStreams(Probe& probe) {
       }));
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

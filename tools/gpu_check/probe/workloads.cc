@@ -8,7 +8,7 @@
 #include "tools/gpu_check/probe/probe.h"
 #include "schema/records.h"
 
-namespace gpurewind::gpu {
+namespace gpurewind::replay::gpu {
 namespace {
 
 // The launching thread is left out, since it spins while it waits for the device.
@@ -81,4 +81,4 @@ void RunUntilHung(Probe& probe) {
   for (uint64_t i = 0; i < probe.numbers.at(1); ++i) probe.Launch(0, 0);
 }
 
-}  // namespace gpurewind::gpu
+}  // namespace gpurewind::replay::gpu

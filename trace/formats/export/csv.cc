@@ -5,7 +5,7 @@
 #include "trace/formats/export/named_series.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 std::string TextCell(std::string_view bytes) {
@@ -62,4 +62,4 @@ bool HasSeries(const Trace& trace) {
   return false;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -4,7 +4,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Writes queue depth and memory, one row for each change.
 void WriteCsv(const Trace& trace, std::ostream& out);
@@ -12,4 +12,4 @@ void WriteCsv(const Trace& trace, std::ostream& out);
 // Whether WriteCsv has any row to write.
 bool HasSeries(const Trace& trace);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

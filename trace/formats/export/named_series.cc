@@ -1,6 +1,6 @@
 #include "trace/formats/export/named_series.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 std::vector<NamedSeries> AllSeries(const Process& process, int16_t device) {
   std::vector<NamedSeries> all;
@@ -23,4 +23,4 @@ std::vector<NamedSeries> AllSeries(const Process& process, int16_t device) {
   return all;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

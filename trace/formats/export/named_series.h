@@ -6,7 +6,7 @@
 
 #include "trace/derived/series.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 struct NamedSeries {
   std::string_view name;  // in_flight, queued, requested, allocated, awaiting or reserved
@@ -18,4 +18,4 @@ struct NamedSeries {
 // Every series that the trace can tell for the device, which is what an export holds.
 std::vector<NamedSeries> AllSeries(const Process& process, int16_t device);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -9,7 +9,7 @@
 #include "trace/formats/export/perfetto_writer.h"
 #include "trace/model/labels.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using formats::PerfettoWriter;
@@ -269,4 +269,4 @@ void WritePerfetto(const Trace& trace, std::ostream& out) {
   for (const Process& process : trace.processes) exporter.AddProcess(process);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

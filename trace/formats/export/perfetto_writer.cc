@@ -1,6 +1,6 @@
 #include "trace/formats/export/perfetto_writer.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // Field numbers and values from perfetto_trace.proto.
@@ -128,4 +128,4 @@ void PerfettoWriter::Write(Message& packet) {
   out_ << Message().Nest(kTracePacket, packet).bytes();
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -10,7 +10,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 class PerfettoWriter {
  public:
@@ -51,4 +51,4 @@ class PerfettoWriter {
   std::map<std::string, uint64_t, std::less<>> name_ids_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <map>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 using Settings = std::map<std::string, std::string>;
@@ -95,4 +95,4 @@ std::string AllocatorSettingsText(Value settings) {
   return fmt::to_string(fmt::join(items, ","));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

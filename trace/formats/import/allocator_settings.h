@@ -4,10 +4,10 @@
 
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A snapshot's allocator_settings, as one would write them in PYTORCH_CUDA_ALLOC_CONF. Defaults
 // are left out.
 std::string AllocatorSettingsText(Value settings);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <utility>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 struct Api {
@@ -143,4 +143,4 @@ std::vector<int32_t> ParseRanks(std::string_view text) {
   }
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

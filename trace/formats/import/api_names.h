@@ -6,7 +6,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // PyTorch's labels for a step and for a collective begin with these, whichever tool recorded them.
 inline constexpr std::string_view kStepPrefix = "ProfilerStep#";
@@ -40,4 +40,4 @@ uint64_t CommunicatorIdentity(std::string_view group_name);
 // Reads "[0, 1, 2]". Empty if it is anything else, such as a list shortened with "...".
 std::vector<int32_t> ParseRanks(std::string_view text);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

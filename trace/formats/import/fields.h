@@ -7,7 +7,7 @@
 #include "trace/formats/syntax/input_limits.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A time, a size or a count.
 inline std::optional<int64_t> AsAmount(std::optional<int64_t> number) {
@@ -31,4 +31,4 @@ inline std::optional<uint64_t> AsStreamId(std::optional<int64_t> number) {
   return static_cast<uint64_t>(*number);
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 namespace fs = std::filesystem;
@@ -56,4 +56,4 @@ std::map<fs::path, int32_t> DistinguishingNumbers(std::span<const fs::path> path
   return numbers;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

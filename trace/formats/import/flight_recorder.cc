@@ -10,7 +10,7 @@
 #include "trace/formats/import/value_reader.h"
 #include "trace/formats/syntax/json_parser.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kCounters[] = {"last_enqueued_collective", "last_started_collective",
@@ -248,4 +248,4 @@ Status ReadFlightRecorderJson(const Input& input, std::optional<int32_t> file_nu
   return ReadFlightRecorder(whole, Value::Dict(members), file_number, trace);
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -4,7 +4,7 @@
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A dump has at least one of these at its top level.
 inline constexpr std::string_view kFlightRecorderKeys[] = {"entries", "pg_config", "pg_status"};
@@ -17,4 +17,4 @@ Status ReadFlightRecorder(const Input& input, Value root, std::optional<int32_t>
                           Trace& trace);
 Status ReadFlightRecorderJson(const Input& input, std::optional<int32_t> file_number, Trace& trace);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

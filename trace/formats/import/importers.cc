@@ -5,7 +5,7 @@
 #include "trace/formats/import/nsight.h"
 #include "trace/formats/import/snapshot.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kEventsKey = "traceEvents";
@@ -43,4 +43,4 @@ std::vector<std::string_view> TellingKeys() {
   return keys;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

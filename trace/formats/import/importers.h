@@ -7,7 +7,7 @@
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 enum class Syntax { kJsonArray, kJsonObject, kPickle, kSqlite };
 
@@ -36,4 +36,4 @@ std::span<const Importer> Importers();
 // The top-level keys that tell what a JSON file is. The profiler's comes first.
 std::vector<std::string_view> TellingKeys();
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -5,7 +5,7 @@
 
 #include "trace/formats/import/api_names.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 void KernelCollectives::Finish(Names& names, Process& process) {
   std::ranges::stable_sort(labels_, {},
@@ -98,4 +98,4 @@ Communicator KernelCollectives::NewCommunicator(const Names& names, const Proces
   return communicator;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

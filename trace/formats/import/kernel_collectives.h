@@ -8,7 +8,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 struct CollectiveFacts {
   StringId name = 0;  // in the profiler's spelling
@@ -54,4 +54,4 @@ class KernelCollectives {
   std::map<StringId, std::vector<int32_t>> members_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -13,7 +13,7 @@
 #include "trace/formats/import/value_reader.h"
 #include "trace/formats/syntax/json_stream.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 using kineto::Category;
@@ -442,4 +442,4 @@ bool StreamKineto(TextSource& source, std::span<const std::string_view> keys,
   return false;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -5,7 +5,7 @@
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/text_source.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // Adds the process in a PyTorch profiler (Kineto) JSON file to the trace, unless the file is cut
 // off before its first event.
@@ -16,4 +16,4 @@ Status ReadKineto(const Input& input, Trace& trace);
 bool StreamKineto(TextSource& source, std::span<const std::string_view> keys,
                   const std::string& name, Trace& trace);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

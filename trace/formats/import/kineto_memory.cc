@@ -6,7 +6,7 @@
 #include <tuple>
 #include <unordered_set>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // Wide enough for any sum of sizes.
@@ -104,4 +104,4 @@ bool AddKinetoMemory(std::vector<KinetoMemoryEvent> events, Process& process) {
   return adds_up;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

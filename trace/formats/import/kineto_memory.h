@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A "[memory]" or "[OutOfMemory]" event on a GPU.
 struct KinetoMemoryEvent {
@@ -24,4 +24,4 @@ struct KinetoMemoryEvent {
 // up to the totals that they state, which means that some are missing.
 bool AddKinetoMemory(std::vector<KinetoMemoryEvent> events, Process& process);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

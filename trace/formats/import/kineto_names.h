@@ -8,7 +8,7 @@
 #include "trace/formats/import/timeline_builder.h"
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats::kineto {
+namespace gpurewind::inline trace::formats::kineto {
 
 enum class Category { kOther, kIgnored, kCall, kKernel, kCopy, kMemset, kSync, kLabel, kOperator };
 
@@ -65,4 +65,4 @@ inline std::optional<int64_t> TrackNumber(Value id) {
   return Value::String(id.text().substr(id.text().rfind(' ') + 1)).integer();
 }
 
-}  // namespace gpurewind::formats::kineto
+}  // namespace gpurewind::inline trace::formats::kineto

@@ -10,7 +10,7 @@
 #include "trace/formats/import/timeline_builder.h"
 #include "trace/formats/syntax/database.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 using Row = Database::Row;
@@ -388,4 +388,4 @@ class NsightReader {
 
 Status ReadNsight(const Input& input, Trace& trace) { return NsightReader(input, trace).Read(); }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

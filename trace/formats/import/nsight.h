@@ -2,7 +2,7 @@
 
 #include "trace/formats/syntax/input.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // Nsight Systems' own format, which only `nsys export` can read.
 inline constexpr std::string_view kNsightReportMagic = "NVIDIA Tegra Profiler Report";
@@ -11,4 +11,4 @@ inline constexpr std::string_view kNsightReportMagic = "NVIDIA Tegra Profiler Re
 // cut off may have none.
 Status ReadNsight(const Input& input, Trace& trace);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

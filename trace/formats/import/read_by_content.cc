@@ -18,7 +18,7 @@
 #include "base/shell_word.h"
 #include "trace/formats/import/importers.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
@@ -182,4 +182,4 @@ Result<FileContents> ReadByContent(std::string_view bytes, Bytes where, std::str
   }
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

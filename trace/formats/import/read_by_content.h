@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline constexpr std::string_view kNativeFormat = "gpurewind recording";
 
@@ -29,4 +29,4 @@ enum class Bytes { kInMemory, kMapped };
 Result<FileContents> ReadByContent(std::string_view bytes, Bytes where, std::string_view name,
                                    FileNumber number, Trace& trace);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -11,7 +11,7 @@
 #include "trace/formats/import/starting_state.h"
 #include "trace/formats/import/value_reader.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::pair<std::string_view, MemoryAction> kActions[] = {
@@ -291,4 +291,4 @@ Status ReadSnapshot(const Input& input, Value root, Trace& trace) {
   return SnapshotReader(input, trace).Read(root);
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // Readers keep both terms within kMaxValue.
@@ -156,4 +156,4 @@ void AllocatorState::RemoveRange(uint64_t start, uint64_t end) {
   segments_.erase(segments_.lower_bound(start), segments_.lower_bound(end));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

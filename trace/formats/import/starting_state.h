@@ -8,7 +8,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // One device's segments and blocks, each as the event that would create it.
 class AllocatorState {
@@ -43,4 +43,4 @@ class AllocatorState {
   std::map<uint64_t, Block> blocks_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // The driver takes a pageable upload up to this size into its command buffer, without waiting.
@@ -216,4 +216,4 @@ void TimelineBuilder::ApplyDetails() {
   }
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -10,7 +10,7 @@
 #include "trace/model/flat_map.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 using Correlation = int64_t;  // 0 or less is none
 
@@ -79,4 +79,4 @@ class TimelineBuilder {
   FlatMap<Index> call_of_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -7,7 +7,7 @@
 #include "trace/formats/import/api_names.h"
 #include "trace/formats/import/fields.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
@@ -121,4 +121,4 @@ StackId ValueReader::ConvertStack(Value frames) {
   return names_.InternStack(std::move(kept));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -8,7 +8,7 @@
 #include "trace/formats/syntax/value.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 class ValueReader {
  public:
@@ -54,4 +54,4 @@ class ValueReader {
   FlatMap<std::pair<Value, StackId>> equal_stacks_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

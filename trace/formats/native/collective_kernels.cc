@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 // ncclInProgress: a communicator that does not block launches later, from a thread of its own.
@@ -115,4 +115,4 @@ void TieCollectivesToKernels(Process& process, const Names& names) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr Time kLaunchLatency = 5'000;
@@ -199,4 +199,4 @@ void EstimateTimes(Process& process, StreamOrder& order,
   if (std::ranges::any_of(order.works, &QueueEntry::estimated)) Estimator(process, order).Run(earlier);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

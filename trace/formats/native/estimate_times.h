@@ -5,7 +5,7 @@
 #include "schema/retention/measured_lengths.h"
 #include "trace/derived/stream_order.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Gives times to the operations marked Estimated, in `process` and `order` alike. Each lasts as
 // long as its like did elsewhere in the trace, and all are stretched or squeezed to agree with the
@@ -14,4 +14,4 @@ namespace gpurewind {
 void EstimateTimes(Process& process, StreamOrder& order,
                    std::span<const schema::MeasuredLength> earlier);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

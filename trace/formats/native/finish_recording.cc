@@ -9,7 +9,7 @@
 #include "trace/formats/native/estimate_times.h"
 #include "trace/formats/native/window.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 OperationKind KindIssuedBy(CallKind kind) {
@@ -194,4 +194,4 @@ Process FinishProcess(SourceContents contents, Names& names) {
   return std::move(process);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 #include "base/lists/launch_facts.h"
 #include "schema/chunks/inventory.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using Kind = FileFault::Kind;
@@ -67,4 +67,4 @@ std::vector<FileFault> MissingFiles::Find(int64_t removed) const {
   return faults;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

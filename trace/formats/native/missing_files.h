@@ -10,7 +10,7 @@
 #include "trace/formats/native/open_folder.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 struct FileFault {
   enum class Kind {
@@ -49,4 +49,4 @@ class MissingFiles {
   std::set<std::string> lone_sessions_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -10,7 +10,7 @@
 #include "trace/model/trace.h"
 #include "trace/formats/native/trace_file.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Opens a trace folder, first taking in any rings that a killed supervisor left on this machine.
 Result<TraceFile> OpenNativeFolder(const std::filesystem::path& folder, const ReadOptions& options);
@@ -33,4 +33,4 @@ Status WriteNativeFile(const Trace& trace, const ChunkBytesSink& write);
 // Copies a trace folder's chunks as they are into one file, in bounded memory.
 Status CopyNativeFolder(const std::filesystem::path& folder, const ChunkBytesSink& write);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -10,7 +10,7 @@
 #include "trace/derived/endings.h"
 #include "trace/formats/native/native.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 namespace fs = std::filesystem;
@@ -107,4 +107,4 @@ Status CopyNativeFolder(const fs::path& folder, const ChunkBytesSink& write) {
   return store(schema::ClosingChunk(pack));
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

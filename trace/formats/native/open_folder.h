@@ -8,7 +8,7 @@
 
 #include "schema/rings/session.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // What a folder says besides its chunks. A pack carries it as facts.
 struct FolderNotes {
@@ -26,4 +26,4 @@ struct OpenedFolder {
 // trace that is being replaced.
 Result<OpenedFolder> OpenFolder(const std::filesystem::path& folder);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

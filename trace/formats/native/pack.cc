@@ -7,7 +7,7 @@
 #include "trace/formats/native/native.h"
 #include "trace/formats/native/pack_redaction.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 namespace fs = std::filesystem;
@@ -34,7 +34,7 @@ Status CopyChunks(const fs::path& trace, const ChunkBytesSink& write) {
 
 Status WriteRedacted(ChunkRedactor& redactor, const fs::path& file,
                      const std::function<Status(const ChunkBytesSink&)>& copy) {
-  return WriteWholeFile(file, [&](File& out) {
+  return schema::WriteWholeFile(file, [&](File& out) {
     return copy([&](std::string_view chunks) {
       return redactor.Redact(chunks, std::bind_front(&File::Write, &out));
     });
@@ -44,13 +44,13 @@ Status WriteRedacted(ChunkRedactor& redactor, const fs::path& file,
 }  // namespace
 
 Status PackFolder(const fs::path& folder, const fs::path& file) {
-  return WriteWholeFile(file, [&](File& out) {
+  return schema::WriteWholeFile(file, [&](File& out) {
     return CopyNativeFolder(folder, std::bind_front(&File::Write, &out));
   });
 }
 
 Status PackTrace(const Trace& trace, const fs::path& file) {
-  return WriteWholeFile(
+  return schema::WriteWholeFile(
       file, [&](File& out) { return WriteNativeFile(trace, std::bind_front(&File::Write, &out)); });
 }
 
@@ -84,4 +84,4 @@ Status PackRedacted(const Trace& trace, const fs::path& file) {
                        [&](const ChunkBytesSink& write) { return WriteNativeFile(trace, write); });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

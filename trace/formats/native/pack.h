@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Each replaces `file`, which is private to its owner, and appears only when it is whole.
 
@@ -22,4 +22,4 @@ Result<std::vector<std::string>> PackRedacted(const std::filesystem::path& trace
                                               const std::filesystem::path& file);
 Status PackRedacted(const Trace& trace, const std::filesystem::path& file);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -11,7 +11,7 @@
 #include "schema/rings/ring_layout.h"
 #include "schema/records.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 using schema::ChunkFlag;
 
@@ -237,4 +237,4 @@ uint32_t ChunkRedactor::Defined(StringId text) {
   return text;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

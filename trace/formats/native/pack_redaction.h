@@ -12,7 +12,7 @@
 #include "trace/formats/native/redact.h"
 #include "trace/model/names.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 class ChunkRedactor {
  public:
@@ -65,4 +65,4 @@ class ChunkRedactor {
   schema::Slice definitions_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -7,7 +7,7 @@
 #include "base/lists/error_phrases.h"
 #include "base/lists/fault_messages.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr std::string_view kWords =
@@ -91,4 +91,4 @@ std::string OnlyPublicWords(std::string_view line) {
   return kept;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -17,7 +17,7 @@
 #include "trace/formats/native/source_reader.h"
 #include "base/text.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 namespace fs = std::filesystem;
@@ -275,4 +275,4 @@ Result<Trace> ReadNativeBytes(std::string_view bytes, std::string_view name) {
   return std::move(file).LoadAll();
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -10,7 +10,7 @@
 #include "trace/formats/native/finish_recording.h"
 #include "trace/formats/native/window.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr size_t kCollectivesInOutline = 1024;
@@ -211,4 +211,4 @@ void ReadingPlan::WarnIfCut(TraceInfo& trace) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

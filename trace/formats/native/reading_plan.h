@@ -15,7 +15,7 @@
 #include "trace/formats/native/source_index.h"
 #include "trace/formats/native/trace_file.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 class ReadingPlan {
  public:
@@ -51,4 +51,4 @@ class ReadingPlan {
   Time end_of_run_ = 0;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -12,7 +12,7 @@
 #include "trace/formats/native/public_words.h"
 #include "trace/formats/native/redact_paths.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using secrets::IsAlphanumeric;
@@ -215,4 +215,4 @@ std::string Redactor::Observed(std::string_view name, std::string_view text) {
   return StderrLine(text);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

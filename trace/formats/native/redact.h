@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Each function takes one kind of text, whose secrets are already masked.
 class Redactor {
@@ -39,4 +39,4 @@ class Redactor {
   std::map<std::string_view, std::map<std::string, size_t>> aliases_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

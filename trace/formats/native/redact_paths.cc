@@ -4,7 +4,7 @@
 
 #include "base/secrets/names.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using secrets::IsAnyOf;
@@ -103,4 +103,4 @@ std::optional<std::string> PublicFileName(std::string_view path) {
   return std::nullopt;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // Where the first path, URL, mail address or file name in a text may begin, or npos. Where it ends
 // cannot be told, as a file's name may hold spaces, brackets and commas.
@@ -18,4 +18,4 @@ bool IsPublicPath(std::string_view path);
 // name tells a diagnosis what a thread was doing.
 std::optional<std::string> PublicFileName(std::string_view path);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include <fmt/ranges.h>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 constexpr int32_t kMaxRank = 1 << 20;
@@ -203,4 +203,4 @@ Status Narrow(Trace& trace, const Selection& selection, std::string_view name) {
   return {};
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

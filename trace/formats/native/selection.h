@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 struct Selection {
   std::vector<int32_t> ranks;  // all if empty
@@ -42,4 +42,4 @@ inline constexpr char kLeftOutByLast[] = "left out by --last";
 // `name` is for messages.
 Status Narrow(Trace& trace, const Selection& selection, std::string_view name);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

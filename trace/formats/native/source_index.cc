@@ -6,7 +6,7 @@
 
 #include "schema/chunks/inventory.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using schema::ChunkFlag;
@@ -215,4 +215,4 @@ void SourceIndex::ReportDamage(TraceInfo& trace) {
   }
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

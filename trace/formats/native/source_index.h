@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "trace/formats/native/source_reader.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 struct StoredSource {
   // Chunks that lie side by side. A checkpoint begins a new run.
@@ -74,4 +74,4 @@ class SourceIndex {
   std::vector<std::tuple<size_t, GapKind, std::string>> new_damage_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

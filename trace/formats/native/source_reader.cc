@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 int64_t Size(int64_t value) { return value >= 0 && value <= kMaxValue ? value : kUnknownSize; }
@@ -374,4 +374,4 @@ Index SourceReader::CommunicatorOf(uint64_t identity, int16_t device) {
   return found;
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -8,7 +8,7 @@
 #include "schema/retention/measured_lengths.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // An Activity, not yet joined to its call.
 struct LooseOperation {
@@ -111,4 +111,4 @@ class SourceReader {
   std::multimap<uint64_t, Index> communicators_;
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

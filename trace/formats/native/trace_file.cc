@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "trace/formats/native/reading_plan.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 int64_t MostRecordsIn(int64_t memory) {
   constexpr int64_t kBytesPerRecord = 200;  // at the peak of a replay
@@ -35,4 +35,4 @@ Result<Trace> TraceFile::LoadAll() && {
   return std::move(trace_);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "trace/formats/native/selection.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 class ReadingPlan;
 
@@ -52,4 +52,4 @@ class TraceFile {
   std::unique_ptr<ReadingPlan> plan_;  // null once all is in memory
 };
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

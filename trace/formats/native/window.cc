@@ -9,7 +9,7 @@
 #include "trace/derived/stream_order.h"
 #include "trace/formats/native/window_memory.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 enum class Fate : uint8_t { kDropped, kQueued, kAsItIs };
@@ -215,4 +215,4 @@ void BeginAtCheckpoint(Process& process, Names& names) {
   Normalize(process);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

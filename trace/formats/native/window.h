@@ -5,7 +5,7 @@
 
 #include "trace/model/trace.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 
 // The Trimmed gap that ends last, or null.
 const Gap* FindCut(const Process& process);
@@ -28,4 +28,4 @@ void KeepFrom(Process& process, Time from, std::string_view reason, Names& names
 // The same for a recording that was read from a checkpoint, at that checkpoint's time.
 void BeginAtCheckpoint(Process& process, Names& names);
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

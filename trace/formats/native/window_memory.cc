@@ -6,7 +6,7 @@
 #include "schema/retention/memory_history.h"
 #include "trace/formats/native/window.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using schema::MemoryChange;
@@ -111,4 +111,4 @@ void CutMemory(Process& process, Time from, Names& names) {
   process.memory = std::move(window);
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

@@ -10,7 +10,7 @@
 #include "schema/rings/ring_layout.h"
 #include "trace/formats/native/native.h"
 
-namespace gpurewind {
+namespace gpurewind::inline trace {
 namespace {
 
 using schema::kDefinitionRing;
@@ -251,7 +251,7 @@ Status WriteChunks(const Trace& trace, const schema::ChunkSink& sink) {
 }  // namespace
 
 Status WriteNative(const Trace& trace, const std::filesystem::path& folder, bool replace) {
-  return WriteWholeTraceFolder(folder, replace, [&](const std::filesystem::path& draft) {
+  return schema::WriteWholeTraceFolder(folder, replace, [&](const std::filesystem::path& draft) {
     return WriteChunks(trace, [&](const schema::Chunk& chunk) {
       return schema::AppendWhole(draft / schema::PartName(chunk.source, 0),
                                  schema::EncodeChunk(chunk));
@@ -264,4 +264,4 @@ Status WriteNativeFile(const Trace& trace, const ChunkBytesSink& write) {
                      [&](const schema::Chunk& chunk) { return write(schema::EncodeChunk(chunk)); });
 }
 
-}  // namespace gpurewind
+}  // namespace gpurewind::inline trace

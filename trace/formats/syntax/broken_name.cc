@@ -5,7 +5,7 @@
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/input_limits.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kFirstKey = R"("ph":)";
@@ -67,4 +67,4 @@ std::optional<BrokenName> FindBrokenName(std::string_view text) {
   return std::nullopt;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 struct BrokenName {
   // The event up to the name's closing quote, as valid JSON. Empty if the name has no clear end.
@@ -19,4 +19,4 @@ struct BrokenName {
 // the event is not laid out as Kineto's are.
 std::optional<BrokenName> FindBrokenName(std::string_view text);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -11,7 +11,7 @@
 #include "base/tables.h"
 #include "trace/formats/syntax/input_limits.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
@@ -124,4 +124,4 @@ Result<Decompressed> Decompress(const Input& input) {
   return out;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -10,7 +10,7 @@
 struct z_stream_s;
 struct ZSTD_DCtx_s;
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // By gzip or zstd.
 bool IsCompressed(std::string_view bytes);
@@ -51,4 +51,4 @@ class Decompressor {
 // The same, all at once.
 Result<Decompressed> Decompress(const Input& input);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

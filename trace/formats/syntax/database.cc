@@ -9,7 +9,7 @@
 #include "trace/formats/syntax/input_limits.h"
 #include "base/text.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // Offsets in the header, from "Database File Format" in SQLite's manual.
@@ -149,4 +149,4 @@ Status Database::Query(const std::string& sql, std::string_view place,
   return input_.Error(place, Printable(sqlite3_errmsg(connection_.get())));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

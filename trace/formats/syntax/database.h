@@ -14,7 +14,7 @@
 struct sqlite3;
 struct sqlite3_stmt;
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline constexpr std::string_view kSqliteMagic{"SQLite format 3\0", 16};
 
@@ -55,4 +55,4 @@ class Database {
   bool cut_off_ = false;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
@@ -77,4 +77,4 @@ std::string Quoted(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "trace/model/trace.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline constexpr std::string_view kSpace = " \n\r\t";
 
@@ -44,4 +44,4 @@ std::optional<int32_t> RankInFileName(std::string_view path, bool any_number);
 // A piece of the file, short and safe enough to put in a message.
 std::string Quoted(std::string_view text);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline constexpr size_t kMaxNesting = 128;
 inline constexpr size_t kMaxString = size_t{16} << 20;
@@ -16,4 +16,4 @@ inline constexpr size_t kExpansionAllowance = size_t{32} << 20;
 inline constexpr size_t kValuesPerByte = 8;
 inline constexpr int kMaxDeviceOrdinal = 1023;
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -8,7 +8,7 @@
 #include "trace/formats/syntax/broken_name.h"
 #include "trace/formats/syntax/input_limits.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 bool EndsValue(char c) { return c == ',' || c == ':' || c == '}' || c == ']' || IsSpace(c); }
@@ -196,4 +196,4 @@ Status JsonOutline::Unexpected(std::string_view expected) const {
                                              Quoted(text_.substr(at_, 12))));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

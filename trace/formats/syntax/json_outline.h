@@ -9,7 +9,7 @@
 
 #include "trace/formats/syntax/input.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 
@@ -59,4 +59,4 @@ class JsonOutline {
   bool cut_off_ = false;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

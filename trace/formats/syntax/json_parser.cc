@@ -9,7 +9,7 @@
 #include "trace/formats/syntax/input_limits.h"
 #include "base/text.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 namespace ondemand = simdjson::ondemand;
@@ -249,4 +249,4 @@ Result<Value> JsonParser::Parse(const JsonPiece& piece, Arena& arena, const Filt
                                                 : simdjson::error_message(error)));
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

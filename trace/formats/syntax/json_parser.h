@@ -6,7 +6,7 @@
 #include "trace/formats/syntax/json_outline.h"
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // Turns a piece of a JSON file into a Value. It also takes what real writers produce against the
 // standard: invalid UTF-8, raw control characters and stray backslashes in strings, trailing
@@ -36,4 +36,4 @@ class JsonParser {
   std::unique_ptr<Builder> builder_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -2,7 +2,7 @@
 
 #include "trace/formats/syntax/input_limits.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
@@ -134,4 +134,4 @@ std::optional<JsonEnding> StreamJson(TextSource& source, std::span<const std::st
   return Stream(source, keys, visitors).Run();
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

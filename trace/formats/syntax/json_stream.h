@@ -7,7 +7,7 @@
 #include "trace/formats/syntax/json_parser.h"
 #include "trace/formats/syntax/text_source.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 struct JsonVisitors {
   // For the elements that could be parsed together: those that the filter let through.
@@ -30,4 +30,4 @@ struct JsonEnding {
 std::optional<JsonEnding> StreamJson(TextSource& source, std::span<const std::string_view> keys,
                                      const JsonVisitors& visitors);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -11,7 +11,7 @@
 #include "trace/formats/syntax/input_limits.h"
 #include "trace/model/flat_map.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -517,4 +517,4 @@ Result<Pickle> ParsePickle(const Input& input, Arena& arena) {
   return Unpickler(input, arena, EqualLists::kApart).Run();
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

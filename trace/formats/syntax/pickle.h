@@ -5,7 +5,7 @@
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/value.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 struct Pickle {
   // Tuples and sets are lists. If the file is cut off, the outermost container and the lists that
@@ -20,4 +20,4 @@ bool IsPickle(std::string_view bytes);
 // The values point into the input's bytes and into the arena.
 Result<Pickle> ParsePickle(const Input& input, Arena& arena);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -3,7 +3,7 @@
 #include <cstring>
 
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // Just after the quote that opens the value of the key "base64".
@@ -58,4 +58,4 @@ Result<std::string> PickleInPage(const Input& page) {
   return pickle;
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -7,7 +7,7 @@
 
 #include "trace/formats/syntax/input.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 inline constexpr std::string_view kUtf8ByteOrderMark = "\xEF\xBB\xBF";
 
@@ -18,4 +18,4 @@ std::optional<std::string> FromUtf16(std::string_view bytes);
 // the page embeds none.
 Result<std::string> PickleInPage(const Input& page);
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

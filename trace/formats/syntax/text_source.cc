@@ -11,7 +11,7 @@
 
 #include "trace/formats/syntax/compression.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 // A piece and its index should stay in the core's own cache. Small files come in several pieces
@@ -135,4 +135,4 @@ bool TextSource::cut_off() const { return read_ahead_ && read_ahead_->cut_off();
 
 bool TextSource::has_failed() const { return read_ahead_ && read_ahead_->has_failed(); }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A file's content in pieces, with its compression undone. Only a few pieces are in memory at a time.
 class TextSource {
@@ -29,4 +29,4 @@ class TextSource {
   std::unique_ptr<ReadAhead> read_ahead_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

@@ -6,7 +6,7 @@
 
 #include "base/tables.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 namespace {
 
 std::string_view TakeDigits(std::string_view& text) {
@@ -120,4 +120,4 @@ std::string_view Arena::Copy(std::string_view text) {
   return {copy, text.size()};
 }
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats

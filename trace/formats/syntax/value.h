@@ -10,7 +10,7 @@
 
 #include "trace/model/flat_map.h"
 
-namespace gpurewind::formats {
+namespace gpurewind::inline trace::formats {
 
 // A handle: text and items live in the file's bytes or in an Arena. Asking a value for what it is
 // not gives an empty answer.
@@ -103,4 +103,4 @@ class Arena {
   std::pmr::monotonic_buffer_resource memory_;
 };
 
-}  // namespace gpurewind::formats
+}  // namespace gpurewind::inline trace::formats
