@@ -1,10 +1,11 @@
 #include "base/cgroup.h"
 
+#include <sched.h>
 #include <unistd.h>
 
-#include "base/kernel_text.h"
-#include <sched.h>
 #include <climits>
+
+#include "base/kernel_text.h"
 
 namespace gpurewind {
 namespace {
@@ -71,7 +72,8 @@ std::vector<std::pair<fs::path, fs::path>> MountsOf(const Membership& own, std::
     }
     // A container's mount shows only the part of the hierarchy below its root.
     const fs::path inside = own.path.lexically_relative(Unescaped(fields[3]));
-    if (!inside.empty() && *inside.begin() != "..") found.emplace_back(Unescaped(fields[4]), inside);
+    if (!inside.empty() && *inside.begin() != "..")
+      found.emplace_back(Unescaped(fields[4]), inside);
   }
   return found;
 }
@@ -183,8 +185,8 @@ std::optional<int64_t> CpuQuotaOf(std::string_view membership, std::string_view 
 }
 
 int64_t UsableMemory() {
-  static const int64_t kUsable = std::min<int64_t>(
-      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), MemoryLimitOf({}).value_or(INT64_MAX));
+  static const int64_t kUsable = std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                                                   MemoryLimitOf({}).value_or(INT64_MAX));
   return kUsable;
 }
 

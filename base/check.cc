@@ -19,8 +19,8 @@ int ReportUncaught(const std::exception& error) {
     return kUnusableInput;
   }
   const bool is_systems = dynamic_cast<const std::system_error*>(&error) != nullptr;
-  fmt::print(stderr, "gpurewind: {}{}\n", is_systems ? "" : "internal error, please report it: ",
-             Printable(error.what()));
+  fmt::print(stderr, "gpurewind: {}{}\n",
+             is_systems ? "" : "internal error, please report it: ", Printable(error.what()));
   return is_systems ? kUnusableInput : kInternalError;
 }
 

@@ -1,5 +1,6 @@
-// CHECK guards an invariant of gpurewind's own, in release builds too. What a file or a user can get
-// wrong is a Status instead. The preload library has no CHECK: it steps aside, and the job runs on.
+// CHECK guards an invariant of gpurewind's own, in release builds too. What a file or a user can
+// get wrong is a Status instead. The preload library has no CHECK: it steps aside, and the job runs
+// on.
 #pragma once
 
 #include <exception>

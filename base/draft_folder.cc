@@ -108,8 +108,7 @@ void SweepAbandoned(const fs::path& parent) {
     const bool is_free = folder->TryLock();
     if (!is_free && errno == EWOULDBLOCK) continue;
     const std::chrono::seconds age(std::time(nullptr) - status.st_mtime);
-    if (age > kMaxUse ||
-        (is_free && entry->path().filename().native().starts_with(own_prefix))) {
+    if (age > kMaxUse || (is_free && entry->path().filename().native().starts_with(own_prefix))) {
       RemoveTree(AT_FDCWD, entry->path().c_str());
     }
   }

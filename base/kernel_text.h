@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
-#include <filesystem>
-#include <string>
 
 namespace gpurewind {
 

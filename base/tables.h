@@ -34,7 +34,8 @@ std::vector<Row> MakeRows(size_t count, const Row& row = {}) {
   return rows;
 }
 
-// Prefetches a later row. The processor's own prefetcher does not follow a loop over several tables.
+// Prefetches a later row. The processor's own prefetcher does not follow a loop over several
+// tables.
 template <typename Row>
 void FetchAhead(const std::vector<Row>& rows, size_t row) {
   constexpr size_t kAhead = 16;

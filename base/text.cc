@@ -29,7 +29,8 @@ size_t Width(std::string_view text) {
 
 std::string ValidUtf8(std::string_view bytes) {
   std::string text;
-  for (size_t bad = 0; (bad = utf8::find_invalid(bytes)) != bytes.npos; bytes.remove_prefix(bad + 1)) {
+  for (size_t bad = 0; (bad = utf8::find_invalid(bytes)) != bytes.npos;
+       bytes.remove_prefix(bad + 1)) {
     text.append(bytes, 0, bad).append("\uFFFD");
   }
   return text.append(bytes);

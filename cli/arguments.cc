@@ -1,9 +1,11 @@
 // Every command's flags. This is the only file that includes CLI11, which is slow to compile.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <new>
 
+#include "base/text.h"
 #include "cli/commands/doctor_command.h"
 #include "cli/commands/export_command.h"
 #include "cli/commands/pack_command.h"
@@ -16,9 +18,7 @@
 #include "cli/output_file.h"
 #include "cli/own_programs.h"
 #include "cli/usage/usage.h"
-#include "base/text.h"
 #include "replay/allocators/options.h"
-#include <fmt/ranges.h>
 
 namespace gpurewind::cli {
 namespace {
@@ -58,9 +58,7 @@ void TakeSeconds(CLI::Option* flag, double least, double most) {
     if (!length) throw CLI::ValidationError("takes a length of time such as 500ms, 30s or 2h");
     return fmt::to_string(static_cast<double>(*length) / kSecond);
   };
-  flag->transform(as_seconds)
-      ->check(CLI::Range(least, most).description(""))
-      ->type_name("SECONDS");
+  flag->transform(as_seconds)->check(CLI::Range(least, most).description(""))->type_name("SECONDS");
 }
 
 CLI::Validator OneOf(const std::vector<std::string>& choices) {
@@ -128,14 +126,15 @@ void AddWatchFlags(CLI::App& command, recorder::WatchOptions& options) {
 
 void AddLayerFlags(CLI::App& command, recorder::RecordOptions& options) {
   recorder::Layers& layers = options.layers;
-  const std::vector<std::string> modes(std::begin(recorder::kDeviceTimesWords), std::end(recorder::kDeviceTimesWords));
+  const std::vector<std::string> modes(std::begin(recorder::kDeviceTimesWords),
+                                       std::end(recorder::kDeviceTimesWords));
   CLI::Option* mode =
       command
           .add_option_function<std::string>(
               "--device-times",
               [&layers, modes](const std::string& word) {
-                layers.device_times =
-                    static_cast<recorder::DeviceTimes>(std::ranges::find(modes, word) - modes.begin());
+                layers.device_times = static_cast<recorder::DeviceTimes>(
+                    std::ranges::find(modes, word) - modes.begin());
               },
               "When CUPTI times the device; auto stops at a budget, or at any sign of trouble")
           ->check(OneOf(modes))

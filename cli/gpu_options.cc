@@ -6,7 +6,8 @@
 
 namespace gpurewind::cli {
 
-Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const replay::Plan& plan) {
+Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options,
+                                                   const replay::Plan& plan) {
   replay::gpu::ReplayOptions parsed{.sync_each = options.sync_each};
   if (options.deadline) parsed.deadline = static_cast<Time>(*options.deadline * 1e9);
   if (!options.nccl_library.empty()) parsed.nccl_library = options.nccl_library;

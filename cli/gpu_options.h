@@ -5,11 +5,10 @@
 #include <string>
 
 #include "cli/commands/cudnn_command.h"
-#include "replay/gpu/replay_options.h"
 #include "replay/engine/plan.h"
+#include "replay/gpu/replay_options.h"
 
 namespace gpurewind::cli {
-
 
 // As typed.
 struct GpuOptions {
@@ -25,6 +24,7 @@ struct GpuOptions {
 };
 
 // Called once, before any run. Fails if the trace cannot be replayed as asked.
-Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options, const replay::Plan& plan);
+Result<replay::gpu::ReplayOptions> ParseGpuOptions(const GpuOptions& options,
+                                                   const replay::Plan& plan);
 
 }  // namespace gpurewind::cli

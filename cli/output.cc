@@ -6,9 +6,9 @@
 #include <cstdio>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "cli/progress.h"
 #include "trace/formats/open_trace.h"
-#include "base/text.h"
 
 namespace gpurewind::cli {
 

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "base/check.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "trace/formats/native/native.h"
 #include "trace/model/trace.h"
-#include "base/text.h"
-#include "base/check.h"
 
 namespace gpurewind::cli {
 

@@ -10,7 +10,8 @@
 namespace gpurewind::cli {
 
 int BecomeOwnProgram(std::string_view path, std::vector<std::string> arguments) {
-  const std::filesystem::path program = recorder::OwnExecutable().parent_path().parent_path() / path;
+  const std::filesystem::path program =
+      recorder::OwnExecutable().parent_path().parent_path() / path;
   arguments.insert(arguments.begin(), program);
   execv(program.c_str(), recorder::ArgumentVector(arguments).data());
   return Fail(SystemError(program, "run it"));

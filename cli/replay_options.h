@@ -1,18 +1,17 @@
 // The flags that replay, tune and record share, and their meaning.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/status.h"
-#include "pacing/pacer.h"
-#include <array>
 #include "pacing/limit_table.h"
+#include "pacing/pacer.h"
 #include "replay/engine/plan.h"
 
 namespace gpurewind::cli {
-
 
 // As typed, in the order of kLimitKinds. Each may list several values, of which `none` is one.
 using LimitOptions = std::array<std::vector<std::string>, std::size(kLimitKinds)>;

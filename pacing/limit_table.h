@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "base/lists/facts.h"
 #include "pacing/pacer.h"
 

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "schema/records_generated.h"
 #include "base/units.h"
+#include "schema/records_generated.h"
 
 namespace gpurewind::schema {
 

@@ -42,12 +42,14 @@ function(add_double library name major)
       --includes "$<TARGET_PROPERTY:nvidia_headers,INTERFACE_INCLUDE_DIRECTORIES>"
     DEPENDS generate_exports.py ${ARGN}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_EXPAND_LISTS VERBATIM)
+  set_source_files_properties(${exports} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_library_as(standin_${library} ${name} ${major} ${exports} ${ARGN})
   target_link_libraries(standin_${library} PRIVATE standin_common)
 endfunction()
 
 # CUDA 12's names lead to the same doubles. These come first, so that their definitions win.
 file(CONFIGURE OUTPUT empty.cc CONTENT "")
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/empty.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 foreach(name cudart cupti cublas cublasLt)
   add_library_as(standin_${name}12 ${name} 12 ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
   string(TOLOWER standin_${name} double)

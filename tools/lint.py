@@ -106,11 +106,7 @@ def commands_by_file() -> dict[str, tuple[list[str], str]]:
         batch, sources = Path(entry["file"]), [entry["file"]]
         if batch.parent.name == "Unity":
             names = re.findall(r'^#include "(.*)"', batch.read_text(), re.MULTILINE)
-            folders = [batch.parent, ROOT, *ROOT.joinpath(batch.relative_to(ROOT / "build")).parents]
-            sources = [
-                str(next(f / name for f in folders if (f / name).is_file()).resolve())
-                for name in names
-            ]
+            sources = [str(ROOT / name) for name in names]
         for source in sources:
             command = [source if w == str(batch) else w for w in shlex.split(entry["command"])]
             commands[source] = (command, entry["directory"])

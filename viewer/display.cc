@@ -11,8 +11,8 @@
 #include <cstdlib>
 #include <memory>
 
-#include "schema/chunks/whole_output.h"
 #include "base/text.h"
+#include "schema/chunks/whole_output.h"
 #include "viewer/draw/screen.h"
 #include "viewer/draw/shortcuts.h"
 #include "viewer/rasterizer.h"

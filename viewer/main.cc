@@ -6,13 +6,13 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/check.h"
+#include "base/text.h"
 #include "replay/allocators/registry.h"
+#include "replay/engine/plan.h"
 #include "replay/what_if/setting_text.h"
 #include "trace/formats/check_output.h"
-#include "base/text.h"
 #include "viewer/display.h"
-#include "base/check.h"
-#include "replay/engine/plan.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -21,7 +21,7 @@ struct Point {
   int64_t x, y;
 };
 
-struct Box {
+struct PixelBox {
   int64_t left, top, right, bottom;  // in pixels; the last two are outside
 };
 
@@ -84,7 +84,7 @@ void Blend(const Rgba& color, uint8_t* pixel) {
   }
 }
 
-void Fill(Triangle corners, Box clip, ImTextureData& texture, Image& image) {
+void Fill(Triangle corners, PixelBox clip, ImTextureData& texture, Image& image) {
   std::array<Point, 3> at{};
   for (int i = 0; i < 3; ++i) at[i] = {Snap(corners[i].pos.x), Snap(corners[i].pos.y)};
   if (Cross(at[0], at[1], at[2]) < 0) {
@@ -121,7 +121,7 @@ void Fill(Triangle corners, Box clip, ImTextureData& texture, Image& image) {
   }
 }
 
-Box ClipBox(const ImVec4& rectangle, const Image& image) {
+PixelBox ClipBox(const ImVec4& rectangle, const Image& image) {
   const auto within = [](float value, int limit) {
     return static_cast<int64_t>(std::clamp(value, 0.0F, static_cast<float>(limit)));
   };
@@ -144,7 +144,7 @@ Image Rasterize(const ImDrawData& frame) {
       // Textures are read where Dear ImGui keeps them, so none is ever uploaded.
       ImTextureData* texture = command.TexRef._TexData;
       if (texture == nullptr) continue;
-      const Box clip = ClipBox(command.ClipRect, image);
+      const PixelBox clip = ClipBox(command.ClipRect, image);
       const ImDrawVert* vertices = list->VtxBuffer.Data + command.VtxOffset;
       const ImDrawIdx* indices = list->IdxBuffer.Data + command.IdxOffset;
       for (unsigned i = 0; i + 2 < command.ElemCount; i += 3) {

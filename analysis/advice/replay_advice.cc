@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "analysis/advice/setting_advice.h"
-#include "replay/what_if/setting_change.h"
 #include "base/text.h"
+#include "replay/what_if/setting_change.h"
 #include "trace/formats/native/selection.h"
 
 namespace gpurewind::analysis {
@@ -86,7 +86,8 @@ void AdviseOnSettings(const Trace* whole, const OomAnalysis& facts, Verdict& ver
 SettingAdviser AdviserFor(const Trace* whole) { return std::bind_front(AdviseOnSettings, whole); }
 
 Verdict Diagnose(const Trace& trace, CheckAdvice check) {
-  return Diagnose(trace, Members(trace), AdviserFor(check == CheckAdvice::kByReplay ? &trace : nullptr));
+  return Diagnose(trace, Members(trace),
+                  AdviserFor(check == CheckAdvice::kByReplay ? &trace : nullptr));
 }
 
 }  // namespace gpurewind::analysis

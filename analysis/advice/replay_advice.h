@@ -9,8 +9,8 @@ namespace gpurewind::analysis {
 // verdict and its culprits do not depend on it.
 enum class CheckAdvice { kNo, kByReplay };
 
-// Offers the setting that cures a failed allocation, or says why none is offered. It replays `whole`,
-// which must outlive it; if that is null, it points to `tune` instead.
+// Offers the setting that cures a failed allocation, or says why none is offered. It replays
+// `whole`, which must outlive it; if that is null, it points to `tune` instead.
 SettingAdviser AdviserFor(const Trace* whole);
 
 Verdict Diagnose(const Trace& trace, CheckAdvice check = CheckAdvice::kByReplay);

@@ -7,11 +7,11 @@
 
 #include "analysis/diagnose/diagnose.h"
 #include "base/all_cores.h"
+#include "base/text.h"
 #include "replay/sim/doubts.h"
 #include "replay/what_if/setting_change.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
-#include "base/text.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -56,12 +56,14 @@ std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
 }
 
 std::string WhyCauseHasNoCure(const Verdict& verdict) {
-  if (verdict.kind == VerdictKind::kLeak) return "the job leaks, which a setting or more memory only postpones";
+  if (verdict.kind == VerdictKind::kLeak)
+    return "the job leaks, which a setting or more memory only postpones";
   if (verdict.kind == VerdictKind::kCapacity) {
     return "live data fills the memory, and the trace ends before the job's peak";
   }
-  return verdict.kind == VerdictKind::kUnknown ? "neither run-ahead nor fragmentation is shown to be the cause"
-                                   : "neither run-ahead nor fragmentation is the cause";
+  return verdict.kind == VerdictKind::kUnknown
+             ? "neither run-ahead nor fragmentation is shown to be the cause"
+             : "neither run-ahead nor fragmentation is the cause";
 }
 
 // A job that did not run out of memory, and is not known to have finished, may have more to come.
@@ -73,8 +75,7 @@ std::string ObstacleInUnfinished(const Trace& trace) {
     const std::vector<Lifetime> lifetimes =
         LifetimesOf(BlockHistory::OfDevice(process, figures.device.ordinal));
     const Outlook outlook = OutlookOf(process, trace.names, lifetimes);
-    if (process.exit_code == 0 || lifetimes.empty() ||
-        (outlook.steps == 0 && !is_recording)) {
+    if (process.exit_code == 0 || lifetimes.empty() || (outlook.steps == 0 && !is_recording)) {
       continue;
     }
     const int64_t peak = figures.peak_requested.value_or(figures.peak_allocated.value_or(0));
@@ -84,7 +85,8 @@ std::string ObstacleInUnfinished(const Trace& trace) {
 }
 
 // Estimated times seldom put a race where it was. It is enough that a slower device loses it.
-bool FailsAsTheJobDid(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline) {
+bool FailsAsTheJobDid(const replay::Plan& plan, const Prospect& prospect,
+                      const replay::Baseline& baseline) {
   if (prospect.cure == replay::Search::kAll) return baseline.same_outcome;
   if (baseline.same_outcome) return baseline.run.outcome == replay::Outcome::kOutOfMemory;
   if (prospect.cure != replay::Search::kLimits ||
@@ -93,22 +95,26 @@ bool FailsAsTheJobDid(const replay::Plan& plan, const Prospect& prospect, const 
   }
   replay::Settings slow = plan.recorded;
   slow.device_time_scale = replay::kEstimateError;
-  return replay::Simulate(plan, slow, replay::Keep::kTotals).outcome == replay::Outcome::kOutOfMemory;
+  return replay::Simulate(plan, slow, replay::Keep::kTotals).outcome ==
+         replay::Outcome::kOutOfMemory;
 }
 
-std::string WhyNoneIsOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline) {
+std::string WhyNoneIsOffered(const replay::Plan& plan, const Prospect& prospect,
+                             const replay::Baseline& baseline) {
   if (!prospect.obstacle.empty()) return prospect.obstacle;
   return FailsAsTheJobDid(plan, prospect, baseline)
              ? ""
              : "under the recorded settings, a replay does not end as the job did";
 }
 
-bool AddressesCause(const replay::Plan& plan, const Prospect& prospect, const replay::Settings& settings) {
+bool AddressesCause(const replay::Plan& plan, const Prospect& prospect,
+                    const replay::Settings& settings) {
   if (prospect.cure == replay::Search::kLimits) return settings.limits != plan.recorded.limits;
   return prospect.cure == replay::Search::kAll || replay::ChangesAllocator(plan, settings);
 }
 
-bool LeavesMargin(const replay::Plan& plan, const Prospect& prospect, const replay::WhatIf& what_if) {
+bool LeavesMargin(const replay::Plan& plan, const Prospect& prospect,
+                  const replay::WhatIf& what_if) {
   const replay::SpaceTotals* tightest = nullptr;
   for (const replay::SpaceTotals& space : what_if.run.memory) {
     if (space.space->is_host != prospect.on_host) continue;
@@ -122,8 +128,8 @@ bool LeavesMargin(const replay::Plan& plan, const Prospect& prospect, const repl
   if (tightest->space->layer != MemoryLayer::Framework) return false;
 
   // PyTorch caches whatever room it is given, so only a smaller card shows what it can do without.
-  const int64_t had = what_if.settings.CapacityFor(*tightest->space).value_or(
-      totals.capacity - tightest->space->held_outside.At(kMaxValue));
+  const int64_t had = what_if.settings.CapacityFor(*tightest->space)
+                          .value_or(totals.capacity - tightest->space->held_outside.At(kMaxValue));
   const int64_t cut = std::max<int64_t>(
       prospect.margin, std::llround(prospect.margin_share * static_cast<double>(had)));
   replay::Settings smaller = what_if.settings;
@@ -132,9 +138,11 @@ bool LeavesMargin(const replay::Plan& plan, const Prospect& prospect, const repl
 }
 
 // For a trace that allows advice at all.
-std::string WhyNotThisOne(const replay::Plan& plan, const Prospect& prospect, const replay::WhatIf& what_if) {
+std::string WhyNotThisOne(const replay::Plan& plan, const Prospect& prospect,
+                          const replay::WhatIf& what_if) {
   const replay::Settings& settings = what_if.settings;
-  if (what_if.run.outcome == replay::Outcome::kUnknown) return replay::WhyUnknown(plan, settings, what_if.run);
+  if (what_if.run.outcome == replay::Outcome::kUnknown)
+    return replay::WhyUnknown(plan, settings, what_if.run);
   if (what_if.run.outcome != replay::Outcome::kFits) return "it does not fit";
   if (replay::IsLooser(settings.limits, plan.recorded.limits)) {
     return "a replay cannot predict a looser limit than the recorded one";
@@ -153,7 +161,8 @@ std::string WhyNotThisOne(const replay::Plan& plan, const Prospect& prospect, co
   return "";
 }
 
-std::string WhyNoneOfThese(const replay::Plan& plan, const Prospect& prospect, const replay::Tuning& tuning) {
+std::string WhyNoneOfThese(const replay::Plan& plan, const Prospect& prospect,
+                           const replay::Tuning& tuning) {
   const auto is_cure = [&](const replay::Candidate& candidate) {
     return AddressesCause(plan, prospect, candidate.what_if.settings);
   };
@@ -165,7 +174,8 @@ std::string WhyNoneOfThese(const replay::Plan& plan, const Prospect& prospect, c
   }
   for (const replay::Candidate& candidate : tuning.candidates) {
     const replay::WhatIf& what_if = candidate.what_if;
-    if (what_if.run.outcome == replay::Outcome::kUnknown) return WhyNotThisOne(plan, prospect, what_if);
+    if (what_if.run.outcome == replay::Outcome::kUnknown)
+      return WhyNotThisOne(plan, prospect, what_if);
   }
   return best.run.outcome == replay::Outcome::kOutOfMemory
              ? fmt::format("none of the {} tried fits", Counted(tried, "setting"))
@@ -198,9 +208,9 @@ Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
     prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
   }
   const bool may_race = memory.awaiting > 0 || memory.flushed > 0;
-  prospect.margin = std::max(
-      least + outlook.still_to_come + GrowthAhead(outlook),
-      may_race ? facts.request : std::min(facts.request, usable / kMaxMarginWithoutRace));
+  prospect.margin =
+      std::max(least + outlook.still_to_come + GrowthAhead(outlook),
+               may_race ? facts.request : std::min(facts.request, usable / kMaxMarginWithoutRace));
   // The job's own limit is a share of the card, so it shrinks only in proportion.
   if (facts.is_limited) {
     prospect.margin_share =
@@ -224,8 +234,8 @@ Prospect ProspectOf(const Trace& trace) {
   return prospect;
 }
 
-std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline,
-                          const replay::WhatIf& what_if) {
+std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect,
+                          const replay::Baseline& baseline, const replay::WhatIf& what_if) {
   const std::string reason = WhyNoneIsOffered(plan, prospect, baseline);
   return reason.empty() ? WhyNotThisOne(plan, prospect, what_if) : reason;
 }
@@ -259,9 +269,10 @@ Advice Advise(const replay::Plan& plan, const replay::Settings& base, const Pros
   if (advice.offered > 0) return advice;
 
   advice.why_none = WhyNoneOfThese(plan, prospect, advice.tuning);
-  const auto others = std::ranges::stable_partition(candidates, [&](const replay::Candidate& candidate) {
-    return AddressesCause(plan, prospect, candidate.what_if.settings);
-  });
+  const auto others =
+      std::ranges::stable_partition(candidates, [&](const replay::Candidate& candidate) {
+        return AddressesCause(plan, prospect, candidate.what_if.settings);
+      });
   const std::span<const replay::Candidate> cures(candidates.begin(), others.begin());
   // Segments say what a framework took, which follows the card, and not what the job needs.
   if (search != replay::Search::kAll || cures.empty() || HoldsOnlySegments(*plan.trace) ||

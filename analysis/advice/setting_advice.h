@@ -28,8 +28,8 @@ Prospect ProspectOf(const Trace& trace);
 Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict);
 
 // Empty if this replay's settings may be offered.
-std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect, const replay::Baseline& baseline,
-                          const replay::WhatIf& what_if);
+std::string WhyNotOffered(const replay::Plan& plan, const Prospect& prospect,
+                          const replay::Baseline& baseline, const replay::WhatIf& what_if);
 
 struct Advice {
   replay::Tuning tuning;
@@ -38,7 +38,9 @@ struct Advice {
   std::string why_none;
   std::optional<replay::Shortfall> shortfall;
 
-  const replay::Candidate* best() const { return offered > 0 ? &tuning.candidates.front() : nullptr; }
+  const replay::Candidate* best() const {
+    return offered > 0 ? &tuning.candidates.front() : nullptr;
+  }
 };
 
 // Searches as Tune does. Only a search of everything looks for a shortfall.

@@ -8,7 +8,8 @@
 namespace gpurewind::analysis {
 namespace {
 
-void KeepAttempt(const TraceInfo& trace, const ProcessInfos& processes, Index index, int32_t attempt, Session& session) {
+void KeepAttempt(const TraceInfo& trace, const ProcessInfos& processes, Index index,
+                 int32_t attempt, Session& session) {
   bool has_earlier = false;
   Time own_start = kNever;
   Time next_start = kNever;

@@ -9,8 +9,8 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/fallout.h"
 #include "analysis/diagnose/ranks/clock_doubt.h"
-#include "trace/model/labels.h"
 #include "base/check.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -115,7 +115,8 @@ Verdict DiagnoseRestarted(const Job& whole, const std::set<int32_t>& attempts) {
     job.follows_failure = first_failure.has_value();
     verdicts.push_back(DiagnoseAttempt(job));
     verdicts.back().attempt = attempt;
-    if (!first_failure && verdicts.back().kind != VerdictKind::kHealthy) first_failure = verdicts.size() - 1;
+    if (!first_failure && verdicts.back().kind != VerdictKind::kHealthy)
+      first_failure = verdicts.size() - 1;
   }
   const auto chosen =
       verdicts.begin() + std::ptrdiff_t(first_failure.value_or(verdicts.size() - 1));

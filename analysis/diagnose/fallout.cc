@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "trace/derived/endings.h"
 #include "base/text.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind::analysis {
 namespace {

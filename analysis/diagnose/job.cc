@@ -52,7 +52,8 @@ ProcessEnding Member::AsEnding() const {
 
 Members::Members(const Trace& trace) {
   for (const Process& process : trace.processes) {
-    all_.push_back({static_cast<Index>(all_.size()), process, summaries_.emplace_back(SummaryOf(trace, process))});
+    all_.push_back({static_cast<Index>(all_.size()), process,
+                    summaries_.emplace_back(SummaryOf(trace, process))});
   }
 }
 

@@ -1,14 +1,14 @@
 // What a diagnosis is given: one attempt of a job.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "analysis/diagnose/process_summary.h"
 #include "analysis/diagnose/verdict.h"
 #include "base/units.h"
-#include <deque>
-#include <functional>
 #include "trace/derived/endings.h"
 
 namespace gpurewind::analysis {

@@ -8,8 +8,8 @@
 #include "analysis/diagnose/ranks/collective_tail.h"
 #include "trace/derived/completion.h"
 #include "trace/derived/device_stats.h"
-#include "trace/derived/stream_order.h"
 #include "trace/derived/endings.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -54,7 +54,8 @@ void SummarizeCalls(const Process& process, ProcessSummary& summary) {
     if (call.status == 0 || call.status == kNotReady) continue;
     if (!summary.first_error) summary.first_error = call;
     summary.last_error = call;
-    if (IsDeviceFault(call.status) && (!summary.first_fault || call.end < summary.first_fault->end)) {
+    if (IsDeviceFault(call.status) &&
+        (!summary.first_fault || call.end < summary.first_fault->end)) {
       summary.first_fault = call;
     }
   }
@@ -80,7 +81,8 @@ void SummarizeRanges(const Process& process, ProcessSummary& summary) {
   summary.typical_step = *middle;
 }
 
-void SummarizeLaunches(const Process& process, const std::vector<Time>& ends, ProcessSummary& summary) {
+void SummarizeLaunches(const Process& process, const std::vector<Time>& ends,
+                       ProcessSummary& summary) {
   const Time issued_by = summary.first_fault ? summary.first_fault->end : kNever;
   std::map<Index, UnfinishedStream> streams;
   std::map<std::tuple<Index, StringId, StackId>, size_t> places;

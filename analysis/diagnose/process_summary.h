@@ -39,7 +39,7 @@ struct ProcessSummary {
   std::optional<Call> first_fault;  // the first to return an error that a kernel caused
   std::vector<Call> open_calls;     // that never returned
   std::vector<Range> open_ranges;   // that never ended, outermost first
-  std::optional<Time> last_work;  // as in CudaUse
+  std::optional<Time> last_work;    // as in CudaUse
   // Its latest calls that gave work or waited, thinned to the last of each tenth of a second.
   std::vector<Call> trail;
   std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
@@ -50,8 +50,8 @@ struct ProcessSummary {
 
   // Each is null if there is nothing of the kind.
   std::shared_ptr<const CollectiveTail> collectives;
-  std::shared_ptr<const OomState> out_of_memory;  // that it did not get over
-  std::shared_ptr<const RejectedCall> rejected_call;   // a library call that it did not get over
+  std::shared_ptr<const OomState> out_of_memory;      // that it did not get over
+  std::shared_ptr<const RejectedCall> rejected_call;  // a library call that it did not get over
   bool has_tensor_requests = false;
   int64_t survived_memory_failures = 0;
   int64_t pinned_awaiting = 0;  // at its end

@@ -28,7 +28,8 @@ std::vector<OwnerRow> OwnerRows(const Process& process, const Names& names, int1
 void AddPinned(const Process& process, const Names& names, Index index, Report& report) {
   const MemorySeries pinned = PinnedMemory(process);
   if (!pinned.requested) return;
-  const SummaryPeaks whole = PeaksInSummary(process, names, MemoryLayer::FrameworkPinned, kNoDevice);
+  const SummaryPeaks whole =
+      PeaksInSummary(process, names, MemoryLayer::FrameworkPinned, kNoDevice);
   std::optional<int64_t> reserved = PeakOf(pinned.reserved);
   if (reserved) reserved = std::max(*reserved, whole.reserved);
   report.pinned.push_back({index, std::max(pinned.requested->Peak(), whole.requested),

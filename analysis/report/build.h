@@ -13,8 +13,8 @@ struct ReportParts {
 
 Report BuildReport(const Trace& trace, const ReportParts& parts = {});
 
-// A trace that does not fit in memory is taken one process at a time. Its advice is then not checked,
-// and only one process has timelines.
+// A trace that does not fit in memory is taken one process at a time. Its advice is then not
+// checked, and only one process has timelines.
 Result<Report> BuildReport(TraceFile file, const ReportParts& parts = {});
 
 }  // namespace gpurewind::analysis

@@ -19,7 +19,9 @@ constexpr size_t kNativeFramesInGroup = 8;
 
 using ProcessKey = std::pair<Index, int32_t>;  // session and pid
 
-ProcessKey SessionAndPid(const ProcessInfo& process) { return {process.session, process.pid.value_or(0)}; }
+ProcessKey SessionAndPid(const ProcessInfo& process) {
+  return {process.session, process.pid.value_or(0)};
+}
 
 std::vector<CodeLine> CodeLinesOf(const Names& names, StackId stack) {
   std::vector<CodeLine> lines;
@@ -37,11 +39,10 @@ HostRow HostRowOf(const Names& names, const Session& session) {
   }
   for (const ThreadHistory& thread : ThreadsAtLastStall(names, session)) {
     const ThreadSample& last = *thread.last;
-    row.threads.push_back({last.pid,
-                           last.thread_id != 0 ? std::optional(last.thread_id) : std::nullopt,
-                           std::string(names[last.thread_name]), std::string(names[last.state]),
-                           CodeLinesOf(names, last.python_stack),
-                           CodeLinesOf(names, thread.native_stack)});
+    row.threads.push_back(
+        {last.pid, last.thread_id != 0 ? std::optional(last.thread_id) : std::nullopt,
+         std::string(names[last.thread_name]), std::string(names[last.state]),
+         CodeLinesOf(names, last.python_stack), CodeLinesOf(names, thread.native_stack)});
   }
   return row;
 }
@@ -166,7 +167,8 @@ void AddFrames(const Names& names, std::span<const Frame> frames, size_t most,
 std::vector<StackGroup> GroupStacks(const Job& job) {
   const Names& names = job.trace.names;
   std::map<ProcessKey, std::string> labels;
-  for (const ProcessInfo* process : job.processes) labels[SessionAndPid(*process)] = ProcessLabel(*process);
+  for (const ProcessInfo* process : job.processes)
+    labels[SessionAndPid(*process)] = ProcessLabel(*process);
   std::multimap<int, StackGroup> ordered;
   std::map<std::vector<std::string>, StackGroup*> groups;
   for (Index index = 0; index < job.trace.sessions.size(); ++index) {

@@ -1,5 +1,5 @@
-// The parts of a report that come from outside the job: its processes and machines, the host's memory,
-// standard error and the stacks of a stall.
+// The parts of a report that come from outside the job: its processes and machines, the host's
+// memory, standard error and the stacks of a stall.
 #pragma once
 
 #include "analysis/report/report.h"

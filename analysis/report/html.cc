@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "analysis/report/render.h"
 #include "analysis/report/sections.h"
 #include "analysis/report/timeline_svg.h"
 #include "base/text.h"
-#include <algorithm>
 
 namespace gpurewind::analysis {
 namespace {
-
 
 constexpr char kHead[] = R"(<!DOCTYPE html>
 <html lang="en">
@@ -80,9 +80,8 @@ std::string ClaimsHtml(std::string_view title, std::span<const Claim> claims) {
 }
 
 std::string VerdictHtml(const Verdict& verdict) {
-  std::string html =
-      fmt::format("<p class=\"kind {}\">{}</p>\n<h1>{}</h1>\n", NameOf(verdict.kind),
-                  EscapeHtml(KindAndCulprits(verdict)), EscapeHtml(verdict.summary));
+  std::string html = fmt::format("<p class=\"kind {}\">{}</p>\n<h1>{}</h1>\n", NameOf(verdict.kind),
+                                 EscapeHtml(KindAndCulprits(verdict)), EscapeHtml(verdict.summary));
   for (const ClaimSection& section : SectionsOf(verdict)) {
     html += ClaimsHtml(section.title, section.claims);
     if (section.section == Section::kCause) html += BreakdownHtml(verdict.breakdown);
@@ -97,7 +96,8 @@ std::string FindingsHtml(const std::vector<Finding>& findings) {
   for (const Finding& finding : findings) {
     std::vector<Claim> claims = finding.evidence;
     claims.insert(claims.end(), finding.advice.begin(), finding.advice.end());
-    html += ClaimsHtml(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), claims);
+    html +=
+        ClaimsHtml(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), claims);
   }
   return html;
 }

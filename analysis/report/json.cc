@@ -131,9 +131,9 @@ Json ThreadJson(const ThreadRow& thread) {
   for (const CodeLine& frame : thread.native) {
     native.push_back({{"module", frame.file}, {"function", frame.function}});
   }
-  return {{"pid", thread.pid},     {"thread", OrNull(thread.thread)},
-          {"name", thread.name},   {"state", thread.state},
-          {"python", python},      {"native", native}};
+  return {{"pid", thread.pid},   {"thread", OrNull(thread.thread)},
+          {"name", thread.name}, {"state", thread.state},
+          {"python", python},    {"native", native}};
 }
 
 Json HostJson(const HostRow& host) {
@@ -158,19 +158,20 @@ Json HostJson(const HostRow& host) {
 }  // namespace
 
 std::string ToJson(const Report& report) {
-  return FormatJson({{"version", kJsonVersion},
-                     {"span_ns", report.span ? Json(report.span->length()) : Json()},
-                     {"lost_events", OrNull(report.lost_events)},
-                     {"verdict", VerdictJson(report, report.verdict)},
-                     {"findings", ListJson(report.findings, FindingJson)},
-                     {"processes", ListJson(report.processes, ProcessJson)},
-                     {"devices", ListJson(report.devices, std::bind_front(DeviceRowJson, std::cref(report)))},
-                     {"nodes", ListJson(report.nodes, std::bind_front(NodeJson, std::cref(report)))},
-                     {"hosts", ListJson(report.hosts, HostJson)},
-                     {"paced_waits", report.paced_waits},
-                     {"overdue_waits", report.overdue_waits},
-                     {"lifted_limits", report.lifted_limits},
-                     {"not_covered", report.not_covered}});
+  return FormatJson(
+      {{"version", kJsonVersion},
+       {"span_ns", report.span ? Json(report.span->length()) : Json()},
+       {"lost_events", OrNull(report.lost_events)},
+       {"verdict", VerdictJson(report, report.verdict)},
+       {"findings", ListJson(report.findings, FindingJson)},
+       {"processes", ListJson(report.processes, ProcessJson)},
+       {"devices", ListJson(report.devices, std::bind_front(DeviceRowJson, std::cref(report)))},
+       {"nodes", ListJson(report.nodes, std::bind_front(NodeJson, std::cref(report)))},
+       {"hosts", ListJson(report.hosts, HostJson)},
+       {"paced_waits", report.paced_waits},
+       {"overdue_waits", report.overdue_waits},
+       {"lifted_limits", report.lifted_limits},
+       {"not_covered", report.not_covered}});
 }
 
 }  // namespace gpurewind::analysis

@@ -1,9 +1,9 @@
 #include "analysis/report/json_values.h"
 
-
 namespace gpurewind::analysis {
 
-Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name) {
+Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank,
+                const std::optional<std::string>& name) {
   Json streams = Json::array();
   for (const StreamStats& stream : figures.streams) {
     streams.push_back({{"stream", stream.stream}, {"peak_queued", stream.peak_queued}});

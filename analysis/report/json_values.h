@@ -19,7 +19,8 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank, const std::optional<std::string>& name);
+Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::optional<int32_t> rank,
+                const std::optional<std::string>& name);
 
 // One object, in which bytes that are not UTF-8 have become U+FFFD.
 std::string FormatJson(const Json& json);

@@ -51,7 +51,8 @@ std::string LackedByFormat(const TraceInfo& trace, const Contents& contents) {
 
 }  // namespace
 
-std::vector<std::string> NotCovered(const TraceInfo& trace, const ProcessInfos& processes, const Contents& contents) {
+std::vector<std::string> NotCovered(const TraceInfo& trace, const ProcessInfos& processes,
+                                    const Contents& contents) {
   std::map<std::pair<GapKind, StringId>, double> counts;
   const auto add = [&](const std::vector<Gap>& gaps) {
     for (const Gap& gap : gaps) {
@@ -75,7 +76,8 @@ std::vector<std::string> NotCovered(const TraceInfo& trace, const ProcessInfos& 
       }
     }
   }
-  if (const std::string lacking = LackedByFormat(trace, contents); !lacking.empty()) lines.push_back(lacking);
+  if (const std::string lacking = LackedByFormat(trace, contents); !lacking.empty())
+    lines.push_back(lacking);
   return lines;
 }
 

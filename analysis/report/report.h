@@ -36,7 +36,7 @@ struct ProcessRow {
 struct TreeRow {
   Index process;
   size_t depth;
-  std::string ending;                    // "exited with code 1"
+  std::string ending;                     // "exited with code 1"
   std::optional<Time> after_first_death;  // if several failed
 };
 
@@ -135,8 +135,8 @@ struct Report {
   StderrTail stderr_tail;
   std::vector<DeviceTimeline> timelines;  // if asked for; the device that failed first
 
-  // How often a queue limit held the job back, how often it gave up at the deadline, and in how many
-  // processes it was lifted for that.
+  // How often a queue limit held the job back, how often it gave up at the deadline, and in how
+  // many processes it was lifted for that.
   int64_t paced_waits = 0;
   int64_t overdue_waits = 0;
   int64_t lifted_limits = 0;

@@ -7,12 +7,12 @@
 namespace gpurewind::analysis {
 
 std::vector<ClaimSection> SectionsOf(const Verdict& verdict) {
-  return {
-      {Section::kFallout, "fallout", "Fallout", verdict.fallout},
-      {Section::kCause, "cause", "Cause", verdict.cause ? std::span(&*verdict.cause, 1) : std::span<const Claim>()},
-      {Section::kEvidence, "evidence", "Evidence", verdict.evidence},
-      {Section::kAgainst, "against", "Against other causes", verdict.against},
-      {Section::kAdvice, "advice", "What to try", verdict.advice}};
+  return {{Section::kFallout, "fallout", "Fallout", verdict.fallout},
+          {Section::kCause, "cause", "Cause",
+           verdict.cause ? std::span(&*verdict.cause, 1) : std::span<const Claim>()},
+          {Section::kEvidence, "evidence", "Evidence", verdict.evidence},
+          {Section::kAgainst, "against", "Against other causes", verdict.against},
+          {Section::kAdvice, "advice", "What to try", verdict.advice}};
 }
 
 std::string KindAndCulprits(const Verdict& verdict) {

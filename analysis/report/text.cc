@@ -1,13 +1,14 @@
+#include "base/text.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "analysis/diagnose/host/error_output.h"
 #include "analysis/report/render.h"
 #include "analysis/report/sections.h"
-#include "base/text.h"
-#include <ranges>
 #include "trace/model/labels.h"
 
 namespace gpurewind::analysis {
@@ -60,11 +61,13 @@ std::string FirstScreen(const Report& report) {
   std::string text =
       fmt::format("{}Verdict: {}\n", Wrapped(verdict.summary, 0), KindAndCulprits(verdict));
   for (const ClaimSection& section : SectionsOf(verdict)) {
-    if (!section.claims.empty()) text += fmt::format("\n{}\n{}", section.title, ClaimsText(section.claims));
+    if (!section.claims.empty())
+      text += fmt::format("\n{}\n{}", section.title, ClaimsText(section.claims));
     if (section.section == Section::kCause) text += BreakdownText(verdict.breakdown);
   }
   for (const Finding& finding : report.findings) {
-    text += '\n' + Wrapped(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), 0) +
+    text += '\n' +
+            Wrapped(fmt::format("Finding: {}. {}", NameOf(finding.kind), finding.summary), 0) +
             ClaimsText(finding.evidence) + ClaimsText(finding.advice);
   }
   if (!report.not_covered.empty()) text += "\nNot covered\n";
@@ -79,8 +82,7 @@ std::string FirstScreen(const Report& report) {
 // With the program's name in place of its path, which in a virtual environment fills the line.
 std::string ShortCommand(std::string_view command) {
   command.remove_prefix(command.substr(0, command.find(' ')).rfind('/') + 1);
-  return Printable(command.substr(0, kMaxCommand)) +
-         (command.size() > kMaxCommand ? "..." : "");
+  return Printable(command.substr(0, kMaxCommand)) + (command.size() > kMaxCommand ? "..." : "");
 }
 
 std::string TreeText(const Report& report) {
@@ -100,7 +102,8 @@ std::string TreeText(const Report& report) {
       report.hosts, [](const HostRow& host) { return !host.stats.peak_proportional.empty(); });
   return fmt::format("\nProcesses{}\n", has_peaks ? ", with their peak host memory" : "") +
          FormatTable(rows, "llrl", "  ") +
-         (report.helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", report.helpers) : "");
+         (report.helpers > 0 ? fmt::format("  and {} more that made no CUDA call\n", report.helpers)
+                             : "");
 }
 
 std::string StacksText(std::span<const StackGroup> groups) {
@@ -112,7 +115,8 @@ std::string StacksText(std::span<const StackGroup> groups) {
                         fmt::join(group.frames, "\n    "));
   }
   if (groups.size() > kStacksInText) {
-    text += fmt::format("  and {} other stacks, which --json gives\n", groups.size() - kStacksInText);
+    text +=
+        fmt::format("  and {} other stacks, which --json gives\n", groups.size() - kStacksInText);
   }
   return text;
 }
@@ -205,7 +209,8 @@ std::string DeviceText(const Report& report, const DeviceRow& row) {
     rows.push_back(
         {FormatBytes(owner.bytes),
          fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
-         owner.site ? CallSite(owner.site->file, owner.site->line, owner.site->function) : "no Python line"});
+         owner.site ? CallSite(owner.site->file, owner.site->line, owner.site->function)
+                    : "no Python line"});
   }
   if (rows.empty()) return text;
   return text + (row.is_window ? "  held at the window's peak\n" : "  held at the peak\n") +

@@ -157,11 +157,13 @@ std::string EscapeHtml(std::string_view text) {
   return escaped;
 }
 
-std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity, std::optional<Time> failure) {
+std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity,
+                         std::optional<Time> failure) {
   const Axis axis{timeline.span, timeline.is_timed, failure};
   std::string html;
   if (timeline.in_flight) {
-    html += FigureOf("Queue depth", axis, {{"in flight", Highest(axis, *timeline.in_flight)}}, false, 0);
+    html += FigureOf("Queue depth", axis, {{"in flight", Highest(axis, *timeline.in_flight)}},
+                     false, 0);
   }
   return html + MemoryFigure("Memory", axis, timeline.memory, capacity) +
          MemoryFigure("Pinned host memory", axis, timeline.pinned, 0);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <string>
-#include "analysis/report/report.h"
 
+#include "analysis/report/report.h"
 
 namespace gpurewind::analysis {
 
@@ -11,6 +11,7 @@ namespace gpurewind::analysis {
 std::string EscapeHtml(std::string_view text);
 
 // A figure for each series that it has. Their size does not depend on the trace's.
-std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity, std::optional<Time> failure);
+std::string TimelineHtml(const DeviceTimeline& timeline, int64_t capacity,
+                         std::optional<Time> failure);
 
 }  // namespace gpurewind::analysis

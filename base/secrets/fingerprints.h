@@ -28,9 +28,7 @@ inline uint64_t HashOfStart(std::string_view text) {
   return start * 0x9E37'79B9'7F4A'7C15 >> (64 - kStartBits);
 }
 
-constexpr size_t LengthIn(Fingerprint fingerprint) {
-  return fingerprint >> kHashBits & kMaxSecret;
-}
+constexpr size_t LengthIn(Fingerprint fingerprint) { return fingerprint >> kHashBits & kMaxSecret; }
 
 inline Fingerprint FingerprintOf(std::string_view secret) {
   uint64_t hash = 0xCBF2'9CE4'8422'2325;  // FNV-1a

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/lists/launch_facts.h"
 #include "analysis/report/json_values.h"
+#include "base/lists/launch_facts.h"
 #include "cli/output.h"
 #include "replay/gpu/exact/cudnn_reissue.h"
 #include "trace/model/labels.h"
@@ -20,7 +20,9 @@ using replay::gpu::CudnnRejection;
 constexpr size_t kMaxCalls = 4;
 
 std::string SizeText(int64_t bytes) { return bytes >= 0 ? FormatBytes(bytes) : "unknown"; }
-analysis::Json SizeJson(int64_t bytes) { return bytes >= 0 ? analysis::Json(bytes) : analysis::Json(); }
+analysis::Json SizeJson(int64_t bytes) {
+  return bytes >= 0 ? analysis::Json(bytes) : analysis::Json();
+}
 
 Status NothingToReissue(const Trace& trace) {
   const bool has_rejection = std::ranges::any_of(trace.processes, [](const Process& process) {
@@ -72,11 +74,12 @@ std::string Text(const Trace& trace, const Reissued& call) {
 analysis::Json ReissuedJson(const Trace& trace, const Reissued& call) {
   analysis::Json attempts = analysis::Json::array();
   for (const Result<CudnnAnswer>& answer : call.answers) {
-    attempts.push_back(answer.ok() ? analysis::Json{{"free_memory", answer->free_memory},
-                                          {"wanted", SizeJson(answer->wanted)},
-                                          {"status", answer->status},
-                                          {"cudnn_version", answer->version}}
-                                   : analysis::Json{{"error", ValidUtf8(answer.status().message())}});
+    attempts.push_back(answer.ok()
+                           ? analysis::Json{{"free_memory", answer->free_memory},
+                                            {"wanted", SizeJson(answer->wanted)},
+                                            {"status", answer->status},
+                                            {"cudnn_version", answer->version}}
+                           : analysis::Json{{"error", ValidUtf8(answer.status().message())}});
   }
   const CudnnRejection& rejection = call.rejection;
   const std::string site = CallSite(trace.names, rejection.stack);
@@ -114,8 +117,8 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
     if (asked.empty()) amounts.push_back(kMaxValue);
     Reissued call{rejection};
     for (const int64_t amount : amounts) {
-      const auto& answer =
-          call.answers.emplace_back(replay::gpu::ReissueCudnnCall(rejection, amount, options.library));
+      const auto& answer = call.answers.emplace_back(
+          replay::gpu::ReissueCudnnCall(rejection, amount, options.library));
       has_answer |= answer.ok();
       if (failure.ok()) failure = answer.status();
     }
@@ -123,7 +126,9 @@ int RunCudnnReissue(const Trace& trace, const CudnnOptions& options, bool json) 
     calls.push_back(ReissuedJson(trace, call));
   }
   if (!has_answer) return Fail(failure);
-  return Answer(json ? analysis::FormatJson({{"version", analysis::kJsonVersion}, {"cudnn_calls", calls}}) : text);
+  return Answer(
+      json ? analysis::FormatJson({{"version", analysis::kJsonVersion}, {"cudnn_calls", calls}})
+           : text);
 }
 
 }  // namespace gpurewind::cli

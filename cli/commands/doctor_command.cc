@@ -1,8 +1,8 @@
 #include "cli/commands/doctor_command.h"
 
 #include "analysis/report/json_values.h"
-#include "cli/output.h"
 #include "base/text.h"
+#include "cli/output.h"
 
 namespace gpurewind::cli {
 namespace {
@@ -15,13 +15,16 @@ const char* WordFor(recorder::Check::State state) {
 analysis::Json DoctorJson(const std::vector<recorder::Check>& checks) {
   analysis::Json list = analysis::Json::array();
   for (const recorder::Check& check : checks) {
-    list.push_back({{"name", check.name},
-                    {"what", check.what},
-                    {"state", WordFor(check.state)},
-                    {"found", check.found},
-                    {"remedy", check.remedy.empty() ? analysis::Json() : analysis::Json(check.remedy)}});
+    list.push_back(
+        {{"name", check.name},
+         {"what", check.what},
+         {"state", WordFor(check.state)},
+         {"found", check.found},
+         {"remedy", check.remedy.empty() ? analysis::Json() : analysis::Json(check.remedy)}});
   }
-  return {{"version", analysis::kJsonVersion}, {"can_record", recorder::CanRecord(checks)}, {"checks", list}};
+  return {{"version", analysis::kJsonVersion},
+          {"can_record", recorder::CanRecord(checks)},
+          {"checks", list}};
 }
 
 std::string DoctorText(const std::vector<recorder::Check>& checks) {
@@ -31,7 +34,8 @@ std::string DoctorText(const std::vector<recorder::Check>& checks) {
     if (!check.remedy.empty()) rows.push_back({"", "", "to mend: " + check.remedy});
   }
   const bool is_whole = rows.size() == checks.size();
-  return FormatTable(rows, "lll") + (!recorder::CanRecord(checks) ? "\nHere, record cannot record a job.\n"
+  return FormatTable(rows, "lll") + (!recorder::CanRecord(checks)
+                                         ? "\nHere, record cannot record a job.\n"
                                      : is_whole ? "\nHere, record stores all that it can.\n"
                                                 : "\nHere, record works, with the gaps above.\n");
 }

@@ -3,12 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-
+#include "analysis/report/replays/measured_runs.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "replay/gpu/gpu_replay.h"
 #include "trace/formats/native/native.h"
-#include "analysis/report/replays/measured_runs.h"
 
 namespace gpurewind::cli {
 namespace {
@@ -24,27 +23,30 @@ std::string DescribeTask(const ReplayOptions& options, const replay::Plan& plan,
                          const std::vector<replay::WhatIf>& predictions) {
   std::string task = fmt::format("{} {}\n", options.gpu.kernels, options.gpu.sync_each);
   for (const replay::ProcessPlan& process : plan.processes) {
-    task += fmt::format("{} {}\n", process.host.step_count, process.host.last - process.host.start);
+    task +=
+        fmt::format("{} {}\n", process.host.action_count, process.host.last - process.host.start);
   }
   for (const replay::WhatIf& prediction : predictions) {
     Facts facts;
     replay::StoreSettings(prediction.settings, facts);
-    task += fmt::format("{} {} {}\n", prediction.allocator, facts, prediction.settings.capacity_percent.value_or(0));
+    task += fmt::format("{} {} {}\n", prediction.allocator, facts,
+                        prediction.settings.capacity_percent.value_or(0));
   }
   return task;
 }
 
-Result<std::unique_ptr<replay::gpu::Rendezvous>> JoinPeers(const ReplayOptions& options, const replay::Plan& plan,
-                                                   const std::vector<replay::WhatIf>& predictions) {
+Result<std::unique_ptr<replay::gpu::Rendezvous>> JoinPeers(
+    const ReplayOptions& options, const replay::Plan& plan,
+    const std::vector<replay::WhatIf>& predictions) {
   const std::optional<replay::gpu::Launcher> launcher = replay::gpu::FindLauncher();
   if (!launcher) return std::unique_ptr<replay::gpu::Rendezvous>();
   if (const Status fits = replay::gpu::CheckRanks(plan, *launcher); !fits.ok()) {
     return About(options.trace, fits);
   }
   const Time patience = options.gpu.deadline ? static_cast<Time>(*options.gpu.deadline * 1e9) : 0;
-  return replay::gpu::Rendezvous::Join(options.gpu.rendezvous.empty() ? "." : options.gpu.rendezvous,
-                               *launcher, DescribeTask(options, plan, predictions),
-                               std::max(patience, kTimeToMeet));
+  return replay::gpu::Rendezvous::Join(
+      options.gpu.rendezvous.empty() ? "." : options.gpu.rendezvous, *launcher,
+      DescribeTask(options, plan, predictions), std::max(patience, kTimeToMeet));
 }
 
 }  // namespace
@@ -61,7 +63,8 @@ int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const replay::Plan
                  const std::vector<std::vector<DeviceStats>>& predicted_figures) {
   const Result<replay::gpu::ReplayOptions> engine = ParseGpuOptions(options.gpu, plan);
   if (!engine.ok()) return Fail(About(options.trace, engine.status()));
-  const Result<std::unique_ptr<replay::gpu::Rendezvous>> peers = JoinPeers(options, plan, predictions);
+  const Result<std::unique_ptr<replay::gpu::Rendezvous>> peers =
+      JoinPeers(options, plan, predictions);
   if (!peers.ok()) return Fail(peers.status());
   const bool speaks = *peers == nullptr || (*peers)->launcher().rank == 0;
 
@@ -94,7 +97,8 @@ int ReplayOnGpus(const ReplayOptions& options, int gpu_count, const replay::Plan
     ShowProgress(i + 1, predictions.size());
   }
   if (!speaks) return 0;
-  return Answer((options.json ? analysis::MeasuredToJson : analysis::MeasuredToText)(plan, baseline, runs));
+  return Answer(
+      (options.json ? analysis::MeasuredToJson : analysis::MeasuredToText)(plan, baseline, runs));
 }
 
 }  // namespace gpurewind::cli

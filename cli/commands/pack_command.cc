@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cli/output.h"
 #include "schema/chunks/trace_folder.h"
 #include "trace/formats/native/pack.h"
-#include "base/text.h"
 
 namespace gpurewind::cli {
 namespace {

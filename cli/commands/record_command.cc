@@ -1,7 +1,7 @@
 #include "cli/commands/record_command.h"
 
-#include "cli/output.h"
 #include "base/text.h"
+#include "cli/output.h"
 
 namespace gpurewind::cli {
 namespace {

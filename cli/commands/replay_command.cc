@@ -4,20 +4,21 @@
 
 #include <algorithm>
 
+#include "analysis/report/replays/runs.h"
+#include "base/text.h"
 #include "cli/commands/gpu_command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "analysis/report/replays/runs.h"
 #include "replay/gpu/exact/exact_replay.h"
 #include "replay/gpu/exact/native_sites.h"
 #include "trace/formats/native/native.h"
-#include "base/text.h"
 
 namespace gpurewind::cli {
 namespace {
 
 // Allocators change slowest. With no `plan`, only checks the spelling.
-Result<std::vector<replay::Settings>> ListSettings(const ReplayOptions& options, const replay::Plan* plan) {
+Result<std::vector<replay::Settings>> ListSettings(const ReplayOptions& options,
+                                                   const replay::Plan* plan) {
   ASSIGN_OR_RETURN(replay::Settings settings, ParseMachine(options.machine, plan));
   ASSIGN_OR_RETURN(const std::vector<QueueLimits> limits,
                    ParseLimits(options.limits, settings.limits));
@@ -80,7 +81,8 @@ int RunReplay(const ReplayOptions& options) {
     answer.run.trace.reset();
     if (!on_gpu) ShowProgress(++done, all->size());
   };
-  const replay::Keep keep = options.output.empty() ? replay::Keep::kTraceWithoutBlocks : replay::Keep::kTrace;
+  const replay::Keep keep =
+      options.output.empty() ? replay::Keep::kTraceWithoutBlocks : replay::Keep::kTrace;
   const std::vector<replay::WhatIf> answers = replay::AskWhatIfs(plan, *all, on_done, keep);
   if (!stored.ok()) return Fail(stored);
   if (on_gpu) return ReplayOnGpus(options, *gpu_count, plan, baseline, answers, figures);

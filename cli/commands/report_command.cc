@@ -37,7 +37,9 @@ int RunReport(const ReportOptions& options) {
   const Result<analysis::Report> report = ReportOn(input, options);
   if (!report.ok()) return Fail(report.status());
   std::ranges::for_each(report->warnings, Warn);
-  const auto render = options.json ? analysis::ToJson : options.html ? analysis::ToHtml : analysis::ToText;
+  const auto render = options.json   ? analysis::ToJson
+                      : options.html ? analysis::ToHtml
+                                     : analysis::ToText;
   const Status written = WriteOutput(output, [&](std::ostream& file) { file << render(*report); });
   return written.ok() ? 0 : Fail(written);
 }

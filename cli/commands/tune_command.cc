@@ -19,7 +19,8 @@ int RunTune(const TuneOptions& options) {
   if (!answerable.ok()) return Fail(About(options.trace, answerable));
 
   const analysis::Advice advice = analysis::Advise(plan, *base, prospect, ShowProgress);
-  return Answer(options.json ? analysis::TuningToJson(plan, prospect, advice) : analysis::TuningToText(prospect, advice));
+  return Answer(options.json ? analysis::TuningToJson(plan, prospect, advice)
+                             : analysis::TuningToText(prospect, advice));
 }
 
 }  // namespace gpurewind::cli

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/text.h"
 #include "cli/usage/usage.h"
 #include "replay/allocators/options.h"
-#include "base/text.h"
 
 namespace gpurewind::cli {
 namespace {
@@ -34,7 +34,8 @@ std::string UnknownFlag(const CommandUsage& command, std::string_view typed) {
   for (const FlagUsage& flag : command.flags) {
     if (!flag.names.empty()) names.push_back(flag.names.back());
   }
-  return fmt::format("{} has no flag {}{}", command.name, typed, replay::SuggestOneOf(typed, names));
+  return fmt::format("{} has no flag {}{}", command.name, typed,
+                     replay::SuggestOneOf(typed, names));
 }
 
 }  // namespace

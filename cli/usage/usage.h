@@ -32,8 +32,8 @@ std::string CompletionScript(const Usage& usage, std::string_view shell);
 // Makes one word of a size that was typed as two, as in --capacity 8 GiB.
 void JoinSizes(const Usage& usage, std::vector<std::string>& words);
 
-// For an unknown command, or the first word that CLI11 had no use for: says so, with the nearest name
-// that exists. Empty if CLI11's own message says more.
+// For an unknown command, or the first word that CLI11 had no use for: says so, with the nearest
+// name that exists. Empty if CLI11's own message says more.
 std::string NameMistake(const Usage& usage, std::string_view command, std::string_view extra);
 
 }  // namespace gpurewind::cli

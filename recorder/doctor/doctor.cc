@@ -8,13 +8,13 @@
 
 #include <algorithm>
 
+#include "base/cgroup.h"
+#include "base/units.h"
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/budgets.h"
 #include "recorder/supervisor/launch.h"
 #include "recorder/supervisor/proc_files.h"
-#include "base/cgroup.h"
 #include "schema/rings/session.h"
-#include "base/units.h"
 
 namespace gpurewind::recorder {
 namespace {

@@ -48,9 +48,9 @@ Check InChild(const std::function<Check()>& check) {
   const std::string_view text(buffer, std::max<ssize_t>(size, 0));
   const size_t middle = text.find('\0');
   if (middle == std::string_view::npos) {
-    return Missing(has_answered ? "the library crashed"
-                                : fmt::format("no answer in {} s", kMaxAnswerSeconds),
-                   "look at nvidia-smi and dmesg; the node may need a restart");
+    return Missing(
+        has_answered ? "the library crashed" : fmt::format("no answer in {} s", kMaxAnswerSeconds),
+        "look at nvidia-smi and dmesg; the node may need a restart");
   }
   return {.state = static_cast<Check::State>(text[0] - '0'),
           .found = std::string(text.substr(1, middle - 1)),

@@ -7,10 +7,10 @@
 
 #include <csignal>
 
+#include "base/kernel_text.h"
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/stacks.h"
 #include "recorder/supervisor/watch/watch_options.h"
 #include "recorder/supported.h"

@@ -1,17 +1,19 @@
 // Puts a wrapper in front of a library's function, however the job finds it.
 //
 // A job has three ways to a function, and GPUREWIND_HOOK serves all from one line:
-//  - It is linked to it. The macro exports the symbol, and since this library is preloaded, the loader
+//  - It is linked to it. The macro exports the symbol, and since this library is preloaded, the
+//  loader
 //    binds the job to that. The real function is found at the first call.
 //  - It asks dlsym. This library wraps dlsym, and gives the wrapper in place of the real answer.
-//  - It asks cuGetProcAddress, as the CUDA runtime does, by name and version. That is wrapped alike.
+//  - It asks cuGetProcAddress, as the CUDA runtime does, by name and version. That is wrapped
+//  alike.
 //
 // A Wrapper takes its type from the library's own header, so a handler that does not fit does not
-// compile. Between the two stands a Layer, which knows the library: whether a file is its own, what a
-// missing function returns, and whether this call is to be recorded at all.
+// compile. Between the two stands a Layer, which knows the library: whether a file is its own, what
+// a missing function returns, and whether this call is to be recorded at all.
 //
-// A wrapper always calls the function that the job would have got. recording.h has the other rules for
-// code inside the job.
+// A wrapper always calls the function that the job would have got. recording.h has the other rules
+// for code inside the job.
 #pragma once
 
 #include <atomic>

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/file.h"
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "schema/retention/disk_limit.h"
 #include "schema/rings/ring_writer.h"
 
@@ -37,8 +37,8 @@ Result<int64_t> RingBudget(const fs::path& ring_parent, std::optional<int64_t> m
   ASSIGN_OR_RETURN(const int64_t room, FreeSpace(ring_parent));
   const int64_t budget = std::min(room / kShareOfSharedMemory, kMaxRings) / tasks_here;
   if (budget < kMinRings) return Status::Error(ring_parent.string() + ": is almost full");
-  return std::clamp(memory_limit.value_or(INT64_MAX) / kShareOfMemoryLimit / tasks_here,
-                    kMinRings, budget);
+  return std::clamp(memory_limit.value_or(INT64_MAX) / kShareOfMemoryLimit / tasks_here, kMinRings,
+                    budget);
 }
 
 int64_t DiskBudget(const fs::path& folder, int64_t wanted) {

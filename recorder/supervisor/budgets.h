@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "base/status.h"
 #include "base/cgroup.h"
+#include "base/status.h"
 
 namespace gpurewind::recorder {
 

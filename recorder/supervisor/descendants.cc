@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "recorder/supervisor/proc_files.h"
 #include "base/kernel_text.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
 namespace gpurewind::recorder {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/text.h"
 #include "recorder/job_contract.h"
 
 namespace gpurewind::recorder {
@@ -20,11 +21,7 @@ std::string FirstOf(Names names, const VariableLookup& variable) {
   return {};
 }
 
-int32_t LeadingNumber(std::string_view text) {
-  int32_t number = -1;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
+int32_t NumberOrNone(std::string_view text) { return LeadingNumber<int32_t>(text).value_or(-1); }
 
 // The value of a launcher's flag, also within the script of a `bash -c`.
 std::string FlagValue(const std::vector<std::string>& command, Names flags) {
@@ -45,8 +42,8 @@ int32_t TasksOnNode(const std::string& list, int32_t node) {
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries, entry, ',');) {
     const size_t times = entry.find('x');
-    node -= times == std::string::npos ? 1 : LeadingNumber(entry.substr(times + 1));
-    if (node < 0) return LeadingNumber(entry);
+    node -= times == std::string::npos ? 1 : NumberOrNone(entry.substr(times + 1));
+    if (node < 0) return NumberOrNone(entry);
   }
   return 1;
 }
@@ -61,15 +58,15 @@ std::string AgentOf(const std::string& host, const VariableLookup& variable) {
 }  // namespace
 
 int32_t WorldSizeFrom(const VariableLookup& variable) {
-  if (variable("RANK") != nullptr) return LeadingNumber(FirstOf({"WORLD_SIZE"}, variable));
+  if (variable("RANK") != nullptr) return NumberOrNone(FirstOf({"WORLD_SIZE"}, variable));
   // SLURM_NTASKS would not do: a batch script has it, and is one process.
-  return LeadingNumber(
+  return NumberOrNone(
       FirstOf({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"},
               variable));
 }
 
 int32_t LocalRankFrom(const VariableLookup& variable) {
-  return LeadingNumber(
+  return NumberOrNone(
       FirstOf({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, variable));
 }
 
@@ -100,8 +97,8 @@ Launch DescribeLaunch(const std::vector<std::string>& command, const std::string
     launch.run = elastic_run.empty() ? flag_or({"--rdzv-id"}, {"PET_RDZV_ID"}) : elastic_run;
   }
   launch.place = rank < 0 && node.empty() ? host : fmt::format("{}/{}", rank, node);
-  launch.restart = fmt::format("{}/{}", std::max(0, LeadingNumber(first({"SLURM_RESTART_COUNT"}))),
-                               std::max(0, LeadingNumber(first({"TORCHELASTIC_RESTART_COUNT"}))));
+  launch.restart = fmt::format("{}/{}", std::max(0, NumberOrNone(first({"SLURM_RESTART_COUNT"}))),
+                               std::max(0, NumberOrNone(first({"TORCHELASTIC_RESTART_COUNT"}))));
   launch.step = variable("SLURM_STEP_ID") != nullptr ? first({"SLURM_STEP_ID"}) : mpi_job;
   launch.agent = AgentOf(host, variable);
 
@@ -121,16 +118,16 @@ Launch DescribeLaunch(const std::vector<std::string>& command, const std::string
 
   if (!elastic_run.empty()) {
     launch.launcher = "torchrun";
-    launch.tasks_here = LeadingNumber(first({"LOCAL_WORLD_SIZE"}));
+    launch.tasks_here = NumberOrNone(first({"LOCAL_WORLD_SIZE"}));
   } else if (const std::string here = first(
                  {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"});
              !here.empty()) {
     launch.launcher = "mpirun";
-    launch.tasks_here = LeadingNumber(here);
+    launch.tasks_here = NumberOrNone(here);
   } else if (variable("SLURM_JOB_ID") != nullptr) {
     launch.launcher = "Slurm";
     launch.tasks_here =
-        TasksOnNode(first({"SLURM_STEP_TASKS_PER_NODE"}), LeadingNumber(first({"SLURM_NODEID"})));
+        TasksOnNode(first({"SLURM_STEP_TASKS_PER_NODE"}), NumberOrNone(first({"SLURM_NODEID"})));
   }
   launch.tasks_here = std::max(launch.tasks_here, 1);
   return launch;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/kernel_text.h"
 #include "base/secrets/secrets.h"
 #include "recorder/job_contract.h"
 #include "recorder/supervisor/launch.h"
-#include "base/kernel_text.h"
 
 namespace gpurewind::recorder {
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "base/kernel_text.h"
 
 namespace gpurewind::recorder {

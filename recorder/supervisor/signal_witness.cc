@@ -13,8 +13,8 @@
 #include <string>
 #include <utility>
 
-#include "recorder/supervisor/inherited_files.h"
 #include "base/units.h"
+#include "recorder/supervisor/inherited_files.h"
 
 namespace gpurewind::recorder {
 namespace {

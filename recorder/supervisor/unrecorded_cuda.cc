@@ -9,9 +9,9 @@
 
 #include <cstring>
 
+#include "base/kernel_text.h"
 #include "recorder/supervisor/job_environment.h"
 #include "recorder/supervisor/proc_files.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 #include "schema/rings/ring_layout.h"

@@ -8,11 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "trace/model/trace.h"
 #include "base/units.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::replay {
-
 
 constexpr int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 

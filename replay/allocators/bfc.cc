@@ -11,7 +11,7 @@
 namespace gpurewind::replay {
 namespace {
 
-constexpr int64_t kMinBlock = 256;
+constexpr int64_t kMinChunk = 256;
 constexpr int64_t kFirstRegion = 2 * kMiB;
 constexpr int64_t kMaxWaste = 128 * kMiB;
 
@@ -26,11 +26,11 @@ class Bfc : public Allocator {
       : driver_(driver),
         limit_(
             static_cast<int64_t>(options.fraction * static_cast<double>(driver.device_memory()))),
-        region_size_(RoundUp(options.preallocate ? limit_ : std::min(limit_, kFirstRegion),
-                             kMinBlock)) {}
+        region_size_(
+            RoundUp(options.preallocate ? limit_ : std::min(limit_, kFirstRegion), kMinChunk)) {}
 
   std::optional<Grant> Allocate(const Request& request) override {
-    const int64_t size = RoundUp(std::max<int64_t>(request.bytes, 1), kMinBlock);
+    const int64_t size = RoundUp(std::max<int64_t>(request.bytes, 1), kMinChunk);
     if (heap_.BestFit(0, size) == kNoIndex && !AddRegion(size, request)) return std::nullopt;
     const Index block = heap_.BestFit(0, size);
     heap_.Take(block);
@@ -43,7 +43,7 @@ class Bfc : public Allocator {
 
  private:
   bool AddRegion(int64_t size, const Request& request) {
-    const int64_t available = (limit_ - reserved_) / kMinBlock * kMinBlock;
+    const int64_t available = (limit_ - reserved_) / kMinChunk * kMinChunk;
     if (size > available) return false;
     const bool was_large_enough = size <= region_size_;
     while (region_size_ < size) region_size_ *= 2;
@@ -53,7 +53,7 @@ class Bfc : public Allocator {
     while (!address) {
       // The real one backs off by a tenth at a time, in single precision.
       const auto smaller = static_cast<int64_t>(static_cast<float>(bytes) * 0.9F);
-      bytes = std::min(RoundUp(smaller, kMinBlock), bytes - kMinBlock);
+      bytes = std::min(RoundUp(smaller, kMinChunk), bytes - kMinChunk);
       if (bytes < size) return false;
       address = driver_.Allocate(bytes, request);
     }

@@ -6,7 +6,7 @@
 namespace gpurewind::replay {
 
 ActionLinker::ActionLinker(const Process& process, const Names& names, const StreamOrder& order,
-                       HostProgram& program)
+                           HostProgram& program)
     : process_(process),
       names_(names),
       order_(order),
@@ -86,7 +86,8 @@ void ActionLinker::Add(TimedStep timed) {
     from = device->last_ended.end;
   }
   from = std::min(from, timed.start);
-  step.think = std::min(timed.start - from - PacedTime(thread, from, timed.start), HostAction::kLongest);
+  step.think =
+      std::min(timed.start - from - PacedTime(thread, from, timed.start), HostAction::kLongest);
 
   const Mark self{timed.end, index, timed.thread};
   Mark before;

@@ -15,12 +15,12 @@ struct TimedStep {
   HostAction step;
 };
 
-// Takes a process's actions in recorded order, works out what each waited for and how long its thread
-// thought before it, and appends them to the program.
+// Takes a process's actions in recorded order, works out what each waited for and how long its
+// thread thought before it, and appends them to the program.
 class ActionLinker {
  public:
   ActionLinker(const Process& process, const Names& names, const StreamOrder& order,
-             HostProgram& program);
+               HostProgram& program);
 
   void Add(TimedStep timed);
 

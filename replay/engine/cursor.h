@@ -4,13 +4,14 @@
 //  1. waits for the action of another thread that it came after, and lets the host's own time pass;
 //  2. for a request or a free, asks the memory space's allocator, which may first want the device
 //     drained, or may fail, which ends the process;
-//  3. for a launch, waits as the pacer and the driver's queue demand, and then issues the operation;
+//  3. for a launch, waits as the pacer and the driver's queue demand, and then issues the
+//  operation;
 //  4. for a synchronisation, waits for the operations that it awaited in the recording;
 //  5. lets the call's own cost pass.
 //
-// It reads no clock and never blocks. Each "wait" above is a Need that it yields, and an Engine decides
-// what that takes: the simulation moves a virtual clock, and the GPU engine waits for real. That is why
-// both engines can share the cursors, the pacers and the allocators.
+// It reads no clock and never blocks. Each "wait" above is a Need that it yields, and an Engine
+// decides what that takes: the simulation moves a virtual clock, and the GPU engine waits for real.
+// That is why both engines can share the cursors, the pacers and the allocators.
 #pragma once
 
 #include <coroutine>
@@ -26,9 +27,9 @@ namespace gpurewind::replay {
 
 struct Need {
   enum class Kind : uint8_t {
-    kThink,       // let `time` pass
-    kIssue,       // queue work `index`
-    kWorkDone,    // wait for work `index` to finish
+    kThink,         // let `time` pass
+    kIssue,         // queue work `index`
+    kWorkDone,      // wait for work `index` to finish
     kActionDone,    // wait for another thread's action `index`
     kActionIssued,  // wait for that action to have issued its work or made its request
   };

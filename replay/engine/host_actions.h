@@ -17,13 +17,15 @@ struct HostAction {
   Index index = 0;  // among all of the process's actions, in recorded order
   Index row = 0;    // the call or the memory event
   Index work = kNoIndex;
-  // Host locks are not recorded, so dependencies between threads are inferred. For example, the main
-  // thread is idle while autograd's thread launches, so it is taken to wait for that thread's last call.
+  // Host locks are not recorded, so dependencies between threads are inferred. For example, the
+  // main thread is idle while autograd's thread launches, so it is taken to wait for that thread's
+  // last call.
   Index starts_after = kNoIndex;  // that action must have finished
   // Keeps one device's launches, and its allocations, in their recorded order across threads.
   Index issues_after = kNoIndex;  // that action must have been issued
-  Time think = 0;  // before it begins, once `starts_after` and the thread's previous action are done
-  Time cost = 0;   // of a call, after whatever it waits for
+  Time think =
+      0;          // before it begins, once `starts_after` and the thread's previous action are done
+  Time cost = 0;  // of a call, after whatever it waits for
   Kind kind = Kind::kCall;
   bool waits = true;     // false if it waited only on the recorded allocator's behalf
   bool may_pace = true;  // false in the middle of an NCCL call

@@ -19,8 +19,8 @@ std::vector<TimedStep> OtherSteps(const Process& process, const QueueEntries& wo
   std::vector<TimedStep> steps;
   for (const Range& range : process.ranges) {
     if (range.kind != RangeKind::Step || range.end == kNever) continue;
-    steps.push_back(
-        {range.end, range.end, range.thread, HostAction{.kind = HostAction::Kind::kEndOfTrainingStep}});
+    steps.push_back({range.end, range.end, range.thread,
+                     HostAction{.kind = HostAction::Kind::kEndOfTrainingStep}});
   }
   for (Index work = 0; work < works.size(); ++work) {
     if (works[work].call != kNoIndex) continue;
@@ -31,7 +31,8 @@ std::vector<TimedStep> OtherSteps(const Process& process, const QueueEntries& wo
   return steps;
 }
 
-std::vector<HostActionList> EmptyLists(const Process& process, const std::vector<TimedStep>& others) {
+std::vector<HostActionList> EmptyLists(const Process& process,
+                                       const std::vector<TimedStep>& others) {
   const Index no_thread = NoThread(process);
   std::vector<size_t> counts(no_thread + size_t{1});
   for (const MemoryEvent& event : process.memory) ++counts[std::min(event.thread, no_thread)];
@@ -83,9 +84,10 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
     if (issues) FetchAhead(process.operations, works[work].first_operation);
     linker.Add({call.start, EndOrStart(call), call.thread,
                 HostAction{.row = row,
-                     .work = work,
-                     .cost = std::min(timing.CostOf(process, order, row, work), HostAction::kLongest),
-                     .waits = !serves_allocator[row]}});
+                           .work = work,
+                           .cost = std::min(timing.CostOf(process, order, row, work),
+                                            HostAction::kLongest),
+                           .waits = !serves_allocator[row]}});
   }
   add_until(kNever);
   return program;

@@ -4,9 +4,9 @@
 #include <charconv>
 
 #include "base/lists/coverage_facts.h"
+#include "base/text.h"
 #include "pacing/limit_table.h"
 #include "trace/derived/steps.h"
-#include "base/text.h"
 
 namespace gpurewind::replay {
 namespace {
@@ -25,7 +25,8 @@ Settings RecordedSettings(const Trace& trace) {
     return value >= 0 && value <= kMaxValue ? std::optional(value) : std::nullopt;
   };
   Settings settings{.reuse_at_completion = FactOf(trace.facts, kReuseFact) == "completion"};
-  for (const LimitKind& kind : kLimitKinds) settings.limits.*kind.member = number(kind.fact).value_or(0);
+  for (const LimitKind& kind : kLimitKinds)
+    settings.limits.*kind.member = number(kind.fact).value_or(0);
   for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
     settings.limits.steps = 0;
@@ -89,7 +90,8 @@ std::optional<ChosenAllocator> ChooseAllocator(const MemorySpace& space, const S
                            recorded.ok() && recorded->identity == settings.allocator->identity};
   }
   if (recorded.ok()) return ChosenAllocator{std::move(*recorded), true};
-  if (space.recorded_allocator.empty() && !settings.SetsCapacity() && !settings.reuse_at_completion) {
+  if (space.recorded_allocator.empty() && !settings.SetsCapacity() &&
+      !settings.reuse_at_completion) {
     return std::nullopt;
   }
   ChosenAllocator fallback{*ParseAllocator("torch"), !space.recorded_allocator.empty()};

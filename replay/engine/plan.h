@@ -1,8 +1,9 @@
 // A replay splits a recording into what it keeps and what it derives again.
 //
 // It keeps the host's own time between calls, each call's own cost, and each operation's length. It
-// derives all waiting: for a stream, an event, a peer, room in the driver's queue, or a queue limit.
-// Other settings change only the waiting, and with it the moments at which memory is taken and freed.
+// derives all waiting: for a stream, an event, a peer, room in the driver's queue, or a queue
+// limit. Other settings change only the waiting, and with it the moments at which memory is taken
+// and freed.
 //
 // MakePlan does that splitting once, for each process:
 //   StreamOrder     which operations must finish before which

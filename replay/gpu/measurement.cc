@@ -116,7 +116,7 @@ Result<Measurement> Measure(const Plan& plan, const WhatIf& predicted, const Rep
   WhatIf& measured = result.measured;
   Run& run = measured.run;
   Trace& trace = run.trace.emplace(
-      Trace{.facts = plan.trace->facts, .names = plan.trace->names, .gaps = plan.trace->gaps});
+      Trace{{.facts = plan.trace->facts, .names = plan.trace->names, .gaps = plan.trace->gaps}});
 
   for (Index index = 0; index < plan.processes.size(); ++index) {
     const ProcessPlan& part = plan.processes[index];

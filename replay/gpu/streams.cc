@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+
 #include "schema/records.h"
 
 namespace gpurewind::replay::gpu {
@@ -240,8 +241,7 @@ Time Streams::Wait(Index work) {
   for (CollectFrom(StreamOf(work), true); states_[work] != State::kFinished;
        CollectFrom(StreamOf(work), true)) {
     const Event end = EndEventOf(work);
-    const Time nap =
-        std::clamp(std::abs(ends_[work] - clock_.Now()) / 2, kMinNap, kMaxNap);
+    const Time nap = std::clamp(std::abs(ends_[work] - clock_.Now()) / 2, kMinNap, kMaxNap);
     lock.unlock();
     if (end != nullptr) {
       Cuda().EventSynchronize(end.get());

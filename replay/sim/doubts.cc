@@ -6,10 +6,10 @@
 
 #include "base/lists/allocator_facts.h"
 #include "base/lists/coverage_facts.h"
+#include "base/text.h"
 #include "pacing/limit_table.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/whole_run.h"
-#include "base/text.h"
 
 namespace gpurewind::replay {
 namespace {
@@ -80,7 +80,8 @@ std::string WhyUnknown(const TraceInfo& trace, const ProcessInfos& processes) {
 }
 
 std::string WhyUnknown(const Plan& plan, const Settings& settings, const Run& run) {
-  if (std::string reason = WhyUnknown(*plan.trace, InfosOf(*plan.trace)); !reason.empty()) return reason;
+  if (std::string reason = WhyUnknown(*plan.trace, InfosOf(*plan.trace)); !reason.empty())
+    return reason;
   if (IsAsRecorded(plan, settings)) return "";
   if (const SpaceTotals* failure = run.failure()) {
     return FreesWhenRefused(plan.processes[failure->process], *failure->space)

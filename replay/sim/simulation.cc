@@ -81,9 +81,9 @@ class SimulatedProcess final : public Engine {
   const ProcessPlan& plan;
   Index index;
   bool is_as_recorded;
-  Time clock_offset;            // the simulation runs on the first process's clock
-  std::vector<Time> ends;       // by work; kNever until it is timed
-  std::vector<Time> starts;     // the same, if they are kept
+  Time clock_offset;                       // the simulation runs on the first process's clock
+  std::vector<Time> ends;                  // by work; kNever until it is timed
+  std::vector<Time> starts;                // the same, if they are kept
   std::vector<Index> matched_collectives;  // by work; empty if it attends none
   Index first_untimed = 0;
   std::deque<WorkState> untimed;  // from that work on
@@ -102,7 +102,10 @@ class SimulatedProcess final : public Engine {
 class Simulation {
  public:
   Simulation(const Plan& plan, const Settings& settings, Keep keep)
-      : plan_(plan), settings_(settings), keep_(keep), arrivals_(plan.matched_collectives.all.size()) {
+      : plan_(plan),
+        settings_(settings),
+        keep_(keep),
+        arrivals_(plan.matched_collectives.all.size()) {
     for (Index index = 0; index < plan.processes.size(); ++index) {
       now_ = plan.processes[index].host.start + plan.matched_collectives.clock_offsets[index];
       SimulatedProcess& process = processes_.emplace_back(*this, plan, index, settings, keep);
@@ -215,7 +218,8 @@ class Simulation {
     }
     work.start = start;
     if (keep_ == Keep::kWorkTimes) process.starts[index] = start;
-    const Index number = process.matched_collectives.empty() ? kNoIndex : process.matched_collectives[index];
+    const Index number =
+        process.matched_collectives.empty() ? kNoIndex : process.matched_collectives[index];
     if (number == kNoIndex) return Finish(process, index, start, timing.duration);
 
     const MatchedCollective& matched = plan_.matched_collectives.all[number];
@@ -248,7 +252,8 @@ class Simulation {
     if (run.failure() != nullptr || run.keeps_recorded_failure) return Outcome::kOutOfMemory;
     // A collective may wait for ever although every thread got to its end.
     for (Index matched = 0; matched < arrivals_.size(); ++matched) {
-      if (arrivals_[matched] < plan_.matched_collectives.all[matched].size()) return Outcome::kDeadlock;
+      if (arrivals_[matched] < plan_.matched_collectives.all[matched].size())
+        return Outcome::kDeadlock;
     }
     if (std::ranges::any_of(processes_, &SimulatedProcess::unfinished_threads)) {
       return Outcome::kDeadlock;
@@ -268,7 +273,7 @@ class Simulation {
     Run run;
     if (KeepsTrace(keep_)) {
       run.trace = Trace{
-          .facts = plan_.trace->facts, .names = plan_.trace->names, .gaps = plan_.trace->gaps};
+          {.facts = plan_.trace->facts, .names = plan_.trace->names, .gaps = plan_.trace->gaps}};
     }
     std::optional<Interval> span;
     std::optional<Interval> drained;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "base/shell_word.h"
+#include "base/text.h"
 #include "pacing/limit_table.h"
 
 namespace gpurewind::replay {

@@ -4,8 +4,8 @@
 
 #include <charconv>
 
-#include "replay/engine/plan.h"
 #include "base/text.h"
+#include "replay/engine/plan.h"
 
 namespace gpurewind::replay {
 namespace {

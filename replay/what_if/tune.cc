@@ -81,7 +81,8 @@ std::vector<AllocatorChoice> AllocatorChoices(const Plan& plan) {
   if (space == nullptr || space->layer != MemoryLayer::Framework) return choices;
   const TorchOptions recorded = TorchOptionsIn(space->recorded_allocator).value_or(TorchOptions());
   for (const auto& [change, side_effect] : kChanges) {
-    choices.push_back({"torch:" + Overriding(recorded, TorchOptions(change)).ToString(), side_effect});
+    choices.push_back(
+        {"torch:" + Overriding(recorded, TorchOptions(change)).ToString(), side_effect});
   }
   return choices;
 }

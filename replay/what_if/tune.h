@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "replay/what_if/what_if.h"
 #include "replay/what_if/setting_change.h"
+#include "replay/what_if/what_if.h"
 
 namespace gpurewind::replay {
 

@@ -217,7 +217,9 @@ Status CheckAnswerable(const Plan& plan, const Settings& settings) {
     return Status::Error(
         fmt::format("holds no allocations for a memory setting to act on; {}", kHowToRecordMemory));
   }
-  const auto lacks_capacity = [](const MemorySpace& space) { return !space.is_host && !space.capacity; };
+  const auto lacks_capacity = [](const MemorySpace& space) {
+    return !space.is_host && !space.capacity;
+  };
   if (settings.capacity_percent && AnySpace(plan, lacks_capacity)) {
     return Status::Error("does not give its capacity, so --capacity needs a size");
   }

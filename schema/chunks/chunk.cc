@@ -136,7 +136,7 @@ std::optional<Chunk> DecodePayload(std::string_view stored) {
   return chunk;
 }
 
-ChunkOutline OutlineOf(const ChunkHeader& header) {
+ChunkOutline OutlineIn(const ChunkHeader& header) {
   return {sizeof header + header.stored_size, header.source, header.records, header.last_time,
           header.flags};
 }
@@ -154,7 +154,7 @@ Result<std::vector<Damage>> ForEachChunk(std::string_view file, Take take) {
             "byte {}: format version {} is newer than this gpurewind reads ({}); upgrade it", at,
             header->version, kFormatVersion));
       }
-      if (const size_t size = OutlineOf(*header).size; size <= rest.size() && take(*header, rest)) {
+      if (const size_t size = OutlineIn(*header).size; size <= rest.size() && take(*header, rest)) {
         at += size;
         continue;
       }
@@ -223,7 +223,7 @@ std::string EncodeChunk(const Chunk& chunk) {
 std::optional<ChunkOutline> OutlineOf(std::string_view bytes) {
   const std::optional<ChunkHeader> header = SoundHeader(bytes);
   if (!header || header->version > kFormatVersion) return std::nullopt;
-  return OutlineOf(*header);
+  return OutlineIn(*header);
 }
 
 size_t CheckpointSize(std::string_view bytes) {
@@ -266,7 +266,7 @@ Result<std::vector<Damage>> DecodeChunks(std::string_view file,
 Result<std::vector<Damage>> ScanChunks(
     std::string_view file, const std::function<void(const ChunkOutline&, size_t)>& visit) {
   return ForEachChunk(file, [&](const ChunkHeader& header, std::string_view rest) {
-    const ChunkOutline outline = OutlineOf(header);
+    const ChunkOutline outline = OutlineIn(header);
     if (!rest.substr(outline.size).starts_with(kChunkMagic) && !SoundPayload(header, rest)) {
       return false;
     }

@@ -1,6 +1,6 @@
-// Follows one source's chunks, so that at any moment a checkpoint can stand for all of them: a reader
-// that begins there needs nothing earlier. That is what lets a recording drop its oldest part, and a
-// reader skip to the end of a long one.
+// Follows one source's chunks, so that at any moment a checkpoint can stand for all of them: a
+// reader that begins there needs nothing earlier. That is what lets a recording drop its oldest
+// part, and a reader skip to the end of a long one.
 //
 // A checkpoint is made of ordinary records, so the reader has no second path for it:
 //   LastingRecords  definitions, facts and gaps, and a share of what the supervisor saw

@@ -95,7 +95,8 @@ class RingWriter {
     tally->start = start;
   }
 
-  // Writes each tally as a record. A reader that sees both the record and the tally counts them once.
+  // Writes each tally as a record. A reader that sees both the record and the tally counts them
+  // once.
   void CloseTallies() {
     for (Tally& tally : header_->tallies) {
       if (tally.start.load(std::memory_order_relaxed) == 0) break;

@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "analysis/advice/setting_advice.h"
 #include "analysis/advice/replay_advice.h"
+#include "analysis/advice/setting_advice.h"
 #include "base/lists/allocator_facts.h"
 #include "base/lists/coverage_facts.h"
 #include "tests/analysis/verdicts.h"
@@ -33,7 +33,7 @@ class Advising : public testing::Test {
   void ExpectOffered(const Trace& trace, const std::string& setting) {
     const analysis::Advice advice = Tuned(trace);
     ASSERT_NE(advice.best(), nullptr) << advice.why_none;
-    EXPECT_THAT(advice.best()->apply, HasSubstr(setting));
+    EXPECT_THAT(replay::ApplyLine(advice.best()->change), HasSubstr(setting));
     EXPECT_THAT(analysis::Diagnose(trace).advice.at(0).text, HasSubstr(setting));
   }
 
@@ -45,7 +45,8 @@ class Advising : public testing::Test {
     EXPECT_EQ(advice.tuning.candidates.front().what_if.run.outcome, replay::Outcome::kFits);
     EXPECT_FALSE(Tuned(trace, 500).shortfall && !analysis::ProspectOf(trace).obstacle.empty());
     EXPECT_THAT(AllText(analysis::Diagnose(trace)), HasSubstr(reason));
-    for (const analysis::CheckAdvice check : {analysis::CheckAdvice::kByReplay, analysis::CheckAdvice::kNo}) {
+    for (const analysis::CheckAdvice check :
+         {analysis::CheckAdvice::kByReplay, analysis::CheckAdvice::kNo}) {
       EXPECT_THAT(AllText(analysis::Diagnose(trace, check)),
                   Not(testing::AnyOf(HasSubstr("ALLOC_CONF"), HasSubstr("--max-inflight"))));
     }
@@ -318,7 +319,8 @@ TEST_F(RunningAhead, AFinishedJobGetsALimitOrAShortfallForASmallerCard) {
   Steps(40);
   const analysis::Advice roomy = Tuned(Ended(0), 640);
   ASSERT_NE(roomy.best(), nullptr);
-  EXPECT_THAT(roomy.best()->apply, HasSubstr("gpurewind record --max-inflight"));
+  EXPECT_THAT(replay::ApplyLine(roomy.best()->change),
+              HasSubstr("gpurewind record --max-inflight"));
   EXPECT_LT(*roomy.best()->slowdown, 1.02);
   // Even a limit of one holds two batches.
   EXPECT_NEAR(Tuned(Ended(0), 100).shortfall.value().bytes, 28 * kMiB, 2 * kMiB);

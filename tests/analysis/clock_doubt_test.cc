@@ -6,7 +6,7 @@ namespace {
 
 // Each rank runs out of memory on a machine of its own, whose clock is known to 10 milliseconds.
 analysis::Verdict FailAt(const std::vector<Time>& milliseconds) {
-  Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
+  Trace trace{{.facts = {{kOriginFact, kRecordedOrigin}}}};
   for (Index rank = 0; rank < milliseconds.size(); ++rank) {
     const StringId host = trace.names.Intern("node" + std::to_string(rank));
     trace.sessions.push_back({host, {{kClockErrorFact, "10000000"}}});

@@ -57,7 +57,7 @@ TEST_F(FailedCall, AFaultIsPassedOverIfAFallbackTookUpTheWork) {
   fallback.process.end = JobBuilder::At(3000);
   fallback.process.pid = 11;
   fallback.process.exit_code = 0;
-  Process shell{.pid = 10, .exit_code = 0, .end = JobBuilder::At(3001), .is_job = true};
+  Process shell{{.pid = 10, .exit_code = 0, .end = JobBuilder::At(3001), .is_job = true}};
   const auto judge = [&] { return Judge({shell, job_.process, fallback.process}); };
   EXPECT_THAT(judge(), Is("device-fault"));
 
@@ -91,7 +91,8 @@ TEST_F(FailedCall, AProgramsXidIsAFaultOfTheProcessThatHadWorkInFlight) {
   for (const int64_t xid : {13, 31, 43}) {
     trace.sessions[0].observations.clear();
     Observe(900, host::kXid, xid, "GPU-1");
-    EXPECT_THAT(analysis::TextsOf(Result().against), testing::Contains("none of its CUDA calls failed"));
+    EXPECT_THAT(analysis::TextsOf(Result().against),
+                testing::Contains("none of its CUDA calls failed"));
     Observe(900, host::kXid, xid, "GPU-0");
     EXPECT_THAT(Result(), Is("device-fault"));
     EXPECT_THAT(Result().cause->text, testing::StartsWith("scatter "));
@@ -131,7 +132,8 @@ TEST_F(FailedCall, CudasMessageIsAFaultUnlessTheCallsRuleItOut) {
 
   // All of its own work finished, so it only passes on another's error.
   job_.AddCall(CallKind::DeviceSynchronize, 50, 60);
-  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind, analysis::VerdictKind::kDeviceFault);
+  EXPECT_NE(after("RemoteError: CUDA error: unspecified launch failure").kind,
+            analysis::VerdictKind::kDeviceFault);
 }
 
 TEST_F(FailedCall, SuspectsAreGroupedByLineHoweverManyWereQueued) {
@@ -177,7 +179,8 @@ TEST_F(FailedCall, ALaunchThatBlocksIsItselfTheCulprit) {
 TEST_F(FailedCall, AWorkspaceThatHasNotGrownIsRuledOut) {
   Workspace(100, 100, 100);
   EXPECT_NE(Result().kind, analysis::VerdictKind::kLibraryWorkspace);
-  EXPECT_THAT(analysis::TextsOf(Result().against), testing::Contains(HasSubstr("library-workspace")));
+  EXPECT_THAT(analysis::TextsOf(Result().against),
+              testing::Contains(HasSubstr("library-workspace")));
   Workspace(100, 100, 101);
   EXPECT_THAT(Result(), Is("library-workspace"));
 }

@@ -50,7 +50,9 @@ class OnTheHost : public testing::Test {
     Read(0, host::kCgroupOomKills, 4, "/job");
     Read(time, host::kCgroupOomKills, 5, "/job");
   }
-  analysis::Verdict Result() const { return recording_.Judge({processes_.begin(), processes_.end()}); }
+  analysis::Verdict Result() const {
+    return recording_.Judge({processes_.begin(), processes_.end()});
+  }
 
   Recording recording_;
   std::deque<Process> processes_;
@@ -85,7 +87,8 @@ TEST_F(OnTheHost, ABusErrorIsShmFullOnlyIfSharedMemoryWasFull) {
 
 TEST_F(OnTheHost, PyTorchsRefusalInAForkedWorkerIsForkAfterInit) {
   Exit(Start(10, 0), 100, 1);
-  recording_.Raise(Micros(99.9), 10, "RuntimeError: Cannot re-initialize CUDA in forked subprocess.");
+  recording_.Raise(Micros(99.9), 10,
+                   "RuntimeError: Cannot re-initialize CUDA in forked subprocess.");
   EXPECT_THAT(Result(), Is("fork-after-init"));
 }
 
@@ -151,7 +154,8 @@ TEST_F(AHelperFailed, AndAScriptThatExitsLongAfterPassesNoBlame) {
 TEST_F(AHelperFailed, AndAScriptWithAnErrorOfItsOwnIsTheCause) {
   Exit(script_, 50.01, 1);
   Say(10, 50.005, "error: no checkpoint");
-  EXPECT_THAT(AllText(Result()), AllOf(HasSubstr("no checkpoint"), Not(HasSubstr("optional_plugin"))));
+  EXPECT_THAT(AllText(Result()),
+              AllOf(HasSubstr("no checkpoint"), Not(HasSubstr("optional_plugin"))));
 }
 
 TEST_F(AHelperFailed, AndAJobThatThenSucceedsIsHealthy) {

@@ -75,9 +75,8 @@ class FullCard : public testing::Test, public Recording {
     job_.process.memory.back().block = (kCard - taken_ - elsewhere_) * kMiB;
   }
   void Read(const char* name, int32_t pid, int64_t size) {
-    trace.sessions[0].readings.push_back({JobBuilder::At(0), size * kMiB,
-                                          trace.names.Intern(name), trace.names.Intern(kUuid),
-                                          pid});
+    trace.sessions[0].readings.push_back(
+        {JobBuilder::At(0), size * kMiB, trace.names.Intern(name), trace.names.Intern(kUuid), pid});
   }
   analysis::Verdict Result() {
     job_.process.end = JobBuilder::At(now_ + 100);
@@ -237,9 +236,8 @@ TEST_F(FullCard, ASlowLeakShowsInTheTrendsOfATrimmedRun) {
     for (int64_t point = 0; point <= 60; ++point) {
       const int64_t kept = std::min(point, last_rise) * 12000 / last_rise;
       for (const StackId stack : {StackId{0}, Site("main", 3)}) {
-        job_.process.trends.push_back({point, 1000 * point,
-                                       (kept + (stack == 0 ? 4000 : 0)) * kMiB, kept,
-                                       trace.names.Intern(trend::kFrameworkFloor), stack, 0});
+        job_.process.trends.push_back({point, 1000 * point, (kept + (stack == 0 ? 4000 : 0)) * kMiB,
+                                       kept, trace.names.Intern(trend::kFrameworkFloor), stack, 0});
       }
     }
   };
@@ -354,8 +352,9 @@ TEST(RealAllocator, NoFailureGetsAWrongCause) {
   for (const auto& file : std::filesystem::directory_iterator(RealDataPath("allocator-oracle"))) {
     const std::string name = file.path().filename();
     if (!name.ends_with(".gz") || name.find("ample") != std::string::npos) continue;
-    const std::string_view kind = analysis::NameOf(analysis::Diagnose(*OpenTrace(file), analysis::CheckAdvice::kNo).kind);
-    ++kinds[kind];
+    const std::string_view kind =
+        analysis::NameOf(analysis::Diagnose(*OpenTrace(file), analysis::CheckAdvice::kNo).kind);
+    ++kinds[std::string(kind)];
     if (name.find("over") != std::string::npos) {
       EXPECT_EQ(kind, "capacity") << name;
     } else {

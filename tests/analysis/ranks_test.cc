@@ -71,7 +71,7 @@ class Ranks : public testing::Test, public Recording {
   }
   analysis::Verdict Result(int without = -1) const { return Judge(Processes(without)); }
   analysis::Verdict Dumped(int without = -1) const {
-    Trace dumps{.names = trace.names, .processes = Processes(without)};
+    Trace dumps{{.names = trace.names}, Processes(without)};
     for (Process& process : dumps.processes) {
       for (Collective& entry : process.collectives) {
         const bool is_open = process.operations[entry.operation].timing == Timing::Estimated;
@@ -82,10 +82,10 @@ class Ranks : public testing::Test, public Recording {
       }
       process.communicators[kWorld].members = {0, 1, 2, 3};
       process.communicators[kPair].members = {*process.rank / 2 * 2, *process.rank / 2 * 2 + 1};
-      process = {.rank = process.rank,
-                 .streams = process.streams,
-                 .communicators = process.communicators,
-                 .collectives = process.collectives};
+      process = {{.rank = process.rank,
+                  .streams = process.streams,
+                  .communicators = process.communicators},
+                 {.collectives = process.collectives}};
     }
     return analysis::Diagnose(dumps);
   }

@@ -57,7 +57,8 @@ inline std::string AllText(const analysis::Verdict& verdict) {
 }
 
 MATCHER_P2(IsVerdict, kind, ranks, "") {
-  *result_listener << analysis::NameOf(arg.kind) << ' ' << testing::PrintToString(arg.ranks) << ": " << AllText(arg);
+  *result_listener << analysis::NameOf(arg.kind) << ' ' << testing::PrintToString(arg.ranks) << ": "
+                   << AllText(arg);
   return analysis::NameOf(arg.kind) == kind && arg.ranks == ranks;
 }
 

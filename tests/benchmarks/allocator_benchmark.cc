@@ -34,7 +34,8 @@ extern "C" double TimeAllocator(const SlotRequest* requests, int64_t count, int6
   EndlessDevice device;
   const StreamOrder order;
   replay::PendingFrees pending(order, device, [](Index) {});
-  const std::unique_ptr<replay::Allocator> model = replay::ParseAllocator("torch")->make(device, pending);
+  const std::unique_ptr<replay::Allocator> model =
+      replay::ParseAllocator("torch")->make(device, pending);
   const auto allocate = [&](int64_t bytes) { return *model->Allocate({bytes, 0}); };
   const auto free = [&](const replay::Grant& grant) { model->Free(grant); };
   TimeRequests<replay::Grant>(requests, count, 1, allocate, free);

@@ -5,9 +5,9 @@
 #include <random>
 
 #include "replay/sim/simulation.h"
+#include "schema/records.h"
 #include "tests/support/job_builder.h"
 #include "trace/formats/native/native.h"
-#include "schema/records.h"
 
 namespace gpurewind {
 namespace {
@@ -69,7 +69,8 @@ int Measure(const Trace& trace) {
   const Time start = schema::Now();
   const replay::Plan plan = replay::MakePlan(trace);
   const Time planned = schema::Now();
-  const replay::Run run = replay::Simulate(plan, {.limits = {.operations = 32}}, replay::Keep::kTotals);
+  const replay::Run run =
+      replay::Simulate(plan, {.limits = {.operations = 32}}, replay::Keep::kTotals);
   const Time simulated = schema::Now();
   if (run.outcome != replay::Outcome::kFits || !run.peak_reserved() || !run.span) return 1;
   std::printf(

@@ -1,5 +1,5 @@
-// Whole reports on a frozen trace of every verdict, and the agreement of all front ends on them. After
-// a deliberate change, GPUREWIND_UPDATE_EXPECTED=1 rewrites expected/; read the difference.
+// Whole reports on a frozen trace of every verdict, and the agreement of all front ends on them.
+// After a deliberate change, GPUREWIND_UPDATE_EXPECTED=1 rewrites expected/; read the difference.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
@@ -30,14 +30,16 @@ TEST_F(FrozenVerdicts, EachReportIsAsExpected) {
       Words command = {BuildPath("bin/gpurewind"), "report", folder_ / pack};
       if (form == "json") command.emplace_back("--json");
       const std::string report = RunCommand(command).out;
-      const auto expected = (SourcePath("tests/compatibility/expected") / pack).replace_extension(form);
+      const auto expected =
+          (SourcePath("tests/compatibility/expected") / pack).replace_extension(form);
       if (std::getenv("GPUREWIND_UPDATE_EXPECTED") != nullptr) WriteFile(expected, report);
       EXPECT_EQ(report, ReadFile(expected)) << expected;
       if (form == "json") kinds.insert(nlohmann::json::parse(report)["verdict"]["kind"]);
     }
   }
   for (int kind = 0; kind <= static_cast<int>(analysis::VerdictKind::kHostError); ++kind) {
-    EXPECT_THAT(kinds, testing::Contains(analysis::NameOf(static_cast<analysis::VerdictKind>(kind))));
+    EXPECT_THAT(kinds,
+                testing::Contains(analysis::NameOf(static_cast<analysis::VerdictKind>(kind))));
   }
 }
 
@@ -48,13 +50,16 @@ TEST_F(FrozenVerdicts, ReportTuneTheViewerAndARedactedPackAgree) {
     const nlohmann::json& figures = verdict["figures"];
     const std::string setting = figures.value("apply", "");
 
-    RunCommand({BuildPath("bin/gpurewind"), "pack", folder_ / pack, "--force", "-o", folder_ / "sent"});
+    RunCommand(
+        {BuildPath("bin/gpurewind"), "pack", folder_ / pack, "--force", "-o", folder_ / "sent"});
     const nlohmann::json sent = Answer("report", "sent")["verdict"];
-    for (const char* key : {"kind", "ranks", "breakdown"}) EXPECT_EQ(sent[key], verdict[key]) << key;
+    for (const char* key : {"kind", "ranks", "breakdown"})
+      EXPECT_EQ(sent[key], verdict[key]) << key;
     EXPECT_EQ(sent["figures"].value("apply", ""), setting);
 
     const auto document = viewer::MakeDocument(pack, pack, *OpenTrace(folder_ / pack));
-    const nlohmann::json shown = nlohmann::json::parse(analysis::ToJson(document->report))["verdict"];
+    const nlohmann::json shown =
+        nlohmann::json::parse(analysis::ToJson(document->report))["verdict"];
     for (const char* key : {"kind", "ranks", "summary", "cause", "breakdown"}) {
       EXPECT_EQ(shown[key], verdict[key]) << key;
     }
@@ -67,8 +72,10 @@ TEST_F(FrozenVerdicts, ReportTuneTheViewerAndARedactedPackAgree) {
     }
 
     // A trace with nothing to replay is refused by both.
-    const CommandResult tuned = RunCommand({BuildPath("bin/gpurewind"), "tune", folder_ / pack, "--json"});
-    const nlohmann::json best = tuned.exit_code == 0 ? nlohmann::json::parse(tuned.out)["best"] : nlohmann::json();
+    const CommandResult tuned =
+        RunCommand({BuildPath("bin/gpurewind"), "tune", folder_ / pack, "--json"});
+    const nlohmann::json best =
+        tuned.exit_code == 0 ? nlohmann::json::parse(tuned.out)["best"] : nlohmann::json();
     const std::string tunes = best.is_null() ? "" : best["apply"];
     const auto viewers = viewer::WhatIfRunner(document).Tune({});
     EXPECT_EQ(viewers.ok() ? viewers->apply : "", tunes);

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/shell_word.h"
+#include "base/text.h"
 #include "tests/support/run_command.h"
 #include "tests/support/training_job.h"
 #include "trace/formats/native/native.h"
-#include "base/text.h"
-#include "base/shell_word.h"
 
 namespace gpurewind {
 namespace {

@@ -149,7 +149,8 @@ Words KeptOf(const Words& log, bool has_failed) {
     lines.push_back({std::ssize(lines) * 1'000'000'000, text, recorder::Destination::kOwnFile});
   }
   Words kept;
-  for (const recorder::StderrLine& line : recorder::WithoutPrivateLines(lines, has_failed)) kept.push_back(line.text);
+  for (const recorder::StderrLine& line : recorder::WithoutPrivateLines(lines, has_failed))
+    kept.push_back(line.text);
   return kept;
 }
 
@@ -163,10 +164,11 @@ TEST(PrivateLines, ATracebackStaysWithASignOfWhatFollowedIt) {
                      "  row 3",
                      "error: gave up",
                      "row 4"};
-  EXPECT_THAT(KeptOf(log, false),
-              ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4], log[5], recorder::kLinesLeftOut));
-  EXPECT_THAT(KeptOf(log, true), ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4], log[5],
-                                             recorder::kLinesLeftOut, log[7], recorder::kLinesLeftOut));
+  EXPECT_THAT(KeptOf(log, false), ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4],
+                                              log[5], recorder::kLinesLeftOut));
+  EXPECT_THAT(KeptOf(log, true),
+              ElementsAre(recorder::kLinesLeftOut, log[2], log[3], log[4], log[5],
+                          recorder::kLinesLeftOut, log[7], recorder::kLinesLeftOut));
 }
 
 TEST(PrivateLines, ACrashStays) {
@@ -179,8 +181,8 @@ TEST(PrivateLines, ACrashStays) {
       "Current thread 0x1 (most recent call first):",
       "  File \"a.py\", line 1 in f",
       "row 2"};
-  EXPECT_THAT(KeptOf(log, true), ElementsAre(log[0], recorder::kLinesLeftOut, log[2], log[3], log[4], log[5],
-                                             log[6], recorder::kLinesLeftOut));
+  EXPECT_THAT(KeptOf(log, true), ElementsAre(log[0], recorder::kLinesLeftOut, log[2], log[3],
+                                             log[4], log[5], log[6], recorder::kLinesLeftOut));
 }
 
 TEST(PrivateLines, AnErrorLongBeforeTheEndGoes) {

@@ -173,7 +173,8 @@ class LongTrace : public testing::Test {
 
   // With their texts, which a reader finds only if they are defined where it begins.
   static Words RowsOf(const fs::path& pack, const ReadOptions& options) {
-    const Result<Trace> trace = ReadNativeFile(std::move(*MappedFile::Open(pack)), "pack", options);
+    const Result<Trace> trace =
+        std::move(*OpenNativeFile(std::move(*MappedFile::Open(pack)), "pack", options)).LoadAll();
     Words rows;
     const auto add = [&](Time time, StringId name) {
       rows.push_back(std::to_string(time).append(trace->names[name]));

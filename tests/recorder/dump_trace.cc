@@ -99,7 +99,8 @@ Json Describe(const Process& process, const Names& names) {
 Result<Trace> Read(const char* path) {
   if (std::filesystem::is_directory(path)) return ReadNativeFolder(path);
   ASSIGN_OR_RETURN(MappedFile pack, MappedFile::Open(path));
-  return ReadNativeFile(std::move(pack), path, {});
+  ASSIGN_OR_RETURN(TraceFile file, OpenNativeFile(std::move(pack), path, {}));
+  return std::move(file).LoadAll();
 }
 
 int Dump(const char* path) {

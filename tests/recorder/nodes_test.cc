@@ -379,7 +379,8 @@ TEST_F(FrozenDisk, IsNotTakenForAStallOfTheJob) {
   EXPECT_THAT(result.err, Not(HasSubstr("nothing has moved")));
 }
 
-recorder::Launch LaunchOf(const Words& command, const std::map<std::string, std::string>& variables) {
+recorder::Launch LaunchOf(const Words& command,
+                          const std::map<std::string, std::string>& variables) {
   return recorder::DescribeLaunch(command, "", "host", [&](const char* name) {
     return variables.contains(name) ? variables.at(name).c_str() : nullptr;
   });

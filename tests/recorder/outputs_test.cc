@@ -165,7 +165,8 @@ TEST_F(Outputs, RingsAndDiskTakeASmallShare) {
   EXPECT_EQ(*recorder::RingBudget(rings_, kLimit, 1), 10 * kMiB);
   EXPECT_EQ(*recorder::RingBudget(rings_, kLimit, 2), 5 * kMiB);
   const auto room = static_cast<double>(fs::space(folder_ / "").available);
-  EXPECT_NEAR(static_cast<double>(recorder::DiskBudget(folder_ / "", INT64_MAX)), room / 10, room / 100);
+  EXPECT_NEAR(static_cast<double>(recorder::DiskBudget(folder_ / "", INT64_MAX)), room / 10,
+              room / 100);
   EXPECT_EQ(recorder::DiskBudget(folder_ / "", schema::kMinMaxDisk), schema::kMinMaxDisk);
 }
 

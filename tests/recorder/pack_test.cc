@@ -151,18 +151,18 @@ TEST_F(Pack, RedactsEveryKindOfText) {
                         {4, 0, text("a kind to come"), text("secret")}},
        .thread_samples = {{1, 2, 3, text("secret_job"), text("S"), stack, stack}}});
   trace.processes.push_back(
-      {.host = text("secrethost.secret.org"),
-       .command = text("./secret --secret"),
-       .session = 0,
-       .facts = {{"env.CUDA_VISIBLE_DEVICES", "GPU-secret00-0000-0000-0000-000000000000"}},
-       .devices = {{0, text("A100"), text("GPU-secret00-0000-0000-0000-000000000000")}},
-       .threads = {{1, text("secret_job")}},
-       .calls = {{.start = 1, .end = 2, .name = text("cuInit"), .stack = stack}},
-       .ranges = {{1, 2, text("load s3://secret/key")},
-                  {2, 3, text("forward/attention")},
-                  {3, 4, text("load datasets/secret/patients")}},
-       .trends = {{.time = 1, .name = text("live"), .stack = stack}},
-       .attachments = {{1, 1, text("arguments"), "secret"}}});
+      {{.host = text("secrethost.secret.org"),
+        .command = text("./secret --secret"),
+        .session = 0,
+        .facts = {{"env.CUDA_VISIBLE_DEVICES", "GPU-secret00-0000-0000-0000-000000000000"}},
+        .devices = {{0, text("A100"), text("GPU-secret00-0000-0000-0000-000000000000")}},
+        .threads = {{1, text("secret_job")}},
+        .trends = {{.time = 1, .name = text("live"), .stack = stack}}},
+       {.calls = {{.start = 1, .end = 2, .name = text("cuInit"), .stack = stack}},
+        .ranges = {{1, 2, text("load s3://secret/key")},
+                   {2, 3, text("forward/attention")},
+                   {3, 4, text("load datasets/secret/patients")}},
+        .attachments = {{1, 1, text("arguments"), "secret"}}}});
 
   const Trace packed = Redacted(trace);
   const std::string bytes = StoredBytes(file_);

@@ -7,14 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "base/units.h"
 #include "tests/support/run_command.h"
 #include "trace/model/trace.h"
-#include "base/units.h"
 
 namespace gpurewind::test {
 
 using Words = std::vector<std::string>;
-
 
 // Waits up to a minute.
 bool Eventually(const std::function<bool()>& condition);

@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-namespace gpurewind::preload {
+namespace gpurewind::recorder::preload {
 namespace {
 
 struct Machine {
@@ -90,4 +90,4 @@ TEST_F(TickClockTest, IsNotMisledByAJumpOfTheCounterOrByInterruptions) {
 }
 
 }  // namespace
-}  // namespace gpurewind::preload
+}  // namespace gpurewind::recorder::preload

@@ -27,9 +27,12 @@ class Model : public testing::Test {
   replay::MemoryTotals Totals(std::string_view allocator, int64_t capacity = 1024 * kMiB) {
     trace_.processes = {job_.process};
     Normalize(trace_);
-    const replay::Settings settings{
-        .allocator = *replay::ParseAllocator(allocator), .capacity = capacity, .host_capacity = capacity};
-    return replay::Simulate(replay::MakePlan(trace_), settings, replay::Keep::kTotals).memory.at(0).totals;
+    const replay::Settings settings{.allocator = *replay::ParseAllocator(allocator),
+                                    .capacity = capacity,
+                                    .host_capacity = capacity};
+    return replay::Simulate(replay::MakePlan(trace_), settings, replay::Keep::kTotals)
+        .memory.at(0)
+        .totals;
   }
 
   Trace trace_;
@@ -148,7 +151,8 @@ TEST_F(Model, PinnedBlocksArePowersOfTwoAndServeOnlyTheirOwnSize) {
 
 TEST(TorchSettings, RoundsAsPyTorchsManualSays) {
   EXPECT_EQ(replay::ParseTorchSettings("")->Round(1200), 1536);
-  EXPECT_EQ(replay::ParseTorchSettings("roundup_power2_divisions:4")->Round(1200 * kMiB), 1280 * kMiB);
+  EXPECT_EQ(replay::ParseTorchSettings("roundup_power2_divisions:4")->Round(1200 * kMiB),
+            1280 * kMiB);
   const replay::TorchSettings listed =
       *replay::ParseTorchSettings("roundup_power2_divisions:[256:1,512:2,1024:4,>:8]");
   EXPECT_EQ(listed.Round(600 * kMiB), 768 * kMiB);
@@ -156,7 +160,9 @@ TEST(TorchSettings, RoundsAsPyTorchsManualSays) {
 }
 
 TEST(AllocatorNames, MistakesGetTheNearestAndNothingIsIgnored) {
-  const auto error = [](const char* text) { return replay::ParseAllocator(text).status().message(); };
+  const auto error = [](const char* text) {
+    return replay::ParseAllocator(text).status().message();
+  };
   EXPECT_THAT(error("troch"), HasSubstr("did you mean torch?"));
   EXPECT_THAT(error("torch:expandable_segment:True"),
               HasSubstr("did you mean expandable_segments?"));

@@ -36,10 +36,13 @@ TEST(RealTraces, EveryRowOfTheAllocatorOracleMatches) {
   for (const nlohmann::json& row : rows) {
     SCOPED_TRACE(row["name"]);
     const Trace trace = *OpenTrace(folder / row["requests"].get<std::string>());
-    const replay::Settings settings{.allocator = *replay::ParseAllocator(row["allocator"].get<std::string>()),
-                            .capacity = row["capacity"].get<int64_t>()};
+    const replay::Settings settings{
+        .allocator = *replay::ParseAllocator(row["allocator"].get<std::string>()),
+        .capacity = row["capacity"].get<int64_t>()};
     const replay::MemoryTotals totals =
-        replay::Simulate(replay::MakePlan(trace), settings, replay::Keep::kTotals).memory.at(0).totals;
+        replay::Simulate(replay::MakePlan(trace), settings, replay::Keep::kTotals)
+            .memory.at(0)
+            .totals;
     EXPECT_EQ(totals.peak_allocated, row["peak_allocated"]);
     EXPECT_EQ(totals.peak_reserved, row["peak_reserved"]);
     EXPECT_EQ(totals.driver_allocations, row["driver_allocations"]);
@@ -82,7 +85,8 @@ TEST(RealTraces, ProfilerBaselinesAreReproducedAndNoLimitDeadlocks) {
       EXPECT_EQ(baseline.reproduced, true);
       EXPECT_NEAR(*baseline.run.span, span, 0.03 * span);
 
-      const auto paced = replay::Simulate(plan, {.limits = {.operations = 1}}, replay::Keep::kTrace);
+      const auto paced =
+          replay::Simulate(plan, {.limits = {.operations = 1}}, replay::Keep::kTrace);
       EXPECT_EQ(paced.outcome, replay::Outcome::kFits);
       for (const Process& process : paced.trace->processes) {
         for (const Device& device : process.devices) {
@@ -104,7 +108,8 @@ TEST(RealTraces, HangsNameTheInjectedRanksAndNeverAVictim) {
     for (size_t lost = 0; lost < trace.processes.size(); ++lost) {
       Trace partial = trace;
       partial.processes.erase(partial.processes.begin() + lost);
-      EXPECT_TRUE(std::ranges::includes(injected, analysis::Diagnose(partial).ranks)) << "without " << lost;
+      EXPECT_TRUE(std::ranges::includes(injected, analysis::Diagnose(partial).ranks))
+          << "without " << lost;
     }
 
     std::vector<int32_t> renumbered(trace.processes.size());
@@ -129,11 +134,14 @@ TEST(RealTraces, ErasedLaunchStallsArePredictedAgain) {
   const Trace trace = *OpenTrace(RealDataPath("kineto/v100-queue-saturated.json.gz"));
   const replay::Plan plan = replay::MakePlan(trace);
   EXPECT_EQ(plan.processes[0].timing.driver_queue(), 1022);
-  EXPECT_NEAR(replay::Simulate(plan, {}, replay::Keep::kTotals).driver_stall, kStalled, 0.02 * kStalled);
+  EXPECT_NEAR(replay::Simulate(plan, {}, replay::Keep::kTotals).driver_stall, kStalled,
+              0.02 * kStalled);
   // With the stalls erased and no queue, the host is never held up.
-  EXPECT_GT(QueueDepth(replay::Simulate(plan, {.driver_queue = 0}, replay::Keep::kTrace).trace->processes[0], 0)
-                .in_flight.Peak(),
-            1100);
+  EXPECT_GT(
+      QueueDepth(
+          replay::Simulate(plan, {.driver_queue = 0}, replay::Keep::kTrace).trace->processes[0], 0)
+          .in_flight.Peak(),
+      1100);
 }
 
 }  // namespace

@@ -13,7 +13,6 @@ namespace gpurewind {
 namespace {
 
 using test::JobBuilder;
-using test::kMiB;
 using test::kMicrosecond;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -86,7 +85,8 @@ TEST_F(Replay, TimeBlockedInASynchronisationIsDerivedAgain) {
 TEST_F(Replay, AReplayOfAPacedRunCanLiftTheLimitAgain) {
   LaunchBurst(4);
   const Process paced = Play({.limits = {.operations = 1}}).trace->processes[0];
-  EXPECT_THAT(Starts(replay::Simulate(PlanOf({paced}), {}, replay::Keep::kTrace)), ElementsAre(5, 105, 205, 305));
+  EXPECT_THAT(Starts(replay::Simulate(PlanOf({paced}), {}, replay::Keep::kTrace)),
+              ElementsAre(5, 105, 205, 305));
 }
 
 TEST_F(Replay, AStreamWaitsForAnEventOnAnother) {
@@ -147,8 +147,8 @@ TEST_F(Replay, WaitingForAPeerIsDerivedAgain) {
   job_.AllReduce(0, 1, 0, 4, 205, 215);
   JobBuilder peer(trace_, 1);
   peer.AllReduce(0, 1, 0, 0, 5, 215);
-  const auto run =
-      replay::Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, replay::Keep::kTrace);
+  const auto run = replay::Simulate(PlanOf({job_.process, peer.process}),
+                                    {.limits = {.operations = 1}}, replay::Keep::kTrace);
   // The late rank now arrives at 215, and the transfer still takes 10.
   EXPECT_EQ(run.trace->processes[1].operations[0].end, JobBuilder::At(225));
 }
@@ -162,17 +162,18 @@ TEST_F(Replay, RanksThatIssueCollectivesInOppositeOrderDeadlockAtALimitOfOne) {
   const replay::Plan& plan = PlanOf({job_.process, peer.process});
   EXPECT_EQ(replay::Simulate(plan, {.limits = {.operations = 1}}, replay::Keep::kTrace).outcome,
             replay::Outcome::kDeadlock);
-  EXPECT_EQ(replay::Simulate(plan, {.limits = {.operations = 2}}, replay::Keep::kTrace).outcome, replay::Outcome::kFits);
+  EXPECT_EQ(replay::Simulate(plan, {.limits = {.operations = 2}}, replay::Keep::kTrace).outcome,
+            replay::Outcome::kFits);
 
   // Within one NCCL group nobody is held back.
   for (Process* process : {&job_.process, &peer.process}) {
     process->ranges.push_back({JobBuilder::At(0), JobBuilder::At(12),
                                trace_.names.Intern("ncclGroupEnd"), 0, 0, 0, RangeKind::Library});
   }
-  EXPECT_EQ(
-      replay::Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}}, replay::Keep::kTotals)
-          .outcome,
-      replay::Outcome::kFits);
+  EXPECT_EQ(replay::Simulate(PlanOf({job_.process, peer.process}), {.limits = {.operations = 1}},
+                             replay::Keep::kTotals)
+                .outcome,
+            replay::Outcome::kFits);
 }
 
 TEST_F(Replay, PendingFreesFillTheDeviceUnlessTheQueueIsLimited) {
@@ -216,8 +217,8 @@ TEST_F(Replay, ReuseAtCompletionMakesOneStreamGrowWithItsQueue) {
 TEST_F(Replay, ATraceWithoutBlocksStillShowsQueuesAndWhatWasReserved) {
   LaunchBurst(20);
   job_.Memory(MemoryAction::Allocate, 50, 1, 64 * kMiB);
-  const auto run =
-      replay::Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}}, replay::Keep::kTraceWithoutBlocks);
+  const auto run = replay::Simulate(PlanOf({job_.process}), {.limits = {.operations = 4}},
+                                    replay::Keep::kTraceWithoutBlocks);
   const Process& process = run.trace->processes[0];
   EXPECT_EQ(QueueDepth(process, 0).in_flight.Peak(), 4);
   EXPECT_EQ(PeakOf(DeviceReserved(process, 0)), 64 * kMiB);
@@ -287,10 +288,11 @@ TEST_F(Replay, MemoryThatALibraryTookIsNotTheFrameworksToUse) {
   reserve(10, 2U << 30, 22 * kMiB);
   EXPECT_EQ(Play({}).memory[0].totals.headroom, 8 * kMiB);
   // Rounded to 24 and 24 it still fits beside the library; rounded up to a page of 32, it does not.
-  EXPECT_EQ(Play({.allocator = *replay::ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
-            replay::Outcome::kFits);
-  EXPECT_EQ(Play({.allocator =
-                      *replay::ParseAllocator("torch:expandable_segments:True,large_segment_size_mb:32")})
+  EXPECT_EQ(
+      Play({.allocator = *replay::ParseAllocator("torch:roundup_power2_divisions:2")}).outcome,
+      replay::Outcome::kFits);
+  EXPECT_EQ(Play({.allocator = *replay::ParseAllocator(
+                      "torch:expandable_segments:True,large_segment_size_mb:32")})
                 .outcome,
             replay::Outcome::kOutOfMemory);
 }
@@ -306,8 +308,9 @@ TEST_F(Replay, ThreadsOnDifferentDevicesDoNotHoldEachOtherBack) {
 TEST_F(Replay, AStoredReplayKeepsItsSettings) {
   RunAhead(20);
   const replay::Settings settings{.allocator = *replay::ParseAllocator("bfc:fraction:1"),
-                          .capacity = 640 * kMiB};
-  const Trace stored = *replay::AskWhatIf(PlanOf({job_.process}), settings, replay::Keep::kTrace).run.trace;
+                                  .capacity = 640 * kMiB};
+  const Trace stored =
+      *replay::AskWhatIf(PlanOf({job_.process}), settings, replay::Keep::kTrace).run.trace;
   const replay::Plan plan = replay::MakePlan(stored);
   const replay::Baseline baseline = replay::CheckBaseline(plan);
   EXPECT_EQ(baseline.reproduced, true);
@@ -319,17 +322,23 @@ TEST_F(Replay, AShareOfTheCapacityIsNeverOneOfPinnedMemory) {
   job_.layer = MemoryLayer::FrameworkPinned;
   job_.Memory(MemoryAction::SegmentAllocate, 1, 1, kMiB);
   job_.Memory(MemoryAction::OutOfMemory, 2, 0, kMiB);
-  EXPECT_THAT(replay::ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false).status().message(),
+  const replay::Settings half{.capacity_percent = 50};
+  EXPECT_THAT(replay::CheckAnswerable(PlanOf({job_.process}), half).message(),
               HasSubstr("needs a size"));
   job_.process.devices[0].total_memory = 8 * kMiB;
-  EXPECT_EQ(*replay::ParseCapacity("--capacity", "50%", &PlanOf({job_.process}), false), 4 * kMiB);
+  const auto& spaces = PlanOf({job_.process}).processes.at(0).memory.spaces;
+  ASSERT_EQ(spaces.size(), 2);
+  for (const replay::MemorySpace& space : spaces) {
+    EXPECT_EQ(half.CapacityFor(space), space.is_host ? std::nullopt : std::optional(4 * kMiB));
+  }
 }
 
 TEST_F(Replay, ALooserLimitThanTheRecordedOneIsSaidToBeUnpredictable) {
   LaunchBurst(4);
   trace_.facts[kMaxInflightFact] = "8";
   const auto notes = [&](int64_t limit) {
-    return replay::AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}}, replay::Keep::kTotals)
+    return replay::AskWhatIf(PlanOf({job_.process}), {.limits = {.operations = limit}},
+                             replay::Keep::kTotals)
         .caveats;
   };
   EXPECT_THAT(notes(0), testing::Contains(HasSubstr("looser")));
@@ -360,7 +369,8 @@ TEST_F(Replay, MemorySettingsAreRefusedWithoutAllocations) {
   const replay::Plan& plan = PlanOf({job_.process});
   EXPECT_THAT(replay::CheckAnswerable(plan, {.capacity = kMiB}).message(),
               HasSubstr("no allocations"));
-  EXPECT_THAT(replay::CheckAnswerable(plan, {.host_capacity = kMiB}).message(), HasSubstr("pinned"));
+  EXPECT_THAT(replay::CheckAnswerable(plan, {.host_capacity = kMiB}).message(),
+              HasSubstr("pinned"));
 }
 
 TEST_F(Replay, AProfilerTraceThatEndsOutOfMemoryDoesNotFit) {
@@ -380,8 +390,9 @@ TEST_F(Replay, WhatATraceCannotAnswerIsRefused) {
   EXPECT_TRUE(replay::CheckAnswerable(plan, {}).ok());
   EXPECT_THAT(replay::CheckAnswerable(plan, {.limits = {.operations = 8}}).message(),
               HasSubstr("no launches"));
-  EXPECT_THAT(replay::CheckAnswerable(plan, {.allocator = *replay::ParseAllocator("torch")}).message(),
-              HasSubstr("segments"));
+  EXPECT_THAT(
+      replay::CheckAnswerable(plan, {.allocator = *replay::ParseAllocator("torch")}).message(),
+      HasSubstr("segments"));
 }
 
 }  // namespace

@@ -43,14 +43,15 @@ TEST(FreeSet, AgreesWithAnOrderedSetAsItGrowsAndEmpties) {
   const auto at = [&](auto entry) { return entry != expected.end() ? *entry : tuple(nullptr); };
   for (int step = 0; step < 30'000; ++step) {
     const replay::FreeSet::Key key{static_cast<int64_t>(random() % 40), random() % 16 << 60,
-                           static_cast<Index>(random() % 4)};
+                                   static_cast<Index>(random() % 4)};
     ASSERT_EQ(tuple(set.AtLeast(key)), at(expected.lower_bound(tuple(&key))));
     ASSERT_EQ(tuple(set.After(key)), at(expected.upper_bound(tuple(&key))));
     ASSERT_EQ(tuple(set.Largest()), expected.empty() ? tuple(nullptr) : *expected.rbegin());
     const bool grows = step / 5000 % 2 == 0;
     if (grows && expected.insert(tuple(&key)).second) set.Insert(key);
     if (!grows && !expected.empty()) {
-      const replay::FreeSet::Key gone = *(set.AtLeast(key) != nullptr ? set.AtLeast(key) : set.Largest());
+      const replay::FreeSet::Key gone =
+          *(set.AtLeast(key) != nullptr ? set.AtLeast(key) : set.Largest());
       set.Erase(gone);
       expected.erase(tuple(&gone));
     }

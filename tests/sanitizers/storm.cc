@@ -15,18 +15,18 @@
 #include "recorder/preload/process_facts.h"
 #include "recorder/preload/recording.h"
 #include "recorder/supervisor/record.h"
-#include "schema/rings/session.h"
 #include "schema/records.h"
+#include "schema/rings/session.h"
 
 namespace gpurewind {
 
 // The rest of the preload library hooks dlsym, which a sanitizer needs before it can run.
-namespace preload {
+namespace recorder::preload {
 uint32_t CommandText() { return Text("storm job"); }
 void WriteEnvironmentFacts() {}
 void SendNotice(const recorder::ProcessNotice& /*notice*/) {}
 void CountAwaitingBytes(const schema::MemoryChange& /*change*/) {}
-}  // namespace preload
+}  // namespace recorder::preload
 
 namespace {
 

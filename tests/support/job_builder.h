@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "trace/model/trace.h"
 #include "base/units.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::test {
 

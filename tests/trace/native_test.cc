@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <xxhash.h>
 
+#include <cstring>
 #include <random>
 
 #include "schema/chunks/trace_folder.h"
@@ -11,8 +13,6 @@
 #include "tests/support/job_builder.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/series.h"
-#include <xxhash.h>
-#include <cstring>
 
 namespace gpurewind {
 namespace {
@@ -51,7 +51,7 @@ Process WithCommonNames(Process process, const Names& from, Names& common) {
 Trace RandomTrace(uint32_t seed) {
   std::mt19937 random(seed);
   const auto below = [&](uint32_t end) { return static_cast<int32_t>(random() % end); };
-  Trace trace{.facts = {{"origin", "test"}}};
+  Trace trace{{.facts = {{"origin", "test"}}}};
   const auto name = [&] { return trace.names.Intern("n\xFF" + std::to_string(below(20))); };
   for (int rank = 0; rank < 3; ++rank) {
     JobBuilder job(trace, 3, 2);
@@ -117,7 +117,7 @@ TEST(StoredTrace, KeepsWhatEachSupervisorSaw) {
                                 .readings = {{5, index, host}},
                                 .observations = {{6, 9, host, host, index}},
                                 .thread_samples = {{7, 100 + index}}});
-    written.processes.push_back({.rank = index, .session = static_cast<Index>(11 - index)});
+    written.processes.push_back({{.rank = index, .session = static_cast<Index>(11 - index)}});
   }
   ASSERT_TRUE(WriteNative(written, folder / "t", false).ok());
   const Result<Trace> read = ReadNativeFolder(folder / "t");

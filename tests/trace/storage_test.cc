@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "analysis/report/build.h"
+#include "analysis/report/render.h"
 #include "base/lists/trend_names.h"
 #include "replay/allocators/registry.h"
 #include "replay/what_if/what_if.h"
@@ -15,8 +17,6 @@
 #include "trace/formats/native/native.h"
 #include "trace/formats/native/pack.h"
 #include "trace/formats/native/window.h"
-#include "analysis/report/build.h"
-#include "analysis/report/render.h"
 
 namespace gpurewind {
 namespace {
@@ -322,7 +322,7 @@ TEST_F(Storage, OfARecordingTooLongToHoldTheEndIsRead) {
 // Requests on two streams, some of which the other uses too, and now and then an emptied cache.
 Trace ServedBy(const std::string& allocator, MemoryLayer layer) {
   std::mt19937 random(1);
-  Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
+  Trace trace{{.facts = {{kOriginFact, kRecordedOrigin}}}};
   test::JobBuilder job(trace, 2);
   job.layer = layer;
   std::array<std::pair<uint64_t, Index>, 24> live{};
@@ -374,8 +374,10 @@ TEST(Window, ReplaysAsTheWholeRunDidWhereverItIsCut) {
       Trace window = whole;
       KeepFrom(window.processes[0], test::JobBuilder::At(cut), "cut", window.names);
       const replay::Plan plan = replay::MakePlan(window);
-      ASSERT_EQ(Decisions(replay::Simulate(plan, plan.recorded, replay::Keep::kTrace).trace->processes[0]),
-                Decisions(window.processes[0]))
+      ASSERT_EQ(
+          Decisions(
+              replay::Simulate(plan, plan.recorded, replay::Keep::kTrace).trace->processes[0]),
+          Decisions(window.processes[0]))
           << allocator << " at " << cut;
     }
   }

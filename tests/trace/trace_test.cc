@@ -4,12 +4,12 @@
 #include <csignal>
 
 #include "analysis/advice/replay_advice.h"
+#include "base/shell_word.h"
+#include "base/text.h"
 #include "tests/support/job_builder.h"
 #include "trace/derived/memory_owners.h"
 #include "trace/derived/series.h"
 #include "trace/derived/steps.h"
-#include "base/text.h"
-#include "base/shell_word.h"
 
 namespace gpurewind {
 namespace {
@@ -146,14 +146,16 @@ TEST_F(OneJob, AKillIsReportedWithTheCallThatWasOpen) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].end = kNever;
   const analysis::Verdict verdict = analysis::Diagnose((Finish(), trace_));
   EXPECT_EQ(verdict.kind, analysis::VerdictKind::kKilled);
-  EXPECT_THAT(analysis::TextsOf(verdict.evidence), Contains(HasSubstr("StreamSynchronize had not returned")));
+  EXPECT_THAT(analysis::TextsOf(verdict.evidence),
+              Contains(HasSubstr("StreamSynchronize had not returned")));
 }
 
 TEST_F(OneJob, AStickyErrorIsADeviceFault) {
   job_.process.calls[job_.AddCall(CallKind::StreamSynchronize, 1, 2, 0)].status = 700;
   const analysis::Verdict verdict = analysis::Diagnose((Finish(), trace_));
   EXPECT_EQ(verdict.kind, analysis::VerdictKind::kDeviceFault);
-  EXPECT_THAT(analysis::TextsOf(verdict.evidence), Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
+  EXPECT_THAT(analysis::TextsOf(verdict.evidence),
+              Contains(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
 }
 
 TEST(Text, FromATraceCannotActOnATerminal) {

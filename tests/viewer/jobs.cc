@@ -42,7 +42,7 @@ MemoryEvent& AddMemory(Process& process, Time time, MemoryAction action, uint64_
 
 Trace CrashedJob(Time start, Timing timing) {
   const auto at = [&](int milliseconds) { return start + milliseconds * kMillisecond; };
-  Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
+  Trace trace{{.facts = {{kOriginFact, kRecordedOrigin}}}};
   Process& process = AddProcess(trace, 0);
   AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 64 * kMiB);
   AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMiB);
@@ -60,7 +60,7 @@ Trace CrashedJob(Time start, Timing timing) {
 }
 
 Trace RunAheadJob() {
-  Trace trace{.facts = {{kOriginFact, kRecordedOrigin}}};
+  Trace trace{{.facts = {{kOriginFact, kRecordedOrigin}}}};
   Names& names = trace.names;
   Process& process = AddProcess(trace, 0);
   process.devices[0].total_memory = 256 * kMiB;
@@ -116,7 +116,7 @@ Trace StragglerJob(int32_t ranks, int32_t late) {
 Trace PacedJob(Time start) {
   const auto at = [&](int milliseconds) { return start + milliseconds * kMillisecond; };
   Trace trace{
-      .facts = {{kOriginFact, kReplayOrigin}, {kMaxInflightFact, "2"}, {kOutcomeFact, "fits"}}};
+      {.facts = {{kOriginFact, kReplayOrigin}, {kMaxInflightFact, "2"}, {kOutcomeFact, "fits"}}}};
   Process& process = AddProcess(trace, 0);
   AddMemory(process, at(0), MemoryAction::SegmentAllocate, 0, 32 * kMiB);
   AddMemory(process, at(0), MemoryAction::Allocate, 100, 16 * kMiB);

@@ -1,8 +1,8 @@
 // Traces made by hand, with round numbers that the tests can work out for themselves.
 #pragma once
 
-#include "trace/model/trace.h"
 #include "base/units.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::viewer {
 

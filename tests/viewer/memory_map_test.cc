@@ -3,12 +3,12 @@
 
 #include <random>
 
+#include "analysis/diagnose/memory/oom_state.h"
 #include "tests/support/files.h"
 #include "tests/viewer/jobs.h"
 #include "trace/derived/series.h"
 #include "trace/formats/open_trace.h"
 #include "viewer/model/map_layout.h"
-#include "analysis/diagnose/memory/oom_state.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -143,8 +143,7 @@ TEST(Ticks, UseHumanUnits) {
   EXPECT_THAT(Labels(TimeTicks({0, 1500e9}, 3)), ElementsAre("0", "10 min", "20 min"));
   EXPECT_THAT(Labels(TimeTicks({2'000'000'900, 2'000'003'100}, 3)),
               ElementsAre("2.000001 s", "2.000002 s", "2.000003 s"));
-  EXPECT_THAT(Labels(ByteTicks(1600.0 * kMiB, 4)),
-              ElementsAre("0", "512 MiB", "1 GiB", "1.5 GiB"));
+  EXPECT_THAT(Labels(ByteTicks(1600.0 * kMiB, 4)), ElementsAre("0", "512 MiB", "1 GiB", "1.5 GiB"));
   EXPECT_THAT(Labels(CountTicks(0, 1100, 3)), ElementsAre("0", "500", "1,000"));
   EXPECT_THAT(Labels(CountTicks(0, 1.2, 8)), ElementsAre("0", "1"));
 }
@@ -236,8 +235,8 @@ TEST(Levels, StackWhatIsOutsideTheAllocatorAndFollowTheHost) {
   Names& names = trace.names;
   trace.processes[0].devices[0].uuid = names.Intern("GPU-1");
   const auto reading = [&](const char* name, int64_t mebibytes, const char* subject, int32_t pid) {
-    return Reading{10 * kMillisecond, mebibytes * kMiB, names.Intern(name),
-                   names.Intern(subject), pid};
+    return Reading{10 * kMillisecond, mebibytes * kMiB, names.Intern(name), names.Intern(subject),
+                   pid};
   };
   trace.sessions.emplace_back().readings = {
       reading(host::kDeviceUsed, 150, "GPU-1", 0), reading(host::kProportionalMemory, 300, "", 100),

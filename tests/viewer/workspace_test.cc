@@ -58,7 +58,7 @@ TEST(Workspace, LeavesADistantCapacityOffTheScale) {
 }
 
 TEST(Workspace, StretchesAnOrderOfEventsOverTheWholeAxis) {
-  Trace untimed{.facts = {{kUntimedFact, "1"}}};
+  Trace untimed{{.facts = {{kUntimedFact, "1"}}}};
   Process& process = AddProcess(untimed, 0);
   for (int i = 0; i <= 10; ++i) AddMemory(process, i, MemoryAction::Allocate, i, 1);
   Workspace workspace;

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "base/lists/launch_facts.h"
+#include "base/text.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/separate_jobs.h"
-#include "base/text.h"
 
 namespace gpurewind::inline trace {
 namespace {

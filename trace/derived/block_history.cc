@@ -206,7 +206,8 @@ MemoryLayout BlockHistory::LayoutAt(Index rows) const {
   std::vector<Segment> loose;
   for (const BlockLife* block : BlocksAt(rows)) {
     const auto after = std::ranges::upper_bound(reserved, block->address, {}, &Segment::address);
-    if (after != reserved.begin() && block->address < EndOfRange(after[-1].address, after[-1].bytes)) {
+    if (after != reserved.begin() &&
+        block->address < EndOfRange(after[-1].address, after[-1].bytes)) {
       after[-1].blocks.push_back(block);
     } else {
       AppendSegment(loose, {block->address, block->bytes, false, kNoIndex, 0, {block}}, true);

@@ -1,5 +1,5 @@
-// The life of every block and segment of one memory. The report's breakdown, the owners at the peak,
-// the viewer's map and an exact replay's relocation are all queries on this.
+// The life of every block and segment of one memory. The report's breakdown, the owners at the
+// peak, the viewer's map and an exact replay's relocation are all queries on this.
 //
 // A moment is a number of rows of the process's memory table: "at 10" is after its first ten.
 #pragma once

@@ -81,7 +81,8 @@ void Shift(Process& process, Time shift) {
   }
   if (std::optional<StoredEvents>& stored = process.stored) {
     stored->clock_shift = Bounded(stored->clock_shift, shift, -kMaxValue);
-    if (stored->last_activity != 0) stored->last_activity = Bounded(stored->last_activity, shift, 0);
+    if (stored->last_activity != 0)
+      stored->last_activity = Bounded(stored->last_activity, shift, 0);
   }
   Shift(process.calls, shift, &Call::start, &Call::end);
   Shift(process.operations, shift, &Operation::start, &Operation::end);
@@ -229,7 +230,8 @@ void AlignClocks(Trace& trace, std::span<const Time> wall_offsets) {
   Shift(trace, shifts);
 }
 
-std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other) {
+std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one,
+                                      const ProcessInfo& other) {
   if (std::max(one.session, other.session) >= trace.sessions.size()) {
     return one.host == other.host ? std::optional<Time>(0) : std::nullopt;
   }

@@ -44,6 +44,7 @@ std::vector<Node> NodesOf(const TraceInfo& trace);
 
 // How far apart two processes' times must be for their order to be certain. Absent if they were on
 // different machines, and no collective ties their clocks.
-std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one, const ProcessInfo& other);
+std::optional<Time> ClockErrorBetween(const TraceInfo& trace, const ProcessInfo& one,
+                                      const ProcessInfo& other);
 
 }  // namespace gpurewind::inline trace

@@ -29,7 +29,7 @@ void RaiseToWholeRun(const SummaryPeaks& whole, DeviceStats& figures) {
 }
 
 DeviceStats DeviceStatsOf(const Process& process, const Names& names, const Device& device,
-                        bool sees_calls, bool sees_memory, bool sees_collectives) {
+                          bool sees_calls, bool sees_memory, bool sees_collectives) {
   DeviceStats figures{.device = device};
   if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
     figures.steps = steps;
@@ -80,9 +80,9 @@ std::vector<DeviceStats> DeviceStatsOf(const TraceInfo& trace, std::span<const P
   for (Index index = 0; index < processes.size(); ++index) {
     const Process& process = processes[index];
     for (const Device& device : process.devices) {
-      DeviceStats figures =
-          DeviceStatsOf(process, trace.names, device, sees_calls,
-                    is_recording || !process.memory.empty(), sees_calls || contents.collectives);
+      DeviceStats figures = DeviceStatsOf(process, trace.names, device, sees_calls,
+                                          is_recording || !process.memory.empty(),
+                                          sees_calls || contents.collectives);
       figures.process = index;
       // Traces list every card of the machine, used or not.
       if (figures.operations > 0 || figures.collectives > 0 || figures.peak_reserved > 0 ||

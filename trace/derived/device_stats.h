@@ -34,11 +34,15 @@ struct DeviceStats {
 // One for each device that a process used. Of a window, requested and reserved memory are the whole
 // run's peaks, and allocated memory is unknown if its peak came earlier. The rest is the window's.
 std::vector<DeviceStats> DeviceStatsOf(const TraceInfo& trace, std::span<const Process> processes);
-inline std::vector<DeviceStats> DeviceStatsOf(const Trace& trace) { return DeviceStatsOf(trace, trace.processes); }
+inline std::vector<DeviceStats> DeviceStatsOf(const Trace& trace) {
+  return DeviceStatsOf(trace, trace.processes);
+}
 
 // Empty if something is missing and nobody could count it.
 std::optional<int64_t> LostEvents(const TraceInfo& trace, const ProcessInfos& processes);
-inline std::optional<int64_t> LostEvents(const Trace& trace) { return LostEvents(trace, InfosOf(trace)); }
+inline std::optional<int64_t> LostEvents(const Trace& trace) {
+  return LostEvents(trace, InfosOf(trace));
+}
 
 // Whether calls or allocations are missing from the middle of the trace.
 bool LacksEvents(const TraceInfo& trace, const ProcessInfos& processes);

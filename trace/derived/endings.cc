@@ -36,9 +36,10 @@ bool WasKilledFromOutside(const ProcessInfo& process) {
 
 CudaUse CudaUseOf(const Process& process) {
   if (process.calls.empty()) return {};
-  const auto work = std::find_if(process.calls.rbegin(), process.calls.rend(), [](const Call& call) {
-    return IssuesWork(call) || (call.kind == CallKind::Allocate && call.status == 0);
-  });
+  const auto work =
+      std::find_if(process.calls.rbegin(), process.calls.rend(), [](const Call& call) {
+        return IssuesWork(call) || (call.kind == CallKind::Allocate && call.status == 0);
+      });
   return {process.calls.front().start,
           work != process.calls.rend() ? std::optional(work->start) : std::nullopt};
 }

@@ -47,8 +47,7 @@ class Groups {
 };
 
 // Either those of stated groups, or the others, which are only guessed to belong together.
-Sets MatchByKey(const Trace& trace, std::span<const StreamOrder* const> orders,
-                      bool unstated) {
+Sets MatchByKey(const Trace& trace, std::span<const StreamOrder* const> orders, bool unstated) {
   std::map<std::pair<CollectiveKey, StringId>, Member> first_member;  // with a guess's kind
   Groups groups;
   for (Index index = 0; index < trace.processes.size(); ++index) {
@@ -69,7 +68,7 @@ Sets MatchByKey(const Trace& trace, std::span<const StreamOrder* const> orders,
 
 // A collective ends at nearly the same moment on all ranks, which gives away their clocks.
 std::vector<Time> ClockOffsetsOf(const Trace& trace, std::span<const StreamOrder* const> orders,
-                              const Sets& sets, bool are_guessed) {
+                                 const Sets& sets, bool are_guessed) {
   std::vector<std::map<Index, std::vector<Time>>> ahead_of(trace.processes.size());
   for (const std::vector<Member>& members : sets) {
     const QueueEntry& first = orders[members[0].first]->works[members[0].second];
@@ -132,11 +131,12 @@ bool NeedsEveryMember(std::string_view name) {
          name == "barrier";
 }
 
-MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOrder* const> orders) {
+MatchedCollectives MatchCollectives(const Trace& trace,
+                                    std::span<const StreamOrder* const> orders) {
   Sets sets = MatchByKey(trace, orders, /*unstated=*/false);
   const Sets guessed = MatchByKey(trace, orders, /*unstated=*/true);
-  MatchedCollectives matched_collectives{.clock_offsets =
-                        ClockOffsetsOf(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
+  MatchedCollectives matched_collectives{
+      .clock_offsets = ClockOffsetsOf(trace, orders, sets.empty() ? guessed : sets, sets.empty())};
   for (const std::vector<Member>& members : guessed) {
     AddThoseThatEndTogether(members, orders, matched_collectives.clock_offsets, sets);
   }
@@ -147,7 +147,8 @@ MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOr
     bool estimated = false;
     for (const auto& [process, index] : members) {
       const QueueEntry& work = orders[process]->works[index];
-      last_arrival = std::max(last_arrival, work.start + matched_collectives.clock_offsets[process]);
+      last_arrival =
+          std::max(last_arrival, work.start + matched_collectives.clock_offsets[process]);
       first_end = std::min(first_end, work.end + matched_collectives.clock_offsets[process]);
       shortest = std::min(shortest, work.end - work.start);
       estimated |= work.estimated;
@@ -156,7 +157,8 @@ MatchedCollectives MatchCollectives(const Trace& trace, std::span<const StreamOr
     if (!estimated && first_end + kClockError < last_arrival) continue;
     MatchedCollective& matched = matched_collectives.all.emplace_back();
     for (const auto& [process, index] : members) {
-      const Time end = orders[process]->works[index].end + matched_collectives.clock_offsets[process];
+      const Time end =
+          orders[process]->works[index].end + matched_collectives.clock_offsets[process];
       matched.push_back(
           {process, index, estimated ? shortest : std::max<Time>(end - last_arrival, 0)});
     }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-
 namespace gpurewind::inline trace {
 
 void OwnerTally::Add(StackId stack, int64_t bytes, int64_t blocks) {

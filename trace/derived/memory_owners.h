@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "trace/model/trace.h"
 #include "trace/derived/block_history.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::inline trace {
 

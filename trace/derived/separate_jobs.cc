@@ -9,19 +9,19 @@
 namespace gpurewind::inline trace {
 namespace {
 
-struct Span {
+struct SessionSpan {
   Time start = kNever;
   Time end = kNever;
   Time failure = kNever;
   bool has_peers = false;
 };
 
-std::vector<Span> SpansOfSessions(const Trace& trace) {
-  std::vector<Span> spans(trace.sessions.size());
+std::vector<SessionSpan> SpansOfSessions(const Trace& trace) {
+  std::vector<SessionSpan> spans(trace.sessions.size());
   std::map<uint64_t, Index> first_users;  // of communicators
   for (const Process& process : trace.processes) {
     if (process.session >= spans.size()) continue;
-    Span& span = spans[process.session];
+    SessionSpan& span = spans[process.session];
     span.start = std::min(span.start, process.start.value_or(kNever));
     if (process.is_job && process.end) {
       span.end = *process.end;
@@ -39,14 +39,14 @@ std::vector<Span> SpansOfSessions(const Trace& trace) {
 }  // namespace
 
 std::vector<int32_t> FindSeparateJobs(const Trace& trace) {
-  const std::vector<Span> spans = SpansOfSessions(trace);
+  const std::vector<SessionSpan> spans = SpansOfSessions(trace);
   // The time of a job's first failure, then of its start.
   using Order = std::tuple<Time, Time, Index>;
   Order of_the_rest{kNever, kNever, kNoIndex};
   std::map<Index, Order> separate;
   for (Index session = 0; session < spans.size(); ++session) {
-    const Span& own = spans[session];
-    const auto overlaps = [&](const Span& other) {
+    const SessionSpan& own = spans[session];
+    const auto overlaps = [&](const SessionSpan& other) {
       return &other != &own && other.start < own.end && own.start < other.end;
     };
     if (!own.has_peers && std::ranges::any_of(spans, overlaps)) {

@@ -149,9 +149,10 @@ class Walk {
     if (work.call != kNoIndex) ready = std::min(process_.calls[work.call].end, work.start);
     for (const Index other : before) ready = std::max(ready, order_.works[other].end);
     if (work.start - ready <= kLate) return;
-    const Index cause = LastToEnd(
-        std::max(ready + 1, work.start - kMaxHandOver), work.start + kClockSkew,
-        [&](const QueueEntry& other) { return other.stream != work.stream && other.start < work.start; });
+    const Index cause = LastToEnd(std::max(ready + 1, work.start - kMaxHandOver),
+                                  work.start + kClockSkew, [&](const QueueEntry& other) {
+                                    return other.stream != work.stream && other.start < work.start;
+                                  });
     if (cause != kNoIndex) Merge(before, {&cause, 1});
   }
 

@@ -1,14 +1,14 @@
 // Which of a process's operations had to wait for which.
 //
-// The unit is a QueueEntry: what one launch put on a stream, so a graph's nodes are one. CUDA's rules
-// then give each entry, call and free the entries that it must wait for:
+// The unit is a QueueEntry: what one launch put on a stream, so a graph's nodes are one. CUDA's
+// rules then give each entry, call and free the entries that it must wait for:
 //  - A stream runs its entries in order, and the legacy stream also orders against blocking ones.
 //  - An event stands for its stream's last entry when it was recorded. A wait for it holds back the
 //    waiting stream's next entry, or the host.
 //  - A synchronisation waits for the last entry of its stream, or of every stream of the device.
 //
-// Only the latest entry of each stream is listed, since the earlier ones follow from it. Profilers often
-// do not name a wait's stream or event. There the entry is inferred from the measured times.
+// Only the latest entry of each stream is listed, since the earlier ones follow from it. Profilers
+// often do not name a wait's stream or event. There the entry is inferred from the measured times.
 #pragma once
 
 #include <span>

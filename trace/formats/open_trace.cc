@@ -7,10 +7,10 @@
 #include <set>
 
 #include "base/mapping_guard.h"
+#include "base/text.h"
 #include "schema/chunks/trace_folder.h"
 #include "trace/formats/import/file_numbers.h"
 #include "trace/formats/import/read_by_content.h"
-#include "base/text.h"
 
 namespace gpurewind::inline trace {
 namespace {
@@ -84,7 +84,8 @@ Result<FileContents> ReadInFolder(const fs::path& path, FileNumber number, Trace
   Result<FileContents> reading =
       ReadByContent(file->bytes(), Bytes::kMapped, path.string(), number, trace);
   // A log beside the traces may change as it likes.
-  if (!reading.ok() || !reading->format.empty()) RETURN_IF_ERROR(watch.Check(reading.ok(), trace.warnings));
+  if (!reading.ok() || !reading->format.empty())
+    RETURN_IF_ERROR(watch.Check(reading.ok(), trace.warnings));
   return reading;
 }
 
@@ -144,9 +145,10 @@ Result<TraceFile> OpenTraceFile(const fs::path& path, const ReadOptions& options
   }
   const ChangeWatch watch(path);
   ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
-  Result<TraceFile> opened = file.bytes().starts_with(schema::kChunkMagic)
-                                 ? OpenNativeFile(std::move(file), Printable(path.string()), options)
-                                 : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
+  Result<TraceFile> opened =
+      file.bytes().starts_with(schema::kChunkMagic)
+          ? OpenNativeFile(std::move(file), Printable(path.string()), options)
+          : narrowed(ReadFile(file.bytes(), Bytes::kMapped, path.string()));
   std::vector<std::string> warnings;
   RETURN_IF_ERROR(watch.Check(opened.ok(), warnings));
   for (std::string& warning : warnings) opened->Warn(std::move(warning));

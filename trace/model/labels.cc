@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <memory>
 
-
 namespace gpurewind::inline trace {
 std::string ProcessLabel(const ProcessInfo& process) {
   if (process.rank) return fmt::format("rank {}", *process.rank);

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "trace/model/trace.h"
 #include "base/text.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::inline trace {
 

@@ -33,7 +33,8 @@ std::vector<std::string> SplitOptions(std::string_view text) {
 TorchOptions::TorchOptions(std::string_view text) {
   for (const std::string& item : SplitOptions(text)) {
     const size_t colon = item.find(':');
-    if (colon != item.npos && IsWellFormed(item)) Set(item.substr(0, colon), item.substr(colon + 1));
+    if (colon != item.npos && IsWellFormed(item))
+      Set(item.substr(0, colon), item.substr(colon + 1));
   }
 }
 

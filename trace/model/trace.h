@@ -12,12 +12,13 @@
 // and StackId, which belong to the trace's Names. Normalize puts every table in order, and all else
 // relies on that order. Times are nanoseconds on one clock, and sizes are bytes.
 //
-// A Trace holds only what was seen. What follows from it, such as which blocks are live or who failed
-// first, has one owner in trace/derived/. schema/enums.fbs explains the enumerations.
+// A Trace holds only what was seen. What follows from it, such as which blocks are live or who
+// failed first, has one owner in trace/derived/. schema/enums.fbs explains the enumerations.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,6 @@
 #include "base/units.h"
 #include "schema/enums_generated.h"
 #include "trace/model/names.h"
-#include <span>
 
 namespace gpurewind::inline trace {
 

@@ -81,8 +81,7 @@ Arrangement Arrange(const Painter& painter, const Column& column, float width) {
     const float beside =
         RoleWidth(painter) + painter.Width(analysis::NameOf(row->claim.basis), Face::kSmall) +
         painter.Px(8) +
-        (row == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12)
-                                    : 0);
+        (row == foremost.back() ? painter.Width(arranged.more, Face::kSmall) + painter.Px(12) : 0);
     for (std::string& text : painter.Wrapped(row->claim.text, Face::kBody, width - beside, 2)) {
       arranged.claims.push_back({row, std::move(text)});
     }
@@ -105,8 +104,8 @@ bool DrawLink(const Painter& painter, float left, float middle, const std::strin
   return ImGui::IsMouseClicked(ImGuiMouseButton_Left);
 }
 
-void DrawClaim(const Scene& scene, size_t column, const std::vector<ClaimLine>& lines,
-                 size_t index, const Box& line) {
+void DrawClaim(const Scene& scene, size_t column, const std::vector<ClaimLine>& lines, size_t index,
+               const Box& line) {
   const Painter& painter = scene.painter;
   const Palette& palette = scene.palette();
   const auto& [row, text] = lines[index];

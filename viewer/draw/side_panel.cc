@@ -159,8 +159,7 @@ std::string TextOfTotals(const std::vector<NameTotal>& totals) {
 Tab CurrentTab(const Scene& scene) {
   const Column& column = scene.workspace.active();
   if (const std::optional<Tab> tab = scene.controls.tab; tab && Offers(column, *tab)) return *tab;
-  const bool is_explained =
-      column.summary().tone == Tone::kBad && !column.summary().claims.empty();
+  const bool is_explained = column.summary().tone == Tone::kBad && !column.summary().claims.empty();
   const bool ran_out = !column.timeline().marks.Of(MarkKind::kOutOfMemory).empty();
   if (Offers(column, Tab::kMemory) && (ran_out || !is_explained)) return Tab::kMemory;
   return is_explained || !Offers(column, Tab::kWhatIf) ? Tab::kVerdict : Tab::kWhatIf;

@@ -15,7 +15,8 @@ struct TraceClock {
   Interval extent{};
 };
 
-// Each participant's `work` is the row of its operation. Empty unless several ranks have collectives.
+// Each participant's `work` is the row of its operation. Empty unless several ranks have
+// collectives.
 MatchedCollectives MatchedCollectivesOf(const Trace& trace);
 
 // Time 0 is the first CUDA call or operation. `offsets` are those of Meetings, or none.

@@ -67,7 +67,8 @@ void Column::CheckAdvice(Tasks& tasks) {
 std::optional<Time> Column::failure() const {
   if (summary_.tone != Tone::kBad) return std::nullopt;
   const Timeline& timeline = *timeline_;
-  if (const analysis::Place& place = verdict_.place; place.process == timeline.process && place.time) {
+  if (const analysis::Place& place = verdict_.place;
+      place.process == timeline.process && place.time) {
     return std::clamp(*place.time - timeline.origin, timeline.extent.start, timeline.extent.end);
   }
   for (const MarkKind kind : {MarkKind::kOutOfMemory, MarkKind::kOpenCall, MarkKind::kDeath}) {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/report/build.h"
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
-#include "analysis/report/build.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -96,14 +96,16 @@ size_t Document::FirstBusyChoice() const {
   return FirstChoice(choices, is_busy).value_or(0);
 }
 
-std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace, Selection selection) {
-  const auto document =
-      std::make_shared<Document>(Document{std::move(name), std::move(path), std::move(trace), std::move(selection)});
+std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace,
+                                             Selection selection) {
+  const auto document = std::make_shared<Document>(
+      Document{std::move(name), std::move(path), std::move(trace), std::move(selection)});
   const Trace& kept = document->trace;
   const MatchedCollectives matched_collectives = MatchedCollectivesOf(kept);
   document->clock = ClockOf(kept, matched_collectives.clock_offsets);
   document->report = analysis::BuildReport(kept, {.advice = analysis::CheckAdvice::kNo});
-  document->ranks = BuildRanks(kept, document->clock, matched_collectives, document->report.verdict);
+  document->ranks =
+      BuildRanks(kept, document->clock, matched_collectives, document->report.verdict);
   document->choices = ListChoices(kept, document->report.verdict.place.process);
   return document;
 }

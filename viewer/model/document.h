@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "analysis/diagnose/verdict.h"
+#include "analysis/report/report.h"
+#include "trace/formats/native/selection.h"
 #include "viewer/model/ranks.h"
 #include "viewer/model/timeline.h"
-#include "trace/formats/native/selection.h"
-#include "analysis/report/report.h"
 
 namespace gpurewind::viewer {
 
@@ -37,7 +37,8 @@ struct Document {
   size_t FirstBusyChoice() const;
 };
 
-std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace, Selection selection = {});
+std::shared_ptr<const Document> MakeDocument(std::string name, std::string path, Trace trace,
+                                             Selection selection = {});
 
 // The result keeps `owner`, which holds the trace, alive.
 std::shared_ptr<const Timeline> ShareTimeline(std::shared_ptr<const void> owner, Timeline timeline);

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "analysis/advice/setting_advice.h"
+#include "base/shell_word.h"
+#include "base/text.h"
 #include "replay/what_if/setting_change.h"
 #include "replay/what_if/setting_text.h"
-#include "base/text.h"
-#include "base/shell_word.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -34,8 +34,9 @@ void Append(std::string& line, const std::string& words) {
   if (!words.empty()) line += (line.empty() ? "" : " ") + words;
 }
 
-WhatIfResult Replay(const Document& document, const replay::Plan& plan, const replay::Baseline& baseline,
-              const analysis::Prospect& prospect, const WhatIfRequest& question, const replay::Settings& settings) {
+WhatIfResult Replay(const Document& document, const replay::Plan& plan,
+                    const replay::Baseline& baseline, const analysis::Prospect& prospect,
+                    const WhatIfRequest& question, const replay::Settings& settings) {
   replay::WhatIf what_if = replay::AskWhatIf(plan, settings, replay::Keep::kTrace);
   WhatIfResult answer{.question = question, .trace = *std::move(what_if.run.trace)};
   answer.clock = ClockLike(answer.trace, document.clock);
@@ -46,7 +47,8 @@ WhatIfResult Replay(const Document& document, const replay::Plan& plan, const re
 
   const std::string objection = analysis::WhyNotOffered(plan, prospect, baseline, what_if);
   if (objection.empty()) {
-    answer.apply = replay::ApplyLine(replay::ChangeTo(plan, settings).value_or(replay::SettingChange()));
+    answer.apply =
+        replay::ApplyLine(replay::ChangeTo(plan, settings).value_or(replay::SettingChange()));
   } else if (what_if.run.outcome == replay::Outcome::kFits) {
     answer.warnings.push_back(fmt::format("This is not offered as a cure: {}.", objection));
   }
@@ -97,7 +99,8 @@ struct WhatIfRunner::PreparedPlan {
   analysis::Prospect prospect;
 };
 
-WhatIfRunner::WhatIfRunner(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+WhatIfRunner::WhatIfRunner(std::shared_ptr<const Document> document)
+    : document_(std::move(document)) {}
 
 WhatIfRunner::~WhatIfRunner() = default;
 
@@ -106,7 +109,8 @@ const WhatIfRunner::PreparedPlan& WhatIfRunner::Prepared() {
     prepared_ = std::make_unique<PreparedPlan>(PreparedPlan{WithRanksAligned(document_->trace)});
     const Trace& trace = prepared_->aligned ? *prepared_->aligned : document_->trace;
     prepared_->plan = replay::MakePlan(trace);
-    if (replay::CheckAnswerable(prepared_->plan, {}).ok()) prepared_->baseline = replay::CheckBaseline(prepared_->plan);
+    if (replay::CheckAnswerable(prepared_->plan, {}).ok())
+      prepared_->baseline = replay::CheckBaseline(prepared_->plan);
     prepared_->prospect = analysis::ProspectOf(trace);
   });
   return *prepared_;
@@ -135,7 +139,8 @@ Result<WhatIfResult> WhatIfRunner::Tune(const WhatIfRequest& question) {
     best.max_inflight = std::to_string(settings.limits.operations);
   if (settings.allocator) best.allocator = settings.allocator->spelling;
   WhatIfResult answer = Replay(*document_, plan, baseline, prospect, best, settings);
-  if (candidate.change.empty()) answer.warnings.emplace_back("Nothing beats the recorded settings.");
+  if (candidate.change.empty())
+    answer.warnings.emplace_back("Nothing beats the recorded settings.");
   std::ranges::copy(candidate.side_effects, std::back_inserter(answer.notes));
   return answer;
 }

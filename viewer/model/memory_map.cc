@@ -76,7 +76,8 @@ MemoryMap MemoryMaps::At(const Names& names, Time time) const {
       drawn.blocks.push_back(
           {block->address, block->bytes, block->allocated, block->IsAwaitingAt(events)});
     }
-    for (const Hole& hole : layout.HolesIn(map.segments.size())) map.free = Plus(map.free, hole.bytes);
+    for (const Hole& hole : layout.HolesIn(map.segments.size()))
+      map.free = Plus(map.free, hole.bytes);
     map.total = Plus(map.total, segment.bytes);
     map.segments.push_back(std::move(drawn));
   }

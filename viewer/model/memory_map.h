@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "trace/model/trace.h"
 #include "trace/derived/block_history.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::viewer {
 

@@ -26,14 +26,14 @@ struct Arrivals {
   Time last_but_one;
 };
 
-std::vector<std::map<Index, Arrivals>> ArrivalsByOperation(const Trace& trace,
-                                                           const TraceClock& clock,
-                                                           const MatchedCollectives& matched_collectives) {
+std::vector<std::map<Index, Arrivals>> ArrivalsByOperation(
+    const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives) {
   std::vector<std::map<Index, Arrivals>> found(trace.processes.size());
   for (const MatchedCollective& matched : matched_collectives.all) {
     std::vector<Time> starts;
     for (const Participant& participant : matched) {
-      const Operation& operation = trace.processes[participant.process].operations[participant.work];
+      const Operation& operation =
+          trace.processes[participant.process].operations[participant.work];
       if (operation.timing == Timing::Estimated) break;
       starts.push_back(operation.start - clock.origins[participant.process]);
     }
@@ -51,7 +51,8 @@ bool IsTransfer(const Names& names, const Collective& collective) {
 }
 
 // By communicator: the last collective that every culprit among its ranks issued.
-std::map<uint64_t, int64_t> ReachedByCulprits(const Trace& trace, const analysis::Verdict& verdict) {
+std::map<uint64_t, int64_t> ReachedByCulprits(const Trace& trace,
+                                              const analysis::Verdict& verdict) {
   std::map<uint64_t, int64_t> reached;
   for (const Process& process : trace.processes) {
     if (!process.rank || std::ranges::count(verdict.ranks, *process.rank) == 0) continue;
@@ -178,8 +179,8 @@ std::string CollectiveLabel(const Names& names, const Process& process, Index ro
   return Printable(label);
 }
 
-Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives,
-                 const analysis::Verdict& verdict) {
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock,
+                 const MatchedCollectives& matched_collectives, const analysis::Verdict& verdict) {
   const auto has_row = [](const Process& process) {
     return !process.operations.empty() || !process.collectives.empty() ||
            (process.rank && (!process.calls.empty() || !process.pid));

@@ -48,8 +48,8 @@ struct Ranks {
 };
 
 // Only the verdict accuses.
-Ranks BuildRanks(const Trace& trace, const TraceClock& clock, const MatchedCollectives& matched_collectives,
-                 const analysis::Verdict& verdict);
+Ranks BuildRanks(const Trace& trace, const TraceClock& clock,
+                 const MatchedCollectives& matched_collectives, const analysis::Verdict& verdict);
 
 // "all_reduce 57 of group 0".
 std::string CollectiveLabel(const Names& names, const Process& process, Index row);

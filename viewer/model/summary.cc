@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cctype>
 
-#include "trace/derived/endings.h"
+#include "analysis/report/sections.h"
 #include "base/text.h"
 #include "pacing/limit_table.h"
-#include "analysis/report/sections.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind::viewer {
 namespace {
@@ -27,8 +27,10 @@ std::string Origin(const Timeline& timeline) {
 }
 
 // A banner has room for few lines, so the cause and the advice come before the rest.
-std::vector<ClaimRow> ClaimRowsOf(const analysis::Verdict& verdict, std::span<const analysis::Finding> findings) {
-  constexpr Role kRoleOfSection[] = {Role::kFallout, Role::kCause, Role::kEvidence, Role::kAgainst, Role::kAdvice};
+std::vector<ClaimRow> ClaimRowsOf(const analysis::Verdict& verdict,
+                                  std::span<const analysis::Finding> findings) {
+  constexpr Role kRoleOfSection[] = {Role::kFallout, Role::kCause, Role::kEvidence, Role::kAgainst,
+                                     Role::kAdvice};
   std::vector<ClaimRow> rows;
   for (const analysis::ClaimSection& section : analysis::SectionsOf(verdict)) {
     for (const analysis::Claim& claim : section.claims) {
@@ -36,7 +38,8 @@ std::vector<ClaimRow> ClaimRowsOf(const analysis::Verdict& verdict, std::span<co
     }
   }
   for (const analysis::Finding& finding : findings) {
-    const analysis::Place place = finding.evidence.empty() ? analysis::Place() : finding.evidence.front().place;
+    const analysis::Place place =
+        finding.evidence.empty() ? analysis::Place() : finding.evidence.front().place;
     rows.push_back({Role::kFinding, analysis::Observed(finding.summary, place)});
   }
   std::ranges::stable_sort(rows, {}, &ClaimRow::role);
@@ -45,7 +48,8 @@ std::vector<ClaimRow> ClaimRowsOf(const analysis::Verdict& verdict, std::span<co
 
 Tone ToneOf(const Trace& trace, const analysis::Verdict& verdict) {
   if (verdict.kind == analysis::VerdictKind::kHealthy) return Tone::kGood;
-  const bool has_failed = verdict.kind != analysis::VerdictKind::kUnknown || FirstToFail(trace) != nullptr ||
+  const bool has_failed = verdict.kind != analysis::VerdictKind::kUnknown ||
+                          FirstToFail(trace) != nullptr ||
                           std::ranges::any_of(trace.processes, FatalOutOfMemory);
   return has_failed ? Tone::kBad : Tone::kNeutral;
 }
@@ -112,14 +116,16 @@ std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline) {
   return {"The outcome is " + Printable(outcome), Tone::kNeutral};
 }
 
-Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict, std::span<const analysis::Finding> findings) {
+Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict,
+                  std::span<const analysis::Finding> findings) {
   Summary summary{.origin = Origin(timeline), .fields = SettingsOf(timeline)};
   std::ranges::move(PeaksOf(timeline), std::back_inserter(summary.fields));
   if (timeline.trace->facts.contains(kOutcomeFact)) {
     std::tie(summary.headline, summary.tone) = ReplayOutcome(timeline);
     return summary;
   }
-  if (verdict.kind != analysis::VerdictKind::kUnknown) summary.kind = analysis::NameOf(verdict.kind);
+  if (verdict.kind != analysis::VerdictKind::kUnknown)
+    summary.kind = analysis::NameOf(verdict.kind);
   summary.headline = verdict.summary;
   summary.tone = ToneOf(*timeline.trace, verdict);
   summary.claims = ClaimRowsOf(verdict, findings);

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "analysis/diagnose/verdict.h"
-#include "viewer/model/readout.h"
 #include "analysis/report/findings.h"
+#include "viewer/model/readout.h"
 
 namespace gpurewind::viewer {
 
@@ -30,11 +30,12 @@ struct Summary {
   std::string headline;
   Tone tone = Tone::kNeutral;
   std::vector<ClaimRow> claims;  // by role
-  std::vector<Field> fields;      // the device, what the run was held to, and its peaks
+  std::vector<Field> fields;     // the device, what the run was held to, and its peaks
 };
 
 // A replay has its outcome in place of the verdict.
-Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict, std::span<const analysis::Finding> findings = {});
+Summary Summarize(const Timeline& timeline, const analysis::Verdict& verdict,
+                  std::span<const analysis::Finding> findings = {});
 
 std::pair<std::string, Tone> ReplayOutcome(const Timeline& timeline);
 

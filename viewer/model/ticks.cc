@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "base/text.h"
 
 namespace gpurewind::viewer {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "trace/formats/open_trace.h"
 #include "base/text.h"
+#include "trace/formats/open_trace.h"
 #include "viewer/model/details.h"
 
 namespace gpurewind::viewer {
@@ -166,13 +166,17 @@ void Workspace::GoToFailure() {
     if (end - window.start < 4 * window.length()) window.end = std::max(window.end, end);
     const analysis::VerdictKind kind = column->verdict().kind;
     // A hang is all the time from the failure to the end.
-    if (kind == analysis::VerdictKind::kMissingRank || kind == analysis::VerdictKind::kCollectiveMismatch || kind == analysis::VerdictKind::kHostHang) {
+    if (kind == analysis::VerdictKind::kMissingRank ||
+        kind == analysis::VerdictKind::kCollectiveMismatch ||
+        kind == analysis::VerdictKind::kHostHang) {
       const auto wait = static_cast<double>(timeline.known_until - *failure);
       return Show(*column, {std::min(window.start, *failure - 0.6 * wait),
                             std::max(window.end, *failure + 1.1 * wait)});
     }
     // Memory that leaks takes the whole run to run out.
-    const bool is_slow = kind == analysis::VerdictKind::kLeak || kind == analysis::VerdictKind::kHostOom || kind == analysis::VerdictKind::kShmFull;
+    const bool is_slow = kind == analysis::VerdictKind::kLeak ||
+                         kind == analysis::VerdictKind::kHostOom ||
+                         kind == analysis::VerdictKind::kShmFull;
     if (is_slow || window.length() > kMaxPart * WholeOf(*column).length()) return Fit();
     Show(*column, window);
   });

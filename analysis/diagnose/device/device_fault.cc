@@ -5,15 +5,14 @@
 
 #include "analysis/diagnose/device/fault_signs.h"
 #include "analysis/diagnose/device/faults.h"
+#include "analysis/diagnose/device/thresholds.h"
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/error_output.h"
 #include "trace/derived/device_stats.h"
 #include "trace/model/labels.h"
-#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 // The Xids that no program causes, and that take the device from all its users.
 constexpr std::pair<int64_t, std::string_view> kHardwareXids[] = {

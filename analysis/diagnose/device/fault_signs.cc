@@ -2,17 +2,16 @@
 
 #include <algorithm>
 
+#include "analysis/diagnose/device/thresholds.h"
 #include "analysis/diagnose/host/error_output.h"
 #include "analysis/diagnose/memory/device_users.h"
 #include "base/lists/fault_messages.h"
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/stream_order.h"
-#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 std::vector<const Observation*> SeenAs(const Job& job, const Member& member,
                                        std::string_view name) {
@@ -66,8 +65,9 @@ std::optional<FaultSign> XidOf(const Job& job, const Member& member) {
   const Time latest = Shifted(*process.end, WasKilledFromOutside(process) ? -kXidDelay : kXidDelay);
   for (const Observation* xid : XidsOf(job, member, 0, latest)) {
     if (ProgramsFault(xid->value).empty() || !CanHaveFaultedBy(member.summary, xid->time)) continue;
-    const std::optional<PrintedError> error = LastErrorOf(
-        HostEvidence(job, process.session), process.pid.value_or(0), *member.summary.last_work, kNever);
+    const std::optional<PrintedError> error =
+        LastErrorOf(HostEvidence(job, process.session), process.pid.value_or(0),
+                    *member.summary.last_work, kNever);
     if (error && error->kind == PrintedError::Kind::kPython && !error->IsAboutDevice()) break;
     return FaultSign{&member, std::min(xid->time, *process.end), std::nullopt, nullptr};
   }

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "analysis/diagnose/device/faults.h"
+#include "analysis/diagnose/device/thresholds.h"
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/ranks/late_ranks.h"
 #include "trace/derived/device_stats.h"
 #include "trace/model/labels.h"
-#include "analysis/diagnose/device/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -42,10 +42,11 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
   // Its own kernel, ahead of the collective, may be the one that ran too long. The start may also
   // just be unknown, so that takes a long wait, or a late rank that met the limit too.
   const bool has_other_suspect =
-      wait->entry->started == kNever &&
-      ((member.summary.collectives->knows_starts && waits.moment() - wait->since > kCuptiFlushDelay) ||
-       std::ranges::any_of(
-           late, [](const Member* other) { return other->summary.first_fault.has_value(); }));
+      wait->entry->started == kNever && ((member.summary.collectives->knows_starts &&
+                                          waits.moment() - wait->since > kCuptiFlushDelay) ||
+                                         std::ranges::any_of(late, [](const Member* other) {
+                                           return other->summary.first_fault.has_value();
+                                         }));
   if (late.empty() || has_other_suspect) {
     std::ranges::move(waits.Lines(late, kMaxWaitsShown), std::back_inserter(verdict.evidence));
     verdict.evidence.push_back(

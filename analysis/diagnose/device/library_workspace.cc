@@ -9,7 +9,6 @@
 namespace gpurewind::analysis {
 namespace {
 
-
 std::string Exactly(std::optional<int64_t> bytes) {
   if (!bytes) return "a size that was not recorded";
   return fmt::format("{} ({} B)", FormatBytes(*bytes), FormatCount(*bytes));
@@ -76,15 +75,17 @@ std::optional<Verdict> LibraryWorkspace(const Job& job) {
 void NoteRejectedCalls(const Job& job, Verdict& verdict) {
   for (const Member& member : job.members) {
     const RejectedCall* call = member.summary.rejected_call.get();
-    if (call == nullptr || member.index != verdict.place.process || verdict.kind == VerdictKind::kLibraryWorkspace) continue;
+    if (call == nullptr || member.index != verdict.place.process ||
+        verdict.kind == VerdictKind::kLibraryWorkspace)
+      continue;
     verdict.evidence.push_back(Observed(
         fmt::format("{}{} was refused with status {}", Printable(job.trace.names[call->name]),
                     AtSite(job.trace.names, call->stack), call->status),
         member.At(call->time)));
     if (call->needed && !call->had_too_little()) {
-      verdict.against.push_back(
-          Observed(fmt::format("{}: asked again at the refusal, the library named only {}", NameOf(VerdictKind::kLibraryWorkspace),
-                               FormatBytes(*call->needed))));
+      verdict.against.push_back(Observed(
+          fmt::format("{}: asked again at the refusal, the library named only {}",
+                      NameOf(VerdictKind::kLibraryWorkspace), FormatBytes(*call->needed))));
     }
   }
 }

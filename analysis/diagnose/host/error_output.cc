@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "analysis/diagnose/host/thresholds.h"
 #include "base/lists/error_phrases.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -60,7 +60,8 @@ class ErrorParser {
       error_ = {PrintedError::Kind::kNative, seen.pid, seen.time, std::string(line)};
     } else if (error_ && error_->kind == PrintedError::Kind::kNative) {
       ReadAfterCrash(line);
-    } else if (error_ && seen.time - traceback_end_ > kPauseBetweenMessages && !line.starts_with("Exception i")) {
+    } else if (error_ && seen.time - traceback_end_ > kPauseBetweenMessages &&
+               !line.starts_with("Exception i")) {
       ReadAfterPause(seen, Trimmed(line));
     }
     previous_ = line;
@@ -197,7 +198,8 @@ bool PrintedError::IsAboutDevice() const {
                    "distbackenderror", "collective operation timeout", "unable to find an engine"});
 }
 
-std::optional<PrintedError> LastErrorOf(const HostEvidence& outside, int32_t pid, Time from, Time to) {
+std::optional<PrintedError> LastErrorOf(const HostEvidence& outside, int32_t pid, Time from,
+                                        Time to) {
   std::vector<const Observation*> lines;
   for (const Observation* line : outside.Seen(host::kStderrLine)) {
     if (line->pid == pid && line->time >= from && line->time <= to) lines.push_back(line);

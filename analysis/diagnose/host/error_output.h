@@ -45,7 +45,8 @@ bool IsUsersFile(std::string_view file);
 inline bool WasSilenced(const Observation& line) { return line.value == 1; }
 
 // The last error that the process printed in that time.
-std::optional<PrintedError> LastErrorOf(const HostEvidence& outside, int32_t pid, Time from, Time to);
+std::optional<PrintedError> LastErrorOf(const HostEvidence& outside, int32_t pid, Time from,
+                                        Time to);
 
 // Cut to a few lines' length, and safe to print.
 std::string Shortened(std::string_view line);

@@ -4,9 +4,9 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
+#include "analysis/diagnose/host/thresholds.h"
 #include "trace/derived/endings.h"
 #include "trace/model/labels.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -69,8 +69,9 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   const std::string who = child != nullptr ? outside.Label(*child->process.pid)
                           : is_child || origin.member == nullptr ? origin.Label()
                                                                  : "a worker of " + origin.Label();
-  Verdict verdict = host.VerdictOn(
-      VerdictKind::kForkAfterInit, fmt::format("The job failed: {} tried to use CUDA after a fork.", who));
+  Verdict verdict =
+      host.VerdictOn(VerdictKind::kForkAfterInit,
+                     fmt::format("The job failed: {} tried to use CUDA after a fork.", who));
   verdict.cause = Inferred(
       "its parent had initialised CUDA before it forked, and CUDA cannot be used in such a child",
       verdict.place);

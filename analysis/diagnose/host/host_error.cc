@@ -4,12 +4,11 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
-#include "base/text.h"
 #include "analysis/diagnose/host/thresholds.h"
+#include "base/text.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 // Programs abort or crash on a CUDA error without a word, and libraries rename such errors.
 bool MayBeTheDevices(const Origin& origin) {

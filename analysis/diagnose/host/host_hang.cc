@@ -6,10 +6,10 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/hang.h"
 #include "analysis/diagnose/host/stacks.h"
+#include "analysis/diagnose/host/thresholds.h"
 #include "analysis/diagnose/host/unrecorded.h"
 #include "base/lists/host_evidence.h"
 #include "trace/model/labels.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {

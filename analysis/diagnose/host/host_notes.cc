@@ -7,8 +7,8 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/memory_state.h"
 #include "analysis/diagnose/host/stacks.h"
-#include "trace/derived/endings.h"
 #include "base/text.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind::analysis {
 namespace {

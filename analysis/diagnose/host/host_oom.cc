@@ -99,9 +99,9 @@ std::optional<Verdict> HostOom(const Job& job) {
   const HostEvidence& outside = *origin.outside;
   const HostMemory memory = HostMemoryAt(outside, origin.time);
   Verdict verdict = host.VerdictOn(
-      VerdictKind::kHostOom, was_killed
-                      ? fmt::format("The kernel killed {} for want of host memory.", origin.Label())
-                      : fmt::format("The job failed: {} was refused host memory.", origin.Label()));
+      VerdictKind::kHostOom,
+      was_killed ? fmt::format("The kernel killed {} for want of host memory.", origin.Label())
+                 : fmt::format("The job failed: {} was refused host memory.", origin.Label()));
   if (was_killed) {
     verdict.cause = Inferred(WhatRanOut(memory), verdict.place);
     verdict.evidence.push_back(Observed(

@@ -7,8 +7,8 @@
 #include "analysis/diagnose/host/memory_state.h"
 #include "analysis/diagnose/host/stacks.h"
 #include "base/lists/host_evidence.h"
-#include "trace/derived/endings.h"
 #include "base/text.h"
+#include "trace/derived/endings.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -135,8 +135,8 @@ std::optional<Verdict> Killed(const Job& job) {
     return std::nullopt;
   if (origin.error && !origin.error->Mentions({"keyboardinterrupt"})) return std::nullopt;
 
-  Verdict verdict =
-      host.VerdictOn(VerdictKind::kKilled, fmt::format("The job failed: {} {}.", origin.Label(), origin.Ending()));
+  Verdict verdict = host.VerdictOn(
+      VerdictKind::kKilled, fmt::format("The job failed: {} {}.", origin.Label(), origin.Ending()));
   NoteSender(origin, verdict);
   NoteWhatItWasDoing(origin, origin.time, verdict);
   if (!verdict.cause) {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "analysis/diagnose/host/thresholds.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -41,15 +41,14 @@ std::optional<HostMemory::Limit> NearestLimit(const HostEvidence& outside, Time 
   return nearest;
 }
 
-
 // Whether strangers in the job's cgroup can account for all of the `kills` counted in that time.
 bool MayBeStrangers(const Origin& origin, Time from, Time to, int64_t kills) {
   const HostEvidence& outside = *origin.outside;
-  const Trace& trace = outside.job().trace;
+  const TraceInfo& trace = outside.job().trace;
   // Where each rank has its own `record`, the other ranks are among the strangers.
   std::set<int32_t> other_sessions;
   for (const Member& member : outside.job().members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     if (process.session != outside.index() && process.session < trace.sessions.size() &&
         trace.sessions[process.session].host == outside.session().host) {
       other_sessions.insert(process.pid.value_or(0));
@@ -130,7 +129,7 @@ OomKill WasOomKilled(const Origin& origin) {
   // Each counted kill explains one death, the earliest that it can.
   std::multimap<Time, const Member*> deaths;
   for (const Member& member : outside.job().members) {
-    const Process& process = member.process;
+    const ProcessInfo& process = member.process;
     if (process.session == outside.index() && process.signal == SIGKILL && process.end) {
       deaths.emplace(*process.end, &member);
     }

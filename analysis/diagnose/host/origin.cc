@@ -6,11 +6,11 @@
 #include <csignal>
 
 #include "analysis/diagnose/device/fault_signs.h"
+#include "analysis/diagnose/host/thresholds.h"
 #include "base/lists/host_evidence.h"
+#include "base/text.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
-#include "base/text.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -53,7 +53,8 @@ bool PassesOn(const Origin& relaying_process, const ProcessInfo& child) {
   // things.
   const Time end = child.end.value_or(0);
   const HostEvidence& outside = *relaying_process.outside;
-  if (parent.exit_code != child.exit_code || relaying_process.time - end > ExitTime(outside, parent) ||
+  if (parent.exit_code != child.exit_code ||
+      relaying_process.time - end > ExitTime(outside, parent) ||
       (relaying_process.error && relaying_process.error->time > end - kExitTimeTolerance)) {
     return false;
   }
@@ -153,7 +154,8 @@ HostCase::HostCase(const Job& job) : job_(job), outsides_(HostEvidenceOf(job)) {
     if (!behind) break;
     behind->is_tied_by_exit_code = !origin_->error && !origin_->signal() && !behind->signal() &&
                                    (behind->member == nullptr || !behind->member->Matters());
-    relaying_processes_.insert(relaying_processes_.begin(), *std::exchange(origin_, std::move(behind)));
+    relaying_processes_.insert(relaying_processes_.begin(),
+                               *std::exchange(origin_, std::move(behind)));
   }
 }
 
@@ -163,7 +165,8 @@ Origin HostCase::OriginOf(const Member& member) const {
   Origin origin{&outsides_.at(process.session), process.pid.value_or(0), &member, end};
   if (!process.end) return origin;
   // A process that gave the device more work after an error had caught it.
-  const Time from = std::max(end - kMaxExit, member.summary.last_work.value_or(0) - kExitTimeTolerance);
+  const Time from =
+      std::max(end - kMaxExit, member.summary.last_work.value_or(0) - kExitTimeTolerance);
   std::optional<PrintedError> error = LastErrorOf(*origin.outside, origin.pid, from, end);
   if (!error) return origin;
   if (!IsFatal(*error, *origin.outside, process)) {
@@ -218,7 +221,8 @@ void HostCase::FindCancellation() {
 }
 
 std::optional<Origin> HostCase::FailureBehind(const Origin& relaying_process) const {
-  if (relaying_process.member == nullptr || !relaying_process.member->process.end) return std::nullopt;
+  if (relaying_process.member == nullptr || !relaying_process.member->process.end)
+    return std::nullopt;
   const HostEvidence& outside = *relaying_process.outside;
   const ProcessInfo& process = relaying_process.member->process;
   if (ExplainsItself(relaying_process)) return std::nullopt;
@@ -244,10 +248,12 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& relaying_process) co
       continue;
     }
     Origin origin = OriginOf(child);
-    if (IsAccident(outside, other) && origin.time <= Shifted(relaying_process.time, kExitTimeTolerance)) {
+    if (IsAccident(outside, other) &&
+        origin.time <= Shifted(relaying_process.time, kExitTimeTolerance)) {
       if (!accident || origin.time < accident->time) accident = std::move(origin);
-    } else if (relaying_process.error && relaying_process.error->IsAboutAnother() ? origin.error.has_value()
-                                                                    : PassesOn(relaying_process, other)) {
+    } else if (relaying_process.error && relaying_process.error->IsAboutAnother()
+                   ? origin.error.has_value()
+                   : PassesOn(relaying_process, other)) {
       if (!passed_on || origin.time > passed_on->time) passed_on = std::move(origin);
     }
   }
@@ -260,7 +266,8 @@ std::optional<Origin> HostCase::FailureBehind(const Origin& relaying_process) co
   });
   if (last == lines.rend() || outside.MemberOf((*last)->pid) != nullptr ||
       (relaying_process.error && !relaying_process.error->IsAboutAnother()) ||
-      (*last)->time < relaying_process.time - (relaying_process.error ? kMaxExitAfterMessage : kExitTimeTolerance) ||
+      (*last)->time < relaying_process.time -
+                          (relaying_process.error ? kMaxExitAfterMessage : kExitTimeTolerance) ||
       (outside.ParentOf((*last)->pid) && !outside.IsUnder((*last)->pid, relaying_process.pid))) {
     return std::nullopt;
   }
@@ -303,7 +310,8 @@ Verdict HostCase::VerdictOn(VerdictKind kind, std::string summary) const {
     if (!relaying_process.error && relaying_process.member->summary.call_count > 0) continue;
     verdict.fallout.push_back(Observed(
         relaying_process.error
-            ? fmt::format("{} then said: {}", relaying_process.Label(), Quoted(relaying_process.error->text))
+            ? fmt::format("{} then said: {}", relaying_process.Label(),
+                          Quoted(relaying_process.error->text))
             : fmt::format("{} then {}", relaying_process.Label(), relaying_process.Ending()),
         relaying_process.place()));
   }
@@ -323,7 +331,9 @@ Verdict HostCase::VerdictOn(VerdictKind kind, std::string summary) const {
 void NoteCleanDevice(const Job& job, const Origin& origin, Verdict& verdict) {
   const bool misses_calls = std::ranges::any_of(
       job.trace.gaps, [](const Gap& gap) { return gap.kind == GapKind::MissedCalls; });
-  if (misses_calls || LostEvents(job.trace, job.processes) != 0 || origin.outside->index() == kNoIndex) return;
+  if (misses_calls || LostEvents(job.trace, job.processes) != 0 ||
+      origin.outside->index() == kNoIndex)
+    return;
   if (std::ranges::all_of(job.members, [](const Member& m) { return m.summary.call_count == 0; })) {
     verdict.against.push_back(Observed("the job made no CUDA call"));
   } else if (std::ranges::none_of(job.members, [&](const Member& member) {

@@ -1,8 +1,9 @@
-// Which process failed first, seen from the host. The process that ends a job is often only relaying a
-// failure: a shell, a launcher, or a trainer whose loader has lost a worker.
+// Which process failed first, seen from the host. The process that ends a job is often only
+// relaying a failure: a shell, a launcher, or a trainer whose loader has lost a worker.
 //
 // HostCase finds the origin in four steps:
-//  1. Among the processes that matter, it takes the earliest failure that the job did not get over. A
+//  1. Among the processes that matter, it takes the earliest failure that the job did not get over.
+//  A
 //     failure's time is that of its traceback, since a process can take long to exit.
 //  2. A signal to `record` before that makes the job cancelled, and the failure mere fallout.
 //  3. If the job stalled, a worker that died just before the stall is the origin instead.

@@ -99,8 +99,8 @@ std::optional<Sign> SignOfHang(const HostEvidence& outside) {
         std::ranges::count(member->summary.open_ranges, RangeKind::Paced, &Range::kind) > 0;
     const bool is_cupti = HasAnyOf(names[frame->file], {kCupti}) && RecorderLoadedCupti(*member);
     // The hooks of waiting for a child, and of writing, only pass the call on.
-    const bool is_recorder =
-        HasAnyOf(names[frame->file], {kPreload}) && !is_paced && !member->summary.open_calls.empty();
+    const bool is_recorder = HasAnyOf(names[frame->file], {kPreload}) && !is_paced &&
+                             !member->summary.open_calls.empty();
     if (!is_jobs || (!is_cupti && !is_recorder)) continue;
     return Sign{Observed(fmt::format("a thread of {} stood still inside {}: {}", member->Label(),
                                      is_cupti ? "CUPTI" : "the recorder",
@@ -141,8 +141,9 @@ void NoteRecorder(const Job& job, Verdict& verdict) {
                   sign->is_cupti ? "--device-times off" : "--safe"));
   verdict.evidence.insert(verdict.evidence.begin(), sign->evidence);
   // A cause on the device, such as memory running out, stands whatever came after it.
-  const bool is_open = verdict.kind == VerdictKind::kUnknown || verdict.kind == VerdictKind::kHostError ||
-                       verdict.kind == VerdictKind::kHostHang || verdict.kind == VerdictKind::kMissingRank;
+  const bool is_open =
+      verdict.kind == VerdictKind::kUnknown || verdict.kind == VerdictKind::kHostError ||
+      verdict.kind == VerdictKind::kHostHang || verdict.kind == VerdictKind::kMissingRank;
   if (!sign->is_strong || !is_open) {
     verdict.advice.push_back(retry);
     return;

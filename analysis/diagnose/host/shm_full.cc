@@ -5,9 +5,9 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/origin.h"
+#include "analysis/diagnose/host/thresholds.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
-#include "analysis/diagnose/host/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -16,8 +16,8 @@ constexpr std::string_view kFolder = "/dev/shm";
 
 bool WasFull(const HostEvidence& outside, Time time) {
   const auto total = outside.Of(host::kShmTotal, kFolder).At(time);
-  const auto used =
-      outside.Of(host::kShmUsed, kFolder).Highest(time - kShmReadingWindow, Shifted(time, kShmReadingWindow));
+  const auto used = outside.Of(host::kShmUsed, kFolder)
+                        .Highest(time - kShmReadingWindow, Shifted(time, kShmReadingWindow));
   return total && used && *used * 100 >= *total * kShmFullPercent;
 }
 
@@ -118,7 +118,8 @@ std::optional<Verdict> ShmFull(const Job& job) {
   if (line == nullptr && !(fits_full && WasFull(outside, origin.time))) return std::nullopt;
 
   Verdict verdict = host.VerdictOn(
-      VerdictKind::kShmFull, fmt::format("Shared memory ran out, and {} {}.", origin.Label(), origin.Ending()));
+      VerdictKind::kShmFull,
+      fmt::format("Shared memory ran out, and {} {}.", origin.Label(), origin.Ending()));
   if (line != nullptr) {
     verdict.evidence.push_back(Said(outside, *line));
   } else if (origin.signal() == SIGBUS) {

@@ -4,12 +4,11 @@
 
 #include <algorithm>
 
-#include "base/lists/host_evidence.h"
 #include "analysis/diagnose/host/thresholds.h"
+#include "base/lists/host_evidence.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 // What follows the name of the process that waited, if there is one.
 constexpr std::pair<std::string_view, std::string_view> kExcuses[] = {
@@ -38,7 +37,8 @@ std::optional<Stall> SpellAt(const HostEvidence& outside, std::string_view name,
              seen->pid};
   }
   for (const Observation* seen : outside.Seen(host::kStallEnded)) {
-    if (stall && seen->time > stall->seen && seen->time < moment - kExitActivitySlack) return std::nullopt;
+    if (stall && seen->time > stall->seen && seen->time < moment - kExitActivitySlack)
+      return std::nullopt;
   }
   return stall;
 }

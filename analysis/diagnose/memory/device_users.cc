@@ -4,14 +4,13 @@
 
 #include <algorithm>
 
-#include "base/lists/host_evidence.h"
-#include "trace/derived/memory_owners.h"
-#include "base/text.h"
 #include "analysis/diagnose/memory/thresholds.h"
+#include "base/lists/host_evidence.h"
+#include "base/text.h"
+#include "trace/derived/memory_owners.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 using Levels = std::map<std::pair<std::string_view, int32_t>, int64_t>;  // by name and pid
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "analysis/diagnose/memory/memory_trends.h"
-#include "trace/derived/stream_order.h"
 #include "analysis/diagnose/memory/thresholds.h"
+#include "trace/derived/stream_order.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -135,8 +135,7 @@ class GrowthFinder {
     growth.steps = static_cast<int64_t>(failed_round - first);
     growth.since = lifetimes_[rounds[first]].time;
     growth.sites = owners.LargestFirst();
-    const bool is_sure =
-        growth.rounds >= kMinRoundsOfLeak && !FreesLate(rounds, first, by_stack);
+    const bool is_sure = growth.rounds >= kMinRoundsOfLeak && !FreesLate(rounds, first, by_stack);
     growth.kind = is_sure ? Kind::kEachStep : Kind::kUnclear;
     return growth;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+
 #include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind::analysis {

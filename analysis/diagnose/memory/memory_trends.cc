@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/diagnose/memory/thresholds.h"
 #include "base/lists/trend_names.h"
 #include "trace/derived/whole_run.h"
-#include "analysis/diagnose/memory/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {

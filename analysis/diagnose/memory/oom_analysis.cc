@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "trace/model/labels.h"
 #include "analysis/diagnose/memory/thresholds.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -45,18 +45,19 @@ OomAnalysis::OomAnalysis(const Job& of_job, const Member& of_member)
   unaccounted = std::max<int64_t>(rest - others.value_or(0), 0);
   // Where NVML could place every pid, it would have shown a neighbour that stayed for any time.
   const int64_t own_context =
-      users.own
-          ? std::max<int64_t>(*users.own - memory.reserved() - memory.outside.value_or(0), 0)
-          : 0;
+      users.own ? std::max<int64_t>(*users.own - memory.reserved() - memory.outside.value_or(0), 0)
+                : 0;
   if (memory.outside && !memory.uses_managed_memory) {
-    unknown_processes_bytes = std::max<int64_t>(*unaccounted - std::max(kMaxContext, own_context), 0);
+    unknown_processes_bytes =
+        std::max<int64_t>(*unaccounted - std::max(kMaxContext, own_context), 0);
   }
 }
 
 int64_t OomAnalysis::Demand() const { return memory.live + memory.graph_pools + request; }
 
 int64_t OomAnalysis::Usable() const {
-  return memory.reserved() + room.value_or(0) + (is_limited ? 0 : others.value_or(0) + unknown_processes_bytes);
+  return memory.reserved() + room.value_or(0) +
+         (is_limited ? 0 : others.value_or(0) + unknown_processes_bytes);
 }
 
 bool OomAnalysis::IsExplainedBy(int64_t bytes, double least_share) const {
@@ -119,7 +120,7 @@ std::string OomAnalysis::Part(int64_t bytes) const {
 }
 
 void OomAnalysis::ListOwners(const std::vector<MemoryOwner>& owners, std::string_view verb,
-                            Verdict& verdict) const {
+                             Verdict& verdict) const {
   const Names& names = job.trace.names;
   std::vector<Metrics>& rows = verdict.tables["sites"];
   for (const MemoryOwner& owner : owners) {

@@ -58,7 +58,8 @@ void DescribePast(const BlockHistory& history, OomState& state) {
   const bool waits_for_frees = state.has_framework && !state.is_on_host;
   for (const BlockLife& block : history.blocks()) {
     state.earlier_peak = std::max(state.earlier_peak, block.live_before + block.bytes);
-    if (waits_for_frees && block.was_held_up && block.reusable > history.blocks().back().allocated) {
+    if (waits_for_frees && block.was_held_up &&
+        block.reusable > history.blocks().back().allocated) {
       state.flushed += block.bytes;
     }
   }

@@ -1,20 +1,20 @@
 #include "analysis/diagnose/memory/oom_state.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "analysis/diagnose/memory/memory_pool_frees.h"
+#include "analysis/diagnose/memory/oom_layout.h"
+#include "base/text.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
-#include "analysis/diagnose/memory/oom_layout.h"
-#include <map>
 #include "trace/model/torch_options.h"
-#include "base/text.h"
 
 namespace gpurewind::analysis {
 namespace {
 
-constexpr int32_t kOutOfMemory = 2;
+constexpr int32_t kCudaOutOfMemory = 2;
 constexpr size_t kMaxOwnersKept = 16;
 
 bool IsFrameworks(const MemoryEvent& event) {
@@ -56,7 +56,7 @@ const MemoryEvent* FatalSideFailure(const Process& process) {
 // Making a context, loading a module and launching a kernel all take memory, of no stated size.
 const Call* FatalUnsizedFailure(const Process& process) {
   for (const Call& call : std::views::reverse(process.calls)) {
-    if (call.status != kOutOfMemory) continue;
+    if (call.status != kCudaOutOfMemory) continue;
     const bool has_size = std::ranges::any_of(process.memory, [&](const MemoryEvent& event) {
       return IsFailure(event) && event.time >= call.start && event.time <= call.end;
     });
@@ -114,8 +114,7 @@ void DescribeDevice(const Process& process, OomState& state) {
   const std::optional<Series> taken =
       state.has_framework ? DriverMemory(process, failure.device).reserved : std::nullopt;
   if (taken) {
-    state.outside =
-        std::clamp<int64_t>(taken->At(failure.time) - state.reserved(), 0, kMaxBlock);
+    state.outside = std::clamp<int64_t>(taken->At(failure.time) - state.reserved(), 0, kMaxBlock);
   } else if (!state.has_framework || (!process.calls.empty() && state.reserved() == 0)) {
     state.outside = 0;
   }
@@ -153,9 +152,9 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
   } else {
     const bool has_one_device = call->device == kNoDevice && process.devices.size() == 1;
     state.failure = {.time = call->start,
-                       .stack = call->stack,
-                       .device = has_one_device ? process.devices[0].ordinal : call->device,
-                       .action = MemoryAction::OutOfMemory};
+                     .stack = call->stack,
+                     .device = has_one_device ? process.devices[0].ordinal : call->device,
+                     .action = MemoryAction::OutOfMemory};
     state.within = call->name;
   }
   const MemoryEvent& failed = state.failure;
@@ -207,8 +206,8 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
       *state.in_flight += QueueDepth(process, device.ordinal).in_flight.At(failed.time);
     }
   }
-  for (auto* owners : {&state.live_owners, &state.awaiting_owners, &state.pinning_owners,
-                       &state.growth.sites}) {
+  for (auto* owners :
+       {&state.live_owners, &state.awaiting_owners, &state.pinning_owners, &state.growth.sites}) {
     owners->resize(std::min(owners->size(), kMaxOwnersKept));
   }
   return std::make_shared<OomState>(std::move(state));

@@ -40,15 +40,15 @@ struct OomState {
   std::optional<int64_t> free;
 
   std::optional<int64_t> total;
-  std::optional<int64_t> limit;  // that the job set itself
+  std::optional<int64_t> limit;           // that the job set itself
   std::optional<int64_t> reserved_level;  // where the trace gives that in place of segments
-  int64_t requested = 0;         // the live part, before rounding
-  int64_t earlier_peak = 0;      // the most that was ever live
+  int64_t requested = 0;                  // the live part, before rounding
+  int64_t earlier_peak = 0;               // the most that was ever live
   int64_t awaiting_blocks = 0;
   int64_t flushed = 0;      // awaiting, until the allocator waited for it in its last attempt
   int64_t releasable = 0;   // cached, in segments that hold nothing
   int64_t retries = 0;      // earlier requests that the driver refused at first
-  PinnedHole largest_hole;        // in any segment
+  PinnedHole largest_hole;  // in any segment
   int64_t usable_hole = 0;  // the largest on the request's own stream
   std::optional<int64_t> in_flight;  // unknown where only estimates would tell
 

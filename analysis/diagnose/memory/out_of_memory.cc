@@ -6,13 +6,12 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/final_error.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
-#include "trace/derived/device_stats.h"
-#include "base/text.h"
 #include "analysis/diagnose/memory/thresholds.h"
+#include "base/text.h"
+#include "trace/derived/device_stats.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 using Explanation = void (*)(const OomAnalysis&, Verdict&);
 
@@ -25,8 +24,10 @@ struct Suspect {
 // A framework's segments say nothing of what lives in them.
 bool SeesRequests(const OomAnalysis& facts) {
   const Job& job = facts.job;
-  return facts.memory.has_framework || !HasGap(job.trace, job.processes, GapKind::NoAllocatorEvents) ||
-         std::ranges::any_of(job.members, [](const Member& each) { return each.summary.has_tensor_requests; });
+  return facts.memory.has_framework ||
+         !HasGap(job.trace, job.processes, GapKind::NoAllocatorEvents) ||
+         std::ranges::any_of(job.members,
+                             [](const Member& each) { return each.summary.has_tensor_requests; });
 }
 
 // Why the parts cannot be weighed; empty if they can.
@@ -50,7 +51,8 @@ Explanation Choose(const OomAnalysis& facts) {
 
   std::vector<Suspect> suspects;
   if (!facts.is_limited) {
-    suspects.push_back({ExplainNeighbour, facts.others.value_or(0) + facts.unknown_processes_bytes, kLargePart});
+    suspects.push_back(
+        {ExplainNeighbour, facts.others.value_or(0) + facts.unknown_processes_bytes, kLargePart});
   }
   if (SeesRequests(facts)) {
     suspects.push_back({ExplainRunAhead, memory.awaiting, kLargePart});
@@ -130,15 +132,18 @@ void WeighTheRest(const OomAnalysis& facts, Verdict& verdict) {
     weigh(VerdictKind::kNeighbour, *facts.others, "other processes held " + amount(*facts.others));
   } else if (facts.unaccounted) {
     const int64_t rest = *facts.unaccounted + facts.others.value_or(0);
-    weigh(VerdictKind::kNeighbour, rest, amount(rest) + " was in use beyond this process's allocations");
+    weigh(VerdictKind::kNeighbour, rest,
+          amount(rest) + " was in use beyond this process's allocations");
   } else if (!memory.is_on_host && !facts.others && verdict.kind == VerdictKind::kCapacity) {
     verdict.evidence.push_back(Observed("the trace does not show what other processes held"));
   }
   if (verdict.kind != VerdictKind::kCapacity && verdict.kind != VerdictKind::kUnknown) {
-    const int64_t needed = facts.Demand() - (verdict.kind == VerdictKind::kLeak ? memory.growth.bytes : 0);
-    verdict.against.push_back(Inferred(fmt::format(
-        "capacity: {} and the request come to {}",
-        verdict.kind == VerdictKind::kLeak ? "the other live data" : "live data", facts.Part(needed))));
+    const int64_t needed =
+        facts.Demand() - (verdict.kind == VerdictKind::kLeak ? memory.growth.bytes : 0);
+    verdict.against.push_back(Inferred(
+        fmt::format("capacity: {} and the request come to {}",
+                    verdict.kind == VerdictKind::kLeak ? "the other live data" : "live data",
+                    facts.Part(needed))));
   }
 }
 

@@ -6,14 +6,13 @@
 #include <set>
 
 #include "analysis/diagnose/memory/oom_state.h"
+#include "analysis/diagnose/ranks/thresholds.h"
+#include "base/text.h"
 #include "trace/derived/clocks.h"
 #include "trace/derived/endings.h"
-#include "base/text.h"
-#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 // A cause goes before its effects whatever the clocks say, so only like failures compete.
 enum class Way { kOutOfMemory, kFault, kKilled, kOwnError };

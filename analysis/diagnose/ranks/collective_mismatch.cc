@@ -153,8 +153,8 @@ Verdict ExplainDisagreement(const Job& job, const Waits& waits, const Wait& wait
   return verdict;
 }
 
-std::optional<Verdict> Disagreement(const Job& job, const JobStop& stop,
-                                    const Waits& waits, std::span<const Member* const> waiters) {
+std::optional<Verdict> Disagreement(const Job& job, const JobStop& stop, const Waits& waits,
+                                    std::span<const Member* const> waiters) {
   std::set<std::tuple<const std::vector<Peer>*, int64_t>> compared;
   for (const Wait& wait : waits.all()) {
     const Member& member = *wait.waiter;

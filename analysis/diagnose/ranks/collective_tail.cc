@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/diagnose/ranks/thresholds.h"
 #include "trace/derived/completion.h"
 #include "trace/derived/stream_order.h"
-#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {

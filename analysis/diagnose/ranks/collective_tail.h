@@ -6,8 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "trace/model/trace.h"
 #include "trace/derived/matched_collectives.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::analysis {
 

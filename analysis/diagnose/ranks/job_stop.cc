@@ -5,13 +5,12 @@
 
 #include "analysis/diagnose/host/final_error.h"
 #include "analysis/diagnose/ranks/collective_tail.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 #include "base/lists/host_evidence.h"
 #include "trace/derived/endings.h"
-#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
-
 
 // PyTorch's watchdog waits a minute before it ends the process, by when the late rank may have
 // come.
@@ -45,7 +44,7 @@ void ReadSessions(const Job& job, JobStop& stop) {
                                              seen.value == SIGHUP || seen.value == SIGQUIT));
       if (ends_job && moment - seen.time < kMaxGrace) {
         stop = {JobStop::Kind::kKilled, std::min(stop.moment, seen.time), nullptr,
-                      stop.had_stalled};
+                stop.had_stalled};
         break;
       }
       if (name == host::kStall || name == host::kStallEnded) is_stalled = name == host::kStall;
@@ -92,7 +91,7 @@ std::optional<JobStop> JobStopOf(const Job& job) {
 }
 
 bool JobStop::IsDueTo(const Job& job, std::span<const Member* const> waiters, Time since,
-                         bool could_end) const {
+                      bool could_end) const {
   if (kind == Kind::kDumps || had_stalled) return true;
   const Time waited = moment - since;
   const bool first_waited = std::ranges::count(waiters, first) > 0;

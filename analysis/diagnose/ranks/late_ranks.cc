@@ -7,15 +7,14 @@
 #include "analysis/diagnose/host/error_output.h"
 #include "analysis/diagnose/host/stacks.h"
 #include "analysis/diagnose/memory/oom_state.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 #include "base/lists/host_evidence.h"
 #include "base/text.h"
-#include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxRanks = 3;
-constexpr int64_t kMuchIo = 1 << 20;
 
 // Of its main thread: the last before the moment, or else the first just after it.
 const ThreadSample* SampleOf(const Session& session, int32_t pid, Time since, Time moment) {
@@ -115,7 +114,7 @@ void AddOwnStream(const Job& job, const Waits& waits, const Wait& own, std::vect
 }  // namespace
 
 std::vector<Claim> DescribeLateRanks(const Job& job, const Waits& waits,
-                               std::span<const Member* const> late, Time since) {
+                                     std::span<const Member* const> late, Time since) {
   const Time moment = waits.moment();
   std::vector<Claim> claims;
   for (const Member* member : late.first(std::min(late.size(), kMaxRanks))) {

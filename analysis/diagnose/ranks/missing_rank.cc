@@ -6,9 +6,10 @@
 #include "analysis/diagnose/host/host_evidence.h"
 #include "analysis/diagnose/ranks/job_stop.h"
 #include "analysis/diagnose/ranks/late_ranks.h"
+#include "analysis/diagnose/ranks/thresholds.h"
 #include "base/lists/host_evidence.h"
-#include "trace/derived/device_stats.h"
 #include "base/text.h"
+#include "trace/derived/device_stats.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -30,7 +31,6 @@ void NoteMissingEvidence(const Waits& waits, Verdict& verdict) {
 
 // Whether it still gave its device work, or read or wrote much, in the second half of the wait.
 bool WasWorking(const Job& job, const Member& member, Time since, Time until) {
-  constexpr int64_t kMuchIo = 1 << 20;
   const Time middle = since + (until - since) / 2;
   const std::vector<Call>& trail = member.summary.trail;
   const auto call = std::ranges::upper_bound(trail, middle, {}, &Call::start);
@@ -63,8 +63,7 @@ void Advise(const Waits& waits, std::span<const Member* const> culprits, Verdict
 
 // Ranks in their first ncclCommInitRank wait for all the others, but have no communicator to say
 // so.
-std::optional<Verdict> MissingAtStart(const Job& job, const JobStop& stop,
-                                      const Waits& waits) {
+std::optional<Verdict> MissingAtStart(const Job& job, const JobStop& stop, const Waits& waits) {
   std::vector<const Member*> waiters;
   std::vector<const Member*> absent;
   const Range* first = nullptr;
@@ -74,7 +73,8 @@ std::optional<Verdict> MissingAtStart(const Job& job, const JobStop& stop,
     if (tail != nullptr && tail->open_call && tail->open_call->start <= stop.moment) {
       waiters.push_back(&member);
       if (first == nullptr || tail->open_call->start < first->start) first = &*tail->open_call;
-    } else if (member.process.rank && member.summary.call_count > 0 && !LacksEvents(job.trace, job.processes)) {
+    } else if (member.process.rank && member.summary.call_count > 0 &&
+               !LacksEvents(job.trace, job.processes)) {
       absent.push_back(&member);
     }
   }
@@ -127,7 +127,7 @@ std::optional<Verdict> MissingRank(const Job& job) {
   const Wait* noticed = stop->first != nullptr ? waits.Of(*stop->first) : nullptr;
   const bool has_given_up = stop->kind == JobStop::Kind::kGaveUp && noticed != nullptr;
   if (!stop->IsDueTo(job, waiters, (has_given_up ? noticed : longest)->since,
-                           std::ranges::none_of(culprits, has_left))) {
+                     std::ranges::none_of(culprits, has_left))) {
     return std::nullopt;
   }
 

@@ -18,6 +18,8 @@ inline constexpr Time kCuptiFlushDelay = kCuptiPatience + 2 * kSecond;
 inline constexpr Time kStackDelay = 5 * kSecond;
 // More collectives than this after an abort are a job that recovered.
 inline constexpr int64_t kMaxCollectivesAfterAbort = 32;
+// More than logging writes: a rank that moved this much was loading or saving.
+inline constexpr int64_t kMuchIo = kMiB;
 // Clocks of two machines that no collective ties are trusted no closer than this.
 inline constexpr Time kDoubtOfUntiedClocks = kSecond;
 

@@ -1,15 +1,15 @@
 // Who was waiting for whom in a collective, at one moment.
 //
-// Each rank has at most one Wait: its oldest collective that had not finished by then. For each other
-// member of that communicator, or for the one peer of a send or receive, its own tail tells whether it
-// had arrived. One that had not issued the collective is absent. So is one whose host had issued it, and
-// whose device is known not to have got there.
+// Each rank has at most one Wait: its oldest collective that had not finished by then. For each
+// other member of that communicator, or for the one peer of a send or receive, its own tail tells
+// whether it had arrived. One that had not issued the collective is absent. So is one whose host
+// had issued it, and whose device is known not to have got there.
 //
-// Waits form a graph, from each waiter to its absent peers. The culprits are where the arrows end: those
-// that are waited for, and wait for nobody. A circle has no end, and is a mismatch.
+// Waits form a graph, from each waiter to its absent peers. The culprits are where the arrows end:
+// those that are waited for, and wait for nobody. A circle has no end, and is a mismatch.
 //
-// A peer with no file, or whose last records are lost, may or may not have arrived. A wait for it lacks
-// evidence, and makes a culprit of neither.
+// A peer with no file, or whose last records are lost, may or may not have arrived. A wait for it
+// lacks evidence, and makes a culprit of neither.
 #pragma once
 
 #include "analysis/diagnose/job.h"
@@ -17,7 +17,6 @@
 #include "analysis/diagnose/ranks/thresholds.h"
 
 namespace gpurewind::analysis {
-
 
 // One member of a communicator.
 struct Peer {

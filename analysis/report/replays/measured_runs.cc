@@ -79,7 +79,8 @@ std::string ComparisonTable(const std::vector<Comparison>& runs) {
   return FormatTableWithoutEmptyColumns(std::move(rows), "llllrrrrrrrr");
 }
 
-std::vector<std::string> FindingLines(const replay::Plan& plan, const replay::gpu::Measurement& measurement) {
+std::vector<std::string> FindingLines(const replay::Plan& plan,
+                                      const replay::gpu::Measurement& measurement) {
   std::vector<std::string> lines;
   for (const replay::gpu::Finding& finding : measurement.findings) {
     const Process& process = *plan.processes[finding.process].process;
@@ -115,16 +116,19 @@ std::string FindingsText(const replay::Plan& plan, const std::vector<Comparison>
 
 }  // namespace
 
-Comparison::Comparison(const replay::WhatIf& prediction, const std::vector<DeviceStats>& prediction_figures,
+Comparison::Comparison(const replay::WhatIf& prediction,
+                       const std::vector<DeviceStats>& prediction_figures,
                        replay::gpu::Measurement measured)
-    : predicted(prediction), predicted_figures(prediction_figures), measurement(std::move(measured)),
+    : predicted(prediction),
+      predicted_figures(prediction_figures),
+      measurement(std::move(measured)),
       outline(std::exchange(measurement.measured.run.trace, std::nullopt).value()) {
   figures = DeviceStatsOf(outline);
   for (Events& events : outline.processes) events = {};
 }
 
 std::string MeasuredToText(const replay::Plan& plan, const replay::Baseline& baseline,
-                       const std::vector<Comparison>& runs) {
+                           const std::vector<Comparison>& runs) {
   std::set<std::string> names;
   std::vector<const replay::WhatIf*> shown;
   for (const Comparison& run : runs) {
@@ -139,7 +143,8 @@ std::string MeasuredToText(const replay::Plan& plan, const replay::Baseline& bas
       BaselineText(baseline), NotesText(shown));
 }
 
-std::string MeasuredToJson(const replay::Plan& plan, const replay::Baseline& baseline, const std::vector<Comparison>& runs) {
+std::string MeasuredToJson(const replay::Plan& plan, const replay::Baseline& baseline,
+                           const std::vector<Comparison>& runs) {
   Json all = Json::array();
   for (const Comparison& run : runs) all.push_back(MeasuredJson(plan, run));
   return FormatJson(ReplayJson(baseline, std::move(all)));

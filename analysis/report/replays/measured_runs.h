@@ -19,7 +19,9 @@ struct Comparison {
   Trace outline;
 };
 
-std::string MeasuredToText(const replay::Plan& plan, const replay::Baseline& baseline, const std::vector<Comparison>& runs);
-std::string MeasuredToJson(const replay::Plan& plan, const replay::Baseline& baseline, const std::vector<Comparison>& runs);
+std::string MeasuredToText(const replay::Plan& plan, const replay::Baseline& baseline,
+                           const std::vector<Comparison>& runs);
+std::string MeasuredToJson(const replay::Plan& plan, const replay::Baseline& baseline,
+                           const std::vector<Comparison>& runs);
 
 }  // namespace gpurewind::analysis

@@ -42,12 +42,12 @@ Json DevicesJson(const Trace& trace, const replay::Run& run, std::vector<DeviceS
     }
     const Process& process = trace.processes[figures.process];
     const StringId name = figures.device.name;
-    Json device = DeviceJson(figures, process.pid, process.rank,
-                             name != 0 ? std::optional(std::string(trace.names[name])) : std::nullopt);
+    Json device =
+        DeviceJson(figures, process.pid, process.rank,
+                   name != 0 ? std::optional(std::string(trace.names[name])) : std::nullopt);
     device["retries"] = totals ? Json(totals->retries) : Json();
     device["driver_allocations"] = totals ? Json(totals->driver_allocations) : Json();
-    device["capacity"] =
-        totals && totals->capacity < kMaxValue ? Json(totals->capacity) : Json();
+    device["capacity"] = totals && totals->capacity < kMaxValue ? Json(totals->capacity) : Json();
     devices.push_back(std::move(device));
   }
   return devices;
@@ -55,33 +55,37 @@ Json DevicesJson(const Trace& trace, const replay::Run& run, std::vector<DeviceS
 
 }  // namespace
 
-Json RunJson(const Trace& trace, const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures) {
+Json RunJson(const Trace& trace, const replay::WhatIf& what_if,
+             const std::vector<DeviceStats>& figures) {
   const replay::Run& run = what_if.run;
-  const replay::SpaceTotals* failure = run.outcome == replay::Outcome::kOutOfMemory ? run.failure() : nullptr;
+  const replay::SpaceTotals* failure =
+      run.outcome == replay::Outcome::kOutOfMemory ? run.failure() : nullptr;
   Json outcomes = Json::array();
-  for (const replay::Outcome outcome : what_if.spread.outcomes) outcomes.push_back(replay::NameOf(outcome));
+  for (const replay::Outcome outcome : what_if.spread.outcomes)
+    outcomes.push_back(replay::NameOf(outcome));
   Json json = {{"engine", "sim"}};
   for (const LimitKind& kind : kLimitKinds) {
     const int64_t limit = what_if.settings.limits.*kind.member;
     json[kind.key] = limit > 0 ? Json(limit) : Json();
   }
-  json.update(Json{{"allocator", what_if.allocator},
-          {"span_ns", OrNull(run.span)},
-          {"drained_ns", OrNull(run.drained)},
-          {"driver_stall_ns", run.driver_stall},
-          {"outcome", replay::NameOf(run.outcome)},
-          {"failed_allocation", failure ? OrNull(failure->totals.failed_allocation) : Json()},
-          {"failed_rank", failure ? OrNull(failure->rank) : Json()},
-          {"failed_device",
-           failure && !failure->space->is_host ? Json(failure->space->device) : Json()},
-          {"failed_on_host", failure ? Json(failure->space->is_host) : Json()},
-          {"peak_pinned", OrNull(run.peak_pinned())},
-          {"range",
-           {{"outcomes", outcomes},
-            {"peak_reserved", RangeJson(what_if.spread.peak_reserved)},
-            {"peak_pinned", RangeJson(what_if.spread.peak_pinned)}}},
-          {"notes", what_if.caveats},
-          {"devices", DevicesJson(trace, run, figures)}});
+  json.update(
+      Json{{"allocator", what_if.allocator},
+           {"span_ns", OrNull(run.span)},
+           {"drained_ns", OrNull(run.drained)},
+           {"driver_stall_ns", run.driver_stall},
+           {"outcome", replay::NameOf(run.outcome)},
+           {"failed_allocation", failure ? OrNull(failure->totals.failed_allocation) : Json()},
+           {"failed_rank", failure ? OrNull(failure->rank) : Json()},
+           {"failed_device",
+            failure && !failure->space->is_host ? Json(failure->space->device) : Json()},
+           {"failed_on_host", failure ? Json(failure->space->is_host) : Json()},
+           {"peak_pinned", OrNull(run.peak_pinned())},
+           {"range",
+            {{"outcomes", outcomes},
+             {"peak_reserved", RangeJson(what_if.spread.peak_reserved)},
+             {"peak_pinned", RangeJson(what_if.spread.peak_pinned)}}},
+           {"notes", what_if.caveats},
+           {"devices", DevicesJson(trace, run, figures)}});
   return json;
 }
 
@@ -92,7 +96,8 @@ Json ReplayJson(const replay::Baseline& baseline, Json runs) {
           {"runs", std::move(runs)}};
 }
 
-std::string RunsToJson(const Trace& trace, const replay::Baseline& baseline, const std::vector<replay::WhatIf>& runs,
+std::string RunsToJson(const Trace& trace, const replay::Baseline& baseline,
+                       const std::vector<replay::WhatIf>& runs,
                        const std::vector<std::vector<DeviceStats>>& figures) {
   Json all = Json::array();
   for (size_t i = 0; i < runs.size(); ++i) all.push_back(RunJson(trace, runs[i], figures[i]));

@@ -6,7 +6,8 @@
 namespace gpurewind::analysis {
 
 // `figures` are those of the run's trace.
-Json RunJson(const Trace& trace, const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures);
+Json RunJson(const Trace& trace, const replay::WhatIf& what_if,
+             const std::vector<DeviceStats>& figures);
 
 // The whole answer of the replay command.
 Json ReplayJson(const replay::Baseline& baseline, Json runs);

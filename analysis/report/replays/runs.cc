@@ -15,7 +15,8 @@ std::vector<std::string> RunHeadings() {
           "reserved", "pinned",    "retries", "time"};
 }
 
-std::vector<std::string> RunRow(const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures) {
+std::vector<std::string> RunRow(const replay::WhatIf& what_if,
+                                const std::vector<DeviceStats>& figures) {
   std::optional<int64_t> in_flight;
   std::optional<int64_t> reserved;
   for (const DeviceStats& device : figures) {
@@ -47,7 +48,8 @@ std::string LimitsText(const QueueLimits& limits) {
   for (const LimitKind& kind : kLimitKinds) {
     const int64_t value = limits.*kind.member;
     if (value == 0) continue;
-    parts.push_back(fmt::format(fmt::runtime(kind.format), kind.is_size ? FormatBytes(value) : std::to_string(value)));
+    parts.push_back(fmt::format(fmt::runtime(kind.format),
+                                kind.is_size ? FormatBytes(value) : std::to_string(value)));
   }
   return parts.empty() ? "none" : fmt::to_string(fmt::join(parts, ", "));
 }
@@ -55,7 +57,8 @@ std::string LimitsText(const QueueLimits& limits) {
 std::string OutcomeText(const replay::WhatIf& what_if) {
   std::vector<std::string> parts;
   parts.reserve(what_if.spread.outcomes.size());
-  for (const replay::Outcome outcome : what_if.spread.outcomes) parts.emplace_back(replay::NameOf(outcome));
+  for (const replay::Outcome outcome : what_if.spread.outcomes)
+    parts.emplace_back(replay::NameOf(outcome));
   if (what_if.run.outcome == replay::Outcome::kOutOfMemory && what_if.run.failure() != nullptr) {
     const replay::SpaceTotals& failure = *what_if.run.failure();
     parts.front() += fmt::format(" at {}request {}", failure.space->is_host ? "pinned " : "",

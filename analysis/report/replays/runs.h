@@ -12,12 +12,14 @@ namespace gpurewind::analysis {
 // The whole answer of `replay`. `figures` are those of each run's trace.
 std::string RunsToText(const replay::Baseline& baseline, const std::vector<replay::WhatIf>& runs,
                        const std::vector<std::vector<DeviceStats>>& figures);
-std::string RunsToJson(const Trace& trace, const replay::Baseline& baseline, const std::vector<replay::WhatIf>& runs,
+std::string RunsToJson(const Trace& trace, const replay::Baseline& baseline,
+                       const std::vector<replay::WhatIf>& runs,
                        const std::vector<std::vector<DeviceStats>>& figures);
 
 // A table's first row, and one run's.
 std::vector<std::string> RunHeadings();
-std::vector<std::string> RunRow(const replay::WhatIf& what_if, const std::vector<DeviceStats>& figures);
+std::vector<std::string> RunRow(const replay::WhatIf& what_if,
+                                const std::vector<DeviceStats>& figures);
 
 // "8", "none", or "8, 2 collectives".
 std::string LimitsText(const QueueLimits& limits);

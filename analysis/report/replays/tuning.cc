@@ -36,7 +36,8 @@ Json TuningJson(const replay::Plan& plan, const Prospect& prospect, const Advice
     runs.push_back(CandidateJson(*plan.trace, candidate, devices));
   }
   if (const replay::Candidate* best = advice.best()) {
-    const replay::Run run = replay::Simulate(plan, best->what_if.settings, replay::Keep::kTraceWithoutBlocks);
+    const replay::Run run =
+        replay::Simulate(plan, best->what_if.settings, replay::Keep::kTraceWithoutBlocks);
     runs[0] = CandidateJson(*plan.trace, *best, DeviceStatsOf(*run.trace));
   }
   return {{"version", kJsonVersion},
@@ -50,7 +51,8 @@ Json TuningJson(const replay::Plan& plan, const Prospect& prospect, const Advice
 }
 
 std::string ApplyText(const replay::Candidate& candidate) {
-  return candidate.change.empty() ? "the recorded settings" : replay::ApplyLineWithCommand(candidate.change);
+  return candidate.change.empty() ? "the recorded settings"
+                                  : replay::ApplyLineWithCommand(candidate.change);
 }
 
 std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {
@@ -70,7 +72,7 @@ std::string AdviceText(const Advice& advice) {
   const replay::Tuning& tuning = advice.tuning;
   const replay::Candidate& best = *advice.best();
   std::string text = best.change.empty() ? "The recorded settings fit; nothing needs to change.\n"
-                                        : fmt::format("Try: {}\n", ApplyText(best));
+                                         : fmt::format("Try: {}\n", ApplyText(best));
   text += fmt::format("\n{} of {} settings are expected to fit, by simulation. Best first:\n\n",
                       advice.offered, tuning.candidates.size());
 
@@ -81,7 +83,9 @@ std::string AdviceText(const Advice& advice) {
   for (size_t i = 0; i < advice.offered && shown.size() < kRowsShown; ++i) {
     const replay::Candidate& candidate = tuning.candidates[i];
     if (std::ranges::any_of(tuning.candidates.begin(), tuning.candidates.begin() + i,
-                            [&](const replay::Candidate& better) { return candidate.change.Extends(better.change); })) {
+                            [&](const replay::Candidate& better) {
+                              return candidate.change.Extends(better.change);
+                            })) {
       continue;
     }
     std::string setting = ApplyText(candidate);

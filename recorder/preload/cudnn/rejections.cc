@@ -2,9 +2,9 @@
 
 #include <sys/syscall.h>
 
-#include "schema/cudnn_values.h"
 #include "recorder/preload/capture/store.h"
 #include "recorder/preload/driver/streams.h"
+#include "schema/cudnn_values.h"
 
 namespace gpurewind::recorder::preload {
 namespace {

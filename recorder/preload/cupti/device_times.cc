@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/lists/cupti_facts.h"
+#include "base/units.h"
 #include "recorder/preload/cupti/callbacks.h"
 #include "recorder/preload/cupti/losses.h"
 #include "recorder/preload/cupti/own_threads.h"
@@ -12,7 +13,6 @@
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
 #include "recorder/supported.h"
-#include "base/units.h"
 
 namespace gpurewind::recorder::preload {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "base/lists/recorder_periods.h"
 #include "recorder/preload/cupti/callbacks.h"
 #include "recorder/preload/recording.h"
-#include "base/lists/recorder_periods.h"
 
 namespace gpurewind::recorder::preload {
 

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 // A kill is counted before its victim has gone, and may be noticed after.
 constexpr Time kAroundKill = 5 * kSecond;
 constexpr int kMaxCgroups = 64;
-constexpr int kPausePerBusyTime = 200;
+constexpr int kPausePerWalkTime = 200;
 
 // With those of the cgroups below it.
 std::set<pid_t> ProcessesIn(const fs::path& cgroup) {
@@ -68,7 +68,7 @@ void CgroupStrangers::Look(const fs::path& cgroup, bool has_new_kill, EvidenceLo
     const Ending& ending = endings_.front();
     log.Observe(ending.time, host::kStrangerEnded, ending.pid, ending.resident);
   }
-  next_look_ = now + kPausePerBusyTime * (schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before);
+  next_look_ = now + kPausePerWalkTime * (schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before);
 }
 
 }  // namespace gpurewind::recorder

@@ -9,10 +9,10 @@
 #include <csignal>
 
 #include "base/lists/host_evidence.h"
+#include "base/lists/recorder_periods.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
-#include "base/lists/recorder_periods.h"
 
 namespace gpurewind::recorder {
 namespace {
@@ -23,10 +23,10 @@ using Detail = EvidenceLog::Detail;
 constexpr Time kStartingPeriod = 100 * kMillisecond;
 constexpr Time kStartingLength = 10 * kSecond;
 // NVML takes locks in the driver that the job's calls need too.
-constexpr int kPausePerBusyTime = 20;
-constexpr Time kPatience = 3 * kSecond;
+constexpr int kPausePerNvmlTime = 20;
+constexpr Time kNvmlPatience = 3 * kSecond;
 constexpr int kMaxEventsAtOnce = 64;
-constexpr unsigned kMaxProcesses = 1024;
+constexpr unsigned kMaxGpuProcesses = 1024;
 
 // The versioned names are those of nvml.h, and exist from driver 510 on.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
@@ -145,9 +145,9 @@ class GpuWatch::Reader {
 
   nvmlReturn_t List(decltype(&nvmlDeviceGetComputeRunningProcesses_v3) list, const Device& device,
                     std::map<pid_t, int64_t>& held) {
-    unsigned count = kMaxProcesses;
+    unsigned count = kMaxGpuProcesses;
     const nvmlReturn_t status = list(device.handle, &count, listed_.data());
-    for (unsigned i = 0; status == NVML_SUCCESS && i < std::min(count, kMaxProcesses); ++i) {
+    for (unsigned i = 0; status == NVML_SUCCESS && i < std::min(count, kMaxGpuProcesses); ++i) {
       const auto bytes = static_cast<int64_t>(listed_[i].usedGpuMemory);
       // A process that both computes and draws is in both lists, with its whole memory.
       if (bytes != NVML_VALUE_NOT_AVAILABLE) held[static_cast<pid_t>(listed_[i].pid)] = bytes;
@@ -201,7 +201,7 @@ class GpuWatch::Reader {
   Nvml nvml_;
   std::vector<Device> devices_;
   nvmlEventSet_t events_ = nullptr;
-  std::vector<nvmlProcessInfo_t> listed_{kMaxProcesses};
+  std::vector<nvmlProcessInfo_t> listed_{kMaxGpuProcesses};
 };
 
 GpuWatch::GpuWatch(const JobView& job, EvidenceLog& log) : job_(job), log_(log) {}
@@ -223,11 +223,11 @@ Time GpuWatch::Tick() {
   reader_->Read();
   const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
   return std::max(start - opened_at_ < kStartingLength ? kStartingPeriod : kNvmlPeriod,
-                  kPausePerBusyTime * busy);
+                  kPausePerNvmlTime * busy);
 }
 
 void GpuWatch::Finish() {
-  if (!ticker_.Stop(kPatience)) log_.NoteMissing("the GPUs' last state: NVML did not answer");
+  if (!ticker_.Stop(kNvmlPatience)) log_.NoteMissing("the GPUs' last state: NVML did not answer");
 }
 
 }  // namespace gpurewind::recorder

@@ -14,11 +14,11 @@
 #include <mutex>
 #include <thread>
 
+#include "base/kernel_text.h"
 #include "recorder/stack_request.h"
 #include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/inherited_files.h"
 #include "recorder/supervisor/proc_files.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
 namespace gpurewind::recorder {

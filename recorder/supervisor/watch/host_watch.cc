@@ -5,9 +5,9 @@
 
 #include <csignal>
 
+#include "base/kernel_text.h"
 #include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 
 namespace gpurewind::recorder {
@@ -21,7 +21,7 @@ constexpr char kSharedMemory[] = "/dev/shm";
 constexpr Time kTick = 20 * kMillisecond;
 constexpr Time kReadingPeriod = 200 * kMillisecond;
 // Proportional sizes are costly for large processes. They get 1% of a CPU, or near a limit 10%.
-constexpr int kPausePerBusyTime = 100;
+constexpr int kPausePerSizesTime = 100;
 constexpr int kPausePerBusyTimeNearLimit = 10;
 constexpr double kNearLimit = 0.8;
 // Short commands get no readings, unless they are large.
@@ -113,7 +113,7 @@ Time HostWatch::Tick() {
     const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
     if (with_memory) {
       next_memory_reading_ =
-          now + busy * (is_near_limit_ ? kPausePerBusyTimeNearLimit : kPausePerBusyTime);
+          now + busy * (is_near_limit_ ? kPausePerBusyTimeNearLimit : kPausePerSizesTime);
     }
   }
   if (settles) {

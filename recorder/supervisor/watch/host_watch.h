@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
-#include "recorder/job_contract.h"
 #include "base/cgroup.h"
+#include "recorder/job_contract.h"
 #include "recorder/supervisor/watch/cgroup_strangers.h"
 #include "recorder/supervisor/watch/evidence_log.h"
 #include "recorder/supervisor/watch/job_view.h"

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/kernel_text.h"
 #include "base/lists/host_evidence.h"
 #include "recorder/supervisor/proc_files.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/sockets.h"
 
 namespace gpurewind::recorder {

@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "recorder/supervisor/proc_files.h"
 #include "base/kernel_text.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
 namespace gpurewind::recorder {

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kLooksAtRank = 8;
 // The kernel passes over all the machine's connections to find the job's.
-constexpr int kPausePerBusyTime = 200;
+constexpr int kPausePerTrafficTime = 200;
 // A log is written in lines, and a checkpoint in blocks.
 constexpr int64_t kMinBlock = 2048;
 
@@ -46,7 +46,7 @@ void PulseTaker::LookAtConnections(Time now, Time last_device_progress) {
   const Time cpu_before = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID);
   connections_.Look(PidsOf(parents_), now);
   const Time busy = schema::ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
-  next_look_at_connections_ = now + std::min(kPausePerBusyTime * busy, short_while);
+  next_look_at_connections_ = now + std::min(kPausePerTrafficTime * busy, short_while);
 }
 
 bool PulseTaker::HasOwnRank(pid_t pid) const {

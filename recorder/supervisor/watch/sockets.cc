@@ -6,8 +6,8 @@
 
 #include <cstring>
 
-#include "recorder/supervisor/proc_files.h"
 #include "base/kernel_text.h"
+#include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/sock_diag.h"
 
 namespace gpurewind::recorder {
@@ -19,9 +19,9 @@ using Fields = std::vector<std::string_view>;
 using Connections = std::map<std::pair<std::string, std::string>, ino_t>;
 
 // The columns of /proc/net/tcp and udp, and of /proc/net/unix.
-enum InetField : size_t { kLocal = 1, kRemote = 2, kState = 3, kInetInode = 9 };
+enum InetField : size_t { kLocal = 1, kRemote = 2, kSocketState = 3, kInetInode = 9 };
 enum UnixField : size_t { kFlags = 3, kUnixInode = 6 };
-constexpr std::string_view kListenState = "0A";
+constexpr std::string_view kListenText = "0A";
 constexpr std::string_view kAcceptsFlag = "00010000";
 
 // One end of a connection may have an IPv4 address mapped into IPv6.
@@ -38,7 +38,7 @@ void ReadInet(const fs::path& file, Socket::Family family, Sockets& sockets,
     const ino_t inode =
         fields.size() > kInetInode ? LeadingNumber(fields[kInetInode]).value_or(0) : 0;
     if (inode == 0) continue;
-    Socket& socket = sockets[inode] = {family, fields[kState] == kListenState};
+    Socket& socket = sockets[inode] = {family, fields[kSocketState] == kListenText};
     const std::string_view port = fields[kRemote].substr(fields[kRemote].find(':') + 1);
     std::from_chars(port.begin(), port.end(), socket.remote_port, 16);
     if (family == Socket::Family::kTcp && !socket.is_listening) {

@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/kernel_text.h"
 #include "recorder/supervisor/proc_files.h"
 #include "recorder/supervisor/watch/helper_commands.h"
-#include "base/kernel_text.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/watch_options.h"
 

@@ -282,8 +282,7 @@ void StallWatch::Announce(Time now, const std::string& news) {
       options_.kill_on_stall && spell_.stillness == Stillness::kComplete && TrafficOf(getpid());
   const bool reports = !kills && ++reports_ <= kMaxReports;
   const std::function<bool()> is_stored = store_all_();
-  for (const Time deadline = schema::Now() + kMaxStore;
-       !is_stored() && schema::Now() < deadline;) {
+  for (const Time deadline = schema::Now() + kMaxStore; !is_stored() && schema::Now() < deadline;) {
     if (!ticker_.Sleep(kShortPause)) return;
   }
   // All that took time, in which the job may have woken.
@@ -302,11 +301,10 @@ void StallWatch::PrintReport() {
   command.insert(command.begin(), OwnExecutable());
   const HelperOutput report = RunHelpers({command}, kMaxReport, ticker_.is_stopping())[0];
   if (ticker_.is_stopping()) return;
-  Say(
-      fmt::format("the report so far\n{}gpurewind: the job is left running; for a fresh report, "
-                  "run: gpurewind report {}",
-                  report.out.empty() ? report.err : report.out,
-                  ShellWord(options_.trace_name().string())));
+  Say(fmt::format(
+      "the report so far\n{}gpurewind: the job is left running; for a fresh report, "
+      "run: gpurewind report {}",
+      report.out.empty() ? report.err : report.out, ShellWord(options_.trace_name().string())));
 }
 
 void StallWatch::KillJob() {

@@ -5,11 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "schema/records.h"
 #include "base/units.h"
+#include "schema/records.h"
 
 namespace gpurewind::recorder {
-
 
 struct WatchOptions {
   Time stall_after = 120 * kSecond;  // 0: stalls are not looked for, and no stacks are taken

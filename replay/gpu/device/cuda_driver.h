@@ -105,11 +105,11 @@ void* FindDriverFunction(const char* name, int version);
 std::string DescribeStatus(CUresult status);
 
 // For a call that the table above does not list: GPUREWIND_FIND_CALL(LaunchKernelEx, 11060).
-#define GPUREWIND_FIND_CALL(name, version)                          \
+#define GPUREWIND_FIND_CALL(name, version)                                  \
   ::gpurewind::replay::gpu::DriverCall<PFN_cu##name##_v##version> {         \
-    reinterpret_cast<PFN_cu##name##_v##version>(                    \
+    reinterpret_cast<PFN_cu##name##_v##version>(                            \
         ::gpurewind::replay::gpu::FindDriverFunction("cu" #name, version)), \
-        "cu" #name                                                  \
+        "cu" #name                                                          \
   }
 
 }  // namespace gpurewind::replay::gpu

@@ -1,6 +1,7 @@
 #include "replay/gpu/exact/address_history.h"
 
 #include <set>
+
 #include "trace/derived/block_history.h"
 
 namespace gpurewind::replay::gpu {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/lists/launch_facts.h"
+#include "base/text.h"
 #include "replay/gpu/exact/recorded_kernels.h"
 #include "replay/gpu/measurement.h"
-#include "base/text.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

@@ -6,10 +6,10 @@
 #include <atomic>
 #include <set>
 
+#include "base/text.h"
 #include "replay/gpu/exact/relocator.h"
 #include "replay/gpu/exact/transfers.h"
 #include "replay/gpu/real_memory.h"
-#include "base/text.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

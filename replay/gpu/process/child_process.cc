@@ -13,8 +13,8 @@
 #include <system_error>
 #include <thread>
 
-#include "schema/records.h"
 #include "base/text.h"
+#include "schema/records.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

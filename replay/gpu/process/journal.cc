@@ -21,7 +21,7 @@ struct Header {
 
 using Slot = std::optional<MemoryTotals>;
 
-enum Kind : uint32_t {
+enum EntryKind : uint32_t {
   kCallBegan,
   kCallEnded,
   kCallReturned,

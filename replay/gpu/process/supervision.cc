@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
-#include "replay/gpu/process/player.h"
 #include "base/text.h"
+#include "replay/gpu/process/player.h"
 #include "schema/records.h"
 
 namespace gpurewind::replay::gpu {

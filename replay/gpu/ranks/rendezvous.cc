@@ -7,8 +7,8 @@
 #include <random>
 
 #include "base/file.h"
-#include "replay/gpu/process/child_process.h"
 #include "base/text.h"
+#include "replay/gpu/process/child_process.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/status.h"
-#include "replay/gpu/ranks/launcher.h"
 #include "base/units.h"
+#include "replay/gpu/ranks/launcher.h"
 
 namespace gpurewind::replay::gpu {
 

@@ -62,7 +62,8 @@ TEST_F(DeviceTimesTest, StopsAtItsBudgetAndEstimatesLaterGraphsFromEarlierOnes) 
   EXPECT_GE(Count(Timing::Measured), 250'000);
   EXPECT_LT(Count(Timing::Measured), 900'000);
   EXPECT_EQ(job().operations.back().timing, Timing::Estimated);
-  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind,
+            analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TimesThatOutrunTheSupervisorAreDroppedAndNoRecordIsLost) {
@@ -99,7 +100,8 @@ TEST_F(DeviceTimesTest, StopsAtTheFirstSignOfTroubleAndKeepsNoWrongTime) {
       ASSERT_GE(operation.start, job().IssueTime(operation) - 1'000'000);
       ASSERT_LE(operation.end, job().end.value() + 1'000'000);
     }
-    EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
+    EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind,
+              analysis::VerdictKind::kHealthy);
   }
 }
 
@@ -165,13 +167,15 @@ TEST_F(DeviceTimesTest, ACuptiThatCannotBeStoppedDoesNotHoldTheJob) {
   EXPECT_EQ(
       Run({"--cupti-version", "23", "--cupti-fault", "hang-in-disable"}, {"OneGraph"}).exit_code,
       0);
-  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kHealthy);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind,
+            analysis::VerdictKind::kHealthy);
 }
 
 TEST_F(DeviceTimesTest, TheTimesBeforeAFaultSurviveIt) {
   Run({"--cupti-fault", "lose-at-fault"}, {"FaultAmongMany"});
   EXPECT_EQ(Count(Timing::Measured), 20);
-  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind, analysis::VerdictKind::kDeviceFault);
+  EXPECT_EQ(analysis::Diagnose(trace_, analysis::CheckAdvice::kNo).kind,
+            analysis::VerdictKind::kDeviceFault);
 }
 
 TEST_F(DeviceTimesTest, CapsTheBuffersAndLeavesAProfilerTheDefaults) {

@@ -71,7 +71,8 @@ TEST_F(CuptiSearch, KnowsTheLayoutsBesideARuntime) {
                                           {"cuda/lib64", "cuda/extras/CUPTI/lib64"}}) {
     fs::create_directories(folder_ / runtime);
     const fs::path library = AddCupti(folder_ / cupti);
-    EXPECT_TRUE(fs::equivalent(recorder::CuptiBesideRuntime((folder_ / runtime).string(), 12).text, library));
+    EXPECT_TRUE(fs::equivalent(recorder::CuptiBesideRuntime((folder_ / runtime).string(), 12).text,
+                               library));
     EXPECT_FALSE(recorder::CuptiBesideRuntime((folder_ / runtime).string(), 13).exists());
   }
 }

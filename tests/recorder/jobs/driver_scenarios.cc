@@ -14,7 +14,7 @@
 namespace gpurewind::test {
 namespace {
 
-constexpr uint64_t kAnHour = 3600'000'000'000;
+constexpr uint64_t kNeverEnding = 3600'000'000'000;
 
 template <typename Function>
 Function ProcAddress(const char* name, int version, cuuint64_t flags = 0) {
@@ -194,7 +194,7 @@ SCENARIO(Graph) {
 SCENARIO(Hang) {
   const Device device;
   for (int i = 0; i < 200; ++i) OK(device.Launch("plain", device.stream));
-  OK(device.Launch("timer", device.stream, kAnHour));
+  OK(device.Launch("timer", device.stream, kNeverEnding));
   for (int i = 0; i < 100; ++i) OK(device.Launch("plain", device.stream));
   Log("pid", getpid());
   cuStreamSynchronize(device.stream);
@@ -220,7 +220,7 @@ SCENARIO(Watchdog) {
   for (CUevent& event : events) {
     if (&event == &events[20]) {
       OK(cuCtxSynchronize());
-      OK(device.Launch("timer", device.stream, kAnHour));
+      OK(device.Launch("timer", device.stream, kNeverEnding));
     }
     OK(cuEventCreate(&event, 0));
     OK(cuEventRecord(event, device.stream));
@@ -249,7 +249,7 @@ SCENARIO(UntilKilled) {
   Log("pid", getpid());
   CUstream stuck = nullptr;
   OK(cuStreamCreate(&stuck, CU_STREAM_NON_BLOCKING));
-  OK(device.Launch("timer", stuck, kAnHour));
+  OK(device.Launch("timer", stuck, kNeverEnding));
   std::thread([&] {
     OK(cuCtxSetCurrent(device.context));
     cuStreamSynchronize(stuck);

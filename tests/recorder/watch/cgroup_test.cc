@@ -35,7 +35,8 @@ TEST_F(Cgroups, ReadingAndReplayingKeepToTheLowestLimits) {
 
   WriteFile(top_ / "cg/cpu.cfs_quota_us", "50000\n");
   WriteFile(top_ / "cg/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(CpuQuotaOf("3:cpu,cpuacct:/pod\n", Mount("/pod", "cg", "cgroup cgroup rw,cpu,cpuacct")), 1);
+  EXPECT_EQ(CpuQuotaOf("3:cpu,cpuacct:/pod\n", Mount("/pod", "cg", "cgroup cgroup rw,cpu,cpuacct")),
+            1);
 }
 
 TEST_F(Cgroups, AVersion2JobIsLimitedByItsAncestorsAndCountsOnlyItsOwnKills) {

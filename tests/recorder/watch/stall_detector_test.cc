@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+
 #include "base/units.h"
 
 namespace gpurewind {
@@ -16,8 +17,9 @@ struct Stillness {
 };
 
 // Plays ten minutes, calling `each_second`, and gives the whole seconds since the last movement.
-Stillness Play(std::vector<recorder::ProcessPulse> job,
-               const std::function<void(std::vector<recorder::ProcessPulse>&, int second)>& each_second) {
+Stillness Play(
+    std::vector<recorder::ProcessPulse> job,
+    const std::function<void(std::vector<recorder::ProcessPulse>&, int second)>& each_second) {
   recorder::StallDetector detector(120 * kSecond, kStart);
   Time now = kStart;
   for (int second = 0; second < 600; ++second) {
@@ -29,7 +31,8 @@ Stillness Play(std::vector<recorder::ProcessPulse> job,
 }
 
 const recorder::ProcessPulse kTrainer{.pid = 1, .last_device_progress = kStart};
-const recorder::ProcessPulse kWaiter{.pid = 2, .last_device_progress = kStart, .waits_for_device = true};
+const recorder::ProcessPulse kWaiter{
+    .pid = 2, .last_device_progress = kStart, .waits_for_device = true};
 const recorder::ProcessPulse kHelper{.pid = 3};
 
 TEST(StallDetector, HeartbeatsAndWatchdogsAreNoMovement) {

@@ -86,7 +86,8 @@ int64_t WatchedJob::Peak(std::string_view name, int32_t pid) const {
 
 std::string WatchedJob::Said() const {
   const analysis::Verdict found = verdict();
-  Words lines = {std::string(analysis::NameOf(found.kind)), found.summary, found.cause ? "cause: " + found.cause->text : ""};
+  Words lines = {std::string(analysis::NameOf(found.kind)), found.summary,
+                 found.cause ? "cause: " + found.cause->text : ""};
   for (const auto* claims : {&found.fallout, &found.evidence, &found.against, &found.advice}) {
     for (const analysis::Claim& claim : *claims) lines.push_back(claim.text);
   }

@@ -38,7 +38,9 @@ class WatchedJob : public RecordingTest {
   // The highest, or -1.
   int64_t Peak(std::string_view name, int32_t pid = 0) const;
 
-  analysis::Verdict verdict() const { return analysis::Diagnose(trace_, analysis::CheckAdvice::kNo); }
+  analysis::Verdict verdict() const {
+    return analysis::Diagnose(trace_, analysis::CheckAdvice::kNo);
+  }
   // All of the verdict's text.
   std::string Said() const;
 };

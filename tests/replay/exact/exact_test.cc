@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "base/units.h"
 #include "replay/gpu/exact/capture.h"
 #include "tests/support/run_command.h"
 #include "trace/formats/native/native.h"
-#include "base/units.h"
 
 namespace gpurewind {
 namespace {
@@ -20,7 +20,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 using Words = std::vector<std::string>;
-
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());

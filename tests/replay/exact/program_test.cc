@@ -97,7 +97,8 @@ class ExactProgramTest : public testing::Test {
 
 TEST_F(ExactProgramTest, APointerBelongsToTheBlockThatWasLiveAtItsLaunch) {
   job_.Allocate(1, kFirstBlock);
-  job_.Kernel(0, 2, {7, kFirstBlock + 100, kFirstBlock - 8, kFirstBlock + 4096, kFirstBlock + 4097});
+  job_.Kernel(0, 2,
+              {7, kFirstBlock + 100, kFirstBlock - 8, kFirstBlock + 4096, kFirstBlock + 4097});
   job_.Allocate(3, kSecondBlock);
   job_.Free(4, kFirstBlock);
   job_.Allocate(5, kFirstBlock);

@@ -29,7 +29,8 @@ JobBuilder Prefetching(Trace& trace, int steps) {
     job.Memory(MemoryAction::SegmentAllocate, time, address, 64 * kMiB, 0);
     job.Memory(MemoryAction::Allocate, time + 1, address, 64 * kMiB, 0);
     job.Memory(MemoryAction::RecordStream, time + 2, address, 64 * kMiB, 1);
-    job.Launch(1, time + 10, 15 + 250 * kMilliseconds * step, 15 + 250 * kMilliseconds * (step + 1));
+    job.Launch(1, time + 10, 15 + 250 * kMilliseconds * step,
+               15 + 250 * kMilliseconds * (step + 1));
     job.Memory(MemoryAction::FreeRequested, time + 20, address, 64 * kMiB, 0);
   }
   return job;

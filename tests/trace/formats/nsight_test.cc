@@ -16,12 +16,12 @@ using testing::IsEmpty;
 
 constexpr Time kEpoch = 1'700'000'000'000'000'000;
 
-std::string Export(std::string_view more_sql = "") {
+std::string SqliteExport(std::string_view more_sql = "") {
   return DatabaseFrom(Fixture("nsight.sql") + std::string(more_sql));
 }
 
 TEST(Nsight, JoinsWithinEachProcess) {
-  const Trace trace = Read(Export());
+  const Trace trace = Read(SqliteExport());
   ASSERT_EQ(trace.processes.size(), 2);
   const Process& first = trace.processes[0];
   const Process& second = trace.processes[1];
@@ -39,7 +39,7 @@ TEST(Nsight, JoinsWithinEachProcess) {
 }
 
 TEST(Nsight, MapsCalls) {
-  const Trace trace = Read(Export());
+  const Trace trace = Read(SqliteExport());
   const Process& process = trace.processes.at(0);
   const std::vector<Call>& calls = process.calls;
   ASSERT_EQ(calls.size(), 7);
@@ -56,7 +56,7 @@ TEST(Nsight, MapsCalls) {
 }
 
 TEST(Nsight, ReadsRangesAndMemory) {
-  const Trace trace = Read(Export());
+  const Trace trace = Read(SqliteExport());
   const Process& process = trace.processes.at(0);
   ASSERT_EQ(process.ranges.size(), 2);
   EXPECT_EQ(trace.names[process.ranges[0].name], "forward");
@@ -67,8 +67,8 @@ TEST(Nsight, ReadsRangesAndMemory) {
 
 TEST(Nsight, PlacesWhatWasNotTimed) {
   for (const Time zero : {Time{0}, -kEpoch}) {
-    const Trace trace = Read(
-        Export(fmt::format("UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET start = {0}, end = {0};", zero)));
+    const Trace trace = Read(SqliteExport(
+        fmt::format("UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET start = {0}, end = {0};", zero)));
     const Operation& copy = trace.processes.at(0).operations.at(1);
     EXPECT_EQ(copy.start, kEpoch + 200);  // behind the kernel
     EXPECT_EQ(copy.timing, Timing::Estimated);
@@ -77,13 +77,13 @@ TEST(Nsight, PlacesWhatWasNotTimed) {
 }
 
 TEST(Nsight, ReadsAFileInWriteAheadModeOrGzipped) {
-  const std::vector<std::string> expected = Events(Read(Export()));
-  EXPECT_EQ(Events(Read(Export("PRAGMA journal_mode = WAL;"))), expected);
-  EXPECT_EQ(Events(Read(Gzipped(Export()))), expected);
+  const std::vector<std::string> expected = Events(Read(SqliteExport()));
+  EXPECT_EQ(Events(Read(SqliteExport("PRAGMA journal_mode = WAL;"))), expected);
+  EXPECT_EQ(Events(Read(Gzipped(SqliteExport()))), expected);
 }
 
 TEST(Nsight, EvaluatesNothingInTheFile) {
-  const Trace trace = Read(Export(R"(
+  const Trace trace = Read(SqliteExport(R"(
       DROP TABLE NVTX_EVENTS;
       CREATE VIEW NVTX_EVENTS AS
         WITH RECURSIVE forever(start) AS (SELECT 1 UNION ALL SELECT start FROM forever)
@@ -94,26 +94,27 @@ TEST(Nsight, EvaluatesNothingInTheFile) {
 }
 
 TEST(Nsight, SaysWhatItCannotUse) {
-  EXPECT_EQ(Refusal(Export("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = 'x' WHERE start = 110;")),
-            "file: table CUPTI_ACTIVITY_KIND_KERNEL, row 2: no usable start or end");
+  EXPECT_EQ(
+      Refusal(SqliteExport("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = 'x' WHERE start = 110;")),
+      "file: table CUPTI_ACTIVITY_KIND_KERNEL, row 2: no usable start or end");
   EXPECT_THAT(Refusal(DatabaseFrom("CREATE TABLE StringIds (id, value);")),
               HasSubstr("nsys profile --trace=cuda"));
   EXPECT_THAT(Refusal(DatabaseFrom("CREATE TABLE t (a);")),
               HasSubstr("not an Nsight Systems export"));
   // One stored default stands for a long text in every row.
-  EXPECT_THAT(Refusal(Export(fmt::format(R"(
+  EXPECT_THAT(Refusal(SqliteExport(fmt::format(R"(
       WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000)
         INSERT INTO ThreadNames SELECT i, i FROM n;
       DROP TABLE StringIds;
       CREATE TABLE StringIds AS SELECT nameId AS id FROM ThreadNames;
       ALTER TABLE StringIds ADD COLUMN value DEFAULT '{}';)",
-                                         std::string(100'000, 'x')))),
+                                               std::string(100'000, 'x')))),
               HasSubstr("far more data"));
 }
 
 TEST(Nsight, ACutAtAnyByteKeepsTheWholePages) {
   size_t operations = 0;
-  ForEachCut(Export(), [&](size_t, const Trace& trace) {
+  ForEachCut(SqliteExport(), [&](size_t, const Trace& trace) {
     size_t count = 0;
     for (const Process& process : trace.processes) count += process.operations.size();
     EXPECT_GE(count, operations);
@@ -122,7 +123,7 @@ TEST(Nsight, ACutAtAnyByteKeepsTheWholePages) {
   EXPECT_EQ(operations, 5);
 }
 
-TEST(Nsight, SurvivesDamage) { ExpectDamageIsSurvived(Export()); }
+TEST(Nsight, SurvivesDamage) { ExpectDamageIsSurvived(SqliteExport()); }
 
 RC_GTEST_PROP(Nsight, RoundTripsKernels, (uint32_t seed)) {
   std::mt19937 random(seed);

@@ -331,9 +331,9 @@ TEST(FlightRecorder, TakesARankOnlyIfItsGroupsAllowIt) {
 }
 
 TEST(FlightRecorder, ACutAtAnyByteKeepsTheWholeEntries) {
-  std::string json = Fixture("flight.json");
-  json.pop_back();  // the newline
-  for (const std::string& file : {json, Pickled(json, 2)}) {
+  std::string text = Fixture("flight.json");
+  text.pop_back();  // the newline
+  for (const std::string& file : {text, Pickled(text, 2)}) {
     const std::vector<std::string> whole = Events(Read(file));
     std::vector<size_t> counts = {0};
     ForEachCut(file, [&](size_t, const Trace& trace) {
@@ -344,7 +344,7 @@ TEST(FlightRecorder, ACutAtAnyByteKeepsTheWholeEntries) {
     });
     EXPECT_THAT(counts, ElementsAre(0, 1, 2, 3));
   }
-  ExpectDamageIsSurvived(json);
+  ExpectDamageIsSurvived(text);
 }
 
 RC_GTEST_PROP(FlightRecorder, RoundTripsEntries, (const std::vector<uint32_t>& sequences)) {
@@ -355,9 +355,9 @@ RC_GTEST_PROP(FlightRecorder, RoundTripsEntries, (const std::vector<uint32_t>& s
         R"({{"pg_id": 0, "seq_id": {}, "profiling_name": "nccl:broadcast", "time_created_ns": {}}})",
         sequence, entries.size()));
   }
-  const std::string json =
+  const std::string text =
       fmt::format(R"({{"entries": [{}], "pg_config": {{}}}})", fmt::join(entries, ","));
-  const Trace trace = Read(*rc::gen::inRange(0, 4) == 0 ? Pickled(json, 2) : json);
+  const Trace trace = Read(*rc::gen::inRange(0, 4) == 0 ? Pickled(text, 2) : text);
   std::vector<uint32_t> read;
   for (const Collective& collective : trace.processes.at(0).collectives) {
     read.push_back(collective.sequence);

@@ -16,7 +16,7 @@ void AskKernelHandles(Probe& /*probe*/) {
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
   const auto load = GPUREWIND_FIND_CALL(LibraryLoadData, 12000);
-  load(&library, kHoldPtx, nullptr, nullptr, 0U, nullptr, nullptr, 0U);
+  load(&library, replay::gpu::kHoldPtx, nullptr, nullptr, 0U, nullptr, nullptr, 0U);
   GPUREWIND_FIND_CALL(LibraryGetKernel, 12000)(&kernel, library, "gpurewind_hold");
 
   auto* function = reinterpret_cast<CUfunction>(kernel);

@@ -7,13 +7,12 @@
 #include <span>
 #include <vector>
 
+#include "base/units.h"
 #include "replay/gpu/device/events.h"
 #include "replay/gpu/device/timer_kernel.h"
 #include "schema/records.h"
-#include "base/units.h"
 
 namespace gpurewind::replay::gpu {
-
 
 // The first GPU, with its context current, and the question's numbers.
 struct Probe {

@@ -5,8 +5,8 @@
 #include <csignal>
 #include <thread>
 
-#include "tools/gpu_check/probe/probe.h"
 #include "schema/records.h"
+#include "tools/gpu_check/probe/probe.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "trace/formats/export/named_series.h"
 #include "base/text.h"
+#include "trace/formats/export/named_series.h"
 
 namespace gpurewind::inline trace {
 namespace {

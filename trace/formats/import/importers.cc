@@ -13,20 +13,26 @@ constexpr std::string_view kEventsKey = "traceEvents";
 bool IsFlightRecorder(const ParsedFile& file) {
   if (file.syntax == Syntax::kPickle) return IsFlightRecorderDump(file.root);
   return !file.first_key.empty() &&
-         file.input.Mentions({"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"", "\"collective_seq_id\""});
+         file.input.Mentions(
+             {"\"pg_config\"", "\"pg_status\"", "\"time_created_ns\"", "\"collective_seq_id\""});
 }
 
 constexpr Importer kImporters[] = {
     {kKinetoName,
-     [](const ParsedFile& file) { return file.syntax == Syntax::kJsonArray || file.first_key == kEventsKey; },
+     [](const ParsedFile& file) {
+       return file.syntax == Syntax::kJsonArray || file.first_key == kEventsKey;
+     },
      [](const ParsedFile& file, Trace& trace) { return ReadKineto(file.input, trace); }, "\"ph\""},
     {"PyTorch memory snapshot",
      [](const ParsedFile& file) { return file.syntax == Syntax::kPickle && IsSnapshot(file.root); },
-     [](const ParsedFile& file, Trace& trace) { return ReadSnapshot(file.input, file.root, trace); }},
+     [](const ParsedFile& file, Trace& trace) {
+       return ReadSnapshot(file.input, file.root, trace);
+     }},
     {"NCCL flight-recorder dump", IsFlightRecorder,
      [](const ParsedFile& file, Trace& trace) {
-       return file.syntax == Syntax::kPickle ? ReadFlightRecorder(file.input, file.root, file.number, trace)
-                                             : ReadFlightRecorderJson(file.input, file.number, trace);
+       return file.syntax == Syntax::kPickle
+                  ? ReadFlightRecorder(file.input, file.root, file.number, trace)
+                  : ReadFlightRecorderJson(file.input, file.number, trace);
      }},
     {"Nsight Systems export", [](const ParsedFile& file) { return file.syntax == Syntax::kSqlite; },
      [](const ParsedFile& file, Trace& trace) { return ReadNsight(file.input, trace); },

@@ -46,7 +46,9 @@ int32_t DriverStatus(int64_t code, bool is_driver) {
   return code > 0 && code <= 999 && (is_driver || is_shared) ? static_cast<int32_t>(code) : 0;
 }
 
-Status Lacks(std::string_view column) { return Status::Error(fmt::format("no usable {}", column)); }
+Status LacksColumn(std::string_view column) {
+  return Status::Error(fmt::format("no usable {}", column));
+}
 
 // Correlation ids are unique only within a process, so each is built apart.
 struct ProcessParts {
@@ -127,7 +129,7 @@ class NsightReader {
         table, {"start", "end", "globalTid", "correlationId", "nameId", "returnValue"},
         [&](const Row& row) {
           const auto [start, end] = TimesOf(row);
-          if (!start || !end) return Lacks("start or end");
+          if (!start || !end) return LacksColumn("start or end");
           ProcessParts& parts = ProcessOf(row.Integer(2));
           Call call{.start = *start,
                     .end = std::max(*start, *end),
@@ -152,9 +154,9 @@ class NsightReader {
           const auto [start, end] = TimesOf(row);
           const std::optional<int16_t> device = AsDevice(row.Integer(4));
           const std::optional<int64_t> stream = row.Integer(5);
-          if (!start || !end) return Lacks("start or end");
-          if (!device) return Lacks("deviceId");
-          if (!stream) return Lacks("streamId");
+          if (!start || !end) return LacksColumn("start or end");
+          if (!device) return LacksColumn("deviceId");
+          if (!stream) return LacksColumn("streamId");
           const int64_t copy_kind = row.Integer(9).value_or(0);
           StringId name = StringOf(row.Integer(7));
           if (name == 0) name = StringOf(row.Integer(8));
@@ -228,7 +230,7 @@ class NsightReader {
         [&](const Row& row) {
           const std::optional<Time> time = TimeOf(row.Integer(0));
           const std::optional<int64_t> bytes = AsAmount(row.Integer(4));
-          if (!time || !bytes || !row.Integer(3)) return Lacks("start, address or bytes");
+          if (!time || !bytes || !row.Integer(3)) return LacksColumn("start, address or bytes");
           const int64_t kind = row.Integer(5).value_or(kDevice);
           MemoryLayer layer = row.Integer(7) > 0 ? MemoryLayer::Pool : MemoryLayer::Direct;
           if (kind == kPageable || kind == kPinned) layer = MemoryLayer::Pinned;

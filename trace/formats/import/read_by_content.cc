@@ -5,24 +5,25 @@
 #include <algorithm>
 #include <new>
 
+#include "base/shell_word.h"
+#include "base/text.h"
 #include "schema/chunks/chunk.h"
+#include "trace/formats/import/importers.h"
 #include "trace/formats/import/kineto.h"
 #include "trace/formats/import/nsight.h"
 #include "trace/formats/native/native.h"
-#include "trace/formats/syntax/database.h"
 #include "trace/formats/syntax/compression.h"
+#include "trace/formats/syntax/database.h"
 #include "trace/formats/syntax/json_outline.h"
 #include "trace/formats/syntax/pickle.h"
 #include "trace/formats/syntax/text_encodings.h"
-#include "base/text.h"
-#include "base/shell_word.h"
-#include "trace/formats/import/importers.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
-    {"PK\x03\x04", "zip"}, {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"}, {"\x04\x22\x4D\x18", "lz4"}, {"7z\xBC\xAF", "7z"},
+    {"PK\x03\x04", "zip"},       {"\xFD\x37zXZ", "xz"}, {"BZh", "bzip2"},
+    {"\x04\x22\x4D\x18", "lz4"}, {"7z\xBC\xAF", "7z"},
 };
 
 FileContents NothingRead(const Input& input, size_t offset, std::string_view cause) {
@@ -60,7 +61,8 @@ std::optional<Result<FileContents>> Import(const ParsedFile& file, Trace& trace)
 Result<FileContents> ReadUnpickled(Input input, const Pickle& pickle, FileNumber number,
                                    Trace& trace) {
   input.cut_off |= pickle.cut_off;
-  if (auto read = Import({input, Syntax::kPickle, number, pickle.root}, trace)) return *std::move(read);
+  if (auto read = Import({input, Syntax::kPickle, number, pickle.root}, trace))
+    return *std::move(read);
   if (input.cut_off) return NothingWhole({input.bytes.substr(0, pickle.stopped_at), input.name});
   return NothingRead(input, 0,
                      "this pickle is neither a memory snapshot nor a flight-recorder dump");
@@ -131,8 +133,9 @@ Result<FileContents> ReadText(Input input, FileNumber number, Trace& trace) {
   for (const Importer& importer : Importers()) {
     known.append(&importer == &Importers().back() ? " or " : ", ").append(importer.name);
   }
-  return NothingRead(input, first,
-                     fmt::format("it begins with {}, and is no {}", Quoted(text.substr(0, 16)), known));
+  return NothingRead(
+      input, first,
+      fmt::format("it begins with {}, and is no {}", Quoted(text.substr(0, 16)), known));
 }
 
 Result<FileContents> ReadPlain(const Input& input, FileNumber number, Trace& trace) {

@@ -196,7 +196,8 @@ class Estimator {
 
 void EstimateTimes(Process& process, StreamOrder& order,
                    std::span<const schema::MeasuredLength> earlier) {
-  if (std::ranges::any_of(order.works, &QueueEntry::estimated)) Estimator(process, order).Run(earlier);
+  if (std::ranges::any_of(order.works, &QueueEntry::estimated))
+    Estimator(process, order).Run(earlier);
 }
 
 }  // namespace gpurewind::inline trace

@@ -7,15 +7,16 @@
 
 #include "base/file.h"
 #include "base/status.h"
-#include "trace/model/trace.h"
 #include "trace/formats/native/trace_file.h"
+#include "trace/model/trace.h"
 
 namespace gpurewind::inline trace {
 
 // Opens a trace folder, first taking in any rings that a killed supervisor left on this machine.
 Result<TraceFile> OpenNativeFolder(const std::filesystem::path& folder, const ReadOptions& options);
 // One or more chunk files, end to end. `name` is for messages.
-Result<TraceFile> OpenNativeFile(MappedFile file, std::string_view name, const ReadOptions& options);
+Result<TraceFile> OpenNativeFile(MappedFile file, std::string_view name,
+                                 const ReadOptions& options);
 
 // These open, and load all.
 Result<Trace> ReadNativeFolder(const std::filesystem::path& folder,

@@ -7,9 +7,9 @@
 #include "base/lists/launch_facts.h"
 #include "base/secrets/secrets.h"
 #include "schema/chunks/inventory.h"
+#include "schema/records.h"
 #include "schema/retention/measured_lengths.h"
 #include "schema/rings/ring_layout.h"
-#include "schema/records.h"
 
 namespace gpurewind::inline trace {
 

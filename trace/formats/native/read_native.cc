@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/text.h"
 #include "schema/chunks/inventory.h"
 #include "schema/rings/session.h"
 #include "trace/derived/attempts.h"
@@ -15,7 +16,6 @@
 #include "trace/formats/native/open_folder.h"
 #include "trace/formats/native/reading_plan.h"
 #include "trace/formats/native/source_reader.h"
-#include "base/text.h"
 
 namespace gpurewind::inline trace {
 namespace {
@@ -51,7 +51,8 @@ class Assembler {
  public:
   explicit Assembler(FolderNotes notes = {}) : files_(std::move(notes)) {}
 
-  Result<TraceFile> Open(SourceIndex index, const std::string& name, const ReadOptions& options) && {
+  Result<TraceFile> Open(SourceIndex index, const std::string& name,
+                         const ReadOptions& options) && {
     auto plan = std::make_unique<ReadingPlan>(std::move(index), options, name);
     for (size_t number = 0; number < plan->sources().size(); ++number) {
       const StoredSource& stored = plan->sources()[number];
@@ -257,7 +258,8 @@ Result<TraceFile> OpenNativeFolder(const fs::path& folder, const ReadOptions& op
   return std::move(assembler).Open(std::move(index), folder.string(), options);
 }
 
-Result<TraceFile> OpenNativeFile(MappedFile file, std::string_view name, const ReadOptions& options) {
+Result<TraceFile> OpenNativeFile(MappedFile file, std::string_view name,
+                                 const ReadOptions& options) {
   SourceIndex index;
   RETURN_IF_ERROR(index.AddFile(std::move(file), std::string(name)));
   return Assembler().Open(std::move(index), std::string(name), options);

@@ -50,7 +50,9 @@ Time SurelyBusyAt(const StoredSource& source) {
 }  // namespace
 
 ReadingPlan::ReadingPlan(SourceIndex index, ReadOptions options, std::string name)
-    : index_(std::move(index)), options_(std::move(options)), name_(std::move(name)),
+    : index_(std::move(index)),
+      options_(std::move(options)),
+      name_(std::move(name)),
       sources_(index_.TakeSources()) {
   // Each source goes by its own end, which errs on the side of reading more.
   int64_t records = 0;

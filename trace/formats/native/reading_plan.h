@@ -1,11 +1,11 @@
 // Decides how much of each source is read, and when, so that no trace is too long to open.
 //
 // A source is one program's chunks. It can be read from its start or from any checkpoint, which
-// stands for all before it, so "how much" is a choice of checkpoint: the one that --last asks for, or
-// a later one if the records would not fit in memory.
+// stands for all before it, so "how much" is a choice of checkpoint: the one that --last asks for,
+// or a later one if the records would not fit in memory.
 //
-// Most traces are read once. One that is too long to hold, or of which few ranks are wanted, is read
-// twice:
+// Most traces are read once. One that is too long to hold, or of which few ranks are wanted, is
+// read twice:
 //  1. The end of every source gives an outline of its process. Ranks, attempts and the shifts
 //     between clocks are settled from the outlines, since they need all processes at once.
 //  2. A process that is wanted is read again, already on the common clock. ProcessInfo::stored says

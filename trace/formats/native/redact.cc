@@ -17,7 +17,6 @@ namespace {
 
 using secrets::IsAlphanumeric;
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 // Each may have a version or a number after it.
@@ -38,7 +37,8 @@ size_t AddressLength(std::string_view text) {
   constexpr size_t kMaxAddress = 45;
   text = text.substr(0, kMaxAddress);
   const std::string_view long_run = text.substr(0, text.find_first_not_of("0123456789abcdef:"));
-  if (std::ranges::count(long_run, ':') >= 3 && long_run.find_first_of(kDigits) != npos &&
+  if (std::ranges::count(long_run, ':') >= 3 &&
+      long_run.find_first_of(kDigits) != std::string_view::npos &&
       (long_run.size() == text.size() || !secrets::IsInName(text[long_run.size()]))) {
     return long_run.size();
   }
@@ -72,7 +72,8 @@ std::string Redactor::Alias(std::string_view kind, std::string_view text) {
 std::string Redactor::Host(std::string_view name) {
   std::string alias = Alias("node", name);
   if (!name.empty()) hosts_.emplace(name, alias);
-  if (const size_t dot = name.find('.'); dot != npos && dot > 0 && AddressLength(name) == 0) {
+  if (const size_t dot = name.find('.');
+      dot != std::string_view::npos && dot > 0 && AddressLength(name) == 0) {
     hosts_.emplace(name.substr(0, dot), alias);
   }
   return alias;
@@ -111,7 +112,7 @@ std::string Redactor::WithoutAddresses(std::string_view text) {
 std::string Redactor::Name(std::string_view name) {
   if (NamesTrainingStep(name) || IsPublicPath(name)) return std::string(name);
   const size_t path = FindPath(name);
-  return WithoutAddresses(name.substr(0, path)) + (path != npos ? "[path]" : "");
+  return WithoutAddresses(name.substr(0, path)) + (path != std::string_view::npos ? "[path]" : "");
 }
 
 // Two groups must not become one.
@@ -128,10 +129,10 @@ std::string Redactor::GapReason(std::string_view reason) {
   }
   // Our own messages read "WHAT: PATH: WHY".
   std::string redacted;
-  for (size_t end = 0; end != npos;) {
+  for (size_t end = 0; end != std::string_view::npos;) {
     end = reason.find(": ");
-    redacted += Name(reason.substr(0, end)) + (end != npos ? ": " : "");
-    if (end != npos) reason.remove_prefix(end + 2);
+    redacted += Name(reason.substr(0, end)) + (end != std::string_view::npos ? ": " : "");
+    if (end != std::string_view::npos) reason.remove_prefix(end + 2);
   }
   return redacted;
 }
@@ -140,7 +141,8 @@ std::string Redactor::GapReason(std::string_view reason) {
 std::string Redactor::FileName(std::string_view path) {
   if (std::optional<std::string> name = PublicFileName(path)) return *std::move(name);
   if (path.starts_with('<')) return fmt::format("<{}>", Alias("file", path));
-  const bool is_installed = path.find("-packages/") != npos || path.find("/lib/python") != npos;
+  const bool is_installed = path.find("-packages/") != std::string_view::npos ||
+                            path.find("/lib/python") != std::string_view::npos;
   return (is_installed ? "/site-packages/" : "") + Alias("file", path) +
          (path.ends_with(".py") ? ".py" : "");
 }
@@ -170,7 +172,8 @@ std::string Redactor::StderrLine(std::string_view line) {
   line.remove_prefix(prefix.size());
   const size_t file = line.find(kFile);
   const size_t number = line.rfind(kLine);
-  if (file == npos || number == npos || number < file + kFile.size()) {
+  if (file == std::string_view::npos || number == std::string_view::npos ||
+      number < file + kFile.size()) {
     return prefix + OnlyPublicWords(line);
   }
   const size_t start = file + kFile.size();
@@ -180,21 +183,23 @@ std::string Redactor::StderrLine(std::string_view line) {
   // The fault handler leaves out the comma.
   const size_t space = function.rfind(' ');
   const bool is_one_name =
-      space != npos && (function.substr(0, space) == ", in" || function.substr(0, space) == " in");
+      space != std::string_view::npos &&
+      (function.substr(0, space) == ", in" || function.substr(0, space) == " in");
   return fmt::format("{}{}{}{}{}{}{}", prefix, OnlyPublicWords(line.substr(0, file)), kFile,
                      FileName(line.substr(start, number - start)), kLine, rest.substr(0, digits),
                      is_one_name ? Name(function) : OnlyPublicWords(function));
 }
 
 std::string Redactor::Subject(std::string_view subject) {
-  if (subject.starts_with("GPU-") && subject.find(',') == npos) return Uuid(subject);
+  if (subject.starts_with("GPU-") && subject.find(',') == std::string_view::npos)
+    return Uuid(subject);
   return subject.starts_with('/') && !IsPublicPath(subject) ? "/" + Alias("path", subject)
                                                             : Name(subject);
 }
 
 std::string Redactor::FactKey(std::string_view key) {
   if (!key.starts_with(kGroupFactPrefix))
-    return FindPath(key) != npos ? Name(key) : std::string(key);
+    return FindPath(key) != std::string_view::npos ? Name(key) : std::string(key);
   key.remove_prefix(std::string_view(kGroupFactPrefix).size());
   const size_t dot = std::min(key.rfind('.'), key.size());
   return fmt::format("{}{}{}", kGroupFactPrefix, GroupName(key.substr(0, dot)), key.substr(dot));

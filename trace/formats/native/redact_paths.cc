@@ -10,8 +10,6 @@ namespace {
 using secrets::IsAnyOf;
 using secrets::IsLetter;
 
-constexpr size_t npos = std::string_view::npos;
-
 // clang-format off
 constexpr std::string_view kPublicPackages[] = {
     "torch", "torchvision", "triton", "jax", "jaxlib", "flax", "orbax", "numpy", "tensorflow",
@@ -29,7 +27,7 @@ constexpr std::string_view kPublicLibraries[] = {
 // "optimizer.step" and "layers.0.mlp" are labels, so only a known ending makes a word a file.
 bool EndsLikeFile(std::string_view word) {
   const size_t dot = word.rfind('.');
-  return dot != npos && dot > 0 &&
+  return dot != std::string_view::npos && dot > 0 &&
          IsAnyOf(
              word.substr(dot + 1),
              {"py",       "ipynb", "sh",   "cu",          "cuh",  "cpp",    "cc",      "txt",
@@ -44,7 +42,7 @@ bool EndsLikeFile(std::string_view word) {
 bool IsRooted(std::string_view word) {
   return (word.size() > 1 && word.starts_with('/')) || word.starts_with("~/") ||
          word.starts_with("./") || word.starts_with("../") || word.starts_with("\\\\") ||
-         word.find("://") != npos || word.find(":\\") == 1;
+         word.find("://") != std::string_view::npos || word.find(":\\") == 1;
 }
 
 // "forward/attention" and "3/100" are no paths.
@@ -53,8 +51,10 @@ bool IsRelativePath(std::string_view word) {
   if (std::ranges::none_of(word, IsLetter)) return false;
   const size_t slash = word.find_first_of("/\\@");
   const size_t dot = word.rfind('.');
-  const bool has_ending = dot != npos && dot + 1 < word.size() && IsLetter(word[dot + 1]);
-  return (slash != npos && has_ending) || std::ranges::count(word, '/') >= 2 || EndsLikeFile(word);
+  const bool has_ending =
+      dot != std::string_view::npos && dot + 1 < word.size() && IsLetter(word[dot + 1]);
+  return (slash != std::string_view::npos && has_ending) || std::ranges::count(word, '/') >= 2 ||
+         EndsLikeFile(word);
 }
 
 }  // namespace
@@ -63,10 +63,11 @@ size_t FindPath(std::string_view text) {
   constexpr std::string_view kBetweenWords = " \t\n=\"'`<>()[]{},;";
   size_t slashes = 0;
   // A relative path may have begun in any earlier word, but the first is nearly always a label.
-  size_t second_word = npos;
-  for (size_t at = 0; (at = text.find_first_not_of(kBetweenWords, at)) != npos;) {
+  size_t second_word = std::string_view::npos;
+  for (size_t at = 0; (at = text.find_first_not_of(kBetweenWords, at)) != std::string_view::npos;) {
     const std::string_view word = text.substr(at, text.find_first_of(kBetweenWords, at) - at);
-    const bool has_slash = word.find('/') != npos && std::ranges::any_of(word, IsLetter);
+    const bool has_slash =
+        word.find('/') != std::string_view::npos && std::ranges::any_of(word, IsLetter);
     if (IsRooted(word) && slashes == 0) return at;
     if (IsRooted(word) || IsRelativePath(word) || (has_slash && slashes > 0))
       return std::min(at, second_word);
@@ -75,7 +76,7 @@ size_t FindPath(std::string_view text) {
         std::min(second_word, has_slash ? at : std::min(at + word.size() + 1, text.size()));
     at += word.size();
   }
-  return npos;
+  return std::string_view::npos;
 }
 
 bool IsPublicPath(std::string_view path) { return path == "/" || path == "/dev/shm"; }
@@ -83,18 +84,21 @@ bool IsPublicPath(std::string_view path) { return path == "/" || path == "/dev/s
 std::optional<std::string> PublicFileName(std::string_view path) {
   constexpr std::string_view kPackages = "-packages/";
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  if (const size_t at = path.rfind(kPackages); at != npos) {
+  if (const size_t at = path.rfind(kPackages); at != std::string_view::npos) {
     const std::string_view inner = path.substr(at + kPackages.size());
     if (std::ranges::count(kPublicPackages, inner.substr(0, inner.find('/'))) > 0) {
       return fmt::format("/site-packages/{}", inner);
     }
-  } else if (const size_t library = path.rfind("/lib/python3."); library != npos) {
+  } else if (const size_t library = path.rfind("/lib/python3.");
+             library != std::string_view::npos) {
     return std::string(path.substr(library));
-  } else if (const size_t source = path.rfind("/torch/distributed/"); source != npos) {
+  } else if (const size_t source = path.rfind("/torch/distributed/");
+             source != std::string_view::npos) {
     return std::string(path.substr(source));  // PyTorch, built in place
   }
   const auto begins_name = [&](std::string_view library) { return name.starts_with(library); };
-  if (name.find(".so") != npos && std::ranges::any_of(kPublicLibraries, begins_name)) {
+  if (name.find(".so") != std::string_view::npos &&
+      std::ranges::any_of(kPublicLibraries, begins_name)) {
     return std::string(name);
   }
   if (path == "<string>" || path == "<stdin>" || (path.starts_with("<frozen ") && path == name)) {

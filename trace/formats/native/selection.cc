@@ -1,17 +1,17 @@
 #include "trace/formats/native/selection.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
 #include <ranges>
 #include <set>
 
+#include "base/text.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/separate_jobs.h"
 #include "trace/formats/native/window.h"
-#include "base/text.h"
-#include <fmt/ranges.h>
 
 namespace gpurewind::inline trace {
 namespace {
@@ -93,7 +93,8 @@ std::optional<Trace> WithRanksAligned(const Trace& trace) {
 
 std::string SelectionFlags(const Selection& selection) {
   std::vector<std::string> flags;
-  if (!selection.ranks.empty()) flags.push_back(fmt::format("--rank {}", fmt::join(selection.ranks, ",")));
+  if (!selection.ranks.empty())
+    flags.push_back(fmt::format("--rank {}", fmt::join(selection.ranks, ",")));
   if (selection.last) {
     flags.push_back(fmt::format("--last {}s", static_cast<double>(*selection.last) / kSecond));
   }

@@ -18,8 +18,10 @@ bool AreKnown(Enums... values) {
 // Whether this release knows the record's kind, and every enumerator in it.
 bool IsReadable(const schema::RecordView& record) {
   if (const auto entry = record.As<schema::CallEntry>()) return AreKnown(entry->kind());
-  if (const auto work = record.As<schema::Activity>()) return AreKnown(work->kind(), work->timing());
-  if (const auto change = record.As<schema::MemoryChange>()) return AreKnown(change->layer(), change->action());
+  if (const auto work = record.As<schema::Activity>())
+    return AreKnown(work->kind(), work->timing());
+  if (const auto change = record.As<schema::MemoryChange>())
+    return AreKnown(change->layer(), change->action());
   if (const auto begin = record.As<schema::RangeBegin>()) return AreKnown(begin->kind());
   if (const auto detail = record.As<schema::CollectiveDetail>()) return AreKnown(detail->state());
   if (const auto workspace = record.As<schema::Workspace>()) return AreKnown(workspace->action());
@@ -58,7 +60,8 @@ void SourceReader::Read(const schema::Slice& slice) {
 void SourceReader::NoteUnreadable() {
   if (unreadable_ == kNoIndex) {
     unreadable_ = static_cast<Index>(process_.gaps.size());
-    process_.gaps.push_back({.count = 0, .reason = names_.Intern("this release does not know them")});
+    process_.gaps.push_back(
+        {.count = 0, .reason = names_.Intern("this release does not know them")});
   }
   ++process_.gaps[unreadable_].count;
 }
@@ -95,8 +98,7 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
   } else if (const auto begin = record.As<schema::RangeBegin>()) {
     ring.open_ranges[record.sequence] = static_cast<Index>(process_.ranges.size());
     process_.ranges.push_back({Stamp(begin->time(), ring), kNever, Text(begin->name()),
-                               StackOf(begin->stack()), ThreadOf(ring), 0,
-                               begin->kind()});
+                               StackOf(begin->stack()), ThreadOf(ring), 0, begin->kind()});
   } else if (const auto end = record.As<schema::RangeEnd>()) {
     ReadRangeEnd(*end, ring);
   } else if (const auto progress = record.As<schema::StreamProgress>()) {
@@ -139,9 +141,9 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
     const Time from = Absolute(gap->start());
     // What a later version counts in a new kind of gap need not be records.
     const int64_t count = Size(gap->count());
-    process_.gaps.push_back(
-        {from, gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())), count,
-         Text(gap->reason()), gap->kind()});
+    process_.gaps.push_back({from,
+                             gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())),
+                             count, Text(gap->reason()), gap->kind()});
   } else if (const auto loss = record.As<schema::UnplacedLoss>()) {
     contents_.unplaced_loss = std::max(contents_.unplaced_loss, Size(loss->records()));
   } else {
@@ -225,10 +227,10 @@ void SourceReader::ReadStream(const schema::StreamInfo& record) {
 
 void SourceReader::ReadEntry(const schema::CallEntry& record, uint64_t sequence, Ring& ring) {
   ring.open_calls[sequence] = static_cast<Index>(process_.calls.size());
-  process_.calls.push_back(
-      {Stamp(record.time(), ring), kNever, record.object(), Text(record.name()),
-       StackOf(record.stack()), ThreadOf(ring), StreamOf(record.stream(), record.device()), 0,
-       DeviceOrdinal(record.device()), record.kind(), record.flags()});
+  process_.calls.push_back({Stamp(record.time(), ring), kNever, record.object(),
+                            Text(record.name()), StackOf(record.stack()), ThreadOf(ring),
+                            StreamOf(record.stream(), record.device()), 0,
+                            DeviceOrdinal(record.device()), record.kind(), record.flags()});
   contents_.launches.push_back({Size(record.bytes()), Text(record.label())});
 }
 
@@ -266,8 +268,7 @@ void SourceReader::ReadActivity(const schema::Activity& record) {
   const auto known = [&](Time time) { return time == 0 ? 0 : Absolute(time); };
   contents_.activities.push_back(
       {{known(record.start()), known(record.end()), Size(record.bytes()), Text(record.name()),
-        StreamOf(record.stream(), record.device()), kNoIndex,
-        record.kind(), record.timing()},
+        StreamOf(record.stream(), record.device()), kNoIndex, record.kind(), record.timing()},
        record.stream_id(),
        record.correlation(),
        DeviceOrdinal(record.device())});

@@ -16,7 +16,8 @@ int64_t MostRecordsIn(int64_t memory);
 
 struct ReadOptions {
   Selection selection;
-  // That may be in memory at once. Of more only the end is read, unless the selection says how much.
+  // That may be in memory at once. Of more only the end is read, unless the selection says how
+  // much.
   int64_t most_records = DefaultMostRecords();
 };
 
@@ -41,8 +42,8 @@ class TraceFile {
   // If not, LoadAll gives each process less than Load does.
   bool FitsInMemory() const;
 
-  // The window that the selection asks for, or as much of its end as `most_records` allows. It begins
-  // with the allocator's and the streams' state at its start.
+  // The window that the selection asks for, or as much of its end as `most_records` allows. It
+  // begins with the allocator's and the streams' state at its start.
   Process Load(Index index);
   // The same for all processes, which share `most_records`.
   Result<Trace> LoadAll() &&;

@@ -104,9 +104,9 @@ Status Decompressor::Append(std::string& out, size_t bytes) {
     is_done_ = rest_.find_first_not_of(kPadding) == std::string_view::npos;
     inflateReset(stream_.get());
   } else if (result != Z_OK) {
-    return input_.ErrorAtByte(
-        input_.bytes.size() - rest_.size(),
-        fmt::format("damaged {} data ({})", zstd_ ? "zstd" : "gzip", damage_ ? damage_ : "no detail"));
+    return input_.ErrorAtByte(input_.bytes.size() - rest_.size(),
+                              fmt::format("damaged {} data ({})", zstd_ ? "zstd" : "gzip",
+                                          damage_ ? damage_ : "no detail"));
   }
   return {};
 }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "trace/formats/syntax/input.h"
-#include <span>
 
 struct z_stream_s;
 struct ZSTD_DCtx_s;

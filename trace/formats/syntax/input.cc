@@ -23,7 +23,8 @@ Time LastTime(const Process& process) {
 }  // namespace
 
 bool Input::Mentions(std::initializer_list<std::string_view> words) const {
-  return std::ranges::any_of(words, [&](std::string_view word) { return bytes.find(word) != bytes.npos; });
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return bytes.find(word) != bytes.npos; });
 }
 
 Status Input::Error(std::string_view place, std::string_view cause) const {

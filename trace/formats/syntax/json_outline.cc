@@ -141,8 +141,8 @@ Status JsonOutline::SkipString() {
     quote = window.find('"', quote + 1);
     if (quote == std::string_view::npos) {
       if (window.size() < text_.size()) {
-        return input_.ErrorAtLine(start, fmt::format("a string is longer than the limit of {} MiB",
-                                                     kMaxString >> 20));
+        return input_.ErrorAtLine(
+            start, fmt::format("a string is longer than the limit of {} MiB", kMaxString >> 20));
       }
       at_ = text_.size();
       cut_off_ = true;

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "trace/formats/syntax/input_limits.h"
 #include "base/text.h"
+#include "trace/formats/syntax/input_limits.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {

@@ -33,7 +33,7 @@ enum Opcode : uint8_t {
   kBinInt = 'J',
   kBinInt1 = 'K',
   kBinInt2 = 'M',
-  kNone = 'N',
+  kPushNone = 'N',
   kBinString = 'T',
   kShortBinString = 'U',
   kBinUnicode = 'X',
@@ -216,7 +216,7 @@ class Unpickler {
         if (stack_.size() != 1 || !marks_.empty()) return Fail("the pickle ends half built");
         state_ = State::kStopped;
         return;
-      case kNone:
+      case kPushNone:
         return stack_.push_back(Value());
       case kNewTrue:
       case kNewFalse:

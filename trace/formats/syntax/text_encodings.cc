@@ -1,7 +1,8 @@
 #include "trace/formats/syntax/text_encodings.h"
-#include <simdutf.h>
-#include <cstring>
 
+#include <simdutf.h>
+
+#include <cstring>
 
 namespace gpurewind::inline trace::formats {
 namespace {
@@ -41,7 +42,8 @@ Result<std::string> PickleInPage(const Input& page) {
   const size_t start = std::min(FindBase64(text, 0), text.size());
   const size_t at = std::min(text.find_first_of("\"'", start), text.size());
   const std::string_view digits = text.substr(start, at - start);
-  std::string pickle(simdutf::maximal_binary_length_from_base64(digits.data(), digits.size()), '\0');
+  std::string pickle(simdutf::maximal_binary_length_from_base64(digits.data(), digits.size()),
+                     '\0');
   // A page that is cut off may end within a group of digits.
   const simdutf::result decoded = simdutf::base64_to_binary(
       digits.data(), digits.size(), pickle.data(), simdutf::base64_default,

@@ -5,7 +5,8 @@
 
 namespace gpurewind::inline trace::formats {
 
-// A file's content in pieces, with its compression undone. Only a few pieces are in memory at a time.
+// A file's content in pieces, with its compression undone. Only a few pieces are in memory at a
+// time.
 class TextSource {
  public:
   // If the bytes are a mapping of a file, the pages that were read are given back.
