@@ -139,7 +139,6 @@ void SourceReader::Dispatch(const schema::RecordView& record, Ring& ring) {
                                      .signal = death->signal()});
   } else if (const auto gap = record.As<schema::Gap>()) {
     const Time from = Absolute(gap->start());
-    // What a later version counts in a new kind of gap need not be records.
     const int64_t count = Size(gap->count());
     process_.gaps.push_back({from,
                              gap->end() == kNever ? kNever : std::max(from, Absolute(gap->end())),
