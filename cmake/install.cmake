@@ -11,6 +11,9 @@ install(FILES samples/memory_limit.py DESTINATION share/gpurewind/samples)
 
 add_custom_target(installed)
 add_dependencies(installed demo)
+# What `./dev build` makes: that, and the sample that the manual runs from a checkout.
+add_custom_target(programs)
+add_dependencies(programs installed train_network)
 
 function(install_completion shell folder name)
   set(script ${PROJECT_BINARY_DIR}/completion/${shell})

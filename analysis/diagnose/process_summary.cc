@@ -122,7 +122,9 @@ void DoubtStoppedKernels(const Process& process, std::vector<Time>& ends) {
 void SummarizeMemory(const TraceInfo& trace, const Process& process, ProcessSummary& summary) {
   // After a fault nothing can be allocated, so a failure before it was not the end.
   if (!summary.first_fault) summary.out_of_memory = OomStateOf(process, trace.names);
-  summary.has_tensor_requests = ContentsOf(trace, {&process, 1}).tensor_requests;
+  Contents contents;
+  contents.Add(trace, process);
+  summary.has_tensor_requests = contents.tensor_requests;
   summary.survived_memory_failures = SurvivedFailures(process);
   if (const std::optional<Series> awaiting = PinnedMemory(process).awaiting) {
     summary.pinned_awaiting = awaiting->At(kNever);

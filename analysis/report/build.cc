@@ -111,13 +111,14 @@ void AddTimeline(const Process& process, size_t device, Report& report) {
 Report BuildOneProcessAtATime(TraceFile& file, const ReportParts& parts) {
   Report report;
   Members members;
+  Contents contents;
   for (Index index = 0; index < file.process_count(); ++index) {
     const Process process = file.Load(index);
     AddEvents(file.info(), {&process, 1}, index, report);
     members.Add(file.info(), process);
+    contents.Add(file.info(), process);
   }
-  // Only gpurewind's own traces are read so, and their gaps say what they lack.
-  AddVerdict(file.info(), members, Contents(), AdviserFor(nullptr), report);
+  AddVerdict(file.info(), members, contents, AdviserFor(nullptr), report);
   report.warnings = file.info().warnings;
   if (parts.timelines && !report.devices.empty()) {
     const size_t device = DevicesToDraw(report).front();

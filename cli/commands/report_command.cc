@@ -14,9 +14,10 @@ namespace {
 constexpr int64_t kMaxRecordsInReport = 16'000'000;
 
 Result<analysis::Report> ReportOn(const std::string& path, const ReportOptions& options) {
-  const Busy busy("looking for the cause");
+  std::optional<Busy> busy("reading the trace");
   const int64_t most = std::min(kMaxRecordsInReport, DefaultMostRecords());
   ASSIGN_OR_RETURN(TraceFile file, OpenTraceFile(path, {options.selection, most}));
+  busy.emplace("looking for the cause");
   return analysis::BuildReport(std::move(file), {.timelines = options.html.has_value()});
 }
 

@@ -30,8 +30,9 @@ class Recording {
   }
 
   void Raise(Time time, int32_t pid, const std::string& exception) {
-    for (const std::string& line : {std::string("Traceback (most recent call last):"),
-                                    std::string("  File \"job.py\", line 1"), exception}) {
+    for (const std::string& line :
+         {std::string("Traceback (most recent call last):"),
+          std::string("  File \"job.py\", line 1, in <module>"), exception}) {
       Observe(time, host::kStderrLine, 0, line, pid);
     }
   }

@@ -79,6 +79,8 @@ using FrozenJson = Version1;
 TEST_F(FrozenJson, Report) {
   Keys keys("report");
   for (const std::string& trace : traces_) keys.Add(Answer("report", trace));
+  keys.Add(
+      Answer("report", SourcePath("tests/compatibility/verdicts/verdict-healthy-caught-oom.pack")));
   keys.ExpectAsFrozen();
 }
 

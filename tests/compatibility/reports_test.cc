@@ -15,8 +15,19 @@ namespace {
 
 class FrozenVerdicts : public Version1 {
  protected:
+  // verdicts/ has what the archive lacks: PyTorch on the stand-in with a leak and with a caught
+  // failure, and a shell that killed itself.
+  void SetUp() override {
+    Version1::SetUp();
+    for (const auto& pack :
+         std::filesystem::directory_iterator(SourcePath("tests/compatibility/verdicts"))) {
+      traces_.push_back(pack.path().filename());
+      std::filesystem::copy(pack, folder_ / traces_.back());
+    }
+  }
+
   Words Packs() const {
-    Words packs = {"crash.pack", "two-ranks.pack"};
+    Words packs = {"crash.pack", "imported.pack", "two-ranks.pack"};
     std::ranges::copy_if(traces_, std::back_inserter(packs),
                          [](const std::string& name) { return name.starts_with("verdict-"); });
     return packs;

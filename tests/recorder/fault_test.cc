@@ -145,7 +145,9 @@ class Kills : public Faults, public ::testing::WithParamInterface<int> {
     for (unsigned thread = 0; thread < Ledger::kLaunchers; ++thread) {
       std::vector<int64_t>& seen = numbers[thread];
       const int64_t returned = ledger.launchers[thread].returned;
-      ASSERT_EQ(std::ranges::adjacent_find(seen, std::greater_equal()), seen.end());
+      const auto turn = std::ranges::adjacent_find(seen, std::greater_equal());
+      ASSERT_EQ(turn, seen.end()) << "launch " << turn[1] << " follows " << turn[0] << " of "
+                                  << returned << ::testing::PrintToString(Gaps());
       if (!seen.empty() && seen.back() == returned + 1) seen.pop_back();
       absent += returned - std::ssize(seen);
       // Two records to a call, and CUPTI may use the same ring for its own.

@@ -73,7 +73,8 @@ DeviceStats DeviceStatsOf(const Process& process, const Names& names, const Devi
 }  // namespace
 
 std::vector<DeviceStats> DeviceStatsOf(const TraceInfo& trace, std::span<const Process> processes) {
-  const Contents contents = ContentsOf(trace, processes);
+  Contents contents;
+  for (const Process& process : processes) contents.Add(trace, process);
   const bool sees_calls = contents.calls || contents.operations;
   const bool is_recording = FactOf(trace.facts, kOriginFact) == kRecordedOrigin;
   std::vector<DeviceStats> all;

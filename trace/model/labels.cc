@@ -16,7 +16,7 @@ std::string ProcessLabel(const ProcessInfo& process) {
 
 std::string StatusName(int32_t status) {
   constexpr std::pair<int32_t, std::string_view> kNames[] = {
-#include "trace/status_names.inc"
+#include "trace/model/status_names.inc"
   };
   const auto* known =
       std::ranges::find(kNames, status, &std::pair<int32_t, std::string_view>::first);

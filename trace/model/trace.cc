@@ -86,22 +86,25 @@ ProcessInfos InfosOf(const Trace& trace) {
   return infos;
 }
 
-Contents ContentsOf(const TraceInfo& trace, std::span<const Process> processes) {
-  Contents contents{.times = !trace.facts.contains(kUntimedFact)};
-  for (const Process& process : processes) {
-    contents.calls |= !process.calls.empty();
-    contents.operations |= !process.operations.empty();
-    contents.collectives |= !process.collectives.empty();
-    contents.device_times |= std::ranges::any_of(
-        process.operations,
-        [](const Operation& operation) { return operation.timing != Timing::Estimated; });
-    for (const MemoryEvent& event : process.memory) {
-      if (event.action != MemoryAction::Allocate) continue;
-      const bool is_framework =
-          event.layer == MemoryLayer::Framework || event.layer == MemoryLayer::FrameworkPinned;
-      (is_framework ? contents.tensor_requests : contents.driver_memory) = true;
-    }
+void Contents::Add(const TraceInfo& trace, const Process& process) {
+  times = !trace.facts.contains(kUntimedFact);
+  calls |= !process.calls.empty();
+  operations |= !process.operations.empty();
+  collectives |= !process.collectives.empty();
+  device_times |= std::ranges::any_of(process.operations, [](const Operation& operation) {
+    return operation.timing != Timing::Estimated;
+  });
+  for (const MemoryEvent& event : process.memory) {
+    if (event.action != MemoryAction::Allocate) continue;
+    const bool is_framework =
+        event.layer == MemoryLayer::Framework || event.layer == MemoryLayer::FrameworkPinned;
+    (is_framework ? tensor_requests : driver_memory) = true;
   }
+}
+
+Contents ContentsOf(const Trace& trace) {
+  Contents contents{.times = !trace.facts.contains(kUntimedFact)};
+  for (const Process& process : trace.processes) contents.Add(trace, process);
   return contents;
 }
 

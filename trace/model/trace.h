@@ -360,10 +360,11 @@ struct Contents {
   bool driver_memory = false;
   bool tensor_requests = false;
   bool collectives = false;
+
+  void Add(const TraceInfo& trace, const Process& process);
 };
 
-Contents ContentsOf(const TraceInfo& trace, std::span<const Process> processes);
-inline Contents ContentsOf(const Trace& trace) { return ContentsOf(trace, trace.processes); }
+Contents ContentsOf(const Trace& trace);
 
 // Empty if absent.
 std::string_view FactOf(const Facts& facts, std::string_view key);
