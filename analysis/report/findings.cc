@@ -22,12 +22,12 @@ std::optional<Finding> CaughtOom(const Job& job) {
     if (const std::optional<int32_t> rank = member.Rank()) ranks.insert(*rank);
     if (finding.evidence.size() == kMaxProcessesNamed) continue;
     finding.evidence.push_back(
-        Observed(fmt::format("{} was refused {}", member.Label(), Counted(own, "time")),
+        Observed(fmt::format("{} was refused {}", member.Label(), Counted(own, "request")),
                  member.At(std::nullopt)));
   }
   if (failures == 0) return std::nullopt;
   finding.summary =
-      fmt::format("The job ran out of memory {}, and went on.", Counted(failures, "time"));
+      fmt::format("{} for memory failed, and the job went on.", Counted(failures, "request"));
   finding.ranks.assign(ranks.begin(), ranks.end());
   finding.advice.push_back(
       Inferred("unless it was searching for a size that fits, see what it skipped or slowed for"));

@@ -3,16 +3,14 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <nvml.h>
-#include <poll.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
-#include <csignal>
 #include <functional>
 
+#include "base/child_process.h"
 #include "base/file.h"
+#include "base/units.h"
 #include "recorder/cupti_search.h"
 #include "recorder/doctor/checks.h"
 #include "recorder/supervisor/job_environment.h"
@@ -22,39 +20,31 @@ namespace gpurewind::recorder::doctor {
 namespace {
 
 // A driver that is not kept loaded takes many seconds to start on eight cards.
-constexpr int kMaxAnswerSeconds = 60;
+constexpr Time kMaxLibraryAnswer = 60 * kSecond;
 // cuFuncGetName came with this one.
 constexpr int kDriverWithKernelNames = 12030;
 
-Check InChild(const std::function<Check()>& check) {
-  int ends[2];
-  const pid_t child = pipe(ends) == 0 ? fork() : -1;
-  if (child < 0)
-    return Missing(SystemError("the test", "start").message(), "raise ulimit -u and -n");
-  if (child == 0) {
+// A broken library may crash or hang whoever loads it.
+Check InChild(const std::function<Check()>& check) try {
+  struct Answer {
+    Check::State state;
+    char found[2048];
+    char remedy[2048];
+  };
+  const Result<Answer> answer = AskChild<Answer>("the library", kMaxLibraryAnswer, [&] {
     const Check result = check();
-    const std::string text =
-        fmt::format("{}{}{}{}", static_cast<int>(result.state), result.found, '\0', result.remedy);
-    _exit(write(ends[1], text.data(), text.size()) < 0 ? 1 : 0);
+    Answer own{result.state};
+    result.found.copy(own.found, sizeof own.found - 1);
+    result.remedy.copy(own.remedy, sizeof own.remedy - 1);
+    return own;
+  });
+  if (!answer.ok()) {
+    return Missing(answer.status().message(),
+                   "look at nvidia-smi and dmesg; the node may need a restart");
   }
-  close(ends[1]);
-  char buffer[PIPE_BUF];
-  pollfd answer{ends[0], POLLIN, 0};
-  const bool has_answered = poll(&answer, 1, kMaxAnswerSeconds * 1000) > 0;
-  const ssize_t size = has_answered ? read(ends[0], buffer, sizeof buffer) : 0;
-  close(ends[0]);
-  kill(child, SIGKILL);
-  waitpid(child, nullptr, has_answered ? 0 : WNOHANG);
-  const std::string_view text(buffer, std::max<ssize_t>(size, 0));
-  const size_t middle = text.find('\0');
-  if (middle == std::string_view::npos) {
-    return Missing(
-        has_answered ? "the library crashed" : fmt::format("no answer in {} s", kMaxAnswerSeconds),
-        "look at nvidia-smi and dmesg; the node may need a restart");
-  }
-  return {.state = static_cast<Check::State>(text[0] - '0'),
-          .found = std::string(text.substr(1, middle - 1)),
-          .remedy = std::string(text.substr(middle + 1))};
+  return {.state = answer->state, .found = answer->found, .remedy = answer->remedy};
+} catch (const std::system_error& error) {
+  return Missing(error.what(), "raise ulimit -u and -n");
 }
 
 // Calls a function of `library`, and gives `absent` if it has none.

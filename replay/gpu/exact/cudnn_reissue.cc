@@ -7,9 +7,9 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "base/child_process.h"
 #include "replay/allocators/allocator.h"
 #include "replay/gpu/device/gpus.h"
-#include "replay/gpu/process/child_process.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "base/child_process.h"
 #include "replay/engine/memory_replay.h"
 #include "replay/gpu/finding.h"
-#include "replay/gpu/process/child_process.h"
 
 namespace gpurewind::replay::gpu {
 

@@ -6,9 +6,9 @@
 
 #include <random>
 
+#include "base/child_process.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "replay/gpu/process/child_process.h"
 
 namespace gpurewind::replay::gpu {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 
-namespace gpurewind::replay::gpu {
+namespace gpurewind {
 
 // Zeroed memory that stays shared with the children forked later. Only what is written costs RAM.
 class SharedMemory {
@@ -64,4 +64,4 @@ Result<T> AskChild(std::string_view who, int64_t patience, const std::function<R
   return answer;
 }
 
-}  // namespace gpurewind::replay::gpu
+}  // namespace gpurewind

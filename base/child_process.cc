@@ -1,4 +1,4 @@
-#include "replay/gpu/process/child_process.h"
+#include "base/child_process.h"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "schema/records.h"
 
-namespace gpurewind::replay::gpu {
+namespace gpurewind {
 namespace {
 
 constexpr Time kTimeToLeave = 5'000'000'000;
@@ -118,4 +118,4 @@ Status AskChildForBytes(std::string_view who, int64_t patience, std::span<char> 
   return {};
 }
 
-}  // namespace gpurewind::replay::gpu
+}  // namespace gpurewind
