@@ -9,12 +9,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <system_error>
 #include <thread>
 
 #include "base/text.h"
-#include "schema/records.h"
+#include "base/units.h"
 
 namespace gpurewind {
 namespace {
@@ -84,9 +85,9 @@ void ChildProcess::Kill() {
 bool WaitUntil(const std::function<bool()>& done, int64_t patience) {
   constexpr Time kMinPause = 500'000;
   constexpr Time kMaxPause = 10'000'000;
-  const Time start = schema::Now();
+  const auto start = std::chrono::steady_clock::now();
   while (!done()) {
-    const Time waited = schema::Now() - start;
+    const Time waited = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
     if (waited > patience) return false;
     std::this_thread::sleep_for(
         std::chrono::nanoseconds(std::clamp(waited / 8, kMinPause, kMaxPause)));

@@ -1,9 +1,8 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <vector>
-
-#include "base/tables.h"
 
 namespace gpurewind {
 
@@ -15,7 +14,7 @@ class RunColumn {
   // Room that is never filled takes only addresses.
   void Reserve(size_t rows) {
     groups_.reserve(rows / kGroup + 1);
-    ReserveRows(values_, rows);
+    values_.reserve(rows);
   }
 
   void Append(const Value& value) {
@@ -30,20 +29,13 @@ class RunColumn {
   const Value& operator[](size_t row) const {
     const Group& group = groups_[row / kGroup];
     const uint64_t changes_so_far = group.changes << (kGroup - 1 - row % kGroup);
-    return values_[group.earlier_values + CountBits(changes_so_far) - 1];
+    return values_[group.earlier_values + std::popcount(changes_so_far) - 1];
   }
   const Value& back() const { return values_.back(); }
   size_t size() const { return size_; }
 
  private:
   static constexpr size_t kGroup = 64;
-
-  // Where the instruction cannot be assumed, std::popcount is a call into a shared library.
-  static size_t CountBits(uint64_t bits) {
-    bits -= bits >> 1 & 0x5555'5555'5555'5555;
-    bits = (bits & 0x3333'3333'3333'3333) + (bits >> 2 & 0x3333'3333'3333'3333);
-    return ((bits + (bits >> 4)) & 0x0F0F'0F0F'0F0F'0F0F) * 0x0101'0101'0101'0101 >> 56;
-  }
 
   struct Group {
     uint64_t changes;  // a bit for each row that begins a run

@@ -483,7 +483,8 @@ int Run(int argc, char** argv) {
     }
     const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
     const std::string mistake = NameMistake(usage, words[0], extras.empty() ? "" : extras[0]);
-    const std::string plain = fmt::format("{}; see gpurewind {} --help", error.what(), words[0]);
+    std::string plain = error.what();
+    if (!plain.ends_with('?')) plain += fmt::format("; see gpurewind {} --help", words[0]);
     return Fail(Status::Error(mistake.empty() ? plain : mistake), kWrongUsage);
   }
   return chosen();

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tables.h"
-
 namespace gpurewind::replay {
 namespace {
 
@@ -93,7 +91,6 @@ Cursor ProcessReplay::Play(Index thread) {
     engine_.ActionBegins(step);
 
     if (step.kind == HostAction::Kind::kMemory) {
-      FetchAhead(process_.memory, step.row);
       const Index space = plan_.memory.steps[step.row].space;
       if (MemoryReplay* memory = space != kNoIndex ? memory_[space].get() : nullptr) {
         const MemorySpace& info = plan_.memory.spaces[space];
@@ -120,8 +117,6 @@ Cursor ProcessReplay::Play(Index thread) {
     } else {
       const Call& call = process_.calls[step.row];
       const bool launches = step.work != kNoIndex;
-      FetchAhead(process_.calls, step.row);
-      if (launches) FetchAhead(process_.operations, plan_.order.works[step.work].first_operation);
       if (launches && settings_.limits.any()) {
         DeviceQueue& queue = QueueOf(step.work);
         const bool is_collective = plan_.is_collective[step.work];

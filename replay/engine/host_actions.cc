@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "base/tables.h"
-
 namespace gpurewind::replay {
 namespace {
 
@@ -41,7 +39,7 @@ Index LinkAt(Index distance, Index from) { return distance == 0 ? kNoIndex : fro
 
 }  // namespace
 
-void HostActionList::Reserve(size_t steps) { ReserveRows(bytes_, steps * kBytesReservedPerStep); }
+void HostActionList::Reserve(size_t steps) { bytes_.reserve(steps * kBytesReservedPerStep); }
 
 void HostActionList::Append(const HostAction& step) {
   const auto kind = static_cast<uint8_t>(step.kind);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tables.h"
 #include "replay/engine/action_linker.h"
 
 namespace gpurewind::replay {
@@ -57,7 +56,6 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
   Index next_event = 0;
   const auto add_events_until = [&](Time time) {
     for (; next_event < process.memory.size(); ++next_event) {
-      FetchAhead(process.memory, next_event);
       const MemoryEvent& event = process.memory[next_event];
       if (!IsStep(event)) continue;
       if (event.time > time) return;
@@ -76,12 +74,10 @@ HostProgram BuildHostProgram(const Process& process, const Names& names, const S
   Index next_work = 0;
   for (Index row = 0; row < process.calls.size(); ++row) {
     const Call& call = process.calls[row];
-    FetchAhead(process.calls, row);
     add_until(call.start);
     while (next_work < works.size() && works[next_work].call == kNoIndex) ++next_work;
     const bool issues = next_work < works.size() && works[next_work].call == row;
     const Index work = issues ? next_work++ : kNoIndex;
-    if (issues) FetchAhead(process.operations, works[work].first_operation);
     linker.Add({call.start, EndOrStart(call), call.thread,
                 HostAction{.row = row,
                            .work = work,

@@ -4,7 +4,6 @@
 #include <bitset>
 #include <set>
 
-#include "base/tables.h"
 #include "replay/engine/call_matcher.h"
 #include "trace/derived/endings.h"
 #include "trace/derived/series.h"
@@ -67,7 +66,6 @@ class SpaceBuilder {
   }
 
   void Classify(size_t i) {
-    FetchAhead(process_.memory, rows_[i]);
     const MemoryEvent& event = EventAt(i);
     const bool held = Has(event.flags, MemoryFlag::HeldAtStart);
     const FlatKey place{event.address, static_cast<uint32_t>(event.layer)};
@@ -290,7 +288,6 @@ std::vector<std::vector<Index>> RowsOfEach(const std::vector<MemorySpace>& space
                                            const std::vector<MemoryEvent>& events) {
   std::vector<std::vector<Index>> rows(spaces.size());
   for (Index row = 0; row < events.size(); ++row) {
-    FetchAhead(events, row);
     const Index space = SpaceOf(spaces, events[row]);
     if (space != kNoIndex) rows[space].push_back(row);
   }
@@ -312,8 +309,8 @@ int64_t RequestedBytes(const MemoryEvent& event) {
 
 MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flushes) {
   MemoryProgram program{
-      .steps = {MakeRows(process.memory.size(), MemorySteps::Action{Kind::kCopy, false}),
-                MakeRows(process.memory.size(), kNoIndex)},
+      .steps = {std::vector(process.memory.size(), MemorySteps::Action{Kind::kCopy, false}),
+                std::vector(process.memory.size(), kNoIndex)},
       .serves_allocator = std::vector<bool>(process.calls.size())};
   std::vector<MemorySpace> spaces = PossibleSpaces(process);
   std::vector<std::vector<Index>> rows = RowsOfEach(spaces, process.memory);
@@ -328,7 +325,6 @@ MemoryProgram BuildMemoryProgram(const Process& process, bool records_cache_flus
   CallMatcher matcher(process, program.serves_allocator);
   program.steps.origins.Reserve(process.memory.size());
   for (Index row = 0; row < process.memory.size(); ++row) {
-    FetchAhead(process.memory, row);
     const MemoryEvent& event = process.memory[row];
     const Index space = SpaceOf(program.spaces, event);
     program.steps.origins.Append({space, matcher.Match(event, space != kNoIndex)});

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <queue>
 
-#include "base/tables.h"
-
 namespace gpurewind::replay {
 namespace {
 
@@ -35,16 +33,10 @@ Time TimeSinceReady(const Process& process, const StreamOrder& order, Index call
   return EndOrStart(process.calls[call]) - ReadyTime(process, order, call);
 }
 
-void FetchAfter(const Process& process, const QueueEntry& work) {
-  FetchAhead(process.operations, work.first_operation);
-  FetchAhead(process.calls, work.call);
-}
-
 Time UsualLaunchCost(const Process& process, const StreamOrder& order) {
   std::vector<int64_t> costs;
-  ReserveRows(costs, order.works.size());
+  costs.reserve(order.works.size());
   for (const QueueEntry& work : order.works) {
-    FetchAfter(process, work);
     if (work.call != kNoIndex) costs.push_back(TimeSinceReady(process, order, work.call));
   }
   return Median(std::move(costs));
@@ -86,7 +78,6 @@ void RecordedTiming::FindStalls(const Process& process, const StreamOrder& order
   int64_t deepest = 0;
   for (Index index = 0; index < order.works.size(); ++index) {
     const QueueEntry work = order.works[index];
-    FetchAfter(process, work);
     unfinished[work.stream].Add(work.end);
     if (work.call == kNoIndex) continue;
     const Call& call = process.calls[work.call];
@@ -111,10 +102,9 @@ void RecordedTiming::FindStalls(const Process& process, const StreamOrder& order
 void RecordedTiming::FindUsualStarts(const Process& process, const StreamOrder& order) {
   std::vector<int64_t> latencies;
   std::vector<int64_t> gaps;
-  ReserveRows(latencies, order.works.size());
-  ReserveRows(gaps, order.works.size());
+  latencies.reserve(order.works.size());
+  gaps.reserve(order.works.size());
   for (Index work = 0; work < order.works.size(); ++work) {
-    FetchAfter(process, order.works[work]);
     const Observed seen = Observe(process, order, work);
     const Time latency = seen.since_issue - seen.launch_cost;
     if (seen.since_before < latency) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/tables.h"
-
 namespace gpurewind::replay {
 namespace {
 
@@ -48,7 +46,7 @@ TraceSink::TraceSink(const ProcessPlan& plan, bool keeps_blocks)
       calls_(recorded_.calls),
       works_(plan.order.works.size(), {kNever, kNever}) {
   for (Call& call : calls_) call.start = call.end = kNever;
-  if (keeps_blocks) ReserveRows(result_.memory, recorded_.memory.size() * 9 / 8);
+  if (keeps_blocks) result_.memory.reserve(recorded_.memory.size() * 9 / 8);
 }
 
 std::vector<Index> TraceSink::KeepCalls() {
@@ -66,7 +64,7 @@ std::vector<Index> TraceSink::KeepCalls() {
 
 std::vector<Index> TraceSink::KeepOperations(const std::vector<Index>& call_moved_to) {
   std::vector<Index> moved_to(recorded_.operations.size(), kNoIndex);
-  ReserveRows(result_.operations, recorded_.operations.size());
+  result_.operations.reserve(recorded_.operations.size());
   for (Index index = 0; index < works_.size(); ++index) {
     const auto [start, end] = works_[index];
     const QueueEntry& work = plan_.order.works[index];

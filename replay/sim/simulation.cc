@@ -6,7 +6,6 @@
 #include <queue>
 #include <unordered_map>
 
-#include "base/tables.h"
 #include "replay/engine/cursor.h"
 #include "replay/engine/trace_sink.h"
 #include "replay/sim/doubts.h"
@@ -341,9 +340,9 @@ SimulatedProcess::SimulatedProcess(Simulation& owner, const Plan& whole, Index n
       index(number),
       is_as_recorded(IsAsRecorded(whole, settings)),
       clock_offset(whole.matched_collectives.clock_offsets[number]),
-      ends(MakeRows(plan.order.works.size(), kNever)),
+      ends(plan.order.works.size(), kNever),
       starts(keep == Keep::kWorkTimes ? ends.size() : 0, kNever),
-      milestones(MakeRows<uint8_t>(plan.host.action_count)),
+      milestones(plan.host.action_count),
       sink(MakeSink(plan, keep)),
       last_step(plan.host.start) {
   replay.emplace(whole, number, settings, *this, *sink);

@@ -101,6 +101,13 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
     note(fmt::format("{} failed for a reason that a replay does not model; see gpurewind report",
                      ProcessLabel(*failed)));
   }
+  for (const Process* replaced : ReplacedProcesses(*plan.trace)) {
+    if (FatalOutOfMemory(*replaced) == nullptr) continue;
+    note(
+        fmt::format("{} ran out of memory, and the job got over that: another process took up its "
+                    "work; the outcome here counts both",
+                    ProcessLabel(*replaced)));
+  }
   if (HadLimitsLifted(*plan.trace)) {
     note(
         "the job's queue limits kept meeting their deadline and were lifted; a replay does not "
@@ -137,9 +144,11 @@ void StampSettings(WhatIf& answer, std::string_view engine) {
 }
 
 const Process* UnmodelledFailure(const Plan& plan) {
-  const Process* failed = FirstToFail(*plan.trace);
-  const bool ran_out = std::ranges::any_of(plan.trace->processes, FatalOutOfMemory);
-  return ran_out ? nullptr : failed;
+  const std::vector<const Process*> replaced = ReplacedProcesses(*plan.trace);
+  const bool ran_out = std::ranges::any_of(plan.trace->processes, [&](const Process& process) {
+    return FatalOutOfMemory(process) != nullptr && std::ranges::count(replaced, &process) == 0;
+  });
+  return ran_out ? nullptr : FirstToFail(*plan.trace);
 }
 
 Baseline CheckBaseline(const Plan& plan) {

@@ -69,6 +69,32 @@ TEST_F(Tune, AFailureThatAFallbackGotOverIsNoneForAnyCommand) {
   EXPECT_THAT(Output("tune"), StartsWith("The recorded settings fit"));
 }
 
+TEST_F(Tune, SaysWhenAFallbackGotOverTheFailedAllocation) {
+  Trace trace;
+  trace.facts[kOriginFact] = kRecordedOrigin;
+  trace.processes.push_back({{.pid = 1, .exit_code = 0, .is_job = true}});
+  for (const int32_t turn : {0, 1}) {
+    test::JobBuilder job(trace, 1);
+    const Time start = turn * 1000;
+    job.layer = MemoryLayer::Direct;
+    job.process.devices[0].total_memory = 100 * kMiB;
+    job.Memory(MemoryAction::Allocate, start + 5, 1, 50 * kMiB);
+    job.Launch(0, start + 10, start + 20, start + 30);
+    if (turn == 0) job.Memory(MemoryAction::OutOfMemory, 90, 0, 80 * kMiB);
+    job.process.pid = 2 + turn;
+    job.process.parent = 1;
+    job.process.exit_code = turn == 0 ? 1 : 0;
+    job.process.start = test::JobBuilder::At(start);
+    job.process.end = test::JobBuilder::At(start + 100);
+    trace.processes.push_back(job.process);
+  }
+  ASSERT_TRUE(WriteNative(trace, path_, /*replace=*/true).ok());
+  EXPECT_THAT(Output("report"), HasSubstr("Verdict: healthy"));
+  for (const char* command : {"replay", "tune"}) {
+    EXPECT_THAT(Output(command), HasSubstr("pid 2 ran out of memory, and the job got over that"));
+  }
+}
+
 TEST_F(Tune, APercentageIsOfEachRanksOwnCapacity) {
   Trace trace;
   trace.facts[kOriginFact] = kRecordedOrigin;

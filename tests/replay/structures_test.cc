@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/run_column.h"
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 #include "replay/allocators/free_set.h"
 #include "replay/engine/host_actions.h"
 #include "trace/derived/stream_order.h"

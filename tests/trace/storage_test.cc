@@ -17,6 +17,7 @@
 #include "trace/formats/native/native.h"
 #include "trace/formats/native/pack.h"
 #include "trace/formats/native/window.h"
+#include "viewer/model/experiment.h"
 
 namespace gpurewind {
 namespace {
@@ -204,6 +205,11 @@ TEST_F(Storage, TheSessionsOfAMachineShareTheLimit) {
   const Trace aligned = WithRanksAligned(Read(bounded_)).value();
   EXPECT_TRUE(aligned.processes == trace.processes);
   EXPECT_FALSE(WithRanksAligned(aligned));
+  const auto viewers_replay = [](Trace shown) {
+    viewer::WhatIfRunner runner(viewer::MakeDocument("t", "t", std::move(shown)));
+    return runner.Ask({.max_inflight = "2"})->trace.processes;
+  };
+  EXPECT_TRUE(viewers_replay(Read(bounded_)) == viewers_replay(trace));
 }
 
 TEST_F(Storage, OfManyEndedProcessesTheFirstAndTheLastStay) {

@@ -83,6 +83,17 @@ const Process* FirstToFail(const Trace& trace) {
   return first ? &trace.processes[*first] : nullptr;
 }
 
+std::vector<const Process*> ReplacedProcesses(const Trace& trace) {
+  std::vector<const Process*> replaced;
+  if (std::ranges::none_of(trace.processes, Failed)) return replaced;
+  const Endings endings(trace);
+  for (const Process& process : trace.processes) {
+    if (Failed(process) && endings.WasReplaced({&process, CudaUseOf(process)}))
+      replaced.push_back(&process);
+  }
+  return replaced;
+}
+
 bool WorkedOnAfter(const Process& process, Time time) {
   return LaunchesAfter(process, time) > (WasKilledFromOutside(process) ? 0 : kMaxUnwinding);
 }

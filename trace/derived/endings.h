@@ -51,6 +51,8 @@ class Endings {
 
 // The same for a whole trace; null if none failed.
 const Process* FirstToFail(const Trace& trace);
+// Those that failed, and whose work another process took up.
+std::vector<const Process*> ReplacedProcesses(const Trace& trace);
 
 // Whether it launched more after that moment than an error handler would.
 bool WorkedOnAfter(const Process& process, Time time);

@@ -4,14 +4,14 @@
 #include <new>
 #include <ranges>
 
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 
 namespace gpurewind::inline trace {
 
 QueueEntries::QueueEntries(const Process& process)
     : calls_(process.calls.data()), operations_(process.operations.data()) {
   if (process.operations.size() >= kOwnRow) throw std::bad_alloc();
-  ReserveRows(rows_, process.operations.size());
+  rows_.reserve(process.operations.size());
   bool has_unlaunched = false;
   for (Index row = 0; row < process.operations.size(); ++row) {
     const Operation& operation = operations_[row];
@@ -51,7 +51,7 @@ Index QueueEntries::AddOwnRow(const QueueEntry& work) {
 // Work with no launch was issued before whatever ran after it on its stream.
 void QueueEntries::PlaceUnlaunched(size_t stream_count) {
   std::vector<Index> by_start;
-  ReserveRows(by_start, size());
+  by_start.reserve(size());
   for (Index index = 0; index < size(); ++index) {
     if (!(*this)[index].estimated) by_start.push_back(index);
   }

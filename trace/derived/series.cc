@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 
 namespace gpurewind::inline trace {
 namespace {

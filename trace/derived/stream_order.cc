@@ -4,7 +4,7 @@
 #include <map>
 #include <new>
 
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 #include "trace/model/flat_map.h"
 
 namespace gpurewind::inline trace {
@@ -32,7 +32,7 @@ class Walk {
     order_.awaited.Reserve(process.calls.size());
     order_.queued.Reserve(process.memory.size());
     order_.queued_elsewhere.Reserve(process.memory.size());
-    ReserveRows(by_end_, order_.works.size());
+    by_end_.reserve(order_.works.size());
     for (Index work = 0; work < order_.works.size(); ++work) {
       if (!order_.works[work].estimated) by_end_.push_back(work);
     }
@@ -47,7 +47,6 @@ class Walk {
   StreamOrder Run() && {
     for (Index index = 0; index < process_.calls.size(); ++index) {
       const Call& call = process_.calls[index];
-      FetchAhead(process_.calls, index);
       AdvanceTo(call.start);
       VisitCall(call);
       while (Issued() < order_.works.size() && order_.works[Issued()].call == index) Issue();
@@ -73,7 +72,6 @@ class Walk {
   void VisitMemoryUntil(Time time) {
     for (size_t row = order_.queued.size();
          row < process_.memory.size() && process_.memory[row].time <= time; ++row) {
-      FetchAhead(process_.memory, row);
       VisitMemory(process_.memory[row]);
     }
   }
@@ -119,7 +117,6 @@ class Walk {
 
   void Issue() {
     const QueueEntry& work = order_.works[Issued()];
-    FetchAhead(process_.operations, work.first_operation);
     Frontier& before = before_ = FrontierOf(work.stream);
     const auto nodes =
         std::span(process_.operations).subspan(work.first_operation, work.operation_count);

@@ -5,7 +5,7 @@
 #include <set>
 #include <tuple>
 
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 #include "trace/model/flat_map.h"
 
 namespace gpurewind::inline trace {

@@ -32,7 +32,7 @@ std::vector<const Observation*> LinesOf(const Job& job, const Member& member) {
 bool IsAssertion(std::string_view line) { return HasAnyOf(line, {kAssertionPhrase}); }
 
 std::optional<int32_t> StatusIn(std::string_view line) {
-  if (IsAssertion(line) && HasAnyOf(line, {"block: ["})) return kDeviceAssertion;
+  if (IsAssertion(line) && HasPhrase(line, {"block: ["})) return kDeviceAssertion;
   for (const auto& [phrase, status, is_ambiguous] : kFaultMessages) {
     if (HasAnyOf(line, {phrase}) && (!is_ambiguous || HasAnyOf(line, {kCudaWord}))) return status;
   }
@@ -123,7 +123,7 @@ bool HasSignOfDeviceError(const Job& job, const Member& member) {
   const auto tells_of_error = [&](const Observation* line) {
     const std::string_view text = job.trace.names[line->text];
     return StatusIn(text) || PrintedError{.text = std::string(text)}.IsAboutDevice() ||
-           HasAnyOf(text, {"the launch timed out"});
+           HasPhrase(text, {"the launch timed out"});
   };
   const Time since = member.summary.last_work.value_or(0);
   const Time until = Shifted(member.process.end.value_or(kMaxValue), kXidDelay);

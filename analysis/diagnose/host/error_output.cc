@@ -173,22 +173,27 @@ bool IsUsersFile(std::string_view file) {
          file.find("/lib/python") == std::string_view::npos;
 }
 
-bool PrintedError::Mentions(std::initializer_list<std::string_view> words) const {
-  return HasAnyOf(text, words) ||
-         std::ranges::any_of(others, [&](const auto& other) { return HasAnyOf(other, words); });
+bool HasPhrase(std::string_view line, std::initializer_list<Phrase> any_of) {
+  return std::ranges::any_of(any_of,
+                             [&](Phrase phrase) { return !FindPhrase(line, phrase.text).empty(); });
+}
+
+bool PrintedError::Mentions(std::initializer_list<Phrase> words) const {
+  return HasPhrase(text, words) ||
+         std::ranges::any_of(others, [&](const auto& other) { return HasPhrase(other, words); });
 }
 
 bool PrintedError::IsAboutPeer() const {
-  return HasAnyOf(text, {"childfailederror", "connection closed by peer", "distnetworkerror",
-                         "diststoreerror", "gloo/transport", "rendezvous", "monitoredbarrier"});
+  return HasPhrase(text, {"childfailederror", "connection closed by peer", "distnetworkerror",
+                          "diststoreerror", "gloo/transport", "rendezvous", "monitoredbarrier"});
 }
 
 bool PrintedError::IsAboutAnother() const {
   return IsAboutPeer() ||
-         HasAnyOf(text, {"calledprocesserror", "processexitedexception", "brokenprocesspool",
-                         "terminatedworkererror", "workerlosterror", "dataloader worker (pid",
-                         "eoferror", "brokenpipeerror", "connectionreseterror",
-                         "connectionrefusederror", "exit code", "exitcode", " killed", " died"});
+         HasPhrase(text, {"calledprocesserror", "processexitedexception", "brokenprocesspool",
+                          "terminatedworkererror", "workerlosterror", "dataloader worker (pid",
+                          "eoferror", "brokenpipeerror", "connectionreseterror",
+                          "connectionrefusederror", "exit code", "exitcode", " killed", " died"});
 }
 
 bool PrintedError::IsAboutDevice() const {

@@ -4,8 +4,23 @@
 #include <initializer_list>
 
 #include "analysis/diagnose/host/host_evidence.h"
+#include "base/check.h"
+#include "base/lists/error_phrases.h"
 
 namespace gpurewind::analysis {
+
+// What a diagnosis looks for in standard error. One that base/lists/error_phrases.h lacks does not
+// compile, since a redacted pack would lose it, and with it the verdict.
+struct Phrase {
+  consteval Phrase(const char* lower_case) : text(lower_case) {  // NOLINT(*-explicit-*)
+    CHECK(std::ranges::count(kCausePhrases, text) + std::ranges::count(kComplaintPhrases, text) >
+          0);
+  }
+
+  std::string_view text;
+};
+
+bool HasPhrase(std::string_view line, std::initializer_list<Phrase> any_of);
 
 // Its texts are the trace's own bytes, not yet safe to print.
 struct PrintedError {
@@ -16,7 +31,7 @@ struct PrintedError {
   };
 
   // Whether the error, or one that led to it, holds any of these words, given in lower case.
-  bool Mentions(std::initializer_list<std::string_view> words) const;
+  bool Mentions(std::initializer_list<Phrase> words) const;
   // A rank's complaint about another rank, or a launcher's about one of its ranks.
   bool IsAboutPeer() const;
   // That, or a parent's complaint about a child, or about a connection that broke.

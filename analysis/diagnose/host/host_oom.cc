@@ -19,8 +19,8 @@ bool WasRefusedMemory(const Origin& origin) {
   }
   const std::string_view text = origin.error->text;
   return text.starts_with("MemoryError") ||
-         HasAnyOf(text, {"arraymemoryerror", "std::bad_alloc", "defaultcpuallocator: can't alloc",
-                         "[errno 12]"});
+         HasPhrase(text, {"arraymemoryerror", "std::bad_alloc", "defaultcpuallocator: can't alloc",
+                          "[errno 12]"});
 }
 
 // The rank whose processes held half as much again as any other's, if there is one.

@@ -60,7 +60,7 @@ std::optional<Sign> SignInFinalError(const Origin& origin) {
   if (!origin.error) return std::nullopt;
   const bool is_cupti = origin.member != nullptr && RecorderLoadedCupti(*origin.member) &&
                         origin.error->Mentions({"cupti"});
-  if (!is_cupti && !origin.error->Mentions({kPreload})) return std::nullopt;
+  if (!is_cupti && !origin.error->Mentions({"libgpurewind_preload"})) return std::nullopt;
   // The hooks are in the backtrace of any error of a call that passes through them.
   if (!is_cupti && origin.error->kind == PrintedError::Kind::kNative) return std::nullopt;
   return Sign{

@@ -25,16 +25,16 @@ bool WasFull(const HostEvidence& outside, Time time) {
 // for any bus error.
 bool SaysNoRoom(std::string_view line) {
   // PyTorch says this when posix_fallocate fails, and adds the text of an unrelated errno.
-  if (HasAnyOf(line, {"unable to allocate shared memory(shm)"})) return true;
-  return HasAnyOf(line, {"no space left", "enospc"}) &&
-         HasAnyOf(line, {"/dev/shm", "shared memory", "</torch_", "shm_open"});
+  if (HasPhrase(line, {"unable to allocate shared memory(shm)"})) return true;
+  return HasPhrase(line, {"no space left", "enospc"}) &&
+         HasPhrase(line, {"/dev/shm", "shared memory", "</torch_", "shm_open"});
 }
 
 const Observation* ComplaintBetween(const HostEvidence& outside, Time from, Time to) {
   for (const Observation* line : outside.Seen(host::kStderrLine)) {
     const std::string_view text = outside.names()[line->text];
     // A script silences a copy that it can do without; PyTorch cannot do without its batch.
-    const bool matters = !WasSilenced(*line) || HasAnyOf(text, {"</torch_", "memory(shm)"});
+    const bool matters = !WasSilenced(*line) || HasPhrase(text, {"</torch_", "memory(shm)"});
     if (line->time >= from && line->time <= to && matters && SaysNoRoom(text)) return line;
   }
   return nullptr;

@@ -141,6 +141,9 @@ TEST(Kineto, ReadsFilesAsPeopleHaveThem) {
       Gzipped(clean),
       Gzipped(clean) + "\n",
       Zstd(clean),
+      // As pzstd writes it, and as `zstd --long=31` does: one raw block in a window of 2 GiB.
+      Python("b'P*M\\x18' + (4).to_bytes(4, 'little') + b'size' + data", Zstd(clean)),
+      Python("b'(\\xb5/\\xfd\\x00\\xa8' + (len(data) * 8 + 1).to_bytes(3, 'little') + data", clean),
       Zstd(clean.substr(0, 999)) + Zstd(clean.substr(999)) + "\n",
       Python("data.decode().encode('utf-16-be').join([b'\\xfe\\xff', b''])", clean),
       Gzipped(clean.substr(0, 999)) + Gzipped(clean.substr(999)),

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "base/tables.h"
 #include "trace/formats/import/allocator_settings.h"
 #include "trace/formats/import/api_names.h"
 #include "trace/formats/import/fields.h"
 #include "trace/formats/import/starting_state.h"
 #include "trace/formats/import/value_reader.h"
+#include "trace/formats/syntax/huge_pages.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "base/tables.h"
+#include "base/sort_nearly_sorted.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {

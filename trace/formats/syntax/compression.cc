@@ -8,16 +8,23 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/tables.h"
+#include "trace/formats/syntax/huge_pages.h"
 #include "trace/formats/syntax/input_limits.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {
 
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
-constexpr std::string_view kZstdMagic = "\x28\xB5\x2F\xFD";
 constexpr size_t kStep = 256 << 10;
 constexpr std::string_view kPadding{"\0 \t\r\n", 5};
+
+// pzstd begins with a skippable frame.
+bool IsZstd(std::string_view bytes) {
+  uint32_t magic = 0;
+  bytes.copy(reinterpret_cast<char*>(&magic), sizeof magic);
+  return magic == ZSTD_MAGICNUMBER ||
+         (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
+}
 
 // gzip's trailer states the size, modulo 4 GiB. It is only a hint: the file may be cut off.
 size_t StatedSize(std::string_view file) {
@@ -30,9 +37,7 @@ size_t StatedSize(std::string_view file) {
 
 }  // namespace
 
-bool IsCompressed(std::string_view bytes) {
-  return bytes.starts_with(kGzipMagic) || bytes.starts_with(kZstdMagic);
-}
+bool IsCompressed(std::string_view bytes) { return bytes.starts_with(kGzipMagic) || IsZstd(bytes); }
 
 Decompressor::Decompressor(const Input& input)
     : input_(input),
@@ -40,7 +45,11 @@ Decompressor::Decompressor(const Input& input)
       rest_(input.bytes),
       zeros_(rest_.size() - WithoutTrailingZeros(rest_).size()) {
   if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
-  if (rest_.starts_with(kZstdMagic)) zstd_ = ZSTD_createDCtx();
+  if (!IsZstd(rest_)) return;
+  zstd_ = ZSTD_createDCtx();
+  // For `zstd --long`. The window takes memory only as it fills, which the expansion limit bounds.
+  ZSTD_DCtx_setParameter(zstd_, ZSTD_d_windowLogMax,
+                         ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
 }
 
 Decompressor::~Decompressor() {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "base/tables.h"
+#include "trace/formats/syntax/huge_pages.h"
 #include "trace/formats/syntax/input_limits.h"
 #include "trace/model/flat_map.h"
 

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "base/tables.h"
+#include "trace/formats/syntax/huge_pages.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {
