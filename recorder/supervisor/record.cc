@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // A scheduler waits for the job's exit status meanwhile.
-constexpr Time kMaxReport = 20'000'000'000;
+constexpr Time kMaxClosingReport = 20'000'000'000;
 
 // The tasks of one srun or mpirun agree on a name. Elsewhere the pid keeps apart recordings that
 // start in the same second.
@@ -107,7 +107,7 @@ Status RecordAndExit(RecordOptions options) {
     std::vector<std::string> report = recorder.ReportArguments();
     report.insert(report.begin(), OwnExecutable());
     if ((has_failed || recorder.watch().has_killed()) && recorder.ClaimReport("end") &&
-        !job.RunAside(report, kMaxReport)) {
+        !job.RunAside(report, kMaxClosingReport)) {
       Say("the report takes too long to wait for; run gpurewind report " + ShellWord(name));
     }
     Say("recorded " + name);

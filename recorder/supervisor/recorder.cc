@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-constexpr milliseconds kMaxPause{20};
+constexpr milliseconds kMaxDrainPause{20};
 constexpr milliseconds kMinPause{1};
 // The pause aims to find the fullest ring no fuller than this.
 constexpr double kEasyPressure = 0.1;
@@ -202,7 +202,7 @@ void Recorder::Loop() {
   for (milliseconds pause = kMinPause;;) {
     Drain();
     const bool is_pressed = session_.rings().pressure() > kEasyPressure && !is_failing_;
-    pause = is_pressed ? kMinPause : std::min(pause + kMinPause, kMaxPause);
+    pause = is_pressed ? kMinPause : std::min(pause + kMinPause, kMaxDrainPause);
     std::unique_lock lock(mutex_);
     if (wake_.wait_for(lock, pause, [&] { return is_finishing_; })) return;
   }
@@ -311,7 +311,7 @@ void Recorder::StoreRest() {
   for (Drain(); (session_.rings().has_writers() || !tree_.Living().empty()) && !is_failing_ &&
                 schema::Now() < deadline;
        Drain()) {
-    std::this_thread::sleep_for(kMaxPause);
+    std::this_thread::sleep_for(kMaxDrainPause);
   }
   tree_.Finish();
   if (const Status status = session_.End(); !status.ok()) {

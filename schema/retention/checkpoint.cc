@@ -13,7 +13,7 @@ namespace {
 constexpr uint32_t kFirstTrendName = 0xFFFF'FF00;
 // Calls and ranges whose ends were never written must not pile up.
 constexpr size_t kMaxOpen = 64;
-constexpr size_t kChunkTarget = 16 << 20;
+constexpr size_t kCheckpointChunkTarget = 16 << 20;
 
 template <typename T>
 Slice SliceOf(uint32_t ring, uint64_t sequence, const T& record, std::string_view tail = {}) {
@@ -195,7 +195,7 @@ std::vector<Chunk> Checkpointer::Checkpoint(const Chunk& like) {
                     .complete_until = last_time_};
   std::vector<Chunk> chunks = {empty};
   Summary().ForEach([&](const RecordView& record) {
-    if (chunks.back().slices[0].records.size() >= kChunkTarget) chunks.push_back(empty);
+    if (chunks.back().slices[0].records.size() >= kCheckpointChunkTarget) chunks.push_back(empty);
     chunks.back().slices[0].AppendRaw(record.kind, record.payload);
   });
   std::ranges::move(WorkUnderWay(), std::back_inserter(chunks.back().slices));

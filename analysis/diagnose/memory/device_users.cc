@@ -12,10 +12,11 @@
 namespace gpurewind::analysis {
 namespace {
 
-using Levels = std::map<std::pair<std::string_view, int32_t>, int64_t>;  // by name and pid
+using LatestReadings = std::map<std::pair<std::string_view, int32_t>, int64_t>;  // by name and pid
 
-Levels LevelsAt(const Names& names, const Session& session, std::string_view uuid, Time time) {
-  Levels levels;
+LatestReadings LevelsAt(const Names& names, const Session& session, std::string_view uuid,
+                        Time time) {
+  LatestReadings levels;
   for (const Reading& reading : session.readings) {
     if (reading.time - kNvmlReadingDelay > time) break;
     if (names[reading.subject] != uuid) continue;

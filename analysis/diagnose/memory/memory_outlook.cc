@@ -11,7 +11,7 @@
 namespace gpurewind::analysis {
 namespace {
 
-using Levels = std::vector<int64_t>;
+using StepLevels = std::vector<int64_t>;
 
 constexpr size_t kMaxLevelsCompared = 64;
 // How many of the latest requests tell the size of the last step's input.
@@ -23,10 +23,10 @@ int64_t Highest(std::span<const Lifetime> blocks) {
   return std::ranges::max(blocks | std::views::transform(LevelAfter));
 }
 
-// The Mann-Kendall test. Levels that never fall pass it, however few they are.
-bool TendsToRise(const Levels& levels) {
+// The Mann-Kendall test. StepLevels that never fall pass it, however few they are.
+bool TendsToRise(const StepLevels& levels) {
   const size_t count = std::min(levels.size(), kMaxLevelsCompared);
-  Levels thinned(count);
+  StepLevels thinned(count);
   for (size_t i = 0; i < levels.size(); ++i) {
     int64_t& highest = thinned[i * count / levels.size()];
     highest = std::max(highest, levels[i]);
@@ -43,7 +43,7 @@ bool TendsToRise(const Levels& levels) {
 }
 
 // Warm-up raises only the first third of a run, and one large input only the last.
-int64_t RiseEachStep(const Levels& levels) {
+int64_t RiseEachStep(const StepLevels& levels) {
   const int64_t count = std::ssize(levels);
   if (count < 3 || !TendsToRise(levels)) return 0;
   const auto top = [&](int64_t third) {
@@ -58,7 +58,7 @@ int64_t RiseEachStep(const Levels& levels) {
 
 // A tensor may grow within what passes for one step, as in an evaluation that a trainer runs.
 int64_t RiseOfLastLine(std::span<const Lifetime> lifetimes, size_t last_start) {
-  Levels records;
+  StepLevels records;
   int64_t largest = 0;
   for (size_t i = 0; i < lifetimes.size(); ++i) {
     if (lifetimes[i].stack != lifetimes.back().stack || lifetimes[i].bytes <= largest) continue;
@@ -129,8 +129,8 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
   starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
   if (starts.size() < 2) return outlook;  // its steps ask for no memory
 
-  Levels floors;
-  Levels peaks;
+  StepLevels floors;
+  StepLevels peaks;
   for (size_t step = 0; step + 1 < starts.size(); ++step) {
     const std::span blocks = lifetimes.subspan(starts[step], starts[step + 1] - starts[step]);
     floors.push_back(std::ranges::min(blocks, {}, &Lifetime::level).level);

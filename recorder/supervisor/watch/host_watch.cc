@@ -30,7 +30,7 @@ constexpr int64_t kLargeProcess = 32 << 20;
 constexpr int64_t kLeapShare = 8;
 constexpr int kMaxRenames = 4;
 // A parent's word of a death may come this long after the process has gone.
-constexpr Time kPatience = 2 * kSecond;
+constexpr Time kReadingPatience = 2 * kSecond;
 
 int64_t BytesOnSharedMemory(const fs::path& folder) {
   struct stat shared{};
@@ -80,7 +80,8 @@ void HostWatch::Start(OnDeath on_unreaped) {
 }
 
 void HostWatch::Finish() {
-  if (!ticker_.Stop(kPatience)) log_.NoteMissing("the host's last state: /proc did not answer");
+  if (!ticker_.Stop(kReadingPatience))
+    log_.NoteMissing("the host's last state: /proc did not answer");
 }
 
 void HostWatch::NoteDeath(const ProcessNotice& death) {
@@ -183,8 +184,9 @@ void HostWatch::ReadProcesses(bool with_memory) {
     if (parents.contains(pid) || kill(pid, 0) == 0) continue;
     if (!std::exchange(watched.has_ended, true)) log_.Forget(pid, now);
   }
-  std::erase_if(processes_,
-                [&](const auto& entry) { return now - entry.second.last_listed > kPatience; });
+  std::erase_if(processes_, [&](const auto& entry) {
+    return now - entry.second.last_listed > kReadingPatience;
+  });
 }
 
 void HostWatch::ReadProcess(pid_t pid, pid_t parent, Watched& watched, bool with_memory) {

@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Mapped pages count as this process's memory until it lets go of them.
-constexpr size_t kMaxMapped = 32 << 20;
+constexpr size_t kMaxMappedOfPack = 32 << 20;
 
 Status CopyChunks(const fs::path& trace, const ChunkBytesSink& write) {
   if (schema::IsTraceFolder(trace)) return CopyNativeFolder(trace, write);
@@ -22,7 +22,7 @@ Status CopyChunks(const fs::path& trace, const ChunkBytesSink& write) {
   size_t copied = 0;
   const auto scanned =
       schema::ScanChunks(file.bytes(), [&](const schema::ChunkOutline& chunk, size_t at) {
-        if (!written.ok() || at - copied < kMaxMapped) return;
+        if (!written.ok() || at - copied < kMaxMappedOfPack) return;
         written = write(file.bytes().substr(copied, at + chunk.size - copied));
         copied = at + chunk.size;
         file.Release();

@@ -10,8 +10,8 @@ namespace {
 
 constexpr std::string_view kFirstKey = R"("ph":)";
 constexpr std::string_view kNameOpening = R"("name": ")";
-constexpr size_t kMaxHead = 128;  // what precedes the name
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxBeforeName = 128;
+constexpr size_t kNowhere = std::string_view::npos;
 
 // Steps over white space, and over the token if it is next.
 bool Consume(std::string_view& text, std::string_view token) {
@@ -45,12 +45,12 @@ std::optional<BrokenName> FindBrokenName(std::string_view text) {
   text = text.substr(0, kMaxString);
   std::string_view rest = text;
   if (!Consume(rest, "{") || !Consume(rest, kFirstKey)) return std::nullopt;
-  const size_t key = text.substr(0, kMaxHead).find(kNameOpening);
-  if (key == kNone || text.substr(1, key).find_first_of("{}") != kNone) return std::nullopt;
+  const size_t key = text.substr(0, kMaxBeforeName).find(kNameOpening);
+  if (key == kNowhere || text.substr(1, key).find_first_of("{}") != kNowhere) return std::nullopt;
   const size_t name = key + kNameOpening.size();
   if (IsSound(text.substr(name))) return std::nullopt;
 
-  for (size_t quote = text.find('"', name); quote != kNone; quote = text.find('"', quote + 1)) {
+  for (size_t quote = text.find('"', name); quote != kNowhere; quote = text.find('"', quote + 1)) {
     if (text.substr(quote).starts_with(kFirstKey)) {
       const size_t brace = text.find_last_not_of(kSpace, quote - 1);
       return text[brace] == '{' ? std::optional(BrokenName{.resume_at = brace}) : std::nullopt;
