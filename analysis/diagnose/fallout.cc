@@ -10,7 +10,7 @@
 namespace gpurewind::analysis {
 namespace {
 
-constexpr size_t kMaxLines = 6;
+constexpr size_t kMaxFalloutLines = 6;
 
 // One line for all the ranks that have the same thing to say.
 class LinesByRank {
@@ -26,14 +26,15 @@ class LinesByRank {
   }
 
   void AppendTo(std::vector<Claim>& claims) const {
-    for (size_t i = 0; i < std::min(lines_.size(), kMaxLines); ++i) {
+    for (size_t i = 0; i < std::min(lines_.size(), kMaxFalloutLines); ++i) {
       const Line& line = lines_[i];
       claims.push_back(Observed(
           fmt::format("{}: {}", line.ranks.empty() ? line.label : RankList(line.ranks), line.text),
           line.place));
     }
-    if (lines_.size() > kMaxLines) {
-      claims.push_back(Observed(fmt::format("and {} more like these", lines_.size() - kMaxLines)));
+    if (lines_.size() > kMaxFalloutLines) {
+      claims.push_back(
+          Observed(fmt::format("and {} more like these", lines_.size() - kMaxFalloutLines)));
     }
   }
 

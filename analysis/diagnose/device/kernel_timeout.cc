@@ -12,7 +12,7 @@
 namespace gpurewind::analysis {
 namespace {
 
-constexpr size_t kMaxWaitsShown = 4;
+constexpr size_t kMaxWaitersShown = 4;
 
 // The error may be noticed long after the kernel was stopped, when the late rank has come at last.
 // This is the moment just before it came.
@@ -48,7 +48,7 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
                                            return other->summary.first_fault.has_value();
                                          }));
   if (late.empty() || has_other_suspect) {
-    std::ranges::move(waits.Lines(late, kMaxWaitsShown), std::back_inserter(verdict.evidence));
+    std::ranges::move(waits.Lines(late, kMaxWaitersShown), std::back_inserter(verdict.evidence));
     verdict.evidence.push_back(
         Inferred(has_other_suspect
                      ? "its collective is not known to have started, so the wait may be innocent"
@@ -63,7 +63,7 @@ bool ExplainWait(const Job& job, const Member& member, Time noticed, Verdict& ve
           "this device limits a kernel's time",
           Waits::Labels(late), where),
       late.front()->At(wait->since));
-  verdict.fallout = waits.Lines(late, kMaxWaitsShown);
+  verdict.fallout = waits.Lines(late, kMaxWaitersShown);
   std::ranges::move(DescribeLateRanks(job, waits, late, wait->since),
                     std::back_inserter(verdict.evidence));
   verdict.figures.push_back({"waited_ns", waits.moment() - wait->since});

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Growth::Kind;
 
-constexpr size_t kMaxMarkersTried = 8;
+constexpr size_t kMaxGrowthMarkersTried = 8;
 
 // Loops in these go over a model's parts, not over its data.
 constexpr std::string_view kModelFunctions[] = {"forward",    "__call__",  "__init__",
@@ -67,7 +67,7 @@ class GrowthFinder {
     Growth best;
     size_t tried = 0;
     for (const auto& [count, rounds] : by_count) {
-      if (tried++ == kMaxMarkersTried) break;
+      if (tried++ == kMaxGrowthMarkersTried) break;
       Growth growth = Survivors(*rounds);
       if (growth.kind == Kind::kNone) continue;
       growth.kind = std::min(growth.kind, JudgeRounds(*rounds, growth.steps));
