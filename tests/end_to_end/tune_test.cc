@@ -133,7 +133,7 @@ TEST_F(Tune, ACaughtFailureIsAFindingInEveryFormOfTheReport) {
   const auto findings = nlohmann::json::parse(Output("report", {"--json"}))["findings"];
   ASSERT_EQ(findings.size(), 1);
   EXPECT_EQ(findings[0]["kind"], "caught-oom");
-  const std::string summary = "The job ran out of memory 1 time, and went on.";
+  const std::string summary = "1 request for memory failed, and the job went on.";
   EXPECT_EQ(findings[0]["summary"], summary);
   EXPECT_THAT(Output("report"), HasSubstr(summary));
   EXPECT_THAT(Output("report", {"--html"}), HasSubstr(summary));

@@ -95,7 +95,8 @@ TEST(Redaction, AVerdictThatRestsOnStandardErrorStays) {
 
 // If this fails, add the phrase to base/lists/error_phrases.h.
 TEST(Redaction, KeepsEveryPhraseThatADiagnosisLooksFor) {
-  const std::regex search(R"((?:Mentions\(|HasAnyOf\([\w.>-]*(?:text|line),)\s*\{([^}]*)\})");
+  const std::regex search(
+      R"((?:Mentions\(|Has(?:AnyOf|Phrase)\([\w.>-]*(?:text|line),)\s*\{([^}]*)\})");
   const std::regex literal("\"([^\"]+)\"");
   int count = 0;
   for (const auto& file : fs::recursive_directory_iterator(SourcePath("analysis/diagnose"))) {
