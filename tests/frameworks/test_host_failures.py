@@ -70,7 +70,10 @@ def test_a_deadlock_after_the_first_epoch(night):
     assert night.result.stdout == "epoch 0 done\n"
     assert verdict["kind"] == "host-hang"
     assert night.site("enter_context") in verdict["cause"]
-    assert "all queued work had finished" in night.said
+    # The job never synchronises, so only CUPTI can show that its last launches finished.
+    has_cupti = night.device_times != "--device-times=off"
+    assert ("all queued work had finished" in night.said) == has_cupti
+    assert ("nothing was polling for the last launches" in night.said) != has_cupti
     assert night.sample("pytorch/epoch_deadlock.py", "--distinct")["kind"] == "healthy"
 
 
