@@ -157,6 +157,10 @@ void AddLayerFlags(CLI::App& command, recorder::RecordOptions& options) {
           },
           "Hook the driver's calls, and nothing else in the job")
       ->excludes(mode);
+  command
+      .add_flag("--operators", layers.operators,
+                "Also store a range for every PyTorch operator and backward node")
+      ->excludes("--safe", "--no-steps");
 }
 
 void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {

@@ -17,7 +17,11 @@ struct Layers {
   bool allocator_events = true;
   bool library_calls = true;
   bool call_sites = true;
+  bool steps = true;
+  bool operators = false;  // with steps: a range for each
 };
+
+inline constexpr char kOperatorsVariable[] = "GPUREWIND_OPERATORS";  // "1" or "0"
 
 struct LayerSwitch {
   bool Layers::* layer;
@@ -30,6 +34,8 @@ struct LayerSwitch {
 inline constexpr LayerSwitch kLayerSwitches[] = {
     {&Layers::progress_markers, "--no-progress-markers", "GPUREWIND_NO_PROGRESS_MARKERS",
      "Add nothing to the job's streams"},
+    {&Layers::steps, "--no-steps", "GPUREWIND_NO_STEPS",
+     "Follow no PyTorch steps, phases, modules or operators"},
     {&Layers::nvtx, "--no-nvtx", "GPUREWIND_NO_NVTX", "Store no NVTX ranges"},
     {&Layers::allocator_events, "--no-allocator-events", "GPUREWIND_NO_ALLOCATOR_EVENTS",
      "Leave PyTorch's allocators alone"},

@@ -73,7 +73,7 @@ std::string ObstacleInUnfinished(const Trace& trace) {
   for (const DeviceStats& figures : DeviceStatsOf(trace)) {
     const Process& process = trace.processes[figures.process];
     const std::vector<Lifetime> lifetimes =
-        LifetimesOf(BlockHistory::OfDevice(process, figures.device.ordinal));
+        LifetimesOf(BlockHistory::OfDevice(process, figures.device.ordinal), trace.names);
     const Outlook outlook = OutlookOf(process, trace.names, lifetimes);
     if (process.exit_code == 0 || lifetimes.empty() || (outlook.steps == 0 && !is_recording)) {
       continue;

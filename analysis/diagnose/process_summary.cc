@@ -64,7 +64,6 @@ void SummarizeCalls(const Process& process, ProcessSummary& summary) {
 void SummarizeRanges(const Process& process, ProcessSummary& summary) {
   std::vector<Time> lengths;
   for (const Range& range : process.ranges) {
-    summary.steps += range.kind == RangeKind::Step ? 1 : 0;
     if (range.kind == RangeKind::Annotation && range.end - range.start > kLongTime) {
       summary.long_ranges.push_back(range);
     }

@@ -43,7 +43,6 @@ struct ProcessSummary {
   // Its latest calls that gave work or waited, thinned to the last of each tenth of a second.
   std::vector<Call> trail;
   std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
-  int64_t steps = 0;
   std::optional<Time> typical_step;
   // Of launches before the first fault, if there was one. Empty if the device was drained.
   std::vector<UnfinishedStream> unfinished;

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "trace/derived/roles.h"
 #include "trace/model/trace.h"
 
 namespace gpurewind::analysis {
@@ -94,6 +95,10 @@ struct Verdict {
   std::vector<Claim> evidence;
   std::vector<Claim> against;  // what speaks against other causes
   std::vector<Claim> advice;
+  // Of a failed allocation.
+  std::optional<int64_t> step;
+  Phase phase = Phase::Unknown;
+  std::optional<RoleBreakdown> roles;
   std::vector<Share> breakdown;
   Metrics figures;
   std::map<std::string, std::vector<Metrics>> tables;  // figures that come in rows

@@ -15,12 +15,14 @@ namespace {
 constexpr size_t kMaxOwners = 50;
 constexpr size_t kMaxTimelines = 8;
 
-std::vector<OwnerRow> OwnerRows(const Process& process, const Names& names, int16_t device) {
+std::vector<OwnerRow> OwnerRows(const BlockHistory& history, const Names& names) {
   std::vector<OwnerRow> rows;
-  for (const MemoryOwner& owner : OwnersAtPeak(process, names, device)) {
+  for (const MemoryOwner& owner : OwnersAtPeak(history, names)) {
     if (rows.size() == kMaxOwners) break;
-    rows.push_back({std::nullopt, owner.bytes, owner.blocks});
-    if (owner.site != Frame()) rows.back().site = CodeLineOf(names, owner.site);
+    const Site& site = owner.site;
+    OwnerRow& row = rows.emplace_back(CallSite(names, site), owner.bytes, owner.blocks);
+    if (site.line != Frame()) row.site = row.user = CodeLineOf(names, site.line);
+    if (site.user != Frame()) row.user = CodeLineOf(names, site.user);
   }
   return rows;
 }
@@ -46,7 +48,10 @@ void AddEvents(const TraceInfo& trace, std::span<const Process> processes, Index
     DeviceRow& row = report.devices.emplace_back(std::move(stats));
     if (device.name != 0) row.name = trace.names[device.name];
     row.is_window = IsWindow(process);
-    row.owners_at_peak = OwnerRows(process, trace.names, device.ordinal);
+    const BlockHistory history = BlockHistory::OfDevice(process, device.ordinal);
+    row.owners_at_peak = OwnerRows(history, trace.names);
+    row.roles_at_peak = RolesAt(history, trace.names, history.peak());
+    row.techniques = TechniquesOf(process, trace.names);
   }
   for (Index index = 0; index < processes.size(); ++index) {
     AddPinned(processes[index], trace.names, first + index, report);
@@ -66,6 +71,7 @@ void AddVerdict(const TraceInfo& trace, const Members& members, const Contents& 
   report.findings = FindingsOf(job);
   report.not_covered = NotCovered(trace, job.processes, contents);
   report.origin = FactOf(trace.facts, kOriginFact);
+  report.infers_roles = report.origin != kRecordedOrigin;
   report.has_times = !trace.facts.contains(kUntimedFact);
   report.lost_events = LostEvents(trace, job.processes);
   report.lifted_limits = std::ranges::count_if(job.processes, [](const ProcessInfo* process) {

@@ -79,12 +79,16 @@ std::string ClaimsHtml(std::string_view title, std::span<const Claim> claims) {
   return html + "</table>\n";
 }
 
-std::string VerdictHtml(const Verdict& verdict) {
+std::string VerdictHtml(const Report& report) {
+  const Verdict& verdict = report.verdict;
   std::string html = fmt::format("<p class=\"kind {}\">{}</p>\n<h1>{}</h1>\n", NameOf(verdict.kind),
                                  EscapeHtml(KindAndCulprits(verdict)), EscapeHtml(verdict.summary));
+  if (verdict.roles) {
+    html += fmt::format("<p>{}</p>\n", EscapeHtml(RolesLine(verdict.roles, report.infers_roles)));
+  }
   for (const ClaimSection& section : SectionsOf(verdict)) {
     html += ClaimsHtml(section.title, section.claims);
-    if (section.section == Section::kCause) html += BreakdownHtml(verdict.breakdown);
+    if (section.section == Section::kCause) html += BreakdownHtml(SharesToShow(verdict));
   }
   std::vector<std::string> attempts(verdict.other_attempts.size());
   std::ranges::transform(verdict.other_attempts, attempts.begin(), AttemptLine);
@@ -125,7 +129,7 @@ std::string ToHtml(const Report& report) {
   return fmt::format(
       "{}<title>gpurewind: {}</title>\n</head>\n<body>\n{}{}{}<h2>Timelines</h2>\n{}"
       "<h2>Figures</h2>\n<pre>{}</pre>\n</body>\n</html>\n",
-      kHead, EscapeHtml(KindAndCulprits(report.verdict)), VerdictHtml(report.verdict),
+      kHead, EscapeHtml(KindAndCulprits(report.verdict)), VerdictHtml(report),
       FindingsHtml(report.findings), ListHtml("Not covered", report.not_covered),
       DevicesHtml(report), EscapeHtml(DetailsText(report)));
 }

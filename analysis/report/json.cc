@@ -1,6 +1,8 @@
 #include "analysis/report/json_values.h"
 #include "analysis/report/render.h"
 #include "analysis/report/sections.h"
+#include "base/lists/model_facts.h"
+#include "schema/scopes/phases.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -40,6 +42,35 @@ Json MetricsJson(const Metrics& figures) {
   return json;
 }
 
+Json WordOrNull(std::string_view word) { return word.empty() ? Json() : Json(word); }
+
+Json RolesJson(const std::optional<RoleBreakdown>& roles) {
+  Json json;
+  for (size_t role = 0; roles && role < kRoleWords.size(); ++role) {
+    json[kRoleWords[role]] = roles->bytes[role];
+  }
+  return json;
+}
+
+Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
+  if (!roles) return {};
+  return ListJson(roles->modules, [](const ModuleBytes& module) -> Json {
+    return {{"name", module.name}, {"bytes", module.bytes}};
+  });
+}
+
+Json TechniquesJson(const Techniques& uses) {
+  return {{"precision", WordOrNull(uses.precision)},
+          {"autocast", uses.has_autocast},
+          {"checkpointing", uses.has_checkpointing},
+          {"compilation", uses.is_compiled},
+          {"ddp", uses.has_ddp},
+          {"sharding", WordOrNull(uses.sharding)},
+          {"sharded_units", OrNull(uses.sharded_units)},
+          {"optimizer", WordOrNull(uses.optimizer)},
+          {"optimizer_kernels", WordOrNull(uses.optimizer_kernels)}};
+}
+
 Json VerdictJson(const Report& report, const Verdict& verdict) {
   Json claims = Json::array();
   for (const ClaimSection& section : SectionsOf(verdict)) {
@@ -73,6 +104,10 @@ Json VerdictJson(const Report& report, const Verdict& verdict) {
           {"claims", claims},
           {"figures", figures},
           {"breakdown", breakdown},
+          {"step", OrNull(verdict.step)},
+          {"phase", WordOrNull(schema::WordFor(verdict.phase))},
+          {"roles", RolesJson(verdict.roles)},
+          {"modules", ModulesJson(verdict.roles)},
           {"attempt", verdict.attempt},
           {"other_attempts", other_attempts}};
 }
@@ -102,6 +137,8 @@ Json OwnerJson(const OwnerRow& owner) {
   return {{"file", site ? Json(site->file) : Json()},
           {"line", site ? Json(site->line) : Json()},
           {"function", site ? Json(site->function) : Json()},
+          {"user_file", owner.user ? Json(owner.user->file) : Json()},
+          {"user_line", owner.user ? Json(owner.user->line) : Json()},
           {"bytes", owner.bytes},
           {"blocks", owner.blocks}};
 }
@@ -110,6 +147,12 @@ Json DeviceRowJson(const Report& report, const DeviceRow& row) {
   const ProcessRow& process = report.processes[row.stats.process];
   Json json = DeviceJson(row.stats, process.pid, process.rank, row.name);
   json["owners_at_peak"] = ListJson(row.owners_at_peak, OwnerJson);
+  json["roles_at_peak"] = RolesJson(row.roles_at_peak);
+  json["modules_at_peak"] = ModulesJson(row.roles_at_peak);
+  json["roles_inferred"] = row.roles_at_peak ? Json(report.infers_roles) : Json();
+  const std::optional<StepUnit> unit = row.stats.step_unit;
+  json["step_unit"] = unit ? Json(kStepUnitWords[static_cast<size_t>(*unit)]) : Json();
+  json["uses"] = TechniquesJson(row.techniques);
   json["is_window"] = row.is_window;
   return json;
 }

@@ -8,6 +8,7 @@
 #include "analysis/report/findings.h"
 #include "trace/derived/clocks.h"
 #include "trace/derived/device_stats.h"
+#include "trace/derived/techniques.h"
 
 namespace gpurewind::analysis {
 
@@ -41,9 +42,11 @@ struct TreeRow {
 };
 
 struct OwnerRow {
-  std::optional<CodeLine> site;
+  std::string label;  // printable; empty if nothing is known
   int64_t bytes;
   int64_t blocks;
+  std::optional<CodeLine> site;
+  std::optional<CodeLine> user;  // the same, unless `site` is in a library
 };
 
 struct DeviceRow {
@@ -51,6 +54,8 @@ struct DeviceRow {
   std::optional<std::string> name;
   bool is_window = false;
   std::vector<OwnerRow> owners_at_peak;  // largest first
+  std::optional<RoleBreakdown> roles_at_peak;
+  Techniques techniques;
 };
 
 struct PinnedRow {
@@ -120,6 +125,7 @@ struct Report {
 
   std::string origin;
   bool has_times = true;
+  bool infers_roles = false;  // from another tool's frames
   std::optional<Interval> span;
   std::optional<int64_t> lost_events;
   std::vector<std::string> warnings;  // from reading the trace

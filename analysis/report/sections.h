@@ -22,6 +22,13 @@ std::vector<ClaimSection> SectionsOf(const Verdict& verdict);
 // "missing-rank (ranks 9, 14)".
 std::string KindAndCulprits(const Verdict& verdict);
 
+// "parameters 4.60 GiB, optimizer 9.20, activations 5.50 (lm_head 2.00, model.layers.*.mlp 1.90)",
+// or empty. It is printable.
+std::string RolesLine(const std::optional<RoleBreakdown>& roles, bool is_inferred);
+
+// Those that hold something, or might.
+std::vector<Share> SharesToShow(const Verdict& verdict);
+
 // "1: killed. The job was ended."
 std::string AttemptLine(const Verdict& attempt);
 

@@ -4,18 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "analysis/diagnose/host/error_output.h"
+#include "analysis/report/device_text.h"
 #include "analysis/report/render.h"
 #include "analysis/report/sections.h"
-#include "trace/model/labels.h"
 
 namespace gpurewind::analysis {
 namespace {
 
-constexpr size_t kOwnersInText = 5;
-constexpr size_t kStreamsInText = 6;
 constexpr size_t kStacksInText = 8;
 constexpr size_t kMaxCommand = 50;
 constexpr size_t kMaxIndent = 6;
@@ -58,12 +55,13 @@ std::string ClaimsText(std::span<const Claim> claims) {
 
 std::string FirstScreen(const Report& report) {
   const Verdict& verdict = report.verdict;
-  std::string text =
-      fmt::format("{}Verdict: {}\n", Wrapped(verdict.summary, 0), KindAndCulprits(verdict));
+  const std::string roles = RolesLine(verdict.roles, report.infers_roles);
+  std::string text = fmt::format("{}{}Verdict: {}\n", Wrapped(verdict.summary, 0),
+                                 roles.empty() ? "" : Wrapped(roles, 0), KindAndCulprits(verdict));
   for (const ClaimSection& section : SectionsOf(verdict)) {
     if (!section.claims.empty())
       text += fmt::format("\n{}\n{}", section.title, ClaimsText(section.claims));
-    if (section.section == Section::kCause) text += BreakdownText(verdict.breakdown);
+    if (section.section == Section::kCause) text += BreakdownText(SharesToShow(verdict));
   }
   for (const Finding& finding : report.findings) {
     text += '\n' +
@@ -150,79 +148,12 @@ std::string NodesText(const std::vector<NodeRow>& nodes) {
   return "\nNodes\n" + FormatTable(rows, "lll", "  ");
 }
 
-// "12 kernels, 3 allocations", leaving out what the trace cannot tell.
-std::string Known(std::string (*format)(int64_t),
-                  std::initializer_list<std::pair<std::optional<int64_t>, const char*>> items) {
-  std::vector<std::string> parts;
-  for (const auto& [value, word] : items) {
-    if (!value) continue;
-    std::string& part = parts.emplace_back(format(*value) + ' ' + word);
-    if (*value == 1 && part.ends_with('s')) part.pop_back();
-  }
-  return fmt::to_string(fmt::join(parts, ", "));
-}
-
-std::string QueueText(DeviceStats figures) {
-  std::string text = Known(FormatCount, {{figures.peak_in_flight, "in flight"}});
-  std::ranges::stable_sort(figures.streams, std::greater(), &StreamStats::peak_queued);
-  for (size_t i = 0; i < std::min(figures.streams.size(), kStreamsInText); ++i) {
-    text += fmt::format("{} {}{} on stream {}", i == 0 ? ";" : ",", figures.streams[i].peak_queued,
-                        i == 0 ? " queued" : "", figures.streams[i].stream);
-  }
-  if (figures.streams.size() > kStreamsInText) {
-    text += fmt::format(", and {} more", figures.streams.size() - kStreamsInText);
-  }
-  return text;
-}
-
-std::string DeviceText(const Report& report, const DeviceRow& row) {
-  const DeviceStats& figures = row.stats;
-  std::string text = fmt::format("\nDevice {} of {}", figures.device.ordinal,
-                                 report.processes[figures.process].label_in_run);
-  if (row.name) text += ": " + Printable(*row.name);
-  if (figures.device.total_memory >= 0) text += ", " + FormatBytes(figures.device.total_memory);
-
-  std::vector<std::vector<std::string>> rows = {
-      {"work", Known(FormatCount, {{figures.steps, "steps"},
-                                   {figures.kernels, "kernels"},
-                                   {figures.allocations, "allocations"},
-                                   {figures.collectives, "collectives"}})},
-      {"peak queue", QueueText(figures)},
-      {"peak memory", Known(FormatBytes, {{figures.peak_requested, "requested"},
-                                          {figures.peak_allocated, "allocated"},
-                                          {figures.peak_awaiting, "awaiting"},
-                                          {figures.peak_reserved, "reserved"}})}};
-  if (figures.estimated_operations > 0) {
-    rows.push_back({"device times", fmt::format("estimated for {} of {} operations",
-                                                FormatCount(figures.estimated_operations),
-                                                FormatCount(figures.operations))});
-  }
-  if (row.is_window) {
-    rows.push_back(
-        {"kept window", "work, queue and awaiting are its own; other peaks, the whole run's"});
-  }
-  std::erase_if(rows, [](const std::vector<std::string>& cells) { return cells[1].empty(); });
-  text += '\n' + FormatTable(rows, "ll", "  ");
-
-  rows.clear();
-  for (const OwnerRow& owner : std::views::take(row.owners_at_peak, kOwnersInText)) {
-    rows.push_back(
-        {FormatBytes(owner.bytes),
-         fmt::format("in {} block{}", FormatCount(owner.blocks), owner.blocks == 1 ? " " : "s"),
-         owner.site ? CallSite(owner.site->file, owner.site->line, owner.site->function)
-                    : "no Python line"});
-  }
-  if (rows.empty()) return text;
-  return text + (row.is_window ? "  held at the window's peak\n" : "  held at the peak\n") +
-         FormatTable(rows, "rrl", "    ");
-}
-
 }  // namespace
 
 std::string DetailsText(const Report& report) {
   std::string text =
       TreeText(report) + StacksText(report.stacks) + StderrText(report) + NodesText(report.nodes);
-  for (const DeviceRow& device : report.devices) text += DeviceText(report, device);
+  text += DevicesText(report);
   if (report.paced_waits > 0) {
     text +=
         fmt::format("\nQueue limits held the job back {} times", FormatCount(report.paced_waits));
@@ -234,13 +165,7 @@ std::string DetailsText(const Report& report) {
     text += fmt::format("The queue limits kept meeting their deadline, and were lifted in {}.\n",
                         Counted(report.lifted_limits, "process", "es"));
   }
-  for (const PinnedRow& pinned : report.pinned) {
-    text += fmt::format("\nPinned host memory of {}\n  peak memory  {}\n",
-                        report.processes[pinned.process].label,
-                        Known(FormatBytes, {{pinned.requested, "requested"},
-                                            {pinned.awaiting, "awaiting"},
-                                            {pinned.reserved, "reserved"}}));
-  }
+  text += PinnedText(report);
   return text + fmt::format("\nSource: {}. Span: {}. Lost events: {}.\n", Printable(report.origin),
                             report.span ? FormatDuration(report.span->length()) : "unknown",
                             CountOrUnknown(report.lost_events));

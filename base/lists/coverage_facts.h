@@ -8,6 +8,7 @@ inline constexpr char kNotCoveredFactPrefix[] = "not_covered.";
 inline constexpr char kGraphMemoryFact[] = "not_covered.graph_memory";
 inline constexpr char kArrayFormatFact[] = "not_covered.array_format";
 inline constexpr char kDeepBindingFact[] = "not_covered.deep_binding";
+inline constexpr char kUnknownTorchFact[] = "not_covered.steps";
 
 // Present if its queue limits kept meeting their deadline, and were lifted for the rest of the run.
 inline constexpr char kLimitsLiftedFact[] = "limits_lifted";

@@ -26,6 +26,7 @@ constexpr Subject kSubjects[] = {
 // CUPTI and PyTorch's allocators leave a gap of their own kind.
 constexpr std::pair<bool Layers::*, const char*> kLayerContents[] = {
     {&Layers::progress_markers, "progress markers"},
+    {&Layers::steps, "PyTorch's steps, modules and roles"},
     {&Layers::nvtx, "NVTX ranges"},
     {&Layers::library_calls, "NCCL and cuDNN calls"},
     {&Layers::call_sites, "Python call sites"},
@@ -42,7 +43,7 @@ void WriteOnce(size_t subject) {
 }
 
 void WriteLayersThatAreOff() {
-  char line[160];
+  char line[200];
   char* end = line;
   for (const auto& [layer, contents] : kLayerContents) {
     if (!(GetSettings().layers.*layer))

@@ -4,37 +4,12 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include "base/lists/step_names.h"
+#include "recorder/preload/annotations.h"
 #include "recorder/preload/call_sites.h"
-#include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/symbols.h"
 
 namespace gpurewind::recorder::preload {
 namespace {
-
-constexpr int kMaxRange = 32;
-constexpr size_t kMaxName = 256;
-// Names that count, as "step 12345" does, would fill the process's table for ever.
-constexpr uint32_t kMaxKeptNames = 4096;
-
-struct RangeName {
-  uint32_t id = 0;
-  bool ends_paced_step = false;
-  char text[kMaxName];  // if the id is kInlineText
-};
-
-struct OpenRange {
-  uint64_t begin;
-  nvtxDomainHandle_t domain;
-  bool ends_paced_step;
-};
-
-struct RangeStack {
-  OpenRange ranges[kMaxRange];
-  int depth;  // may exceed kMaxRange; those ranges are not recorded
-  // Tells a forked child that the open ranges are in its parent's ring.
-  uint64_t epoch;
-};
 
 // A range that any thread may end. It is written whole at its end, in that thread's ring.
 struct StartedRange {
@@ -43,13 +18,7 @@ struct StartedRange {
   uint32_t stack;
 };
 
-// Not thread_local: NVTX may load this library late, into a small reserve that others need too.
-pthread_key_t stack_key;
-constinit bool has_stack_key = false;
-PER_PROCESS std::atomic<uint64_t> epoch = 0;
 PER_PROCESS LockedMap<StartedRange> started;
-PER_PROCESS SharedIndex<uint32_t> kept_names;
-PER_PROCESS std::atomic<uint32_t> kept_name_count = 0;
 constinit std::atomic<uint64_t> started_count = 0;
 
 // Handles outlive a fork, unlike text ids, so each is a copy of its text.
@@ -70,34 +39,15 @@ bool IsLibrarys(nvtxDomainHandle_t domain) {
   return name == "NCCL" || name == "CCCL" || name == "cuBLAS" || name == "cuDNN";
 }
 
-RangeName NameOf(std::string_view text) {
-  RangeName name;
-  name.ends_paced_step = GetSettings().pacing.limits.steps > 0 && NamesTrainingStep(text);
-  const uint64_t key = HashBytes(text);
-  name.id = kept_names.Find(key);
-  if (name.id != 0 || text.empty()) return name;
-  if (kept_name_count < kMaxKeptNames) {
-    ++kept_name_count;
-    name.id = Text(text);
-    kept_names.Set(key, name.id);
-    return name;
-  }
-  name.id = schema::kInlineText;
-  const size_t size = std::min(text.size(), kMaxName - 1);
-  std::memcpy(name.text, text.data(), size);
-  name.text[size] = '\0';
-  return name;
-}
-
-RangeName NameOf(const char* text) { return NameOf(std::string_view(text != nullptr ? text : "")); }
+RangeName NameOf(const char* text) { return NameOfRange(text != nullptr ? text : ""); }
 
 RangeName NameOf(const wchar_t* text) {
-  char narrow[kMaxName];
+  char narrow[RangeName::kMaxSize];
   size_t size = 0;
   for (; text != nullptr && text[size] != 0 && size < sizeof narrow; ++size) {
     narrow[size] = text[size] > 0 && text[size] < 0x80 ? static_cast<char>(text[size]) : '?';
   }
-  return NameOf(std::string_view(narrow, size));
+  return NameOfRange({narrow, size});
 }
 
 RangeName NameOf(const nvtxEventAttributes_t* event) {
@@ -113,60 +63,20 @@ RangeName NameOf(const nvtxEventAttributes_t* event) {
   }
 }
 
-uint64_t WriteBegin(Thread& thread, Time start, const RangeName& name, uint32_t stack) {
-  if (name.id == schema::kInlineText && thread.ring.has_ring()) {
-    thread.ring.WriteInlineText(name.text);
-  }
-  return thread.Write(schema::RangeBegin(start, name.id, stack, schema::RangeKind::Annotation));
-}
-
 Thread* ThreadFor(nvtxDomainHandle_t domain) {
   return IsLibrarys(domain) ? nullptr : RecordedThread();
-}
-
-RangeStack* ThisThreadsStack() {
-  if (!has_stack_key) return nullptr;
-  auto* stack = static_cast<RangeStack*>(pthread_getspecific(stack_key));
-  if (stack == nullptr) {
-    stack = NewForever<RangeStack>();
-    if (stack == nullptr || pthread_setspecific(stack_key, stack) != 0) {
-      std::free(stack);
-      return nullptr;
-    }
-  }
-  uint64_t unset = 0;
-  if (epoch.load(std::memory_order_relaxed) == 0) epoch.compare_exchange_strong(unset, Now());
-  if (std::exchange(stack->epoch, epoch) != epoch) stack->depth = 0;
-  return stack;
 }
 
 template <typename Name>
 int Push(nvtxDomainHandle_t domain, Name name) {
   Thread* thread = ThreadFor(domain);
-  RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
-  if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack->depth < kMaxRange) {
-    const RangeName known = NameOf(name);
-    stack->ranges[stack->depth] = {WriteBegin(*thread, Now(), known, CallSite(*thread)), domain,
-                                   known.ends_paced_step};
-  }
-  return stack->depth++;
+  return thread != nullptr ? PushRange(*thread, domain, NameOf(name), CallSite(*thread))
+                           : NVTX_NO_PUSH_POP_TRACKING;
 }
 
 int Pop(nvtxDomainHandle_t domain) {
   Thread* thread = ThreadFor(domain);
-  RangeStack* stack = thread != nullptr ? ThisThreadsStack() : nullptr;
-  if (stack == nullptr) return NVTX_NO_PUSH_POP_TRACKING;
-  if (stack->depth > kMaxRange) return --stack->depth;
-  // Each domain nests by itself.
-  for (int at = stack->depth - 1; at >= 0; --at) {
-    if (stack->ranges[at].domain != domain) continue;
-    thread->Write(schema::RangeEnd(Now(), stack->ranges[at].begin, 0));
-    if (stack->ranges[at].ends_paced_step) NoteEndOfStep();
-    std::copy(stack->ranges + at + 1, stack->ranges + stack->depth, stack->ranges + at);
-    return --stack->depth;
-  }
-  return -1;
+  return thread != nullptr ? PopRange(*thread, domain) : NVTX_NO_PUSH_POP_TRACKING;
 }
 
 template <typename Name>
@@ -181,10 +91,7 @@ nvtxRangeId_t Start(nvtxDomainHandle_t domain, Name name) {
 void End(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
   Thread* thread = ThreadFor(domain);
   const std::optional<StartedRange> range = started.Take(id);
-  if (thread == nullptr || !range) return;
-  const uint64_t begin = WriteBegin(*thread, range->start, range->name, range->stack);
-  thread->Write(schema::RangeEnd(Now(), begin, 0));
-  if (range->name.ends_paced_step) NoteEndOfStep();
+  if (thread != nullptr && range) WriteWholeRange(*thread, range->start, range->name, range->stack);
 }
 
 template <auto kFunction, typename... Arguments>
@@ -202,8 +109,6 @@ nvtxDomainHandle_t CreateDomain(const char* name) {
 nvtxStringHandle_t RegisterString(nvtxDomainHandle_t /*domain*/, const char* text) {
   return reinterpret_cast<nvtxStringHandle_t>(HandleFor(text));
 }
-
-void MakeStackKey() { has_stack_key = pthread_key_create(&stack_key, std::free) == 0; }
 
 // A script that sets LD_PRELOAD anew drops the hooks, and NVTX still loads this library.
 void SayIfNotPreloaded() {
@@ -245,8 +150,6 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
   const auto* callbacks =
       static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
   if (callbacks == nullptr) return 1;
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, MakeStackKey);
   SayIfNotPreloaded();
   using Event = const nvtxEventAttributes_t*;
   using Wide = const wchar_t*;

@@ -93,6 +93,8 @@ void ReadSettings() {
   for (const LayerSwitch& each : kLayerSwitches) {
     settings.layers.*each.layer = std::getenv(each.variable) == nullptr;
   }
+  const char* operators = std::getenv(kOperatorsVariable);
+  settings.layers.operators = operators != nullptr && operators[0] == '1';
   if (const char* limit = std::getenv(kCaptureVariable)) {
     settings.capture_limit = std::strtoll(limit, nullptr, 10);
   }
@@ -211,6 +213,12 @@ uint32_t Text(std::string_view text) {
 uint32_t StackOf(std::span<const schema::Frame> frames) {
   return Intern<schema::Stack>(stack_by_hash, process.stacks,
                                {reinterpret_cast<const char*>(frames.data()), frames.size_bytes()});
+}
+
+uint32_t DefineScope(schema::Scope scope) {
+  const std::lock_guard lock(process.mutex);
+  scope.mutate_id(process.stacks + 1);
+  return process.writer.Define(scope) ? ++process.stacks : 0;
 }
 
 uint32_t StaticText(const char* text) {

@@ -65,6 +65,23 @@ void CountAwaitingBytes(const schema::MemoryChange& change);
 
 struct Context;
 
+// Where in a PyTorch job's step a thread is; torch/phases.h keeps it.
+struct ModelState {
+  schema::Phase phase = schema::Phase::Unknown;
+  bool takes_workspace = false;
+  uint64_t phase_begin = 0;  // its RangeBegin
+  // RecordFunctions that are running, the outermost of each kind.
+  const void* op = nullptr;
+  const void* node = nullptr;
+  const void* optimizer = nullptr;
+  const void* loader = nullptr;
+  const char* op_name = nullptr;
+  // It outlasts its node, since the engine then still sums and casts that node's results.
+  uint32_t node_name = 0;
+  uint32_t optimizer_name = 0;
+  uint64_t optimizer_identity = 0;
+};
+
 struct Thread {
   // Returns the record's sequence number.
   template <typename T>
@@ -100,6 +117,7 @@ struct Thread {
   // A call of the recorder's own that met a fault, within the driver call in progress.
   const char* faulted_own_call = nullptr;
   int32_t own_fault = 0;
+  ModelState model;
 };
 
 extern constinit thread_local Thread this_thread;
@@ -118,6 +136,8 @@ uint64_t HashBytes(std::string_view bytes);
 // Each gives the id under which its argument is defined, or 0 if it could not be.
 uint32_t Text(std::string_view text);
 uint32_t StackOf(std::span<const schema::Frame> frames);
+// Each call makes a new one.
+uint32_t DefineScope(schema::Scope scope);
 // Quicker, for a text whose address and content never change.
 uint32_t StaticText(const char* text);
 

@@ -40,8 +40,8 @@ fs::path Preloadable(const fs::path& library, const fs::path& ring_folder) {
 
 void SayWhichLimitsAreIdle(const RecordOptions& options) {
   const QueueLimits& limits = options.pacing.limits;
-  if (limits.steps > 0 && !options.layers.nvtx) {
-    Say("--max-inflight-steps has no effect while NVTX ranges are turned off");
+  if (limits.steps > 0 && !options.layers.nvtx && !options.layers.steps) {
+    Say("--max-inflight-steps has no effect while NVTX ranges and PyTorch's steps are turned off");
   }
   if (limits.collectives > 0 && !options.layers.library_calls) {
     Say("--max-inflight-collectives has no effect while NCCL's calls are turned off");
@@ -83,6 +83,7 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   for (const LayerSwitch& each : kLayerSwitches) {
     if (!(options.layers.*each.layer)) variables.emplace_back(each.variable, "1");
   }
+  variables.emplace_back(kOperatorsVariable, options.layers.operators ? "1" : "0");
   // Also when it is 0, so that no job captures because of a variable that it inherited.
   variables.emplace_back(kCaptureVariable, std::to_string(options.capture_limit));
   std::string pacing;

@@ -28,7 +28,7 @@ Settings RecordedSettings(const Trace& trace) {
   for (const LimitKind& kind : kLimitKinds)
     settings.limits.*kind.member = number(kind.fact).value_or(0);
   for (const auto& [key, setting] : kMachineFacts) settings.*setting = number(key);
-  if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasNamedSteps(trace)) {
+  if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && !HasMarkedSteps(trace)) {
     settings.limits.steps = 0;
   }
   if (FactOf(trace.facts, kOriginFact) == kRecordedOrigin && HadLimitsLifted(trace)) {

@@ -92,9 +92,10 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
   if (!AnySpace(plan, [](const MemorySpace&) { return true; })) {
     note("the trace holds no allocations, so only time is predicted");
   }
-  if (answer.settings.limits.steps > 0 && !HasNamedSteps(*plan.trace)) {
+  if (answer.settings.limits.steps > 0 && !HasMarkedSteps(*plan.trace)) {
     note(
-        "steps were found from repetition; a live job needs an NVTX range named 'step' around "
+        "steps were found from repetition; a live job needs PyTorch's own, or an NVTX range named "
+        "'step' around "
         "each");
   }
   if (const Process* failed = UnmodelledFailure(plan)) {

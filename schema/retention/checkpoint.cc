@@ -89,6 +89,11 @@ void Checkpointer::FollowRare(const RecordView& record, uint32_t number, Ring& r
     } else if (NamesTrainingStep(text)) {
       step_names_.insert(blob->id());
     }
+  } else if (const auto scope = record.As<Scope>()) {
+    memory_.trends().CountAs(scope->id(), scope->stack() != 0 ? scope->stack() : scope->outer());
+  } else if (const auto mark = record.As<StepMark>()) {
+    const std::pair step(mark->unit(), mark->number());
+    if (std::exchange(last_mark_, step) != step) EndStep(mark->unit(), mark->time());
   } else if (const auto thread = record.As<ThreadStart>()) {
     ring.thread = SliceOf(number, kUnnumberedSequence, *thread);
   } else if (const auto stream = record.As<StreamInfo>()) {
@@ -113,9 +118,14 @@ void Checkpointer::Begin(const RangeBegin& begin, uint64_t sequence, Ring& ring)
 void Checkpointer::End(const RangeEnd& end, Ring& ring) {
   const auto range = std::ranges::find(ring.open_ranges, end.begin(), &OpenRange::sequence);
   if (range == ring.open_ranges.end()) return;
-  if (range->is_step) memory_.EndStep(end.time());
+  if (range->is_step) EndStep(StepUnit::Range, end.time());
   ring.open_ranges.erase(range);
   NoteTime(end.time());
+}
+
+void Checkpointer::EndStep(StepUnit unit, Time time) {
+  step_unit_ = std::max(step_unit_, unit);
+  if (unit == step_unit_) memory_.EndStep(time);
 }
 
 void Checkpointer::NoteTime(Time time) {

@@ -49,6 +49,7 @@ class Checkpointer {
   void FollowRare(const RecordView& record, uint32_t number, Ring& ring);
   void Begin(const RangeBegin& begin, uint64_t sequence, Ring& ring);
   void End(const RangeEnd& end, Ring& ring);
+  void EndStep(StepUnit unit, Time time);
   void NoteTime(Time time);
   Slice Summary();
   std::vector<Slice> WorkUnderWay() const;
@@ -59,6 +60,8 @@ class Checkpointer {
   LengthKeeper lengths_;
   MemoryHistory memory_;
   std::unordered_set<uint32_t> step_names_;
+  StepUnit step_unit_ = StepUnit::Repetition;
+  std::pair<StepUnit, int32_t> last_mark_;
   std::string inline_text_;
   Time first_time_ = kNever;
   Time last_time_ = 0;

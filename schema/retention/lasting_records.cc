@@ -24,6 +24,7 @@ void LastingRecords::Add(const RecordView& record) {
       if (const auto blob = record.As<Blob>(); !blob || blob->id() >= kUnfinishedText) return;
       [[fallthrough]];
     case kKindOf<Stack>:
+    case kKindOf<Scope>:
       return names_.AppendRaw(record.kind, record.payload);
     case kKindOf<DeviceInfo>:
     case kKindOf<StreamInfo>:

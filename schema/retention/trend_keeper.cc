@@ -42,8 +42,9 @@ void TrendKeeper::Hold(const MemoryChange& allocation, int64_t bytes, int64_t bl
   const std::optional<Measure> floor = FloorOf(allocation.layer());
   if (!floor) return;
   levels_[KeyOf(*floor, allocation.device(), 0)].Change(bytes, blocks);
-  if (allocation.stack() == 0) return;
-  levels_[KeyOf(*floor, allocation.device(), allocation.stack())].Change(bytes, blocks);
+  const auto scope = stack_of_scope_.find(allocation.stack());
+  const uint32_t stack = scope != stack_of_scope_.end() ? scope->second : allocation.stack();
+  if (stack != 0) levels_[KeyOf(*floor, allocation.device(), stack)].Change(bytes, blocks);
 }
 
 void TrendKeeper::Reserve(const MemoryChange& segment, int64_t bytes) {

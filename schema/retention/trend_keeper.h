@@ -20,6 +20,8 @@ class TrendKeeper {
     if (time >= deadline_) Overdue(time);
   }
   void EndStep(Time time);
+  // A line's layers add up to one site.
+  void CountAs(uint32_t scope, uint32_t stack) { stack_of_scope_[scope] = stack; }
   // `allocation` tells whose level changes.
   void Hold(const MemoryChange& allocation, int64_t bytes, int64_t blocks);
   void Reserve(const MemoryChange& segment, int64_t bytes);
@@ -55,6 +57,7 @@ class TrendKeeper {
   void Thin();
 
   std::unordered_map<uint64_t, Level> levels_;  // by name, device and stack
+  std::unordered_map<uint32_t, uint32_t> stack_of_scope_;
   std::vector<Point> points_;
   int64_t steps_ = 0;
   Time opened_ = 0;

@@ -2,7 +2,9 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "trace/derived/roles.h"
 #include "trace/formats/native/native.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind {
 namespace {
@@ -34,6 +36,19 @@ Json Describe(const Process& process, const Names& names) {
       return Json::array({names[frame.file], names[frame.function], frame.line});
     });
   };
+  const auto scope = [&](StackId id) {
+    Json labels = Json::object();
+    for (const auto& [name, value] : ScopeLabels(names, id)) labels[name] = value;
+    return labels;
+  };
+  std::map<const MemoryEvent*, std::string_view> roles;
+  for (const Device& device : process.devices) {
+    const BlockHistory history = BlockHistory::OfDevice(process, device.ordinal);
+    const BlockLife* block = history.blocks().data();
+    for (const MemoryRole role : RolesOf(history, names)) {
+      roles[&history.event(block++->allocated)] = kRoleWords[static_cast<size_t>(role)];
+    }
+  }
   const auto stream = [](Index index) { return index != kNoIndex ? Json(index) : Json(); };
   Json json = {{"pid", OrNull(process.pid)},       {"parent", OrNull(process.parent)},
                {"rank", OrNull(process.rank)},     {"exit_code", OrNull(process.exit_code)},
@@ -46,6 +61,7 @@ Json Describe(const Process& process, const Names& names) {
             {"name", names[operation.name]},
             {"timing", EnumNameTiming(operation.timing)},
             {"call", call != nullptr ? Json(EnumNameCallKind(call->kind)) : Json()},
+            {"scope", scope(call != nullptr ? call->stack : 0)},
             {"stack", stack(call != nullptr ? call->stack : 0)}};
   });
   json["calls"] = Table(process.calls, [&](const Call& call) -> Json {
@@ -64,6 +80,8 @@ Json Describe(const Process& process, const Names& names) {
             {"block", event.block},
             {"stream", stream(event.stream)},
             {"pool", event.pool},
+            {"role", roles.contains(&event) ? Json(roles[&event]) : Json()},
+            {"scope", scope(event.stack)},
             {"stack", stack(event.stack)}};
   });
   json["ranges"] = Table(process.ranges, [&](const Range& range) -> Json {

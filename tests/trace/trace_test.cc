@@ -89,11 +89,12 @@ TEST_F(OneJob, OwnersAreThoseAtThePeakNotAtTheEnd) {
   allocate(3, 200, 20);
   job_.Memory(MemoryAction::Free, 4, 2, 200);
   allocate(5, 100, 30);
-  const std::vector<MemoryOwner> owners = OwnersAtPeak(Finish(), trace_.names, 0);
+  const std::vector<MemoryOwner> owners =
+      OwnersAtPeak(BlockHistory::OfDevice(Finish(), 0), trace_.names);
   ASSERT_EQ(owners.size(), 2);
-  EXPECT_EQ(std::tuple(owners[0].site.line, owners[0].bytes, owners[0].blocks),
+  EXPECT_EQ(std::tuple(owners[0].site.line.line, owners[0].bytes, owners[0].blocks),
             std::tuple(20, 400, 2));
-  EXPECT_EQ(std::tuple(owners[1].site.line, owners[1].bytes, owners[1].blocks),
+  EXPECT_EQ(std::tuple(owners[1].site.line.line, owners[1].bytes, owners[1].blocks),
             std::tuple(10, 300, 1));
 }
 

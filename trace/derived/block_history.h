@@ -81,6 +81,7 @@ class BlockHistory {
   // Both are in the order of birth.
   std::span<const BlockLife> blocks() const { return blocks_; }
   std::span<const SegmentLife> segments() const { return segments_; }
+  const Process& process() const { return *process_; }
   const MemoryEvent& event(Index row) const { return process_->memory[row]; }
 
   // The first moment at which the most was requested.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "trace/derived/series.h"
+#include "trace/derived/steps.h"
 #include "trace/derived/whole_run.h"
 
 namespace gpurewind::inline trace {
@@ -31,9 +32,8 @@ void RaiseToWholeRun(const SummaryPeaks& whole, DeviceStats& figures) {
 DeviceStats DeviceStatsOf(const Process& process, const Names& names, const Device& device,
                           bool sees_calls, bool sees_memory, bool sees_collectives) {
   DeviceStats figures{.device = device};
-  if (const auto steps = std::ranges::count(process.ranges, RangeKind::Step, &Range::kind)) {
-    figures.steps = steps;
-  }
+  figures.step_unit = StepUnitOf(process);
+  if (figures.step_unit) figures.steps = CompletedSteps(process);
   int64_t kernels = 0;
   for (const Operation& operation : process.operations) {
     if (process.DeviceOf(operation) != device.ordinal) continue;

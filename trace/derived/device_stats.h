@@ -26,7 +26,8 @@ struct DeviceStats {
   std::optional<int64_t> peak_awaiting;
   std::optional<int64_t> peak_reserved;
   std::vector<StreamStats> streams;
-  std::optional<int64_t> steps;  // of its process
+  std::optional<int64_t> steps;  // that its process completed
+  std::optional<StepUnit> step_unit;
   int64_t operations = 0;
   int64_t estimated_operations = 0;
 };

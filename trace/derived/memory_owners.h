@@ -4,17 +4,18 @@
 #include <vector>
 
 #include "trace/derived/block_history.h"
+#include "trace/model/labels.h"
 #include "trace/model/trace.h"
 
 namespace gpurewind::inline trace {
 
 struct MemoryOwner {
-  Frame site;  // all zero for allocations with no Python frame
+  Site site;  // all zero for allocations of which nothing is known
   int64_t bytes = 0;
   int64_t blocks = 0;
 };
 
-// Adds up blocks by the innermost line of their stacks.
+// Adds up blocks by their Sites.
 class OwnerTally {
  public:
   explicit OwnerTally(const Names& names) : names_(names) {}
@@ -25,11 +26,11 @@ class OwnerTally {
 
  private:
   const Names& names_;
-  std::map<Frame, MemoryOwner> by_site_;
+  std::map<StackId, MemoryOwner> by_stack_;
 };
 
-// The lines that had allocated what was live when the device's requested memory first peaked,
-// largest first. Empty if none of it has a call site.
-std::vector<MemoryOwner> OwnersAtPeak(const Process& process, const Names& names, int16_t device);
+// The lines that had allocated what was live when requested memory first peaked, largest first.
+// Empty if none of it has a call site.
+std::vector<MemoryOwner> OwnersAtPeak(const BlockHistory& history, const Names& names);
 
 }  // namespace gpurewind::inline trace

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/lists/source_files.h"
+
 namespace gpurewind::inline trace {
 std::string ProcessLabel(const ProcessInfo& process) {
   if (process.rank) return fmt::format("rank {}", *process.rank);
@@ -16,6 +18,7 @@ std::string ProcessLabel(const ProcessInfo& process) {
 
 std::string StatusName(int32_t status) {
   constexpr std::pair<int32_t, std::string_view> kNames[] = {
+#include "schema/scopes/phases.h"
 #include "trace/model/status_names.inc"
   };
   const auto* known =
@@ -23,17 +26,62 @@ std::string StatusName(int32_t status) {
   return fmt::format("{} ({})", known != std::end(kNames) ? known->second : "CUDA error", status);
 }
 
-std::string CallSite(const Names& names, StackId stack) {
+namespace {
+
+std::string FileAndLine(std::string_view file, uint32_t line) {
+  return line != 0 || !IsCompiledGraph(file) ? fmt::format("{}:{}", file, line) : std::string(file);
+}
+
+}  // namespace
+
+Site SiteOf(const Names& names, StackId stack) {
   const std::span<const Frame> frames = names.stack(stack);
-  return frames.empty() ? "" : CallSite(names, frames.front());
+  if (frames.empty()) return {.op = names.scope(stack).op};
+  Site site{frames.front()};
+  if (IsCompiledGraph(names[site.line.file])) site.line.line = 0;
+  const auto user = std::ranges::find_if(
+      frames, [&](const Frame& frame) { return IsUsersFile(names[frame.file]); });
+  if (user != frames.begin() && user != frames.end()) site.user = *user;
+  return site;
+}
+
+std::string CallSite(const Names& names, StackId stack) {
+  return CallSite(names, SiteOf(names, stack));
+}
+
+std::string CallSite(const Names& names, const Site& site) {
+  if (site.line == Frame()) return Printable(names[site.op]);
+  const std::string line = CallSite(names, site.line);
+  return site.user == Frame()
+             ? line
+             : fmt::format("{} ({}:{})", line, Printable(names[site.user.file]), site.user.line);
 }
 
 std::string CallSite(const Names& names, const Frame& frame) {
-  return CallSite(names[frame.file], frame.line, names[frame.function]);
+  return Printable(fmt::format("{} in {}", FileAndLine(ShortPath(names[frame.file]), frame.line),
+                               names[frame.function]));
 }
 
-std::string CallSite(std::string_view file, uint32_t line, std::string_view function) {
-  return Printable(fmt::format("{}:{} in {}", file, line, function));
+std::string BriefSite(const Names& names, const Site& site) {
+  if (site.line == Frame()) return Printable(names[site.op]);
+  const auto brief = [&](const Frame& frame) {
+    const std::string_view file = names[frame.file];
+    return Printable(
+        FileAndLine(IsUsersFile(file) ? FileNameOf(file) : ShortPath(file), frame.line));
+  };
+  return site.user == Frame() ? brief(site.line)
+                              : fmt::format("{} ({})", brief(site.line), brief(site.user));
+}
+
+std::vector<std::pair<std::string_view, std::string>> ScopeLabels(const Names& names,
+                                                                  StackId stack) {
+  const Scope& scope = names.scope(stack);
+  std::vector<std::pair<std::string_view, std::string>> labels = {
+      {"operator", Printable(names[scope.op])},
+      {"module", Printable(names[scope.module])},
+      {"phase", schema::WordFor(scope.phase)}};
+  std::erase_if(labels, [](const auto& label) { return label.second.empty(); });
+  return labels;
 }
 
 std::string KernelName(std::string_view name) {

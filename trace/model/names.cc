@@ -18,7 +18,16 @@ StringId Names::Intern(std::string_view text) {
 
 StackId Names::InternStack(std::vector<Frame> frames) {
   const auto [entry, is_new] = stack_ids_.try_emplace(frames, static_cast<StackId>(stacks_.size()));
-  if (is_new) stacks_.push_back(std::move(frames));
+  if (is_new) stacks_.push_back({std::move(frames), entry->second});
+  return entry->second;
+}
+
+StackId Names::InternScope(StackId stack, const Scope& scope) {
+  stack = Unscoped(stack);
+  if (scope == Scope()) return stack;
+  const auto [entry, is_new] =
+      scope_ids_.try_emplace({stack, scope}, static_cast<StackId>(stacks_.size()));
+  if (is_new) stacks_.push_back({{}, stack, scope});
   return entry->second;
 }
 

@@ -37,9 +37,13 @@ using schema::MemoryAction;
 using schema::MemoryFlag;
 using schema::MemoryLayer;
 using schema::OperationKind;
+using schema::Phase;
 using schema::PoolReuse;
+using schema::Purpose;
 using schema::RangeKind;
+using schema::StepUnit;
 using schema::StreamFlag;
+using schema::Technique;
 using schema::Timing;
 using schema::WorkspaceAction;
 
@@ -130,7 +134,7 @@ struct Range {
   StringId name = 0;
   StackId stack = 0;
   Index thread = 0;
-  int32_t status = 0;
+  int32_t status = 0;  // for a step, its number in the whole run, from 1; 0 if that is not known
   RangeKind kind = RangeKind::Annotation;
 
   bool operator==(const Range&) const = default;

@@ -13,11 +13,13 @@ namespace {
 int64_t Plus(int64_t a, int64_t b) { return a + std::min(b, kMaxValue - a); }
 
 void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
-  std::map<Frame, std::pair<MapOwner, std::vector<MapBlock*>>> by_site;
+  std::map<StackId, Site> sites;
+  std::map<Site, std::pair<MapOwner, std::vector<MapBlock*>>> by_site;
   for (MapSegment& segment : map.segments) {
     for (MapBlock& block : segment.blocks) {
-      const std::span<const Frame> frames = names.stack(process.memory[block.row].stack);
-      auto& [owner, blocks] = by_site[frames.empty() ? Frame() : frames.front()];
+      const auto [site, is_new] = sites.try_emplace(process.memory[block.row].stack);
+      if (is_new) site->second = SiteOf(names, site->first);
+      auto& [owner, blocks] = by_site[site->second];
       int64_t& held = block.is_awaiting ? owner.awaiting : owner.live;
       held = Plus(held, block.bytes);
       ++owner.blocks;
@@ -27,9 +29,11 @@ void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
   std::vector<std::pair<MapOwner, std::vector<MapBlock*>>> sorted;
   for (auto& [site, entry] : by_site) {
     auto& [owner, blocks] = entry;
-    owner.site = site == Frame() ? "(no call site)" : CallSite(names, site);
+    owner.site = site == Site() ? "(no call site)" : CallSite(names, site);
     const size_t folders = owner.site.find_last_of("/\\", owner.site.find(':', 2));
-    owner.brief = owner.site.substr(folders == std::string::npos ? 0 : folders + 1);
+    owner.brief = owner.site.starts_with('<') || folders == std::string::npos
+                      ? owner.site
+                      : owner.site.substr(folders + 1);
     owner.stack = process.memory[std::ranges::max(blocks, {}, &MapBlock::bytes)->row].stack;
     sorted.push_back(std::move(entry));
   }

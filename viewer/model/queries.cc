@@ -79,11 +79,18 @@ Matches Search(const Timeline& timeline, const std::string& text) {
   }
   std::map<Frame, bool> frames;
   for (StackId stack = 0; stack < names.stack_count(); ++stack) {
-    matches.stack_matches.push_back(std::ranges::any_of(names.stack(stack), [&](Frame frame) {
-      const auto [known, is_new] = frames.try_emplace(frame);
-      if (is_new) known->second = ContainsInEitherCase(CallSite(names, frame), text);
-      return known->second;
-    }));
+    const Scope& scope = names.scope(stack);
+    const auto is_named = [&](StringId name) {
+      return name != 0 && ContainsInEitherCase(names[name], text);
+    };
+    matches.stack_matches.push_back(is_named(scope.op) || is_named(scope.module) ||
+                                    std::ranges::any_of(names.stack(stack), [&](Frame frame) {
+                                      const auto [known, is_new] = frames.try_emplace(frame);
+                                      if (is_new)
+                                        known->second =
+                                            ContainsInEitherCase(CallSite(names, frame), text);
+                                      return known->second;
+                                    }));
   }
 
   Tally tally(timeline);

@@ -35,6 +35,9 @@ std::string AsText(const Readout& readout) {
 
 std::vector<std::string> StackLines(const Names& names, StackId stack) {
   std::vector<std::string> lines;
+  for (const auto& [name, value] : ScopeLabels(names, stack)) {
+    lines.push_back(fmt::format("{} {}", name, value));
+  }
   for (const Frame& frame : names.stack(stack)) lines.push_back(CallSite(names, frame));
   return lines;
 }

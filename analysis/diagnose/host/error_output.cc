@@ -8,6 +8,7 @@
 #include "analysis/diagnose/host/thresholds.h"
 #include "base/lists/error_phrases.h"
 #include "base/lists/host_evidence.h"
+#include "base/lists/source_files.h"
 #include "base/text.h"
 
 namespace gpurewind::analysis {
@@ -165,12 +166,6 @@ bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> low
   for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   return std::ranges::any_of(lower_case_words,
                              [&](auto word) { return lower.find(word) != std::string::npos; });
-}
-
-bool IsUsersFile(std::string_view file) {
-  return (!file.starts_with('<') || file == "<string>" || file == "<stdin>") &&
-         file.find("-packages/") == std::string_view::npos &&
-         file.find("/lib/python") == std::string_view::npos;
 }
 
 bool HasPhrase(std::string_view line, std::initializer_list<Phrase> any_of) {

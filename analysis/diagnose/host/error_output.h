@@ -53,9 +53,6 @@ struct PrintedError {
 
 bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);
 
-// False for packages, the standard library and generated code.
-bool IsUsersFile(std::string_view file);
-
 // Whether the job had sent that line of standard error to /dev/null.
 inline bool WasSilenced(const Observation& line) { return line.value == 1; }
 

@@ -9,6 +9,7 @@
 #include "analysis/diagnose/host/thresholds.h"
 #include "analysis/diagnose/host/unrecorded.h"
 #include "base/lists/host_evidence.h"
+#include "base/lists/source_files.h"
 #include "trace/model/labels.h"
 
 namespace gpurewind::analysis {

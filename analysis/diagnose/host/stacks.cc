@@ -7,6 +7,7 @@
 
 #include "analysis/diagnose/host/error_output.h"
 #include "base/lists/host_evidence.h"
+#include "base/lists/source_files.h"
 #include "base/text.h"
 
 namespace gpurewind::analysis {
@@ -15,16 +16,6 @@ namespace {
 constexpr size_t kInnerFrames = 2;
 constexpr size_t kUsersFrames = 2;
 constexpr size_t kNativeFrames = 4;
-
-// A package's file from the package's name on, and one of the standard library's likewise.
-std::string_view ShortFile(std::string_view file) {
-  for (const std::string_view mark : {"-packages/", "/lib/python"}) {
-    if (const size_t at = file.rfind(mark); at != std::string_view::npos) {
-      return file.substr(file.find('/', at + mark.size() - 1) + 1);
-    }
-  }
-  return file;
-}
 
 // Without arguments and template arguments, which can run to thousands of characters.
 std::string ShortFunction(std::string_view name) {
@@ -109,7 +100,7 @@ std::string FrameText(const Names& names, const Frame& frame) {
   const std::string_view file = names[frame.file];
   const std::string_view function = names[frame.function];
   if (frame.line != 0) {
-    return Printable(fmt::format("{}:{} in {}", ShortFile(file), frame.line, function));
+    return Printable(fmt::format("{}:{} in {}", ShortPath(file), frame.line, function));
   }
   return Printable(fmt::format("{} ({})", function.empty() ? "?" : ShortFunction(function),
                                file.substr(file.rfind('/') + 1)));

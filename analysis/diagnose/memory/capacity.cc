@@ -1,9 +1,26 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "base/text.h"
 
 namespace gpurewind::analysis {
+namespace {
+
+std::string WaysToHoldLess(const OomState& memory) {
+  const Techniques& uses = memory.techniques;
+  std::vector<std::string_view> ways = {"a smaller batch"};
+  if (uses.precision.empty()) ways.emplace_back("lower precision");
+  if (!uses.has_checkpointing) ways.emplace_back("activation checkpointing");
+  if (!uses.is_sharded()) ways.emplace_back("sharding");
+  if (uses.sharded_units == 1) ways.emplace_back("sharding each layer by itself");
+  const std::string_view last = ways.back();
+  ways.pop_back();
+  return fmt::format("hold less at once: {}{}{}; or use a larger device", fmt::join(ways, ", "),
+                     ways.empty() ? "" : " or ", last);
+}
+
+}  // namespace
 
 void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
   const OomState& memory = facts.memory;
@@ -35,13 +52,9 @@ void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
         "raise the job's own limit of {}: its memory fraction, or its pool's maximum size",
         FormatBytes(*memory.limit))));
   }
-  verdict.advice.push_back(Inferred(
-      memory.is_on_host
-          ? "pin fewer or smaller buffers, or give the job more host memory"
-          : fmt::format(
-                "hold less at once: a smaller batch, lower precision{}; or use a larger device",
-                memory.is_sharded ? " or activation checkpointing"
-                                  : ", activation checkpointing or sharding")));
+  verdict.advice.push_back(
+      Inferred(memory.is_on_host ? "pin fewer or smaller buffers, or give the job more host memory"
+                                 : WaysToHoldLess(memory)));
 }
 
 }  // namespace gpurewind::analysis

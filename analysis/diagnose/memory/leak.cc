@@ -7,7 +7,7 @@ namespace gpurewind::analysis {
 
 void ExplainLeak(const OomAnalysis& facts, Verdict& verdict) {
   const Growth& growth = facts.memory.growth;
-  const bool has_site = !growth.sites.empty() && growth.sites.front().site != Frame();
+  const bool has_site = !growth.sites.empty() && growth.sites.front().site != Site();
   verdict.kind = VerdictKind::kLeak;
   verdict.cause = Inferred(
       fmt::format("step after step left memory behind, {} in all{}", facts.Part(growth.bytes),

@@ -6,6 +6,8 @@
 
 #include "analysis/diagnose/memory/memory_trends.h"
 #include "analysis/diagnose/memory/thresholds.h"
+#include "trace/derived/repeated_steps.h"
+#include "trace/derived/steps.h"
 #include "trace/derived/stream_order.h"
 
 namespace gpurewind::analysis {
@@ -14,10 +16,6 @@ namespace {
 using Kind = Growth::Kind;
 
 constexpr size_t kMaxGrowthMarkersTried = 8;
-
-// Loops in these go over a model's parts, not over its data.
-constexpr std::string_view kModelFunctions[] = {"forward",    "__call__",  "__init__",
-                                                "<listcomp>", "<genexpr>", "<dictcomp>"};
 
 // Where each round begins, as positions among the lifetimes. The last round is the one that failed.
 using Rounds = std::vector<size_t>;
@@ -40,7 +38,7 @@ class GrowthFinder {
   Growth InNamedSteps(Time until) const {
     Rounds rounds;
     for (const Range& range : process_.ranges) {
-      if (!IsNamedStep(range) || range.start > until) continue;
+      if (!IsMarkedStep(range) || range.start > until) continue;
       rounds.push_back(std::ranges::lower_bound(lifetimes_, range.start, {}, &Lifetime::time) -
                        lifetimes_.begin());
     }
@@ -172,7 +170,7 @@ class GrowthFinder {
       ++(waits                          ? activity.waits
          : call->kind == CallKind::Copy ? activity.copies
                                         : activity.kernels);
-      if (call->stack != 0) activity.stacks.insert(call->stack);
+      if (const StackId stack = names_.Unscoped(call->stack)) activity.stacks.insert(stack);
     }
     return activity;
   }
@@ -227,9 +225,24 @@ class GrowthFinder {
   std::span<const Lifetime> lifetimes_;
 };
 
+// What repeats within a marked step is a layer or a micro-batch. But the job's own loop may call
+// its model again and again with no backward pass, and so never end a step.
+bool MayRepeatSteps(const Process& process, Time time) {
+  const auto step = std::ranges::find_if(process.ranges, [&](const Range& range) {
+    return IsMarkedStep(range) && range.start <= time && time <= range.end;
+  });
+  if (step == process.ranges.end()) return true;
+  int64_t passes = 0;
+  for (const Range& range : std::span(step, process.ranges.end())) {
+    if (range.start > time) break;
+    passes += range.kind == RangeKind::Forward || range.kind == RangeKind::Evaluation ? 1 : 0;
+  }
+  return StepUnitOf(process) != StepUnit::Range && passes > kMinRounds;
+}
+
 }  // namespace
 
-std::vector<Lifetime> LifetimesOf(const BlockHistory& history) {
+std::vector<Lifetime> LifetimesOf(const BlockHistory& history, const Names& names) {
   std::vector<Lifetime> lifetimes;
   lifetimes.reserve(history.blocks().size() + 1);
   for (const BlockLife& block : history.blocks()) {
@@ -237,20 +250,12 @@ std::vector<Lifetime> LifetimesOf(const BlockHistory& history) {
     lifetimes.push_back({.time = event.time,
                          .bytes = block.bytes,
                          .level = block.live_before,
-                         .stack = event.stack,
+                         .stack = names.Unscoped(event.stack),
                          .thread = event.thread,
                          .freed_before = block.freed_before,
                          .held_at_start = Has(event.flags, MemoryFlag::HeldAtStart)});
   }
   return lifetimes;
-}
-
-bool IsNamedStep(const Range& range) { return range.kind == RangeKind::Step && range.name != 0; }
-
-bool IsInModel(const Names& names, StackId stack) {
-  return std::ranges::any_of(names.stack(stack), [&](const Frame& frame) {
-    return std::ranges::count(kModelFunctions, names[frame.function]) > 0;
-  });
 }
 
 // A step works on all that was there before it; a layer, on its own few weights. And there can be
@@ -277,11 +282,9 @@ Growth FindGrowth(const Process& process, const Names& names, std::span<const Li
       best = std::move(other);
     }
   };
-  // What repeats within a step that the job has marked is a layer or a micro-batch.
-  const bool is_in_step = std::ranges::any_of(process.ranges, [&](const Range& range) {
-    return IsNamedStep(range) && range.start <= failure.time && failure.time <= range.end;
-  });
-  if (!is_in_step && best.kind != Kind::kEachStep) consider(finder.InRepetition());
+  if (best.kind != Kind::kEachStep && MayRepeatSteps(process, failure.time)) {
+    consider(finder.InRepetition());
+  }
   consider(GrowthInTrends(process, names, failure));
   return best;
 }

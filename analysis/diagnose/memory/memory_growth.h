@@ -13,13 +13,13 @@ struct Lifetime {
   Time time = 0;
   int64_t bytes = 0;
   int64_t level = 0;  // what was live just before it
-  StackId stack = 0;
+  StackId stack = 0;  // with no scope, so that a line is the same in every layer
   Index thread = kNoIndex;
   Index freed_before = kNoIndex;  // the first allocation after its free, or kNoIndex if it is live
   bool held_at_start = false;
 };
 
-std::vector<Lifetime> LifetimesOf(const BlockHistory& history);
+std::vector<Lifetime> LifetimesOf(const BlockHistory& history, const Names& names);
 
 struct Growth {
   // In rising order of blame.
@@ -38,11 +38,6 @@ struct Growth {
   bool is_from_trends = false;
   std::vector<MemoryOwner> sites;  // largest first
 };
-
-bool IsNamedStep(const Range& range);
-
-// Whether the request was made within a model, where loops go over its parts and not over data.
-bool IsInModel(const Names& names, StackId stack);
 
 // Whether that many rounds, of `each` requests or launches, are steps and not layers of the model
 // whose weights are among the `earlier` blocks.

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "analysis/diagnose/memory/thresholds.h"
+#include "trace/derived/repeated_steps.h"
+#include "trace/derived/steps.h"
 
 namespace gpurewind::analysis {
 namespace {
@@ -27,7 +29,7 @@ Starts NamedSteps(const Process& process, std::span<const Lifetime> lifetimes) {
   Starts starts;
   Time last_end = kNever;
   for (const Range& range : process.ranges) {
-    if (!IsNamedStep(range) || range.start > now) continue;
+    if (!IsMarkedStep(range) || range.start > now) continue;
     starts.push_back(position(range.start));
     last_end = range.end;
   }

@@ -123,17 +123,23 @@ void OomAnalysis::ListOwners(const std::vector<MemoryOwner>& owners, std::string
                              Verdict& verdict) const {
   const Names& names = job.trace.names;
   std::vector<Metrics>& rows = verdict.tables["sites"];
+  size_t shown = rows.size();
   for (const MemoryOwner& owner : owners) {
-    if (owner.site == Frame()) continue;
-    if (rows.size() < kOwnersShown && owner.bytes >= owners.front().bytes / 100) {
+    if (owner.site == Site()) continue;
+    if (shown++ < kOwnersShown && owner.bytes >= owners.front().bytes / 100) {
       verdict.evidence.push_back(
           Observed(fmt::format("{} {} {} from {}", FormatBytes(owner.bytes), verb,
                                Counted(owner.blocks, "block"), CallSite(names, owner.site)),
                    place));
     }
-    rows.push_back({{"file", ValidUtf8(names[owner.site.file])},
-                    {"line", int64_t{owner.site.line}},
-                    {"function", ValidUtf8(names[owner.site.function])},
+    const Site& site = owner.site;
+    if (site.line == Frame()) continue;
+    const Frame& user = site.user != Frame() ? site.user : site.line;
+    rows.push_back({{"file", ValidUtf8(names[site.line.file])},
+                    {"line", int64_t{site.line.line}},
+                    {"function", ValidUtf8(names[site.line.function])},
+                    {"user_file", ValidUtf8(names[user.file])},
+                    {"user_line", int64_t{user.line}},
                     {"bytes", owner.bytes},
                     {"blocks", owner.blocks}});
   }

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
+#include "trace/derived/steps.h"
 #include "trace/model/torch_options.h"
 
 namespace gpurewind::analysis {
@@ -185,17 +186,18 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
   if (!state.is_on_host) DescribeDevice(process, state);
   MemoryEvent grown = failed;
   if (state.bypassed_framework) grown.layer = MemoryLayer::Framework;
-  std::vector<Lifetime> lifetimes = LifetimesOf(history);
+  std::vector<Lifetime> lifetimes = LifetimesOf(history, names);
   state.growth = FindGrowth(process, names, lifetimes, grown);
   // The outlook is for a job that is granted the request.
   grown.block = kUnknownSize;
   int64_t level = 0;
   for (const Lifetime& each : lifetimes) level += each.freed_before == kNoIndex ? each.bytes : 0;
-  lifetimes.push_back({grown.time, FootprintOf(grown), level, grown.stack, grown.thread});
+  lifetimes.push_back(
+      {grown.time, FootprintOf(grown), level, names.Unscoped(grown.stack), grown.thread});
   state.outlook = OutlookOf(process, names, lifetimes);
-  state.is_sharded = std::ranges::any_of(process.collectives, [&](const Collective& collective) {
-    return names[collective.name] == "reduce_scatter";
-  });
+  if (!state.is_on_host) state.roles = RolesAt(history, names, kNoIndex);
+  state.step = StepAt(process, failed.time);
+  state.techniques = TechniquesOf(process, names);
 
   // CUPTI's silence about the last launches shows that they had not run, but only while it is on.
   const bool was_timed = std::ranges::count(process.gaps, GapKind::NoDeviceTimes, &Gap::kind) == 0;

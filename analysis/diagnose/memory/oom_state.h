@@ -6,7 +6,9 @@
 
 #include "analysis/diagnose/memory/memory_growth.h"
 #include "analysis/diagnose/memory/memory_outlook.h"
+#include "trace/derived/roles.h"
 #include "trace/derived/series.h"
+#include "trace/derived/techniques.h"
 
 namespace gpurewind::analysis {
 
@@ -29,7 +31,6 @@ struct OomState {
   bool knows_blocks = true;  // false if their rounding is inferred
   bool is_expandable = false;
   bool uses_managed_memory = false;
-  bool is_sharded = false;
 
   // These do not overlap.
   int64_t live = 0;
@@ -55,6 +56,9 @@ struct OomState {
   std::vector<MemoryOwner> live_owners;  // each list is largest first
   std::vector<MemoryOwner> awaiting_owners;
   std::vector<MemoryOwner> pinning_owners;  // by the holes that their blocks pin
+  std::optional<RoleBreakdown> roles;
+  std::optional<int64_t> step;
+  Techniques techniques;
   Growth growth;
   Outlook outlook;
 

@@ -8,6 +8,7 @@
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "analysis/diagnose/memory/thresholds.h"
 #include "base/text.h"
+#include "schema/scopes/phases.h"
 #include "trace/derived/device_stats.h"
 
 namespace gpurewind::analysis {
@@ -90,7 +91,10 @@ void ExplainNothing(const OomAnalysis& facts, Verdict& verdict) {
     verdict.evidence.push_back(Inferred(
         fmt::format("{} built up over {}: a leak if they are steps, and too large a job if not",
                     facts.Part(memory.growth.bytes), Counted(memory.growth.rounds, "round"))));
-    verdict.advice.push_back(Inferred("put an NVTX range named 'step' around each step"));
+    // A snapshot holds no NVTX ranges, and a model's steps are known without.
+    if (FactOf(facts.job.trace.facts, kOriginFact) == kRecordedOrigin && !memory.step) {
+      verdict.advice.push_back(Inferred("put an NVTX range named 'step' around each step"));
+    }
   } else if (memory.has_framework && !memory.knows_segments && memory.reserved() > 0) {
     verdict.evidence.push_back(
         Inferred("without segments, cached memory cannot be told from pools and delayed frees"));
@@ -147,9 +151,38 @@ void WeighTheRest(const OomAnalysis& facts, Verdict& verdict) {
   }
 }
 
+// "Out of memory in step 2, forward, on 3.91 GiB at transformers/loss/loss_utils.py:63
+// (train.py:32)"
+std::string SummaryInModel(const OomAnalysis& facts) {
+  const OomState& memory = facts.memory;
+  const Names& names = facts.job.trace.names;
+  const Phase phase = names.scope(memory.failure.stack).phase;
+  std::string text = memory.is_on_host ? "Out of pinned host memory" : "Out of memory";
+  if (phase == Phase::Setup) {
+    text += " before the first step,";
+  } else if (memory.step) {
+    text += fmt::format(" in step {},", FormatCount(*memory.step));
+    if (schema::HasRanges(phase)) text += fmt::format(" {},", schema::WordFor(phase));
+  } else if (schema::HasRanges(phase)) {
+    text += fmt::format(" in the {} phase,", schema::WordFor(phase));
+  }
+  if (facts.request > 0) text += " on " + FormatBytes(memory.failure.bytes);
+  if (memory.within != 0) text += " in " + Printable(names[memory.within]);
+  if (const std::string site = BriefSite(names, SiteOf(names, memory.failure.stack));
+      !site.empty()) {
+    text += " at " + site;
+  }
+  if (facts.member.process.devices.size() > 1)
+    text += fmt::format(", device {}", memory.failure.device);
+  return text;
+}
+
 std::string Summary(const OomAnalysis& facts) {
   const OomState& memory = facts.memory;
   const Names& names = facts.job.trace.names;
+  if (schema::HasRanges(names.scope(memory.failure.stack).phase) || memory.roles) {
+    return SummaryInModel(facts);
+  }
   std::string what = memory.has_framework ? "The pinned host allocator" : "Pinned host memory";
   if (!memory.is_on_host) {
     what =
@@ -180,6 +213,10 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   const OomAnalysis facts(job, *first);
   const OomState& memory = facts.memory;
   Verdict verdict{.ranks = first->Ranks(), .summary = Summary(facts), .place = facts.place};
+  const Scope& scope = job.trace.names.scope(memory.failure.stack);
+  verdict.phase = scope.phase;
+  if (scope.phase != Phase::Setup) verdict.step = memory.step;
+  verdict.roles = memory.roles;
   verdict.breakdown = facts.Breakdown();
   verdict.figures = {
       {"request",
@@ -192,6 +229,15 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   const Explanation explain = Choose(facts);
   (explain != nullptr ? explain : ExplainNothing)(facts, verdict);
   job.advise(facts, verdict);
+  if (scope.op != 0 || scope.module != 0) {
+    const Names& names = job.trace.names;
+    verdict.evidence.insert(
+        verdict.evidence.begin(),
+        Observed(fmt::format("the request was made{}{}{}{}", scope.op != 0 ? " by " : "",
+                             Printable(names[scope.op]), scope.module != 0 ? " in " : "",
+                             Printable(names[scope.module])),
+                 facts.place));
+  }
   if (memory.retries > 0) {
     verdict.evidence.push_back(Observed(fmt::format(
         "the driver had refused the allocator {} before", Counted(memory.retries, "time"))));

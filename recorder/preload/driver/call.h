@@ -4,12 +4,12 @@
 
 #include <tuple>
 
-#include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/driver/progress.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
+#include "recorder/preload/torch/scopes.h"
 
 namespace gpurewind::recorder::preload {
 
@@ -101,7 +101,7 @@ inline void DriverCall::Begin(CallKind kind) {
   if (entry_.device() == kNoDevice && has_context_) [[unlikely]]
     OnDevice(DeviceOf(CurrentContext()));
   const bool is_poll = kind == CallKind::EventQuery || kind == CallKind::StreamQuery;
-  if (!is_poll) entry_.mutate_stack(CallSite(thread_));
+  if (!is_poll) entry_.mutate_stack(CallScope(thread_));
   entry_.mutate_kind(kind);
   if (thread_.call_name != name() || thread_.call_text == 0) [[unlikely]] {
     thread_.call_name = name();

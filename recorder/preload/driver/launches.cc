@@ -1,5 +1,7 @@
 #include "recorder/preload/driver/launches.h"
 
+#include "recorder/preload/torch/steps.h"
+
 namespace gpurewind::recorder::preload {
 
 PER_PROCESS SharedIndex<uint32_t> kernel_names;
@@ -70,7 +72,9 @@ CUresult LaunchOnDevices(DriverCall& call, CUDA_LAUNCH_PARAMS* launches, unsigne
 }
 
 CUresult LaunchGraph(DriverCall& call, CUgraphExec graph, CUstream stream) {
-  return call.On(stream).Object(graph).Issue(CallKind::GraphLaunch);
+  const CUresult status = call.On(stream).Object(graph).Issue(CallKind::GraphLaunch);
+  if (status == CUDA_SUCCESS && !call.is_captured()) NoteGraphLaunched(call.thread(), graph);
+  return status;
 }
 
 void NoteHandle(CUfunction function, const char* name) {

@@ -3,6 +3,7 @@
 
 #include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/call.h"
+#include "recorder/preload/torch/steps.h"
 
 namespace gpurewind::recorder::preload {
 
@@ -55,9 +56,11 @@ CUresult BeginCapture(DriverCall& call, CUstream stream, auto... /*settings*/) {
 
 CUresult EndCapture(DriverCall& call, CUstream stream, CUgraph* graph);
 
-CUresult InstantiateGraph(DriverCall& call, auto... /*arguments*/) {
+CUresult InstantiateGraph(DriverCall& call, const CUgraphExec* graph, auto... /*arguments*/) {
   StopDeviceTimesForGraph(call.caller());
-  return call.Run();
+  const CUresult status = call.Run();
+  if (status == CUDA_SUCCESS) NoteGraphInstantiated(*graph);
+  return status;
 }
 
 }  // namespace gpurewind::recorder::preload

@@ -66,6 +66,22 @@ struct TraceEntry {
 };
 static_assert(offsetof(TraceEntry, stream) == 32 && offsetof(TraceEntry, pool) == 48);
 
+enum class RecordScope : uint8_t { kOperator = 0, kBackwardNode = 1, kUserRange = 7, kCount = 10 };
+
+// at::RecordFunctionCallback. `start` returns a unique_ptr, which it builds at `result`.
+struct RecordFunctionCallback {
+  void* (*start)(void** result, const void* function);
+  void (*end)(const void* function, void* context);
+  double sampling_probability = 1;
+  bool scopes[static_cast<size_t>(RecordScope::kCount)] = {};
+  bool needs_inputs = false;
+  bool needs_outputs = false;
+  bool needs_ids = false;
+};
+static_assert(sizeof(RecordFunctionCallback) == 40);
+
+inline constexpr int8_t kBFloat16Type = 15;
+
 // Under both of libstdc++'s ABIs, a std::string starts with a pointer to its text.
 struct String {
   const char* text;

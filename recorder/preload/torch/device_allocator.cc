@@ -5,6 +5,7 @@
 
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/memory.h"
+#include "recorder/preload/torch/scopes.h"
 #include "recorder/preload/torch/vtable.h"
 
 namespace gpurewind::recorder::preload {
@@ -107,7 +108,7 @@ void Track(const TraceEntry& entry) {
   change.mutate_stream(IndexOf(stream));
   if (has_failed) change.mutate_block(static_cast<int64_t>(entry.address));
   if (entry.action != TraceEntry::kFreeRequested && entry.action != TraceEntry::kFreeCompleted) {
-    change.mutate_stack(CallSite(*thread));
+    change.mutate_stack(CallScope(*thread));
   }
   if (entry.action != TraceEntry::kAllocate) {
     thread->Write(change);
@@ -242,7 +243,7 @@ void NoteBlock(uint64_t address, int64_t block, int64_t reserved, int16_t device
       Change(MemoryLayer::Framework, block > 0 ? MemoryAction::Allocate : MemoryAction::Free,
              device, address, kUnknownSize);
   change.mutate_block(std::abs(block));
-  if (block > 0) change.mutate_stack(CallSite(*thread));
+  if (block > 0) change.mutate_stack(CallScope(*thread));
   thread->Write(change);
 }
 
@@ -250,7 +251,7 @@ void NoteFailedBlock(int64_t block, int16_t device) {
   Thread* thread = source == Source::kProfilerReports ? RecordedThread() : nullptr;
   if (thread == nullptr) return;
   auto change = Change(MemoryLayer::Framework, MemoryAction::OutOfMemory, device, 0, block);
-  change.mutate_stack(CallSite(*thread));
+  change.mutate_stack(CallScope(*thread));
   thread->Write(change);
 }
 

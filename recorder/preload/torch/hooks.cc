@@ -10,6 +10,9 @@
 #include "recorder/preload/hook.h"
 #include "recorder/preload/read_start.h"
 #include "recorder/preload/torch/device_allocator.h"
+#include "recorder/preload/torch/functions.h"
+#include "recorder/preload/torch/modules.h"
+#include "recorder/preload/torch/phases.h"
 #include "recorder/preload/torch/pinned_allocator.h"
 
 namespace gpurewind::recorder::preload {
@@ -97,6 +100,7 @@ int CountDevices(const auto& call) {
   if (earlier[0] != '\0') ChangeSettings(earlier);
 
   const int minor_version = ReadVersion(library);
+  if (GetSettings().layers.steps) FollowSteps(minor_version);
   if (!GetSettings().layers.allocator_events) {
     // That backend passes each request to the driver.
     if (std::strstr(allocator_settings, "cudaMallocAsync") == nullptr) {
@@ -123,6 +127,7 @@ void ReportFailure(const auto& call, int64_t block, size_t allocated, size_t res
                    uint64_t where) {
   if (const torch::Device device = torch::DeviceIn(where); device.type == torch::kCudaDeviceType) {
     NoteFailedBlock(block, device.index);
+    this_thread.model.takes_workspace = false;  // the exception will pass TakeWorkspace by
   }
   call.real(block, allocated, reserved, where);
 }
@@ -137,12 +142,36 @@ void ParseSettings(const auto& call, void* self, const torch::String* settings) 
   NoteSettings(settings->text);
 }
 
-void* RunBackward(const auto& call, auto... arguments) {
+void* RunBackward(const auto& call, void* result, void* engine, const void* roots,
+                  const void* inputs, bool keep_graph, bool create_graph, bool accumulate_grad,
+                  auto... later) {
   // A job that has not used CUDA is not worth opening a ring for.
   if (this_thread.has_started) NoteBackwardPass(this_thread);
-  return call.real(arguments...);
+  Thread* thread = torch::FollowedThread();
+  if (thread != nullptr) BeginBackward(*thread);
+  void* gradients =
+      call.real(result, engine, roots, inputs, keep_graph, create_graph, accumulate_grad, later...);
+  if (thread != nullptr) EndBackward(*thread, create_graph && !accumulate_grad);
+  return gradients;
 }
 
+const void* GetTracingState(const auto& call) {
+  if (torch::follows_steps.load(std::memory_order_relaxed)) NoteTracingQuery(call.caller);
+  return call.real();
+}
+
+// These allocate cuBLAS's workspace at their first call for a thread and stream.
+void* TakeWorkspace(const auto& call, auto... arguments) {
+  const bool was_taking = std::exchange(this_thread.model.takes_workspace, true);
+  void* result = call.real(arguments...);
+  this_thread.model.takes_workspace = was_taking;
+  return result;
+}
+
+using StateGetter = const void* (*)();
+template <typename... Arguments>
+using WorkspaceUser = void* (*)(Arguments...);
+using WorkspaceMaker = WorkspaceUser<void*, size_t>;  // the result's address comes first
 using Counter = int (*)();
 using UsageReporter = void (*)(void*, int64_t, size_t, size_t, uint64_t);
 using FailureReporter = void (*)(int64_t, size_t, size_t, uint64_t);
@@ -172,6 +201,16 @@ GPUREWIND_HOOK(_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EER
                Engine<>, PlainLayer, RunBackward)
 GPUREWIND_HOOK(_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b,
                Engine<bool>, PlainLayer, RunBackward)
+GPUREWIND_HOOK(_ZN5torch3jit6tracer15getTracingStateEv,
+               StateGetter, PlainLayer, GetTracingState)
+GPUREWIND_HOOK(_ZN2at4cuda24getCurrentCUDABlasHandleEv,
+               WorkspaceUser<>, PlainLayer, TakeWorkspace)
+GPUREWIND_HOOK(_ZN2at4cuda24getCurrentCUDABlasHandleEb,
+               WorkspaceUser<bool>, PlainLayer, TakeWorkspace)
+GPUREWIND_HOOK(_ZN2at4cuda22getCUDABlasLtWorkspaceEv,
+               WorkspaceUser<>, PlainLayer, TakeWorkspace)
+GPUREWIND_HOOK(_ZN2at4cuda25allocateCUDABlasWorkspaceEm,
+               WorkspaceMaker, PlainLayer, TakeWorkspace)
 // clang-format on
 
 }  // namespace gpurewind::recorder::preload

@@ -1,6 +1,7 @@
 #include "trace/formats/export/perfetto.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
@@ -126,6 +127,19 @@ class Exporter {
                        Printable(names_[thread.name]));
   }
 
+  void DescribeSite(StackId stack, Slice& slice) {
+    const auto [known, is_new] = sites_.try_emplace(stack);
+    if (is_new) {
+      known->second = ScopeLabels(names_, stack);
+      std::vector<std::string> lines;
+      for (const Frame& frame : names_.stack(stack)) lines.push_back(CallSite(names_, frame));
+      if (!lines.empty()) known->second.emplace_back("site", CallSite(names_, stack));
+      if (lines.size() > 1)
+        known->second.emplace_back("stack", fmt::to_string(fmt::join(lines, "\n")));
+    }
+    slice.details.insert(slice.details.end(), known->second.begin(), known->second.end());
+  }
+
   void AddCalls(const Process& process) {
     std::vector<bool> launches(process.calls.size());
     for (const Operation& operation : process.operations) {
@@ -139,7 +153,7 @@ class Exporter {
           slice.category = "call";
           if (launches[i]) slice.flow = first_flow_ + i;
           if (call.status != 0) slice.details.emplace_back("status", StatusName(call.status));
-          if (call.stack != 0) slice.details.emplace_back("site", CallSite(names_, call.stack));
+          DescribeSite(call.stack, slice);
         });
   }
 
@@ -171,6 +185,7 @@ class Exporter {
           if (operation.call != kNoIndex && (i == 0 || operations[i - 1].call != operation.call)) {
             slice.flow = first_flow_ + operation.call;
           }
+          if (operation.call != kNoIndex) DescribeSite(process.calls[operation.call].stack, slice);
           if (operation.timing != Timing::Measured) {
             slice.details.emplace_back("timing", schema::EnumNameTiming(operation.timing));
           }
@@ -260,6 +275,7 @@ class Exporter {
   std::set<int32_t> pids_;
   int32_t spare_pid_ = 1 << 22;  // above any that Linux gives
   std::unordered_map<StringId, std::string> shown_names_;
+  std::unordered_map<StackId, decltype(Slice::details)> sites_;
 };
 
 }  // namespace

@@ -6,9 +6,11 @@
 #include <set>
 
 #include "trace/formats/import/fields.h"
+#include "trace/formats/import/infer_phases.h"
 #include "trace/formats/import/kernel_collectives.h"
 #include "trace/formats/import/kineto_memory.h"
 #include "trace/formats/import/kineto_names.h"
+#include "trace/formats/import/kineto_scopes.h"
 #include "trace/formats/import/timeline_builder.h"
 #include "trace/formats/import/value_reader.h"
 #include "trace/formats/syntax/json_stream.h"
@@ -99,19 +101,28 @@ class KinetoReader {
     if (name != 0) collectives_.DescribeGroup(name, values_.Ranks(group["ranks"]));
   }
 
-  // Most of a file is flows, operators and Python frames, which their first members give away.
-  bool MayMatter(std::string_view key, Value value, bool is_first) {
-    if (is_first) category_ = Category::kOther;
+  // Most of a file is flows, and the arguments of operators and Python calls.
+  JsonParser::Interest InterestIn(std::string_view key, Value value, bool is_first) {
+    using enum JsonParser::Interest;
+    if (is_first) {
+      category_ = Category::kOther;
+      needs_arguments_ = true;
+      span_fields_ = 0;
+    }
     if (key == "ph") {
       has_events_ = true;
-      return value.text() != "s" && value.text() != "f";
+      if (value.text() == "s" || value.text() == "f") return kNone;
+    } else if (key == "cat") {
+      category_ = kineto::CategoryOf(value.text());
+    } else if (key == "name") {
+      needs_arguments_ = value.text() == kineto::kCollectiveOperator;
+    } else if (key != "tid" && key != "ts" && key != "dur") {
+      return kMore;
     }
-    if (key == "cat") category_ = kineto::CategoryOf(value.text());
-    if (key == "name" && category_ == Category::kOperator) {
-      return value.text() == kineto::kCollectiveOperator ||
-             kineto::IsLabelAmongOperators(value.text());
-    }
-    return category_ != Category::kIgnored;
+    constexpr int kFieldsOfSpan = 6;
+    const bool is_span = category_ == Category::kOperator || category_ == Category::kPython;
+    if (++span_fields_ == kFieldsOfSpan && is_span && !needs_arguments_) return kEnough;
+    return category_ != Category::kIgnored ? kMore : kNone;
   }
 
   Status ReadEvent(const JsonPiece& piece) {
@@ -140,7 +151,11 @@ class KinetoReader {
     if (category_ == Category::kOperator && kineto::IsLabelAmongOperators(event.name)) {
       category_ = Category::kLabel;
     }
-    if (category_ == Category::kOperator && event.name != kineto::kCollectiveOperator) return {};
+    if (category_ == Category::kPython ||
+        (category_ == Category::kOperator && event.name != kineto::kCollectiveOperator)) {
+      AddSpan(event);
+      return {};
+    }
     if (phase != "X") {
       ++skipped_;
       return {};
@@ -169,6 +184,19 @@ class KinetoReader {
         AddLabel(event);
         return {};
     }
+  }
+
+  // One that is malformed only leaves a stack poorer.
+  void AddSpan(const Event& event) {
+    const std::optional<Time> start =
+        AsAmount(event.fields["ts"].Scaled(kineto::kMicrosecondPlaces));
+    const std::optional<Time> length =
+        AsAmount(event.fields["dur"].Scaled(kineto::kMicrosecondPlaces));
+    if (!start || !length || *length > kMaxValue - *start) return;
+    latest_ = std::max(latest_, *start + *length);
+    (scopes_.*
+     (category_ == Category::kPython ? &KinetoScopes::AddPythonCall : &KinetoScopes::AddOperator))(
+        ThreadId(event.fields["tid"]), *start, *start + *length, event.name);
   }
 
   Status ReadTimes(Event& event, bool has_duration) {
@@ -342,6 +370,8 @@ class KinetoReader {
                   fmt::format("{} events have a negative duration, taken as 0", backwards_));
     }
     NameTracks();
+    scopes_.ApplyTo(process_);
+    InferPhases(process_, names_);
     return MoveToEpoch();
   }
 
@@ -391,7 +421,7 @@ class KinetoReader {
     const auto move = [&](auto& rows) {
       for (auto& row : rows) {
         row.start += shift;
-        row.end += shift;
+        if (row.end != kNever) row.end += shift;
       }
     };
     earliest_ = std::min(earliest_, latest_) + shift;
@@ -410,11 +440,15 @@ class KinetoReader {
   JsonParser parser_;
   Arena arena_;
   ValueReader values_{input_, names_};
-  const JsonParser::Filter filter_ = std::bind_front(&KinetoReader::MayMatter, this);
-  Category category_ = Category::kOther;  // of the event being read
+  const JsonParser::Filter filter_ = std::bind_front(&KinetoReader::InterestIn, this);
+  // Of the event being read.
+  Category category_ = Category::kOther;
+  bool needs_arguments_ = true;
+  int span_fields_ = 0;
 
   TimelineBuilder timeline_{names_, process_};
   KernelCollectives collectives_;
+  KinetoScopes scopes_{names_};
   std::vector<KinetoMemoryEvent> memory_;
   std::map<int16_t, Device> devices_;
   std::set<int32_t> pids_;  // that made calls

@@ -5,18 +5,30 @@
 #include <string_view>
 #include <utility>
 
+#include "base/lists/model_facts.h"
 #include "trace/formats/import/timeline_builder.h"
 #include "trace/formats/syntax/value.h"
 
 namespace gpurewind::inline trace::formats::kineto {
 
-enum class Category { kOther, kIgnored, kCall, kKernel, kCopy, kMemset, kSync, kLabel, kOperator };
+enum class Category {
+  kOther,
+  kIgnored,
+  kCall,
+  kKernel,
+  kCopy,
+  kMemset,
+  kSync,
+  kLabel,
+  kOperator,
+  kPython
+};
 
 inline constexpr std::pair<std::string_view, Category> kCategories[] = {
     {"cpu_op", Category::kOperator},
     {"Operator", Category::kOperator},
     {"operator", Category::kOperator},
-    {"python_function", Category::kIgnored},
+    {"python_function", Category::kPython},
     {"cuda_runtime", Category::kCall},
     {"cuda_driver", Category::kCall},
     {"Runtime", Category::kCall},
@@ -47,7 +59,7 @@ inline Category CategoryOf(std::string_view name) {
 // Older files have no category for the user's labels, and file them among PyTorch's operators.
 inline bool IsLabelAmongOperators(std::string_view name) {
   return name.starts_with(kStepPrefix) || name.starts_with(kCollectivePrefix) ||
-         name.starts_with("Optimizer.") || name.starts_with("enumerate(DataLoader)");
+         name.starts_with("Optimizer.") || name.starts_with(kLoaderRange);
 }
 
 // From a name such as "Memcpy HtoD (Pageable -> Device)".

@@ -7,6 +7,7 @@
 #include "trace/formats/import/allocator_settings.h"
 #include "trace/formats/import/api_names.h"
 #include "trace/formats/import/fields.h"
+#include "trace/formats/import/infer_phases.h"
 #include "trace/formats/import/starting_state.h"
 #include "trace/formats/import/value_reader.h"
 #include "trace/formats/syntax/huge_pages.h"
@@ -64,6 +65,7 @@ class SnapshotReader {
     RETURN_IF_ERROR(values_.status());
     AddEvents(/*leads_to_state=*/cut_member != "device_traces" && !lacks_state,
               /*is_state_cut=*/cut_member == "segments");
+    InferPhases(process_, trace_.names);
     AddSettings(root["allocator_settings"]);
     if (!first_time_) trace_.facts[kUntimedFact] = "";
     process_.rank = RankInFileName(input_.name, /*any_number=*/false);

@@ -8,14 +8,6 @@
 #include "trace/formats/import/fields.h"
 
 namespace gpurewind::inline trace::formats {
-namespace {
-
-bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(
-      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
-}
-
-}  // namespace
 
 ValueReader::ValueReader(const Input& input, Names& names)
     : input_(input),
@@ -61,30 +53,15 @@ std::vector<int32_t> ValueReader::Ranks(Value ranks) {
   return numbers;
 }
 
-ValueReader::KnownFrame ValueReader::FrameOf(Value frame) {
+KnownFrame ValueReader::FrameOf(Value frame) {
   const auto [known, is_new] = frames_.Insert(IdentityOf(frame));
   if (!is_new) return known;
   frame = Visit(frame);
-  const Value file = frame["filename"];
-  const Value function = frame["name"];
+  const std::string_view file = frame["filename"].text();
   const auto line = static_cast<uint32_t>(AsSmallNumber(frame["line"].integer()).value_or(0));
-
-  constexpr size_t kTellingLength = 512;
-  const std::string_view path = file.text().substr(0, kTellingLength);
-  if (file.text().ends_with(".py") || path.starts_with('<')) {
-    const bool is_library = ContainsAny(path, {"site-packages", "dist-packages", "/torch/",
-                                               "\\torch\\", "/lib/python", "<frozen "});
-    known.kind = is_library ? FrameKind::kLibrary : FrameKind::kUser;
-  } else if (line != 0) {
-    const bool is_allocator =
-        ContainsAny(function.text().substr(0, kTellingLength),
-                    {"torch::unwind", "CapturedTraceback", "gather_with_cpp", "CachingAllocator"});
-    // PyTorch is C++. These start its threads, and are often the only frames that state a line.
-    const bool is_runtime =
-        path.ends_with(".c") || path.ends_with(".S") || ContainsAny(path, {"libstdc++"});
-    known.kind = is_allocator || is_runtime ? FrameKind::kUseless : FrameKind::kNative;
-  }
-  if (known.kind != FrameKind::kUseless) known.frame = {Intern(file), Intern(function), line};
+  const bool is_python = file.ends_with(".py") || file.starts_with('<');
+  known = (is_python ? KnownFrame::Python : KnownFrame::Native)(names_, file, frame["name"].text(),
+                                                                line);
   return known;
 }
 
@@ -108,17 +85,9 @@ StackId ValueReader::StackLike(Value frames) {
 }
 
 StackId ValueReader::ConvertStack(Value frames) {
-  std::vector<Frame> kept;
-  FrameKind best = FrameKind::kNative;
-  for (const Value frame : frames) {
-    const KnownFrame known = FrameOf(frame);
-    if (known.kind > best) {
-      best = known.kind;
-      kept.clear();
-    }
-    if (known.kind >= FrameKind::kLibrary || known.kind == best) kept.push_back(known.frame);
-  }
-  return names_.InternStack(std::move(kept));
+  StackBuilder builder;
+  for (const Value frame : frames) builder.Add(FrameOf(frame));
+  return names_.InternScope(builder.Stack(names_), builder.scope());
 }
 
 }  // namespace gpurewind::inline trace::formats

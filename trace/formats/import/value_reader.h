@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "trace/formats/import/stack_builder.h"
 #include "trace/formats/syntax/input.h"
 #include "trace/formats/syntax/value.h"
 #include "trace/model/flat_map.h"
@@ -26,18 +27,10 @@ class ValueReader {
   // From a list of ranks, or the text of one. Empty if it is anything else.
   std::vector<int32_t> Ranks(Value ranks);
 
-  // From a list of PyTorch's frames. It begins at the user's innermost Python frame; failing that,
-  // at the innermost Python frame; failing that, it has the C++ frames that state a line.
+  // From a list of PyTorch's frames, Python's and C++'s, with the scope that they show.
   StackId Stack(Value frames);
 
  private:
-  // From the least telling to the most.
-  enum class FrameKind : uint8_t { kUseless, kNative, kLibrary, kUser };
-  struct KnownFrame {
-    Frame frame;
-    FrameKind kind = FrameKind::kUseless;
-  };
-
   bool Spend(size_t steps);
   KnownFrame FrameOf(Value frame);
   StackId StackLike(Value frames);

@@ -189,7 +189,8 @@ Process FinishProcess(SourceContents contents, Names& names) {
   LiftPinnedFailures(process);
   TieCollectivesToKernels(process, names);
   order = {};
-  FindSteps(process, names);
+  std::ranges::stable_sort(contents.step_marks, {}, &StepMark::time);
+  FindSteps(process, names, contents.step_marks);
   BeginAtCheckpoint(process, names);
   return std::move(process);
 }

@@ -41,17 +41,17 @@ Status ChunkRedactor::Redact(std::string_view chunks,
         if (!written.ok()) return;
         std::ignore =
             schema::DecodeChunks(chunks.substr(at, outline.size), [&](const schema::Chunk& chunk) {
-              written = write(StandInForDamage(chunks.substr(sound_until, at - sound_until)) +
+              written = write(LikeDamage(chunks.substr(sound_until, at - sound_until)) +
                               schema::EncodeChunk(Redacted(chunk)));
               sound_until = at + outline.size;
             });
       });
   if (!damage.ok()) return damage.status();
-  return written.ok() ? write(StandInForDamage(chunks.substr(sound_until))) : written;
+  return written.ok() ? write(LikeDamage(chunks.substr(sound_until))) : written;
 }
 
 // Damaged bytes cannot be redacted, and a reader must still find damage in that place.
-std::string ChunkRedactor::StandInForDamage(std::string_view damaged) {
+std::string ChunkRedactor::LikeDamage(std::string_view damaged) {
   if (damaged.empty()) return "";
   losses_.insert("damaged or cut-off bytes are left out; --no-redact keeps them");
   const std::optional<schema::ChunkOutline> outline = schema::OutlineOf(damaged);
@@ -110,6 +110,7 @@ void ChunkRedactor::Append(const schema::RecordView& record, schema::Slice& slic
     case kKindOf<schema::MemoryChange>:
     case kKindOf<schema::RangeEnd>:
     case kKindOf<schema::StreamProgress>:
+    case kKindOf<schema::StepMark>:
     case kKindOf<schema::StreamInfo>:
     case kKindOf<schema::ProcessEnd>:
     case kKindOf<schema::UnplacedLoss>:
@@ -138,6 +139,10 @@ void ChunkRedactor::Append(const schema::RecordView& record, schema::Slice& slic
 void ChunkRedactor::AppendRare(const schema::RecordView& record, schema::Slice& slice) {
   if (record.As<schema::Stack>()) {
     AppendStack(record, slice);
+  } else if (auto scope = record.As<schema::Scope>()) {
+    scope->mutate_module_(Changed(scope->module_()));
+    scope->mutate_op(Changed(scope->op()));
+    slice.Append(*scope);
   } else if (auto call = record.As<schema::CollectiveCall>()) {
     call->mutate_name(Changed(call->name()));
     call->mutate_data_type(Changed(call->data_type()));

@@ -47,7 +47,7 @@ class ChunkRedactor {
   void AppendRare(const schema::RecordView& record, schema::Slice& slice);
   void AppendStack(const schema::RecordView& record, schema::Slice& slice);
   void AppendLengths(schema::Attachment attachment, std::string_view bytes, schema::Slice& slice);
-  std::string StandInForDamage(std::string_view damaged);
+  std::string LikeDamage(std::string_view damaged);
 
   std::string Original(uint32_t blob) const;
   uint32_t Changed(uint32_t blob, Change change = &Redactor::Name);

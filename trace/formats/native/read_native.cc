@@ -99,11 +99,11 @@ class Assembler {
       FindAttempts(trace_);
     }
     Normalize(trace_);
-    if (trace_.facts.contains(kMaxInflightStepsFact) && !HasNamedSteps(trace_) &&
+    if (trace_.facts.contains(kMaxInflightStepsFact) && !HasMarkedSteps(trace_) &&
         FactOf(trace_.facts, kOriginFact) == kRecordedOrigin) {
       Warn(
-          fmt::format("{}: --max-inflight-steps had no effect, as the job has no NVTX range named "
-                      "like 'step'",
+          fmt::format("{}: --max-inflight-steps had no effect, as the job has no PyTorch steps "
+                      "and no NVTX range named like 'step'",
                       name));
     }
     return std::move(trace_);

@@ -7,6 +7,7 @@
 #include "base/lists/facts.h"
 #include "base/lists/host_evidence.h"
 #include "base/lists/launch_facts.h"
+#include "base/lists/source_files.h"
 #include "base/lists/step_names.h"
 #include "base/secrets/names.h"
 #include "trace/formats/native/public_words.h"
@@ -141,9 +142,7 @@ std::string Redactor::GapReason(std::string_view reason) {
 std::string Redactor::FileName(std::string_view path) {
   if (std::optional<std::string> name = PublicFileName(path)) return *std::move(name);
   if (path.starts_with('<')) return fmt::format("<{}>", Alias("file", path));
-  const bool is_installed = path.find("-packages/") != std::string_view::npos ||
-                            path.find("/lib/python") != std::string_view::npos;
-  return (is_installed ? "/site-packages/" : "") + Alias("file", path) +
+  return (IsUsersFile(path) ? "" : "/site-packages/") + Alias("file", path) +
          (path.ends_with(".py") ? ".py" : "");
 }
 

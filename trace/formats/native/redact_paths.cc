@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/lists/source_files.h"
 #include "base/secrets/names.h"
 
 namespace gpurewind::inline trace {
@@ -16,7 +17,7 @@ constexpr std::string_view kPublicPackages[] = {
     "lightning", "lightning_fabric", "pytorch_lightning", "deepspeed", "accelerate", "transformers",
     "safetensors", "datasets", "huggingface_hub", "cupy", "nvidia", "mpi4py", "filelock", "fsspec",
     "requests", "urllib3", "IPython", "ipykernel", "jupyter_client", "jupyter_server", "tornado",
-    "zmq", "uvicorn", "uvloop"};
+    "zmq", "uvicorn", "uvloop", "peft", "trl", "diffusers", "timm", "bitsandbytes", "torchtitan"};
 constexpr std::string_view kPublicLibraries[] = {
     "libc.", "libc-", "libpthread", "libstdc++", "libpython", "libgomp", "ld-linux", "libnccl",
     "libnvidia", "libtorch", "libc10", "libgpurewind", "libcuda.", "libcudart.", "libcudart-",
@@ -100,6 +101,12 @@ std::optional<std::string> PublicFileName(std::string_view path) {
   if (name.find(".so") != std::string_view::npos &&
       std::ranges::any_of(kPublicLibraries, begins_name)) {
     return std::string(name);
+  }
+  // The recorder's own names, which hold a number or a few letters of a hash.
+  for (const std::string_view prefix : {kCellName, kGraphName}) {
+    const std::string_view id = path.substr(std::min(prefix.size(), path.size()));
+    constexpr size_t kMaxId = 9;
+    if (path.starts_with(prefix) && id.size() <= kMaxId) return std::string(path);
   }
   if (path == "<string>" || path == "<stdin>" || (path.starts_with("<frozen ") && path == name)) {
     return std::string(path);

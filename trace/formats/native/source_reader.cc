@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "schema/scopes/kept_frames.h"
+
 namespace gpurewind::inline trace {
 namespace {
 
@@ -26,6 +28,9 @@ bool IsReadable(const schema::RecordView& record) {
   if (const auto detail = record.As<schema::CollectiveDetail>()) return AreKnown(detail->state());
   if (const auto workspace = record.As<schema::Workspace>()) return AreKnown(workspace->action());
   if (const auto gap = record.As<schema::Gap>()) return AreKnown(gap->kind());
+  if (const auto scope = record.As<schema::Scope>())
+    return AreKnown(scope->phase(), scope->purpose());
+  if (const auto mark = record.As<schema::StepMark>()) return AreKnown(mark->unit());
   return record.kind <= static_cast<uint16_t>(schema::Record::MAX);
 }
 
@@ -154,6 +159,11 @@ void SourceReader::DispatchRare(const schema::RecordView& record, Ring& ring) {
   Session& session = contents_.session;
   if (const auto calls = record.As<schema::CollapsedCalls>()) {
     ReadCollapsed(*calls, ring);
+  } else if (const auto scope = record.As<schema::Scope>()) {
+    ReadScope(*scope);
+  } else if (const auto mark = record.As<schema::StepMark>()) {
+    contents_.step_marks.push_back(
+        {Stamp(mark->time(), ring), mark->number(), mark->unit(), ThreadOf(ring)});
   } else if (const auto trend = record.As<schema::Trend>()) {
     process_.trends.push_back({Absolute(trend->time()), Size(trend->step()), Size(trend->value()),
                                Size(trend->count()), Text(trend->name()), StackOf(trend->stack()),
@@ -197,6 +207,26 @@ void SourceReader::ReadStack(const schema::RecordView& record) {
     frames.push_back({Text(frame.file()), Text(frame.function()), frame.line()});
   }
   stacks_[record.As<schema::Stack>()->id()] = names_.InternStack(std::move(frames));
+}
+
+void SourceReader::ReadScope(const schema::Scope& record) {
+  StackId stack = StackOf(record.stack());
+  if (const StackId outer = StackOf(record.outer()); stack == 0 || outer == 0) {
+    stack += outer;
+  } else {
+    // The library lines that called backward() are of no more interest.
+    std::vector<Frame> frames(names_.stack(stack).begin(), names_.stack(stack).end());
+    frames.resize(std::min(frames.size(), schema::KeptFrames<Frame>::kMostOfLibraries));
+    for (const Frame& frame : names_.stack(outer)) {
+      if (frames.size() < schema::KeptFrames<Frame>::kMost && IsUsersFile(names_[frame.file])) {
+        frames.push_back(frame);
+      }
+    }
+    stack = names_.InternStack(std::move(frames));
+  }
+  stacks_[record.id()] =
+      names_.InternScope(stack, {Text(record.module_()), Text(record.op()), record.phase(),
+                                 record.purpose(), record.techniques()});
 }
 
 void SourceReader::ReadThread(const schema::ThreadStart& record, Ring& ring) {

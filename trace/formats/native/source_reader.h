@@ -6,6 +6,7 @@
 
 #include "schema/chunks/chunk.h"
 #include "schema/retention/measured_lengths.h"
+#include "trace/derived/steps.h"
 #include "trace/model/trace.h"
 
 namespace gpurewind::inline trace {
@@ -44,6 +45,7 @@ struct SourceContents {
   std::vector<LooseOperation> activities;
   std::vector<schema::MeasuredLength> earlier_lengths;  // with StringIds for names
   std::vector<LifeEvent> life_events;
+  std::vector<StepMark> step_marks;
   Session session;  // a supervisor's rows
   int64_t unplaced_loss = 0;
   bool is_outline = false;  // the process has been through FinishProcess
@@ -76,6 +78,7 @@ class SourceReader {
   void NoteLoss(Ring& ring, uint64_t records);
   void NoteUnreadable();
   void ReadStack(const schema::RecordView& record);
+  void ReadScope(const schema::Scope& record);
   void ReadThread(const schema::ThreadStart& record, Ring& ring);
   void ReadDevice(const schema::DeviceInfo& record);
   void ReadStream(const schema::StreamInfo& record);

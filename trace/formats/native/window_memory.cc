@@ -30,8 +30,12 @@ bool IsHeld(const MemoryEvent& event) { return Has(event.flags, MemoryFlag::Held
 class MemoryFolding {
  public:
   // `steps` had ended by `start`.
-  MemoryFolding(const Process& process, Time start, int64_t steps, bool counts_steps)
+  MemoryFolding(const Process& process, const Names& names, Time start, int64_t steps,
+                bool counts_steps)
       : rest_(process.memory) {
+    for (StackId id = 0; id < names.stack_count(); ++id) {
+      if (names.Unscoped(id) != id) history_.trends().CountAs(id, names.Unscoped(id));
+    }
     for (; !rest_.empty() && IsHeld(rest_.front()); rest_ = rest_.subspan(1)) {
       MemoryChange held = ChangeOf(rest_.front());
       held.mutate_time(1);  // before whatever a checkpoint carried over unfolded
@@ -98,7 +102,7 @@ void CutMemory(Process& process, Time from, Names& names) {
   // Steps that were found from repetition in a window cannot be numbered from the run's start.
   const bool counts_steps = earlier == nullptr || steps > 0;
 
-  MemoryFolding folder(process, start, steps, counts_steps);
+  MemoryFolding folder(process, names, start, steps, counts_steps);
   std::vector<MemoryEvent> window = Window(folder, from);
   if (const int64_t done = folder.FoldBefore(from).trends().steps(); done > steps) {
     process.trends.push_back({.time = from, .step = done, .value = done, .name = steps_name});

@@ -73,6 +73,12 @@ class RowWriter {
 
   uint32_t Stack(StackId id) {
     if (id == 0 || !stacks_.insert(id).second) return id;
+    if (const StackId unscoped = names_.Unscoped(id); unscoped != id) {
+      const Scope& scope = names_.scope(id);
+      Define(schema::Scope(id, Stack(unscoped), 0, Text(scope.module), Text(scope.op), scope.phase,
+                           scope.purpose, scope.techniques));
+      return id;
+    }
     std::vector<schema::Frame> frames;
     for (const Frame& frame : names_.stack(id)) {
       frames.emplace_back(Text(frame.file), Text(frame.function), frame.line);

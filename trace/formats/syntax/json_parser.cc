@@ -177,22 +177,22 @@ class JsonParser::Builder {
     const size_t first = pending_.size();
     ondemand::object object;
     SIMDJSON_TRY(value.get_object().get(object));
-    bool is_wanted = true;
+    Interest interest = Interest::kMore;
     for (auto next : object) {
       ondemand::field field;
       SIMDJSON_TRY(std::move(next).get(field));
       // Stepping over the members shows that the object ends where it seems to.
-      if (!is_wanted) continue;
+      if (interest != Interest::kMore) continue;
       std::string_view key = field.escaped_key();
       if (has_escapes_) SIMDJSON_TRY(field.unescaped_key(/*allow_replacement=*/true).get(key));
       Value member;
       SIMDJSON_TRY(Build(field.value(), no_filter_, depth + 1, member));
-      is_wanted = !filter || filter(key, member, pending_.size() == first);
-      if (!is_wanted && is_lasting_) return simdjson::SUCCESS;
+      if (filter) interest = filter(key, member, pending_.size() == first);
+      if (interest == Interest::kNone && is_lasting_) return simdjson::SUCCESS;
       pending_.push_back(Value::String(Keep(key)));
       pending_.push_back(member);
     }
-    if (is_wanted) out = Value::Dict(TakeItems(first));
+    if (interest != Interest::kNone) out = Value::Dict(TakeItems(first));
     pending_.resize(first);
     return simdjson::SUCCESS;
   }

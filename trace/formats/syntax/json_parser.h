@@ -13,8 +13,13 @@ namespace gpurewind::inline trace::formats {
 // commas, a key with no value, and inf or nan.
 class JsonParser {
  public:
-  // Sees each member of the outermost object, and returns false if the rest is of no interest.
-  using Filter = std::function<bool(std::string_view key, Value value, bool is_first)>;
+  enum class Interest {
+    kNone,    // in the whole object
+    kEnough,  // in the members so far
+    kMore,
+  };
+  // Sees each member of the outermost object.
+  using Filter = std::function<Interest(std::string_view key, Value value, bool is_first)>;
 
   explicit JsonParser(const Input& input);
   ~JsonParser();

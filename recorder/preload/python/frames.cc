@@ -1,0 +1,129 @@
+#include "recorder/preload/python/frames.h"
+
+#include <dlfcn.h>
+
+#include "recorder/preload/symbols.h"
+#include "recorder/supported.h"
+
+namespace gpurewind::recorder::preload::python {
+
+constinit std::atomic<bool> may_have_frames = true;
+
+namespace {
+
+constexpr Layout kLayouts[] = {
+    {10, 24, kAbsent, 24, 32, 96, kAbsent, 104, 112, 40, 48, 72, 352, 16},
+    {11, 56, 8, 48, 32, 56, 184, 112, 120, 72, 48, 72, 72, 56},
+    {12, 56, 0, 8, 0, 56, 192, 112, 120, 68, 40, 56, 72, 52},
+    {13, 72, kAbsent, 8, 0, 56, 200, 112, 120, 68, 40, 56, 72, 52},
+    {14, 72, kAbsent, 8, 0, 56, 208, 112, 120, 68, 40, 56, 80, 52},
+};
+static_assert(std::size(kLayouts) == kPython3Versions.newest - kPython3Versions.oldest + 1);
+constexpr int kStringLength = 16;
+constexpr int kStringState = 32;
+constexpr int kCellContents = 16;
+constexpr int kTypeName = 24;
+constexpr int kTypeAncestors = 344;  // tp_mro
+
+constinit std::atomic<const Interpreter*> known_python = nullptr;
+
+const Layout* LayoutOf(std::string_view version) {
+  // A build with no GIL has other object headers.
+  if (!version.starts_with("3.") || version.find("free-threading") != std::string_view::npos) {
+    return nullptr;
+  }
+  const long minor_version = std::strtol(version.data() + 2, nullptr, 10);
+  const auto* found = std::ranges::find(kLayouts, minor_version, &Layout::minor_version);
+  return found != std::end(kLayouts) ? found : nullptr;
+}
+
+[[gnu::noinline]] const Interpreter* FindPython() {
+  auto* python = NewForever<Interpreter>();
+  if (python == nullptr) return nullptr;
+  const char* (*version)() = nullptr;
+  if (GetSettings().layers.call_sites && FindSymbol(RTLD_DEFAULT, "Py_GetVersion", version)) {
+    WriteFact("python_version", {version(), std::strcspn(version(), " ")});
+    python->code_type = FindSymbol(RTLD_DEFAULT, "PyCode_Type");
+    python->cell_type = FindSymbol(RTLD_DEFAULT, "PyCell_Type");
+    python->tuple_type = FindSymbol(RTLD_DEFAULT, "PyTuple_Type");
+    if (FindSymbol(RTLD_DEFAULT, "Py_IsInitialized", python->is_initialized) &&
+        (FindSymbol(RTLD_DEFAULT, "Py_IsFinalizing", python->is_finalizing) ||
+         FindSymbol(RTLD_DEFAULT, "_Py_IsFinalizing", python->is_finalizing)) &&
+        FindSymbol(RTLD_DEFAULT, "PyGILState_GetThisThreadState", python->this_thread_state) &&
+        FindSymbol(RTLD_DEFAULT, "PyTuple_Size", python->tuple_size) &&
+        FindSymbol(RTLD_DEFAULT, "PyTuple_GetItem", python->tuple_item) &&
+        FindSymbol(RTLD_DEFAULT, "PyCode_Addr2Line", python->line_at)) {
+      python->layout = LayoutOf(version());
+    }
+    if (python->layout == nullptr) WriteFact("call_sites", "not supported for this Python");
+  }
+  known_python = python;
+  may_have_frames = python->layout != nullptr;
+  return python;
+}
+
+}  // namespace
+
+std::string_view NameOfType(const char* type) { return Field<const char*>(type, kTypeName); }
+
+std::string_view Encode(const Layout& layout, const char* string, std::span<char> buffer) {
+  const auto state = Field<uint32_t>(string, kStringState);
+  const auto length = Field<size_t>(string, kStringLength);
+  const uint32_t width = state >> 2 & 7;
+  const bool is_compact = (state & 0x20) != 0;
+  const bool is_ascii = (state & 0x40) != 0;
+  if (!is_compact || width > sizeof(uint32_t)) return {};
+  if (is_ascii) return {string + layout.ascii_data, length};
+
+  size_t size = 0;
+  for (size_t i = 0; i < length && size + 4 <= buffer.size(); ++i) {
+    uint32_t point = 0;
+    std::memcpy(&point, string + layout.unicode_data + i * width, width);
+    // Python keeps a path's undecodable bytes as these surrogates.
+    if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
+      buffer[size++] = static_cast<char>(point);
+      continue;
+    }
+    int following = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    buffer[size++] = static_cast<char>(0xFF80 >> following | point >> 6 * following);
+    while (following-- > 0)
+      buffer[size++] = static_cast<char>(0x80 | (point >> 6 * following & 63));
+  }
+  return {buffer.data(), size};
+}
+
+Frame Frame::Innermost() {
+  const Interpreter* python = known_python.load(std::memory_order_acquire);
+  if (python == nullptr) python = FindPython();
+  // Finalising frees the state of threads that still run.
+  if (python == nullptr || python->layout == nullptr || !python->is_initialized() ||
+      python->is_finalizing()) {
+    return {};
+  }
+  const Layout& layout = *python->layout;
+  const char* frame = python->this_thread_state();
+  if (frame != nullptr) frame = Field<const char*>(frame, layout.thread_frame);
+  if (frame != nullptr && layout.cframe_frame != kAbsent) {
+    frame = Field<const char*>(frame, layout.cframe_frame);
+  }
+  return {python, frame};
+}
+
+const char* Frame::argument(int index) const {
+  if (index >= Field<int>(code(), layout().code_argument_count)) return nullptr;
+  const char* value = ReferenceAt(frame_, layout().frame_locals + index * int{sizeof(void*)});
+  return value != nullptr && TypeOf(value) == python_->cell_type ? ReferenceAt(value, kCellContents)
+                                                                 : value;
+}
+
+bool Frame::IsMethodOf(std::string_view class_name) const {
+  const char* self = argument(0);
+  const char* ancestors = self != nullptr ? ReferenceAt(TypeOf(self), kTypeAncestors) : nullptr;
+  if (ancestors == nullptr || TypeOf(ancestors) != python_->tuple_type) return false;
+  for (ssize_t i = 0; i < python_->tuple_size(ancestors); ++i) {
+    if (NameOfType(python_->tuple_item(ancestors, i)) == class_name) return true;
+  }
+  return false;
+}
+
+}  // namespace gpurewind::recorder::preload::python
