@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
+
 namespace gpurewind {
 
 // Empty if it cannot be read.
@@ -29,9 +31,7 @@ inline std::vector<std::string_view> SplitAt(char separator, std::string_view te
 // The number that the text starts with, after any blanks.
 inline std::optional<int64_t> LeadingNumber(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  int64_t number = 0;
-  const bool ok = std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc();
-  return ok ? std::optional(number) : std::nullopt;
+  return LeadingNumber<int64_t>(text);
 }
 
 // The sum over all lines of the form "KEY 12" or "KEY: 12 kB", in bytes if there is a unit.

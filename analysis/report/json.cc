@@ -59,12 +59,14 @@ Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
   });
 }
 
-Json TechniquesJson(const Techniques& uses) {
+// Only a recording of the model's steps shows that something is not in use.
+Json TechniquesJson(const Techniques& uses, bool is_complete) {
+  const auto flag = [&](bool is_seen) { return is_seen || is_complete ? Json(is_seen) : Json(); };
   return {{"precision", WordOrNull(uses.precision)},
-          {"autocast", uses.has_autocast},
-          {"checkpointing", uses.has_checkpointing},
-          {"compilation", uses.is_compiled},
-          {"ddp", uses.has_ddp},
+          {"autocast", flag(uses.has_autocast)},
+          {"checkpointing", flag(uses.has_checkpointing)},
+          {"compilation", flag(uses.is_compiled)},
+          {"ddp", flag(uses.has_ddp)},
           {"sharding", WordOrNull(uses.sharding)},
           {"sharded_units", OrNull(uses.sharded_units)},
           {"optimizer", WordOrNull(uses.optimizer)},
@@ -152,7 +154,7 @@ Json DeviceRowJson(const Report& report, const DeviceRow& row) {
   json["roles_inferred"] = row.roles_at_peak ? Json(report.infers_roles) : Json();
   const std::optional<StepUnit> unit = row.stats.step_unit;
   json["step_unit"] = unit ? Json(kStepUnitWords[static_cast<size_t>(*unit)]) : Json();
-  json["uses"] = TechniquesJson(row.techniques);
+  json["uses"] = TechniquesJson(row.techniques, row.roles_at_peak && !report.infers_roles);
   json["is_window"] = row.is_window;
   return json;
 }

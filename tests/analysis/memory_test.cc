@@ -371,7 +371,7 @@ TEST(RealSnapshot, AThreadsStartIsNoCallSite) {
   ASSERT_TRUE(trace.ok());
   std::set<std::string> extensions;
   for (const MemoryEvent& event : trace->processes.at(0).memory) {
-    if (event.stack == 0) continue;
+    if (trace->names.stack(event.stack).empty()) continue;
     const Frame& site = trace->names.stack(event.stack).front();
     extensions.insert(std::filesystem::path(trace->names[site.file]).extension());
   }

@@ -79,8 +79,9 @@ using FrozenJson = Version1;
 TEST_F(FrozenJson, Report) {
   Keys keys("report");
   for (const std::string& trace : traces_) keys.Add(Answer("report", trace));
-  keys.Add(
-      Answer("report", SourcePath("tests/compatibility/verdicts/verdict-healthy-caught-oom.pack")));
+  for (const char* pack : {"verdict-healthy-caught-oom.pack", "verdict-capacity-lora.pack"}) {
+    keys.Add(Answer("report", SourcePath("tests/compatibility/verdicts") / pack));
+  }
   keys.ExpectAsFrozen();
 }
 

@@ -15,8 +15,8 @@ namespace {
 
 class FrozenVerdicts : public Version1 {
  protected:
-  // verdicts/ has what the archive lacks: PyTorch on the stand-in with a leak and with a caught
-  // failure, and a shell that killed itself.
+  // verdicts/ has what the archive lacks: PyTorch on the stand-in with a leak, with a caught
+  // failure and with a LoRA fine-tune that is too large, and a shell that killed itself.
   void SetUp() override {
     Version1::SetUp();
     for (const auto& pack :

@@ -40,6 +40,7 @@ TEST_F(Version1, TheSchemasHaveOnlyGrown) {
 TEST_F(Version1, TheTracesHoldEveryKindOfRecord) {
   std::set<uint16_t> kinds;
   bool has_checkpoint = false;
+  fs::copy(SourcePath("tests/compatibility/verdicts"), folder_ / "later");
   const auto note = [&](const schema::Chunk& chunk) {
     has_checkpoint |= Has(chunk.flags, schema::ChunkFlag::kCheckpoint);
     for (const schema::Slice& slice : chunk.slices) {

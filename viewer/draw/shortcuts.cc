@@ -105,11 +105,14 @@ void HandleKeys(const Scene& scene, TimelineView& timelines) {
   Workspace& workspace = scene.workspace;
   Controls& controls = scene.controls;
   const bool has_trace = !workspace.columns().empty();
-  if (io.KeyCtrl && !io.KeyAlt) {
+  // One slow frame may hold both the letter's press and Ctrl's release.
+  const bool had_ctrl = io.KeyCtrl || ImGui::IsKeyReleased(ImGuiKey_LeftCtrl) ||
+                        ImGui::IsKeyReleased(ImGuiKey_RightCtrl);
+  if (had_ctrl && !io.KeyAlt) {
     if (Pressed(ImGuiKey_O)) controls.focus = Focus::kOpen;
     if (has_trace && Pressed(ImGuiKey_F)) controls.focus = Focus::kSearch;
     if (has_trace && Pressed(ImGuiKey_C)) ImGui::SetClipboardText(TextOfTab(scene).c_str());
-    return;
+    if (io.KeyCtrl) return;
   }
   for (const ImWchar letter : io.InputQueueCharacters) {
     if (letter == '?') controls.focus = Focus::kHelp;

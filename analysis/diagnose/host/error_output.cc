@@ -162,10 +162,8 @@ class ErrorParser {
 }  // namespace
 
 bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   return std::ranges::any_of(lower_case_words,
-                             [&](auto word) { return lower.find(word) != std::string::npos; });
+                             [&](auto word) { return !FindPhrase(text, word).empty(); });
 }
 
 bool HasPhrase(std::string_view line, std::initializer_list<Phrase> any_of) {

@@ -253,7 +253,8 @@ std::vector<Lifetime> LifetimesOf(const BlockHistory& history, const Names& name
                          .stack = names.Unscoped(event.stack),
                          .thread = event.thread,
                          .freed_before = block.freed_before,
-                         .held_at_start = Has(event.flags, MemoryFlag::HeldAtStart)});
+                         .held_at_start = Has(event.flags, MemoryFlag::HeldAtStart),
+                         .scoped = event.stack});
   }
   return lifetimes;
 }

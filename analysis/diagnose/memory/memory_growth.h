@@ -17,6 +17,7 @@ struct Lifetime {
   Index thread = kNoIndex;
   Index freed_before = kNoIndex;  // the first allocation after its free, or kNoIndex if it is live
   bool held_at_start = false;
+  StackId scoped = 0;
 };
 
 std::vector<Lifetime> LifetimesOf(const BlockHistory& history, const Names& names);

@@ -87,6 +87,14 @@ int64_t UnappliedGradients(const std::vector<bool>& runs_autograd,
   return 2 * state < gradients ? gradients : 0;
 }
 
+// One line calls backward(), and one serves every layer.
+bool IsSameRequest(const Names& names, const Lifetime& one, const Lifetime& other) {
+  const Scope& first = names.scope(one.scoped);
+  const Scope& second = names.scope(other.scoped);
+  const bool ops_differ = first.op != second.op && first.op != 0 && second.op != 0;
+  return IsSameLine(names, one.stack, other.stack) && first.module == second.module && !ops_differ;
+}
+
 // The request of the last whole step that the last request repeats; empty if its line made none.
 std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> lifetimes,
                                   size_t begin, size_t end) {
@@ -94,7 +102,7 @@ std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> 
   std::optional<size_t> nearest;
   const auto distance = [&](size_t i) { return std::abs(static_cast<int64_t>(i) - expected); };
   for (size_t i = begin; i < end; ++i) {
-    if (!IsSameLine(names, lifetimes[i].stack, lifetimes.back().stack)) continue;
+    if (!IsSameRequest(names, lifetimes[i], lifetimes.back())) continue;
     if (!nearest || distance(i) < distance(*nearest)) nearest = i;
   }
   return nearest;
@@ -108,7 +116,7 @@ int64_t RestOfStep(const Names& names, std::span<const Lifetime> lifetimes, size
   for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1});
        ++back) {
     const Lifetime& earlier = lifetimes[counterpart - back];
-    if (!IsSameLine(names, earlier.stack, lifetimes[last - back].stack)) break;
+    if (!IsSameRequest(names, earlier, lifetimes[last - back])) break;
     before += static_cast<double>(earlier.bytes);
     now += static_cast<double>(lifetimes[last - back].bytes);
   }

@@ -192,8 +192,12 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
   grown.block = kUnknownSize;
   int64_t level = 0;
   for (const Lifetime& each : lifetimes) level += each.freed_before == kNoIndex ? each.bytes : 0;
-  lifetimes.push_back(
-      {grown.time, FootprintOf(grown), level, names.Unscoped(grown.stack), grown.thread});
+  lifetimes.push_back({.time = grown.time,
+                       .bytes = FootprintOf(grown),
+                       .level = level,
+                       .stack = names.Unscoped(grown.stack),
+                       .thread = grown.thread,
+                       .scoped = grown.stack});
   state.outlook = OutlookOf(process, names, lifetimes);
   if (!state.is_on_host) state.roles = RolesAt(history, names, kNoIndex);
   state.step = StepAt(process, failed.time);

@@ -68,7 +68,8 @@ TEST(Kineto, ReadsTheProcessItsDeviceAndItsSteps) {
   EXPECT_EQ(trace.names[process.devices[0].name], "Test GPU");
   EXPECT_EQ(process.devices[0].total_memory, int64_t{16} << 30);
   EXPECT_EQ(process.ranges.at(0).kind, RangeKind::Step);
-  EXPECT_EQ(process.ranges.at(1).kind, RangeKind::Annotation);
+  EXPECT_EQ(process.ranges.at(1).kind, RangeKind::Operator);
+  EXPECT_EQ(process.ranges.at(2).kind, RangeKind::Annotation);
 }
 
 TEST(Kineto, DescribesACollectiveByTheLabelAroundItsLaunch) {
