@@ -38,7 +38,7 @@ Status Pack(const PackOptions& options, const fs::path& output) {
 
 std::string WhatItHolds(const PackOptions& options) {
   if (options.redact) {
-    return "is redacted. It has the names of functions, kernels and NVTX ranges,\n"
+    return "is redacted. It has the names of functions, modules, kernels and ranges,\n"
            "and lacks captured data, file and host names, arguments and most words of standard\n"
            "error. --no-redact keeps those.";
   }

@@ -57,6 +57,7 @@ inline constexpr std::pair<std::string_view, Technique> kTechniqueFiles[] = {
     {"torch/utils/checkpoint.py", Technique::Checkpointing},
     {"deepspeed/runtime/activation_checkpointing/", Technique::Checkpointing},
     {"torch/_dynamo/output_graph.py", Technique::Compilation},
+    {"torch/_functorch/_aot_autograd/", Technique::Compilation},
     {"torch/nn/parallel/distributed.py", Technique::Ddp},
     {"torch/distributed/fsdp/_fully_shard/", Technique::Fsdp2},
     {"torch/distributed/_composable/fsdp/", Technique::Fsdp2},
@@ -123,7 +124,8 @@ constexpr CodeTraits TraitsOfFrame(std::string_view file, std::string_view funct
   traits.in_closure = function.find("closure") != std::string_view::npos;
   traits.in_loader = is_in("torch/utils/data/");
   traits.in_backward = function == "_engine_run_backward" && is_in("torch/autograd/");
-  traits.in_autograd_function = function == "apply" && is_in("torch/autograd/function.py");
+  traits.in_autograd_function = (function == "apply" && is_in("torch/autograd/function.py")) ||
+                                (function == "forward" && is_in("torch/_functorch/_aot_autograd/"));
   traits.recomputes =
       (function == "recompute_fn" || function == "backward") && is_in("torch/utils/checkpoint.py");
   return traits;

@@ -16,7 +16,7 @@ from rows.measure import ROOT, BenchmarkError, Line
 ROWS = {
     row.__name__: row
     for row in (
-        *(recording.launch, recording.step, recording.size),
+        *(recording.launch, recording.step, recording.roles, recording.size),
         *(reading.kineto, reading.snapshot),
         *(replaying.allocator, replaying.simulation, replaying.tune),
         viewing.frame,

@@ -11,7 +11,8 @@ from conftest import Standin
 
 JOBS = Path(__file__).parent / "jobs"
 POINTS = ["after forward", "in backward", "after backward", "after optimizer"]
-ALONE = ["plain", "bf16_fused", "checkpointing", "accumulation", "lora", "compiled"]
+ALONE = ["plain", "bf16_fused", "checkpointing", "accumulation", "lora"]
+COMPILED = ["compiled", "compiled_function"]
 WITH_LIBRARIES = ["trainer", "lightning"]
 DISTRIBUTED = ["ddp", "fsdp2"]
 LOOPS = {
@@ -85,13 +86,13 @@ def job(build, tmp_path_factory):
         elif name in LOOPS:
             record("loops.py", list(LOOPS))
         else:
-            record("trainings.py", ALONE[:-1] if name in ALONE[:-1] else [name])
+            record("trainings.py", next((g for g in (ALONE, COMPILED) if name in g), [name]))
         return jobs[name]
 
     return find
 
 
-@pytest.mark.parametrize("name", ALONE + WITH_LIBRARIES + DISTRIBUTED)
+@pytest.mark.parametrize("name", ALONE + COMPILED + WITH_LIBRARIES + DISTRIBUTED)
 def test_live_bytes_have_their_true_roles_and_steps_are_exact(job, name):
     trained = job(name)
     assert trained.device["steps"] == trained.truth["steps"]
@@ -264,7 +265,7 @@ class Suspicious(torch.nn.Module):
     watching = False
     def __init__(self):
         super().__init__()
-        self.inner = torch.nn.ModuleDict({"größe": torch.nn.Linear(4096, 4096)})
+        self.inner = torch.nn.ModuleDict({"größe": torch.nn.Linear(4096, 4096, bias=False)})
     def __getattribute__(self, name):
         assert not (Suspicious.watching and name in ("named_modules", "named_children"))
         return super().__getattribute__(name)

@@ -206,6 +206,14 @@ class RoleFinder {
     }
   }
 
+  // Where a layer is gathered into one block, only the shards tell its weights' sizes.
+  bool HasSizeOfUnshardedWeight(size_t block) const {
+    return parameter_sizes_.contains(Size(block)) ||
+           std::ranges::any_of(history_.process().communicators, [&](const Communicator& group) {
+             return group.size > 0 && parameter_sizes_.contains(Size(block) / group.size);
+           });
+  }
+
   // A layer's whole gradients live only until they are reduced to shards.
   void JudgeUnshardedGradients() {
     Index next_reduction = kNoIndex;
@@ -214,7 +222,7 @@ class RoleFinder {
       if (scope.purpose == Purpose::Gradients) next_reduction = RowOf(block);
       if (scope.phase == Phase::Backward && roles_[block] == kTemporary &&
           next_reduction != kNoIndex && IsLiveAt(block, next_reduction) &&
-          parameter_sizes_.contains(Size(block))) {
+          HasSizeOfUnshardedWeight(block)) {
         roles_[block] = kGradients;
       }
     }

@@ -231,8 +231,7 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   job.advise(facts, verdict);
   if (scope.op != 0 || scope.module != 0) {
     const Names& names = job.trace.names;
-    verdict.evidence.insert(
-        verdict.evidence.begin(),
+    verdict.evidence.push_back(
         Observed(fmt::format("the request was made{}{}{}{}", scope.op != 0 ? " by " : "",
                              Printable(names[scope.op]), scope.module != 0 ? " in " : "",
                              Printable(names[scope.module])),

@@ -35,6 +35,7 @@ struct KnownModule {
 PER_PROCESS SharedIndex<KnownModule*> known_modules;
 PER_PROCESS std::atomic<uint32_t> optimizer_searches = 0;
 constinit std::atomic<const void*> module_query = nullptr;  // where a module's question comes from
+constinit std::atomic<const char*> module_body_code = nullptr;
 constinit std::atomic<bool> may_be_notebook = true;
 
 std::string_view ClassOf(Object module) { return python::NameOfType(python::TypeOf(module)); }
@@ -161,12 +162,22 @@ void NoteModuleCall(Thread& thread, const Frame& innermost, const Frame& call) {
   }
 }
 
-bool IsModuleCall(const Frame& innermost) {
+// From 3.12 on, a frame of the interpreter's own may lie between the two halves of a module's call.
+template <typename Predicate>
+Frame CallerThat(const Frame& innermost, Predicate is_wanted) {
+  Frame frame = innermost.caller();
+  if (frame && !(frame.has_code() && is_wanted(frame))) frame = frame.caller();
+  return frame && frame.has_code() && is_wanted(frame) ? frame : Frame();
+}
+
+// The frame of Module.__call__, if `innermost` is the function that it forwards to.
+Frame FindModuleCall(const Frame& innermost) {
   char buffer[1024];
-  const Frame call = innermost.caller();
-  return innermost.has_code() && innermost.function(buffer) == "_call_impl" && call &&
-         call.has_code() && call.function(buffer) == "_wrapped_call_impl" &&
-         call.file(buffer).ends_with("torch/nn/modules/module.py");
+  if (!innermost.has_code() || innermost.function(buffer) != "_call_impl") return {};
+  return CallerThat(innermost, [&](const Frame& frame) {
+    return frame.function(buffer) == "_wrapped_call_impl" &&
+           frame.file(buffer).ends_with("torch/nn/modules/module.py");
+  });
 }
 
 }  // namespace
@@ -184,14 +195,15 @@ void NoteTracingQuery(const void* caller) {
   if (wants_operators) ResumeWatchingOperators();
   if (may_be_notebook) may_be_notebook = python::LearnCells(innermost);
 
-  if (known_query == nullptr && IsModuleCall(innermost)) {
-    module_call_code = innermost.caller().code();
+  if (const Frame call = known_query == nullptr ? FindModuleCall(innermost) : Frame()) {
+    module_call_code = call.code();
+    module_body_code = innermost.code();
     module_query = known_query = caller;
   }
-  const Frame call = innermost.caller();
-  if (caller == known_query && call && call.code() == module_call_code) {
-    NoteModuleCall(*thread, innermost, call);
-  }
+  // Any Python code may ask the same question.
+  if (caller != known_query || innermost.code() != module_body_code) return;
+  const auto is_call = [](const Frame& frame) { return frame.code() == module_call_code; };
+  if (const Frame call = CallerThat(innermost, is_call)) NoteModuleCall(*thread, innermost, call);
 }
 
 uint32_t NameOfModule(const char* module) {

@@ -163,6 +163,10 @@ def step(scratch: Path) -> Iterator[Line]:
             *(*STANDIN, *record(scratch / "untimed.rewind", "--no-device-times")),
             *transformer("serve"),
         ],
+        "no steps": [
+            *(*STANDIN, *record(scratch / "plain.rewind", "--no-steps")),
+            *transformer("serve"),
+        ],
         "bare": [*STANDIN, *transformer("serve")],
         "history": [*STANDIN, *transformer("serve", "--history")],
     }
@@ -183,7 +187,7 @@ def step(scratch: Path) -> Iterator[Line]:
         if any(job.returncode != 0 for job in jobs):
             raise BenchmarkError(f"a job failed:\n{(scratch / 'errors').read_text()[-2000:]}")
         steps = sum((1 + scaled(ROUNDS[shape])) * STEPS_A_TURN[shape] for shape in ROUNDS)
-        for name in ("steps.rewind", "untimed.rewind"):
+        for name in ("steps.rewind", "untimed.rewind", "plain.rewind"):
             require_recorded(scratch / name, steps)
 
     def line(shape: str, peer: str, label: str, most: float | None, ours: str = "recorded") -> Line:
@@ -194,8 +198,27 @@ def step(scratch: Path) -> Iterator[Line]:
 
     yield line("host-bound", "bare", "not recording", 1.05)
     yield line("host-bound", "history", "PyTorch's memory history", 1)
+    yield line("host-bound", "no steps", "with `--no-steps`", None)
     yield line("host-bound", "bare", "not recording", None, ours="no CUPTI")
     yield line("device-bound", "bare", "not recording", 1.01)
+
+
+def roles(scratch: Path) -> Iterator[Line]:
+    trace = scratch / "roles.rewind"
+    job = [peer_folder("PYTORCH") / "bin/python", HERE / "jobs/mem_tracker.py"]
+    recorded, tracked = in_turns(
+        3,
+        partial(run_json, *STANDIN, *record(trace), *job),
+        partial(run_json, *STANDIN, *job, "tracked"),
+    )
+    ours = run_json(GPUREWIND, "report", "--json", trace)["devices"][0]["roles_at_peak"]
+    names = {"parameters": "Parameter", "optimizer": "Optstate", "activations": "Activation"}
+    for role, kind in {**names, "temporary": "Temp", "other": "Other"}.items():
+        theirs = tracked[0]["peak"][kind]
+        work = f"Roles at the peak: {role}"
+        yield Line(work, ours[role], "B", "MemTracker", theirs, on_standin=True)
+    steps = [statistics.median(each["step_ns"] for each in runs) for runs in (recorded, tracked)]
+    yield Line("Step, with roles", steps[0], "ns", "MemTracker", steps[1], on_standin=True)
 
 
 def recorded_events(profile: str) -> bytes:

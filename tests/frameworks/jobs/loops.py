@@ -130,7 +130,7 @@ def graph():
 def compiled_optimizer():
     model = network()
     optimizer = torch.optim.AdamW(model.parameters())
-    update = torch.compile(lambda: optimizer.step(), backend="eager")
+    update = torch.compile(lambda: optimizer.step(), backend="aot_eager")
     for _ in range(5):
         model(batch()).sum().backward()
         update()

@@ -65,7 +65,7 @@ def train(model, *, micro_batches=1, autocast=False, call=None, truth=None, **op
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     truth = truth or Truth()
     truth.model, truth.optimizer = model, torch.optim.AdamW(trained, **options)
-    if call is None or not hasattr(call, "_orig_mod"):
+    if not hasattr(call, "_torchdynamo_orig_callable") and not hasattr(call, "_orig_mod"):
         model.on_middle = functools.partial(truth.point_at_gradient_of, name="in backward")
     for step in range(STEPS):
         for micro_batch in range(micro_batches):
@@ -99,6 +99,11 @@ def compiled():
     return train(model, call=torch.compile(model))
 
 
+def compiled_function():
+    model = Model().cuda()
+    return train(model, call=torch.compile(lambda batch: model(batch)))
+
+
 def ddp():
     model, truth = Model().cuda(), Truth()
     wrapped = nn.parallel.DistributedDataParallel(model)
@@ -122,7 +127,8 @@ class ShardedTruth(Truth):
             state = module._get_fsdp_state()
             for group in getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]:
                 for each in group.fsdp_params:
-                    self.note("parameters", *each.all_gather_outputs)
+                    gathered = getattr(each, "all_gather_outputs", None) or [each.all_gather_output]
+                    self.note("parameters", *gathered)
                     self.note("gradients", each._unsharded_param.grad)
                 if group._all_gather_result:
                     self.note("parameters", group._all_gather_result.all_gather_output)
@@ -136,7 +142,7 @@ class ShardedTruth(Truth):
 
 
 def fsdp2():
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed._composable.fsdp import fully_shard
 
     model = Model()
     for part in (*model.layers, model):
@@ -241,7 +247,10 @@ JOBS = {
     "bf16_fused": lambda: train(Model().cuda(), autocast=True, fused=True),
     "checkpointing": lambda: train(Model(checkpoints=True).cuda()),
     "accumulation": lambda: train(Model().cuda(), micro_batches=3),
-    **{job.__name__: job for job in (lora, compiled, trainer, lightning, ddp, fsdp2)},
+    **{
+        job.__name__: job
+        for job in (lora, compiled, compiled_function, trainer, lightning, ddp, fsdp2)
+    },
 }
 
 if __name__ == "__main__":

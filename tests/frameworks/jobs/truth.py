@@ -10,10 +10,6 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 
-def storage_of(tensor):
-    return getattr(tensor, "_local_tensor", tensor).untyped_storage()
-
-
 class Truth:
     """Each `point` leaves an NVTX range, and the role of every tensor that the job can name."""
 
@@ -26,8 +22,11 @@ class Truth:
 
     def note(self, role, *tensors):
         for tensor in tensors:
-            if tensor is not None and tensor.is_cuda:
-                storage = storage_of(tensor)
+            local = getattr(tensor, "_local_tensor", tensor)
+            # While it traces, torch.compile saves tensors that have no memory.
+            is_real = type(local) in (torch.Tensor, torch.nn.Parameter)
+            if is_real and local.is_cuda and not torch._is_functional_tensor(local):
+                storage = local.untyped_storage()
                 self.seen.append((role, StorageWeakRef(storage), storage.data_ptr()))
 
     def saving(self):
