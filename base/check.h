@@ -14,6 +14,7 @@ namespace gpurewind {
 // Exit codes that all programs share.
 inline constexpr int kUnusableInput = 1;
 inline constexpr int kWrongUsage = 2;
+inline constexpr int kGateFailed = 3;
 inline constexpr int kInternalError = 70;  // EX_SOFTWARE
 
 // Throws std::logic_error.

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands/doctor_command.h"
 #include "cli/commands/export_command.h"
+#include "cli/commands/fit_command.h"
 #include "cli/commands/pack_command.h"
 #include "cli/commands/record_command.h"
 #include "cli/commands/replay_command.h"
@@ -320,6 +321,21 @@ void AddTune(CLI::App& app, std::function<int()>& chosen) {
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 
+void AddFit(CLI::App& app, std::function<int()>& chosen) {
+  CLI::App& command = *app.add_subcommand(
+      "fit", "Predict memory at another batch size or length, from runs at two");
+  FitOptions& options = Bind(command, RunFit, chosen);
+  command.add_option("--from", options.from, "A size and its recording or snapshot; give two")
+      ->type_name("SIZE=TRACE")
+      ->allow_extra_args(false);
+  command.add_option("--at", options.at, "The size to predict; default: the largest that fits")
+      ->type_name("N");
+  command.add_option("--capacity", options.capacity, "The memory that PyTorch may reserve")
+      ->type_name("SIZE");
+  command.add_flag("--check", options.check, "Exit with 3 unless it is sure to fit");
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
 void AddExport(CLI::App& app, std::function<int()>& chosen) {
   CLI::App& command = *app.add_subcommand("export", "Write a Perfetto trace, or the series as CSV");
   ExportOptions& options = Bind(command, RunExport, chosen);
@@ -466,6 +482,7 @@ int Run(int argc, char** argv) {
   AddView(app, chosen);
   AddReplay(app, chosen);
   AddTune(app, chosen);
+  AddFit(app, chosen);
   AddExport(app, chosen);
   AddPack(app, chosen);
   AddDoctor(app, chosen);

@@ -50,7 +50,7 @@ void AddEvents(const TraceInfo& trace, std::span<const Process> processes, Index
     row.is_window = IsWindow(process);
     const BlockHistory history = BlockHistory::OfDevice(process, device.ordinal);
     row.owners_at_peak = OwnerRows(history, trace.names);
-    row.roles_at_peak = RolesAt(history, trace.names, history.peak());
+    row.roles_at_peak = RolesAtPeak(history, trace.names);
     row.techniques = TechniquesOf(process, trace.names);
   }
   for (Index index = 0; index < processes.size(); ++index) {

@@ -44,14 +44,6 @@ Json MetricsJson(const Metrics& figures) {
 
 Json WordOrNull(std::string_view word) { return word.empty() ? Json() : Json(word); }
 
-Json RolesJson(const std::optional<RoleBreakdown>& roles) {
-  Json json;
-  for (size_t role = 0; roles && role < kRoleWords.size(); ++role) {
-    json[kRoleWords[role]] = roles->bytes[role];
-  }
-  return json;
-}
-
 Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
   if (!roles) return {};
   return ListJson(roles->modules, [](const ModuleBytes& module) -> Json {

@@ -25,6 +25,14 @@ Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::opt
           {"streams", streams}};
 }
 
+Json RolesJson(const std::optional<RoleBreakdown>& roles) {
+  Json json;
+  for (size_t role = 0; roles && role < kRoleWords.size(); ++role) {
+    json[kRoleWords[role]] = roles->bytes[role];
+  }
+  return json;
+}
+
 std::string FormatJson(const Json& json) {
   // In ASCII, no character of a trace can act on a terminal.
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "trace/derived/device_stats.h"
+#include "trace/derived/roles.h"
 
 namespace gpurewind::analysis {
 
@@ -24,5 +25,7 @@ Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::opt
 
 // One object, in which bytes that are not UTF-8 have become U+FFFD.
 std::string FormatJson(const Json& json);
+
+Json RolesJson(const std::optional<RoleBreakdown>& roles);
 
 }  // namespace gpurewind::analysis

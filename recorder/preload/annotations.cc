@@ -14,6 +14,7 @@ struct OpenRange {
   uint64_t begin;
   const void* owner;
   bool ends_paced_step;
+  bool is_frameworks;
 };
 
 struct RangeStack {
@@ -86,12 +87,20 @@ void WriteWholeRange(Thread& thread, Time start, const RangeName& name, uint32_t
 }
 
 int PushRange(Thread& thread, const void* owner, const RangeName& name, uint32_t stack,
-              schema::RangeKind kind) {
+              RangeSource source) {
+  const bool is_frameworks = source != RangeSource::kNvtx;
+  const auto kind = source == RangeSource::kOperator ? schema::RangeKind::Operator
+                                                     : schema::RangeKind::Annotation;
   RangeStack* open = ThisThreadsStack();
   if (open == nullptr) return -1;
+  // PyTorch may end a range on another thread, and those must not crowd out the rest.
+  if (open->depth == kMaxRange) {
+    const OpenRange* oldest = std::ranges::find(open->ranges, true, &OpenRange::is_frameworks);
+    if (oldest != std::end(open->ranges)) PopRange(thread, oldest->owner);
+  }
   if (open->depth < kMaxRange) {
     open->ranges[open->depth] = {WriteBegin(thread, Now(), name, stack, kind), owner,
-                                 name.ends_paced_step};
+                                 name.ends_paced_step, is_frameworks};
   }
   return open->depth++;
 }

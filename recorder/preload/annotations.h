@@ -20,9 +20,11 @@ RangeName NameOfRange(std::string_view text);
 // A range of which the start is known only at its end.
 void WriteWholeRange(Thread& thread, Time start, const RangeName& name, uint32_t stack);
 
+enum class RangeSource { kNvtx, kRecordFunction, kOperator };
+
 // Each owner's ranges nest by themselves. Both give the range's depth, or -1 if there is none.
 int PushRange(Thread& thread, const void* owner, const RangeName& name, uint32_t stack,
-              schema::RangeKind kind = schema::RangeKind::Annotation);
+              RangeSource source);
 int PopRange(Thread& thread, const void* owner);
 
 }  // namespace gpurewind::recorder::preload

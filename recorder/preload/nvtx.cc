@@ -70,8 +70,9 @@ Thread* ThreadFor(nvtxDomainHandle_t domain) {
 template <typename Name>
 int Push(nvtxDomainHandle_t domain, Name name) {
   Thread* thread = ThreadFor(domain);
-  return thread != nullptr ? PushRange(*thread, domain, NameOf(name), CallSite(*thread))
-                           : NVTX_NO_PUSH_POP_TRACKING;
+  return thread != nullptr
+             ? PushRange(*thread, domain, NameOf(name), CallSite(*thread), RangeSource::kNvtx)
+             : NVTX_NO_PUSH_POP_TRACKING;
 }
 
 int Pop(nvtxDomainHandle_t domain) {

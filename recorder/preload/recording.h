@@ -80,6 +80,7 @@ struct ModelState {
   uint32_t node_name = 0;
   uint32_t optimizer_name = 0;
   uint64_t optimizer_identity = 0;
+  uint64_t scaled_optimizer = 0;  // the first since GradScaler's last update
 };
 
 struct Thread {

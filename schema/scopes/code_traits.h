@@ -33,6 +33,7 @@ inline constexpr PurposeRule kPurposeRules[] = {
     {"torch/optim/", "__init__", Purpose::OptimizerState},
     {"torch/optim/", "_init_group", Purpose::OptimizerState},
     {"torch/optim/", "load_state_dict", Purpose::OptimizerState},
+    {"torch/nn/parallel/replicate.py", "", Purpose::Parameters},
     // DDP's buckets
     {"torch/distributed/utils.py", "_to_kwargs", Purpose::Unknown},
     {"torch/distributed/utils.py", "_sync_params_and_buffers", Purpose::Unknown},
@@ -73,7 +74,8 @@ struct CodeTraits {
     for (const auto flag :
          {&CodeTraits::in_model, &CodeTraits::in_optimizer, &CodeTraits::in_closure,
           &CodeTraits::in_loader, &CodeTraits::in_backward, &CodeTraits::in_autograd_function,
-          &CodeTraits::recomputes, &CodeTraits::scales_loss, &CodeTraits::updates_scale}) {
+          &CodeTraits::recomputes, &CodeTraits::scales_loss, &CodeTraits::unscales,
+          &CodeTraits::updates_scale}) {
       this->*flag |= caller.*flag;
     }
   }
@@ -95,6 +97,7 @@ struct CodeTraits {
   bool in_autograd_function = false;
   bool recomputes = false;
   bool scales_loss = false;
+  bool unscales = false;
   bool updates_scale = false;
 };
 
@@ -117,10 +120,10 @@ constexpr CodeTraits TraitsOfFrame(std::string_view file, std::string_view funct
   if (traits.in_model) traits.Decide(Purpose::Unknown);
   const bool in_scaler = is_in("torch/") && path.ends_with("grad_scaler.py");
   traits.scales_loss = in_scaler && function == "scale";
+  traits.unscales = in_scaler && (function == "unscale_" || function == "step");
   traits.updates_scale = in_scaler && function == "update";
-  traits.in_optimizer =
-      is_in("torch/optim/") || is_in("torch/nn/utils/clip_grad.py") ||
-      (in_scaler && (function == "unscale_" || function == "step" || traits.updates_scale));
+  traits.in_optimizer = is_in("torch/optim/") || is_in("torch/nn/utils/clip_grad.py") ||
+                        traits.unscales || traits.updates_scale;
   traits.in_closure = function.find("closure") != std::string_view::npos;
   traits.in_loader = is_in("torch/utils/data/");
   traits.in_backward = function == "_engine_run_backward" && is_in("torch/autograd/");

@@ -21,6 +21,8 @@ LOOPS = {
     "second_stage": "optimizer",
     "with_evaluation": "optimizer",
     "skipped_by_scaler": "optimizer",
+    "scaled_gan": "optimizer",
+    "only_evaluated": "forward",
     "failed_step": "optimizer",
     "graph": "optimizer",
     "compiled_optimizer": "optimizer",
@@ -83,8 +85,8 @@ def job(build, tmp_path_factory):
             return jobs[name]
         if name in DISTRIBUTED:
             record("trainings.py", [name], ranks=2)
-        elif name in LOOPS:
-            record("loops.py", list(LOOPS))
+        elif name in (*LOOPS, "penalty"):
+            record("loops.py", [*LOOPS, "penalty"])
         else:
             record("trainings.py", next((g for g in (ALONE, COMPILED) if name in g), [name]))
         return jobs[name]
@@ -109,6 +111,12 @@ def test_live_bytes_have_their_true_roles_and_steps_are_exact(job, name):
 def test_loops_are_counted_rightly(job, name):
     device = job(name).device
     assert (device["steps"], device["step_unit"]) == (job(name).truth["steps"], LOOPS[name])
+
+
+def test_what_follows_an_evaluation_is_no_activation_and_a_created_graph_is_one(job):
+    assert job("only_evaluated").device["roles_at_peak"]["other"] >= 4 << 20
+    assert job("only_evaluated").device["roles_at_peak"]["activations"] == 0
+    assert job("penalty").device["roles_at_peak"]["gradients"] == 0
 
 
 def test_plain_tensors_that_are_trained_are_parameters(job):

@@ -189,10 +189,19 @@ TEST_F(ModelJob, InAnUpdateThatFailedStateIsKnownByItsOperator) {
 
 TEST_F(ModelJob, AFileHoldsTheWeightsOnlyIfTheModelHasNoneOfItsOwn) {
   Allocate(100, Purpose::Parameters);  // a buffer
-  Allocate(4000, Purpose::Loading);
-  EXPECT_THAT(Roles(), ElementsAre("parameters", "parameters"));
+  Allocate(4000, Purpose::Loading), Allocate(5000, Purpose::Loading);
+  EXPECT_THAT(Roles(), ElementsAre("parameters", "parameters", "parameters"));
   Allocate(4000, Purpose::Parameters);
-  EXPECT_THAT(Roles(), ElementsAre("parameters", "other", "parameters"));
+  EXPECT_THAT(Roles(), ElementsAre("parameters", "other", "other", "parameters"));
+}
+
+TEST_F(ModelJob, AResumedOptimizerKeepsTheFilesTensors) {
+  process_.facts[kOptimizerFact] = "AdamW";
+  Allocate(4000, Purpose::Parameters);
+  Allocate(4000, Purpose::Loading);
+  EXPECT_THAT(Roles(), ElementsAre("parameters", "other"));
+  Allocate(4000, Purpose::Loading), Allocate(4000, Purpose::Loading);
+  EXPECT_THAT(Roles(), ElementsAre("parameters", "other", "optimizer", "optimizer"));
 }
 
 TEST_F(ModelJob, WithNoModelThereAreNoRoles) {

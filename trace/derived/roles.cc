@@ -5,6 +5,8 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "base/lists/model_facts.h"
+#include "schema/scopes/code_traits.h"
 #include "schema/scopes/phases.h"
 
 namespace gpurewind::inline trace {
@@ -43,6 +45,7 @@ class RoleFinder {
     }
     JudgeHeldAtStart();
     JudgeUnshardedGradients();
+    JudgeLoaded();
     JudgeUnexplainedSetup();
     JudgeUnexplainedHeld();
     return std::move(roles_);
@@ -152,14 +155,26 @@ class RoleFinder {
     }
   }
 
+  bool IsMadeOutsideModel(size_t block) const {
+    const schema::OperatorKind op = schema::KindOfOperator(names_[ScopeOf(block).op]);
+    return ScopeOf(block).module == 0 &&
+           (op == schema::OperatorKind::kFactory || op == schema::OperatorKind::kUpload);
+  }
+
   void JudgePass(size_t first, size_t end) {
     const Phase phase = ScopeOf(first).phase;
     const bool has_ending = phase == Phase::Backward || phase == Phase::Optimizer;
     const Ending ending = has_ending ? EndingOf(phase, end) : Ending{RowOf(end - 1), true};
     const Ending next_pass{RowOf(end) == kNoIndex ? ending.row : RowOf(end), true};
+    // Nothing says where a forward pass ends if no backward one follows, as after a check of
+    // shapes.
+    const bool is_abandoned =
+        phase == Phase::Forward && end < blocks_.size() && ScopeOf(end).phase != Phase::Backward;
     std::map<int64_t, int64_t> gradients;
     for (size_t block = first; block < end; ++block) {
       roles_[block] = Judge(block, IsPass(ScopeOf(block).phase) ? ending : next_pass);
+      if (is_abandoned && roles_[block] == kActivations && IsMadeOutsideModel(block))
+        roles_[block] = kOther;
       if (roles_[block] == kGradients) ++gradients[Size(block)];
     }
     for (const auto& [size, count] : gradients) {
@@ -228,36 +243,62 @@ class RoleFinder {
     }
   }
 
-  // Weights may also be plain tensors, or come straight from a file.
+  // Weights may also be plain tensors.
   void JudgeUnexplainedSetup() {
     size_t first_pass = held_;
     while (first_pass < blocks_.size() && !IsPass(ScopeOf(first_pass).phase)) ++first_pass;
-    const bool has_pass = first_pass < blocks_.size();
-    const Index start = RowOf(std::min(first_pass, blocks_.size() - 1));
     std::vector<size_t> unexplained;
-    int64_t built = 0;
-    int64_t loaded = 0;
-    for (size_t block = 0; block < first_pass; ++block) {
-      if (!IsLiveAt(block, start)) continue;
+    bool has_weights = false;
+    for (size_t block = 0; block < first_pass && first_pass < blocks_.size(); ++block) {
+      if (!IsLiveAt(block, RowOf(first_pass))) continue;
       const Scope& scope = ScopeOf(block);
-      int64_t& sum = scope.purpose == Purpose::Loading ? loaded : built;
-      if (scope.purpose == Purpose::Loading || scope.purpose == Purpose::Parameters ||
-          IsUnexplainedHeld(block)) {
-        sum = std::min(sum + Size(block), kMaxValue);
+      has_weights |= roles_[block] == kParameters || IsUnexplainedHeld(block);
+      if (scope.phase == Phase::Setup && roles_[block] == kOther &&
+          scope.purpose != Purpose::Workspace) {
+        unexplained.push_back(block);
       }
-      if (scope.phase == Phase::Setup && roles_[block] == kOther) unexplained.push_back(block);
     }
     for (const size_t block : unexplained) {
       const bool is_trained =
           gradient_sizes_.contains(Size(block)) && !parameter_sizes_.contains(Size(block));
       const bool has_frames = names_.Unscoped(Event(block).stack) != 0;
-      const bool is_only_candidate =
-          ScopeOf(block).purpose == Purpose::Loading
-              ? built < loaded / kLoadedOverBuilt
-              : built == 0 && loaded == 0 && has_pass && (gradient_sizes_.empty() || !has_frames);
-      if (ScopeOf(block).purpose != Purpose::Workspace && (is_trained || is_only_candidate)) {
+      if (is_trained || (!has_weights && (gradient_sizes_.empty() || !has_frames)))
         roles_[block] = kParameters;
-      }
+    }
+  }
+
+  // Tensors that are loaded onto the device may become a model's own, or an optimizer's, uncopied.
+  void JudgeLoaded() {
+    struct Tally {
+      std::map<int64_t, std::vector<size_t>> by_size;
+      int64_t bytes = 0;
+      int64_t blocks = 0;
+    };
+    std::map<MemoryRole, Tally> kept;
+    for (size_t block = 0; block < blocks_.size(); ++block) {
+      const bool is_loaded = ScopeOf(block).purpose == Purpose::Loading;
+      if (!IsLiveAt(block, RowOf(blocks_.size() - 1)) || (roles_[block] == kOther && !is_loaded))
+        continue;
+      Tally& tally = kept[roles_[block]];
+      tally.by_size[Size(block)].push_back(block);
+      tally.bytes = std::min(tally.bytes + Size(block), kMaxValue);
+      ++tally.blocks;
+    }
+    const Tally& loaded = kept[kOther];
+    Tally& built = kept[kParameters];
+    const bool are_weights =
+        loaded.blocks > built.blocks && built.bytes < loaded.bytes / kLoadedOverBuilt;
+    const std::string_view optimizer = FactOf(history_.process().facts, kOptimizerFact);
+    for (const auto& [size, blocks] : loaded.by_size) {
+      // A file with only weights has one tensor for each. State comes after them.
+      const size_t weights = built.by_size[size].size();
+      const bool has_state = !optimizer.empty() && blocks.size() >= 2 * weights &&
+                             !kept[kOptimizer].by_size.contains(size);
+      const size_t count = are_weights ? blocks.size()
+                           : has_state ? weights * (optimizer == "SGD" ? 1 : 2)
+                                       : 0;
+      for (const size_t block : std::span(blocks).last(count))
+        roles_[block] = are_weights ? kParameters : kOptimizer;
     }
   }
 
@@ -324,9 +365,8 @@ std::string FoldedModule(std::string_view module) {
   return folded;
 }
 
-std::optional<RoleBreakdown> RolesAt(const BlockHistory& history, const Names& names, Index rows) {
-  const std::vector<MemoryRole> roles = RolesOf(history, names);
-  if (roles.empty()) return std::nullopt;
+RoleBreakdown RolesAt(const BlockHistory& history, std::span<const MemoryRole> roles,
+                      const Names& names, Index rows) {
   RoleBreakdown breakdown;
   std::map<StringId, int64_t> modules;
   std::map<StringId, int64_t> activations;
@@ -343,6 +383,12 @@ std::optional<RoleBreakdown> RolesAt(const BlockHistory& history, const Names& n
   breakdown.modules = Folded(modules, names);
   breakdown.activations = Folded(activations, names);
   return breakdown;
+}
+
+std::optional<RoleBreakdown> RolesAtPeak(const BlockHistory& history, const Names& names) {
+  const std::vector<MemoryRole> roles = RolesOf(history, names);
+  if (roles.empty()) return std::nullopt;
+  return RolesAt(history, roles, names, history.peak());
 }
 
 }  // namespace gpurewind::inline trace

@@ -46,7 +46,10 @@ struct RoleBreakdown {
   std::vector<ModuleBytes> activations;
 };
 
-// Empty where RolesOf is.
-std::optional<RoleBreakdown> RolesAt(const BlockHistory& history, const Names& names, Index rows);
+RoleBreakdown RolesAt(const BlockHistory& history, std::span<const MemoryRole> roles,
+                      const Names& names, Index rows);
+
+// When requested memory first peaked. Empty where RolesOf is.
+std::optional<RoleBreakdown> RolesAtPeak(const BlockHistory& history, const Names& names);
 
 }  // namespace gpurewind::inline trace

@@ -2,18 +2,18 @@
 #include <fmt/ranges.h>
 
 #include "analysis/diagnose/memory/oom_analysis.h"
+#include "analysis/diagnose/memory/remedies.h"
 #include "base/text.h"
 
 namespace gpurewind::analysis {
 namespace {
 
-std::string WaysToHoldLess(const OomState& memory) {
-  const Techniques& uses = memory.techniques;
+// For a job whose memory has no roles.
+std::string WaysToHoldLess(const Techniques& uses) {
   std::vector<std::string_view> ways = {"a smaller batch"};
   if (uses.precision.empty()) ways.emplace_back("lower precision");
   if (!uses.has_checkpointing) ways.emplace_back("activation checkpointing");
   if (!uses.is_sharded()) ways.emplace_back("sharding");
-  if (uses.sharded_units == 1) ways.emplace_back("sharding each layer by itself");
   const std::string_view last = ways.back();
   ways.pop_back();
   return fmt::format("hold less at once: {}{}{}; or use a larger device", fmt::join(ways, ", "),
@@ -43,6 +43,9 @@ void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
                                                   facts.is_limited ? "its own limit" : "the device",
                                                   FormatBytes(memory.reserved() + *facts.room))),
       facts.place);
+  if (memory.roles && knows_ceiling && facts.Demand() < memory.reserved() + *facts.room) {
+    verdict.cause->text += ", of which the rest lay in holes";
+  }
   facts.ListOwners(memory.live_owners, "live in", verdict);
   verdict.evidence.push_back(
       Inferred("the trace ends at this request, so the job may need much more than that"));
@@ -52,9 +55,15 @@ void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
         "raise the job's own limit of {}: its memory fraction, or its pool's maximum size",
         FormatBytes(*memory.limit))));
   }
-  verdict.advice.push_back(
-      Inferred(memory.is_on_host ? "pin fewer or smaller buffers, or give the job more host memory"
-                                 : WaysToHoldLess(memory)));
+  if (memory.is_on_host) {
+    verdict.advice.push_back(
+        Inferred("pin fewer or smaller buffers, or give the job more host memory"));
+    return;
+  }
+  const size_t said = verdict.advice.size();
+  if (memory.roles) AdviseOnModel(facts, verdict);
+  if (verdict.advice.size() == said)
+    verdict.advice.push_back(Inferred(WaysToHoldLess(memory.techniques)));
 }
 
 }  // namespace gpurewind::analysis

@@ -274,6 +274,40 @@ bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t 
          rounds > weights * kMaxWorkPerWeight;
 }
 
+Growth GrowthOfActivations(const BlockHistory& history, std::span<const MemoryRole> roles,
+                           const Names& names, Time until) {
+  std::vector<Time> starts;
+  for (const Range& range : history.process().ranges) {
+    if (IsMarkedStep(range) && range.start <= until) starts.push_back(range.start);
+  }
+  if (std::ssize(starts) <= kMinRounds) return {};
+  const std::span<const BlockLife> blocks = history.blocks();
+  const auto time_of = [&](const BlockLife& block) { return history.event(block.allocated).time; };
+  const auto first_from = [&](Time time) -> size_t {
+    return std::ranges::lower_bound(blocks, time, {}, time_of) - blocks.begin();
+  };
+  const size_t last = std::min(first_from(starts.back()), blocks.size() - 1);
+  Growth growth{.has_named_steps = true};
+  OwnerTally owners(names);
+  std::set<int64_t> steps;
+  for (size_t i = first_from(starts.front()); i < last; ++i) {
+    if (roles[i] != MemoryRole::kActivations || blocks[i].freed != kNoIndex) continue;
+    steps.insert(std::ranges::upper_bound(starts, time_of(blocks[i])) - starts.begin() - 1);
+    growth.bytes += blocks[i].bytes;
+    owners.Add(history.event(blocks[i].allocated).stack, blocks[i].bytes);
+  }
+  if (std::ssize(steps) < kMinRounds) return {};
+  growth.since = starts[*steps.begin()];
+  // A window of recent results has survivors too, but a steady level.
+  if (blocks[last].live_before - blocks[first_from(growth.since)].live_before < growth.bytes / 2)
+    return {};
+  growth.kind = Kind::kEachStep;
+  growth.rounds = std::ssize(steps);
+  growth.steps = std::ssize(starts) - 1 - *steps.begin();
+  growth.sites = owners.LargestFirst();
+  return growth;
+}
+
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure) {
   const GrowthFinder finder(process, names, lifetimes);

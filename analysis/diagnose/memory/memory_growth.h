@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "trace/derived/memory_owners.h"
+#include "trace/derived/roles.h"
 
 namespace gpurewind::analysis {
 
@@ -43,6 +44,10 @@ struct Growth {
 // Whether that many rounds, of `each` requests or launches, are steps and not layers of the model
 // whose weights are among the `earlier` blocks.
 bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t each);
+
+// An activation should not outlive its step, so a few steps that each left some are proof enough.
+Growth GrowthOfActivations(const BlockHistory& history, std::span<const MemoryRole> roles,
+                           const Names& names, Time until);
 
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure);

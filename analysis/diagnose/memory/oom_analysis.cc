@@ -79,7 +79,12 @@ bool OomAnalysis::NeedsAllThereIs() const {
   if (!memory.cached) return false;
   const bool is_rounding = memory.knows_segments && ShareOf(request, most) <= kSmallRequest &&
                            ShareOf(Demand() + *memory.cached, most) >= kNearlyAll;
-  return ShareOf(Demand(), most) >= (is_rounding ? kNearlyAllButRounding : kNearlyAll);
+  // Before its first step is over, a model has most of its memory still to ask for.
+  const bool is_first_step =
+      memory.roles &&
+      (memory.step == 1 || job.trace.names.scope(memory.failure.stack).phase == Phase::Setup);
+  return ShareOf(Demand(), most) >=
+         (is_rounding || is_first_step ? kNearlyAllButRounding : kNearlyAll);
 }
 
 std::vector<Share> OomAnalysis::Breakdown() const {

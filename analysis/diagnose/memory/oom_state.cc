@@ -199,8 +199,17 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
                        .thread = grown.thread,
                        .scoped = grown.stack});
   state.outlook = OutlookOf(process, names, lifetimes);
-  if (!state.is_on_host) state.roles = RolesAt(history, names, kNoIndex);
+  if (const std::vector<MemoryRole> roles = RolesOf(history, names);
+      !roles.empty() && !state.is_on_host) {
+    state.roles = RolesAt(history, roles, names, kNoIndex);
+    state.model = ModelMemoryOf(history, roles, names, failed);
+    if (state.growth.kind != Growth::Kind::kEachStep) {
+      Growth stale = GrowthOfActivations(history, roles, names, failed.time);
+      if (stale.kind == Growth::Kind::kEachStep) state.growth = std::move(stale);
+    }
+  }
   state.step = StepAt(process, failed.time);
+  state.step_unit = StepUnitOf(process);
   state.techniques = TechniquesOf(process, names);
 
   // CUPTI's silence about the last launches shows that they had not run, but only while it is on.

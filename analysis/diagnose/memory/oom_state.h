@@ -6,6 +6,7 @@
 
 #include "analysis/diagnose/memory/memory_growth.h"
 #include "analysis/diagnose/memory/memory_outlook.h"
+#include "analysis/diagnose/memory/model_memory.h"
 #include "trace/derived/roles.h"
 #include "trace/derived/series.h"
 #include "trace/derived/techniques.h"
@@ -57,7 +58,9 @@ struct OomState {
   std::vector<MemoryOwner> awaiting_owners;
   std::vector<MemoryOwner> pinning_owners;  // by the holes that their blocks pin
   std::optional<RoleBreakdown> roles;
+  ModelMemory model;  // if it has roles
   std::optional<int64_t> step;
+  std::optional<StepUnit> step_unit;
   Techniques techniques;
   Growth growth;
   Outlook outlook;

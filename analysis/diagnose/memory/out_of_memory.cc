@@ -6,6 +6,7 @@
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/final_error.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
+#include "analysis/diagnose/memory/remedies.h"
 #include "analysis/diagnose/memory/thresholds.h"
 #include "base/text.h"
 #include "schema/scopes/phases.h"
@@ -157,9 +158,12 @@ std::string SummaryInModel(const OomAnalysis& facts) {
   const OomState& memory = facts.memory;
   const Names& names = facts.job.trace.names;
   const Phase phase = names.scope(memory.failure.stack).phase;
-  std::string text = memory.is_on_host ? "Out of pinned host memory" : "Out of memory";
+  std::string text = "Out of memory";
   if (phase == Phase::Setup) {
     text += " before the first step,";
+  } else if (phase == Phase::Evaluation && memory.step > 1 &&
+             memory.step_unit == StepUnit::Optimizer) {
+    text += fmt::format(" in the evaluation after step {},", FormatCount(*memory.step - 1));
   } else if (memory.step) {
     text += fmt::format(" in step {},", FormatCount(*memory.step));
     if (schema::HasRanges(phase)) text += fmt::format(" {},", schema::WordFor(phase));
@@ -180,7 +184,8 @@ std::string SummaryInModel(const OomAnalysis& facts) {
 std::string Summary(const OomAnalysis& facts) {
   const OomState& memory = facts.memory;
   const Names& names = facts.job.trace.names;
-  if (schema::HasRanges(names.scope(memory.failure.stack).phase) || memory.roles) {
+  if (!memory.is_on_host &&
+      (schema::HasRanges(names.scope(memory.failure.stack).phase) || memory.roles)) {
     return SummaryInModel(facts);
   }
   std::string what = memory.has_framework ? "The pinned host allocator" : "Pinned host memory";
@@ -229,6 +234,14 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   const Explanation explain = Choose(facts);
   (explain != nullptr ? explain : ExplainNothing)(facts, verdict);
   job.advise(facts, verdict);
+  // With no setting to try, holding less is what is left, unless that too would only postpone it.
+  const bool has_setting = std::ranges::count(verdict.figures, "apply", &Metric::name) > 0;
+  const bool grows = memory.growth.kind != Growth::Kind::kNone ||
+                     memory.outlook.kept_each_step > 0 || memory.outlook.larger_each_step > 0;
+  if (memory.roles && !has_setting && !grows && Obstacle(facts).empty() &&
+      (verdict.kind == VerdictKind::kFragmentation || verdict.kind == VerdictKind::kUnknown)) {
+    AdviseOnModel(facts, verdict);
+  }
   if (scope.op != 0 || scope.module != 0) {
     const Names& names = job.trace.names;
     verdict.evidence.push_back(

@@ -20,7 +20,7 @@ inline constexpr double kMinBlamedShare = 0.01;
 inline constexpr double kNearlyAll = 0.95;
 // Holes too small even for a request this small are what rounding leaves, so more is forgiven.
 inline constexpr double kSmallRequest = 0.025;
-// The share that is enough after such a request.
+// The share that is enough after such a request, and before a model's first step is over.
 inline constexpr double kNearlyAllButRounding = 0.85;
 // A context with all of a framework's kernels loaded takes less than this.
 inline constexpr int64_t kMaxContext = 2 * kGiB;
@@ -44,6 +44,8 @@ inline constexpr int64_t kRisesAllowedFor = 16;
 inline constexpr int64_t kMinRecords = 3;
 // Gradients that stay for longer than this are reused, not accumulated.
 inline constexpr int64_t kMaxMicroBatches = 1024;
+// More than this many is a list to choose from, not advice.
+inline constexpr size_t kMaxRemedies = 4;
 // NVML is read now and then, so one that came just before the failure may be seen only after it.
 inline constexpr Time kNvmlReadingDelay = kNvmlPeriod * 3 / 2;
 

@@ -20,6 +20,7 @@ constexpr size_t kMaxPath = 200;
 // Containers, and modules whose forward() is called directly, lie between a caller and its callee.
 constexpr int kMaxLevelsBetween = 8;
 constexpr int kMaxModulesSearched = 20'000;
+constexpr uint32_t kMaxFailedSearches = 4;
 // An optimizer is nearly always made before the first pass, and else shows itself when it steps.
 constexpr uint32_t kMaxOptimizerSearches = 4;
 
@@ -33,6 +34,7 @@ struct KnownModule {
 };
 
 PER_PROCESS SharedIndex<KnownModule*> known_modules;
+PER_PROCESS SharedIndex<uint32_t> failed_searches;
 PER_PROCESS std::atomic<uint32_t> optimizer_searches = 0;
 constinit std::atomic<const void*> module_query = nullptr;  // where a module's question comes from
 constinit std::atomic<const char*> module_body_code = nullptr;
@@ -54,9 +56,9 @@ class PathFinder {
       : look_(look), wanted_(wanted), path_(path) {}
 
   // Lengthens the path, which is the ancestor's, by the shortest way down. False if there is none.
-  bool Find(Object ancestor) {
+  bool Find(Object ancestor, int most_levels) {
     const size_t size = std::strlen(path_);
-    for (int levels = 1; levels <= kMaxLevelsBetween && searched_ < kMaxModulesSearched; ++levels) {
+    for (int levels = 1; levels <= most_levels && searched_ < kMaxModulesSearched; ++levels) {
       if (FindBelow(ancestor, levels, size)) return true;
     }
     path_[size] = '\0';
@@ -108,7 +110,17 @@ class PathFinder {
   const KnownModule* outer = parent != nullptr ? known_modules.Find(Word(parent)) : nullptr;
   char path[kMaxPath] = {};
   if (outer != nullptr) std::ranges::copy(outer->path, path);
-  if (parent != nullptr && parent != module) PathFinder(look, module, path).Find(parent);
+  if (parent != nullptr && parent != module) {
+    // One that is made on the spot is new in every call, and not worth a whole search each time.
+    const uint64_t kind =
+        HashOf(parent, python::TypeOf(module), known.has_weights, WeightGeneration()) | 1;
+    const uint32_t misses = failed_searches.Find(kind);
+    const bool may_go_deep = misses < kMaxFailedSearches;
+    if (!PathFinder(look, module, path).Find(parent, may_go_deep ? kMaxLevelsBetween : 1) &&
+        may_go_deep) {
+      failed_searches.Set(kind, misses + 1);
+    }
+  }
   std::ranges::copy(path, known.path);
   known.name = Text(path[0] != '\0' ? path : ClassOf(module));
 }
@@ -125,12 +137,13 @@ void LookForOptimizer(const Frame& innermost) {
 }
 
 void NoteOutermostCall(Thread& thread, const Frame& innermost, Object module) {
-  if (!KnowsOfOptimizer() && optimizer_searches < kMaxOptimizerSearches) {
+  const Phase phase = torch::functions.keeps_graph() ? Phase::Forward : Phase::Evaluation;
+  if (phase == Phase::Forward && !KnowsOfOptimizer() &&
+      optimizer_searches < kMaxOptimizerSearches) {
     ++optimizer_searches;
     LookForOptimizer(innermost);
   }
   const bool is_repeat = NoteModelCall(thread, Word(module));
-  const Phase phase = torch::functions.keeps_graph() ? Phase::Forward : Phase::Evaluation;
   // A frozen teacher or encoder belongs to the training pass that is under way.
   const Phase present = thread.model.phase;
   if (is_repeat || (present != phase && present != Phase::Forward)) EnterPhase(thread, phase);

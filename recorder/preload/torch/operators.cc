@@ -59,7 +59,7 @@ void StartOperator(Thread& thread, const void* function) {
     if (++operators_without_news > kMaxOperatorsWithoutNews) Pause();
   }
   if (gets_range) {
-    PushRange(thread, function, NameOfRange(name), CallSite(thread), schema::RangeKind::Operator);
+    PushRange(thread, function, NameOfRange(name), CallSite(thread), RangeSource::kOperator);
   }
 }
 

@@ -79,7 +79,7 @@ void StartRange(Thread& thread, const void* function) {
     model.loader = function;
     EnterPhase(thread, Phase::Data);
   } else {
-    PushRange(thread, function, NameOfRange(name), CallSite(thread));
+    PushRange(thread, function, NameOfRange(name), CallSite(thread), RangeSource::kRecordFunction);
   }
 }
 
@@ -102,7 +102,7 @@ void StartNode(Thread& thread, const void* function) {
   if (thread.model.node == nullptr) thread.model.node = function;
   thread.model.node_name = Text(name);
   if (GetSettings().layers.operators) {
-    PushRange(thread, function, NameOfRange(name), CallSite(thread), schema::RangeKind::Operator);
+    PushRange(thread, function, NameOfRange(name), CallSite(thread), RangeSource::kOperator);
   }
 }
 

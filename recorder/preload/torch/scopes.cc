@@ -27,6 +27,11 @@ void NoteUnannouncedPass(Thread& thread, const CodeTraits& traits, OperatorKind 
 }
 
 Phase PhaseAt(Thread& thread, const CodeTraits& traits, OperatorKind op) {
+  // Leaving no_grad ends an evaluation.
+  if (thread.model.phase == Phase::Evaluation && !traits.in_model &&
+      torch::functions.keeps_graph()) {
+    EnterPhase(thread, Phase::Between);
+  }
   Phase phase = PhaseOf(thread);
   if (phase == Phase::Optimizer && traits.in_closure && torch::functions.keeps_graph()) {
     phase = Phase::Between;
@@ -43,15 +48,29 @@ Phase PhaseAt(Thread& thread, const CodeTraits& traits, OperatorKind op) {
   const bool makes_batch = op == OperatorKind::kFactory || op == OperatorKind::kUpload;
   if (phase == Phase::Between && makes_batch && traits.purpose == Purpose::Unknown)
     return Phase::Data;
-  // Nothing says when the last call of an evaluation has returned.
+  // A job may turn gradients off for good.
   return phase == Phase::Evaluation && op == OperatorKind::kFactory ? Phase::Data : phase;
 }
 
 Purpose PurposeAt(const Thread& thread, const CodeTraits& traits, Phase phase, bool in_module) {
   if (thread.model.takes_workspace) return Purpose::Workspace;
   if (traits.purpose != Purpose::Unknown || phase != Phase::Backward) return traits.purpose;
-  return in_module || (traits.recomputes && torch::functions.keeps_graph()) ? Purpose::Recomputation
-                                                                            : Purpose::Unknown;
+  // A node builds a graph when it is asked to create one, and when checkpointing recomputes.
+  const bool builds_graph = thread.model.node != nullptr && torch::functions.keeps_graph();
+  return in_module || builds_graph ? Purpose::Recomputation : Purpose::Unknown;
+}
+
+// The argument of GradScaler's step() or unscale_().
+[[gnu::noinline]] uint64_t OptimizerOfScaler() {
+  const char* optimizer = nullptr;
+  python::Frame::Innermost().Walk([&](const python::Frame& frame) {
+    char file[1024];
+    char function[1024];
+    if (schema::TraitsOfFrame(frame.file(file), frame.function(function)).unscales)
+      optimizer = frame.argument(1);
+    return optimizer == nullptr;
+  });
+  return Word(optimizer);
 }
 
 }  // namespace
@@ -67,7 +86,10 @@ Purpose PurposeAt(const Thread& thread, const CodeTraits& traits, Phase phase, b
   const Phase phase = PhaseAt(thread, traits, op.kind);
   const Purpose purpose = PurposeAt(thread, traits, phase, module != 0);
   if (traits.scales_loss) NoteLossScaled();
-  if (traits.updates_scale) NoteScaleUpdated(thread, Word(site));
+  if (traits.unscales && thread.model.scaled_optimizer == 0)
+    thread.model.scaled_optimizer = OptimizerOfScaler();
+  if (traits.updates_scale)
+    NoteScaleUpdated(thread, std::exchange(thread.model.scaled_optimizer, 0));
   if (purpose == Purpose::Parameters && !traits.in_model && phase != Phase::Backward) {
     NoteNewWeights();
   }

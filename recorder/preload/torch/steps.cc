@@ -124,8 +124,8 @@ void NoteCompiledOptimizer(Thread& thread) {
 
 void NoteLossScaled() { awaits_scale_update = true; }
 
-void NoteScaleUpdated(Thread& thread, uint64_t site) {
-  if (awaits_scale_update.exchange(false)) NoteEndOfOptimizer(thread, site);
+void NoteScaleUpdated(Thread& thread, uint64_t optimizer) {
+  if (awaits_scale_update.exchange(false)) NoteEndOfOptimizer(thread, optimizer);
 }
 
 void NoteNewWeights() { ++weight_generation; }

@@ -1,6 +1,6 @@
 // Counts the job's steps as it runs, for the trace and for --max-inflight-steps.
 //
-// A step is an optimizer's, if the job has made one; else a backward pass; else a call of the
+// A step is an optimizer's, if the job trains with one; else a backward pass; else a call of the
 // model. Several of those may take turns, as a GAN's do, so a new step begins only when one comes
 // again.
 #pragma once
@@ -22,7 +22,7 @@ void NoteCompiledOptimizer(Thread& thread);
 
 // GradScaler may skip the optimizer, so between these two, only the second ends a step.
 void NoteLossScaled();
-void NoteScaleUpdated(Thread& thread, uint64_t site);
+void NoteScaleUpdated(Thread& thread, uint64_t optimizer);
 
 // Weights were allocated outside any pass. The count tells one model from its successor.
 void NoteNewWeights();

@@ -79,6 +79,34 @@ def skipped_by_scaler():
     return (7,)
 
 
+def scaled_gan():
+    maker, judge, scaler = network(), network(), torch.cuda.amp.GradScaler()
+    optimizers = [torch.optim.Adam(model.parameters()) for model in (judge, maker)]
+    for _ in range(5):
+        for optimizer in optimizers:
+            scaler.scale(judge(maker(batch())).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    return (5,)
+
+
+def only_evaluated():
+    model = network()
+    torch.optim.AdamW(model.parameters())
+    with torch.no_grad():
+        for _ in range(7):
+            model(batch())
+    torch.empty(1 << 20).cuda()
+    return (7,)
+
+
+def penalty():
+    model, x = network(), torch.randn(4096, 64).cuda().requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+    slope.repeat(64, 1)
+    return (0,)
+
+
 def failed_step():
     model = network()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -61,7 +61,7 @@ TEST(ImportedScopes, TheFsdpSnapshotNamesItsLibraryLineAndItsBackwardNodes) {
   EXPECT_EQ(CallSite(trace->names, owners[2].site), "BmmBackward0");
   EXPECT_EQ((owners[1].bytes + owners[2].bytes) / kMiB, 770);
 
-  EXPECT_GE(RolesAt(history, trace->names, history.peak()).value().of(MemoryRole::kActivations),
+  EXPECT_GE(RolesAtPeak(history, trace->names).value().of(MemoryRole::kActivations),
             owners[0].bytes);
   EXPECT_EQ(TechniquesOf(process, trace->names).sharding, "FSDP2");
 }

@@ -98,7 +98,9 @@ void KinetoScopes::Sweep(std::span<const Span> spans, std::vector<Moment>& momen
 StackId KinetoScopes::StackOf(std::span<const Span* const> open) {
   std::vector<const Meaning*> key(open.size());
   std::ranges::transform(open, key.begin(), &Span::meaning);
-  if (const auto known = stacks_.find(key); known != stacks_.end()) return known->second;
+  const size_t hash =
+      Hash()({reinterpret_cast<const char*>(key.data()), std::span(key).size_bytes()});
+  if (const auto known = stacks_.find(hash); known != stacks_.end()) return known->second;
 
   StackBuilder builder;
   for (const Meaning* meaning : std::views::reverse(key)) builder.Add(meaning->frame);
@@ -110,7 +112,7 @@ StackId KinetoScopes::StackOf(std::span<const Span* const> open) {
   }
   Scope scope = builder.scope();
   scope.module = names_.Intern(fmt::to_string(fmt::join(classes, ".")));
-  return stacks_[key] = names_.InternScope(builder.Stack(names_), scope);
+  return stacks_[hash] = names_.InternScope(builder.Stack(names_), scope);
 }
 
 }  // namespace gpurewind::inline trace::formats

@@ -44,7 +44,7 @@ class KinetoScopes {
   Meanings operators_;
   Meanings functions_;
   std::map<int64_t, std::vector<Span>> spans_;  // by thread id
-  std::map<std::vector<const Meaning*>, StackId> stacks_;
+  std::unordered_map<size_t, StackId> stacks_;  // by a hash of their meanings
 };
 
 }  // namespace gpurewind::inline trace::formats

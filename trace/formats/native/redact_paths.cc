@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <regex>
+
 #include "base/lists/source_files.h"
 #include "base/secrets/names.h"
 
@@ -103,11 +105,10 @@ std::optional<std::string> PublicFileName(std::string_view path) {
     return std::string(name);
   }
   // The recorder's own names, which hold a number or a few letters of a hash.
-  for (const std::string_view prefix : {kCellName, kGraphName}) {
-    const std::string_view id = path.substr(std::min(prefix.size(), path.size()));
-    constexpr size_t kMaxId = 9;
-    if (path.starts_with(prefix) && id.size() <= kMaxId) return std::string(path);
-  }
+  static const std::regex generated(
+      fmt::format("({}[0-9]{{1,9}}|{}(fx|c[a-z2-7]{{7}}))>", kCellName, kGraphName));
+  if (path.starts_with('<') && std::regex_match(path.begin(), path.end(), generated))
+    return std::string(path);
   if (path == "<string>" || path == "<stdin>" || (path.starts_with("<frozen ") && path == name)) {
     return std::string(path);
   }
