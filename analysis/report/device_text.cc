@@ -44,9 +44,9 @@ std::string WorkText(const DeviceStats& figures) {
   // By StepUnit.
   constexpr const char* kSteps[] = {" (found from repetition)", " (calls of the model)",
                                     " (backward passes)", "", ""};
-  const std::string rest = Known(FormatCount, {{figures.kernels, "kernels"},
-                                               {figures.allocations, "allocations"},
-                                               {figures.collectives, "collectives"}});
+  std::string rest = Known(FormatCount, {{figures.kernels, "kernels"},
+                                         {figures.allocations, "allocations"},
+                                         {figures.collectives, "collectives"}});
   if (!figures.steps || !figures.step_unit) return rest;
   return fmt::format("{}{}{}{}", Counted(*figures.steps, "step"),
                      kSteps[static_cast<size_t>(*figures.step_unit)], rest.empty() ? "" : ", ",

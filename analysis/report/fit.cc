@@ -41,7 +41,7 @@ std::string Headline(const Fit& fit) {
   if (!fit.capacity) return "";
   const std::string capacity = FormatBytes(*fit.capacity);
   if (!fit.largest) return fmt::format("No size is sure to fit in {}.\n", capacity);
-  const std::string largest =
+  std::string largest =
       fmt::format("The largest size that fits in {} is {}.\n", capacity, FormatCount(*fit.largest));
   if (fit.largest == fit.prediction.size) return largest;
   return fmt::format("Size {} {}. {}", size,

@@ -14,8 +14,8 @@ enum class FileKind {
 };
 
 // The names that stand for files with no useful one of their own. A number or hash and ">" follow.
-inline constexpr std::string_view kCellName = "<cell ";
-inline constexpr std::string_view kGraphName = "<compiled graph ";
+inline constexpr char kCellName[] = "<cell ";
+inline constexpr char kGraphName[] = "<compiled graph ";
 
 namespace source_files {
 
@@ -100,7 +100,8 @@ constexpr std::string_view GraphIdOf(std::string_view path) {
   if (name.starts_with("<eval_with_key>")) return "fx";
   const bool is_hashed = name.starts_with('c') && name.ends_with(".py") &&
                          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz234567") == kHashLength;
-  return is_hashed ? std::string_view(name.data(), kLettersKept) : std::string_view();
+  return is_hashed ? std::string_view(name.begin(), name.begin() + kLettersKept)
+                   : std::string_view();
 }
 
 constexpr bool IsCompiledGraph(std::string_view path) {

@@ -19,10 +19,10 @@ bool IsInterpreters(std::string_view file) { return file == "<shim>" || file == 
 uint32_t ReadableFile(std::string_view file) {
   char name[64];
   if (const std::string_view graph = GraphIdOf(file); !graph.empty()) {
-    std::snprintf(name, sizeof name, "%s%.*s>", kGraphName.data(), static_cast<int>(graph.size()),
+    std::snprintf(name, sizeof name, "%s%.*s>", kGraphName, static_cast<int>(graph.size()),
                   graph.data());
   } else if (const uint32_t cell = python::CellNumberOf(file)) {
-    std::snprintf(name, sizeof name, "%s%u>", kCellName.data(), cell);
+    std::snprintf(name, sizeof name, "%s%u>", kCellName, cell);
   } else {
     return Text(file);
   }

@@ -71,7 +71,7 @@ TEST(Scaling, PredictsARealGpusPeakAtFourTimesTheContext) {
   ASSERT_TRUE(small.ok() && large.ok());
   const Result<Scaling> scaling = Scaling::Between({128, &*small, "a"}, {256, &*large, "b"});
   ASSERT_TRUE(scaling.ok());
-  EXPECT_NEAR(scaling->At(1024).peak_reserved / kMiB, 3056, 30);
+  EXPECT_NEAR(scaling->At(1024).peak_reserved, 3056 * kMiB, 30 * kMiB);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "base/lists/source_files.h"
+#include "schema/scopes/phases.h"
 
 namespace gpurewind::inline trace {
 std::string ProcessLabel(const ProcessInfo& process) {
@@ -18,7 +19,6 @@ std::string ProcessLabel(const ProcessInfo& process) {
 
 std::string StatusName(int32_t status) {
   constexpr std::pair<int32_t, std::string_view> kNames[] = {
-#include "schema/scopes/phases.h"
 #include "trace/model/status_names.inc"
   };
   const auto* known =

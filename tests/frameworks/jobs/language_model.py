@@ -1,4 +1,4 @@
-"""Trains a small Llama. Takes the batch size, and then words for the changes that reports advise."""
+"""Trains a small Llama. Takes the batch size, and then the kinds of remedy to apply."""
 
 import sys
 
