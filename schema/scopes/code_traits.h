@@ -50,6 +50,7 @@ inline constexpr PurposeRule kPurposeRules[] = {
     {"torch/distributed/", "wait_for_unshard", Purpose::Parameters},
     {"torch/distributed/", "to_sharded_post_forward", Purpose::Parameters},
     {"torch/distributed/", "foreach_reduce", Purpose::Gradients},
+    {"torch/distributed/", "foreach_reduce_scatter", Purpose::Gradients},
     {"torch/distributed/", "to_accumulated_grad_if_needed", Purpose::Gradients},
     {"torch/distributed/", "_reduce_grad", Purpose::Gradients},
 };
