@@ -104,6 +104,15 @@ TEST_F(FrozenJson, Tune) {
   keys.ExpectAsFrozen();
 }
 
+// The packs are three steps of an MLP under AdamW, recorded on the stand-in.
+TEST_F(FrozenJson, Fit) {
+  const std::string sizes = SourcePath("tests/compatibility/sizes");
+  Keys keys("fit");
+  keys.Add(JsonOf({BuildPath("bin/gpurewind"), "fit", "--from", "2=" + sizes + "/batch-2.pack",
+                   "--from", "4=" + sizes + "/batch-4.pack", "--capacity", "1GiB", "--json"}));
+  keys.ExpectAsFrozen();
+}
+
 TEST_F(FrozenJson, ReplayOnTheGpu) {
   Keys keys("replay:gpu");
   keys.Add(ReplayOnDevice("two-ranks.pack", EveryLimit(), {"--memory", "1GiB"}));
