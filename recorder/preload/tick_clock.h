@@ -28,6 +28,8 @@ class alignas(64) TickClock {
   Time Now() {
     while (true) {
       const uint64_t version = version_.load(std::memory_order_acquire);
+      // Before the length, so that it is never the end of a later line, which lies in the future.
+      const Time end_of_line = end_of_line_.load(std::memory_order_acquire);
       const uint64_t length = length_.load(std::memory_order_acquire);
       const uint64_t elapsed =
           __builtin_expect(length > 0, true) ? Source::Ticks() - ticks_.load(kRelaxed) : 0;
@@ -36,7 +38,8 @@ class alignas(64) TickClock {
       if (version != version_.load(kRelaxed)) [[unlikely]]
         continue;
       if (elapsed < length && version % 2 == 0) return time;
-      return ReadClock(version, /*has_just_ended=*/elapsed - length < length);
+      // A line that has just ended may have run a little ahead, and time must not go back.
+      return ReadClock(version, elapsed - length < length ? end_of_line : floor_.load(kRelaxed));
     }
   }
 
@@ -49,10 +52,8 @@ class alignas(64) TickClock {
     return static_cast<Time>(static_cast<__uint128_t>(ticks) * rate >> 32);
   }
 
-  [[gnu::noinline, gnu::cold]] Time ReadClock(uint64_t version, bool has_just_ended) {
+  [[gnu::noinline, gnu::cold]] Time ReadClock(uint64_t version, Time floor) {
     const Time now = Source::Clock();
-    // The line that has just ended may have run a little ahead, and time must not go back.
-    const Time floor = (has_just_ended ? end_of_line_ : floor_).load(kRelaxed);
     if (trusts_ticks_.load(kRelaxed) && now >= due_.load(kRelaxed) && version % 2 == 0 &&
         version_.compare_exchange_strong(version, version + 1)) {
       StartLine(floor);
@@ -83,7 +84,7 @@ class alignas(64) TickClock {
     rate_.store(is_plausible ? static_cast<uint64_t>(tick * 0x1p32) : 0, kRelaxed);
     if (is_plausible && miss >= -allowed && miss <= allowed) {
       length_.store(static_cast<uint64_t>(kLineLength / tick), kRelaxed);
-      end_of_line_.store(std::max(time, floor) + kLineLength, kRelaxed);
+      end_of_line_.store(std::max(time, floor) + kLineLength, std::memory_order_release);
     }
     // Any sooner, and the rate would be measured over too short a time.
     due_.store(time + kLineLength - kLineLength / 8, kRelaxed);

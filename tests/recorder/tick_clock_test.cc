@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <random>
 #include <utility>
 
@@ -13,6 +14,7 @@ struct Machine {
   static Time Clock() {
     ++clock_readings;
     Pass(delay_in_clock);
+    if (interruption) std::exchange(interruption, nullptr)();
     return now;
   }
   static void Pass(Time time) {
@@ -25,6 +27,7 @@ struct Machine {
   static inline double ticks_a_nanosecond;
   static inline Time delay_in_clock;
   static inline int clock_readings;
+  static inline std::function<void()> interruption;  // of the next reading of the clock
 };
 
 class TickClockTest : public testing::Test {
@@ -87,6 +90,14 @@ TEST_F(TickClockTest, IsNotMisledByAJumpOfTheCounterOrByInterruptions) {
   }
   Machine::delay_in_clock = 30'000;
   EXPECT_LT(Read(), 100 + Machine::delay_in_clock);
+}
+
+TEST_F(TickClockTest, IsNotAheadWhenAnotherThreadStartsTheNextLineFirst) {
+  clock_.TrustTicks();
+  Read();
+  Machine::interruption = [&] { clock_.Now(); };
+  EXPECT_LT(Read(), 100);
+  EXPECT_FALSE(Machine::interruption);
 }
 
 }  // namespace
