@@ -78,7 +78,6 @@ def job(build, tmp_path_factory):
         report = json.loads(subprocess.check_output([program, "report", path, "--json"]))
         for name in names:
             jobs[name] = Job(json.loads((folder / f"{name}.0.json").read_text()), trace, report)
-            jobs[name].text = subprocess.check_output([program, "report", path], text=True)
 
     def find(name):
         if name in jobs:
@@ -155,12 +154,21 @@ def test_blocks_know_their_module_and_operator_in_every_step(job, name):
     assert scopes[None, "GeluBackward0"] == 4 * 4
 
 
-def test_layers_are_folded_and_equal_ranks_share_a_section(job):
+def test_layers_are_folded(job):
     assert "model.layers.*.mlp" in [
         each["name"] for each in job("trainer").device["modules_at_peak"]
     ]
-    assert job("ddp").text.count("peak queue") == 1
-    assert "Each device of ranks 0" in job("ddp").text
+
+
+def test_equal_ranks_share_a_section(build, standin, tmp_path):
+    # Not DDP, whose ranks differ by chance: NCCL's watchdog may still hold the first step's bucket.
+    command = standin.sample(JOBS / "trainings.py", "plain", ranks=2)
+    program, path = build / "bin/gpurewind", tmp_path / "run.rewind"
+    env = {"TRUTH_FOLDER": str(tmp_path)}
+    standin.run(program, "record", "-o", path, "--", *command, gpus=2, env=env)
+    text = subprocess.check_output([program, "report", path], text=True)
+    assert text.count("peak queue") == 1
+    assert "Each device of ranks 0" in text
 
 
 def test_generated_code_has_a_readable_name(job):
