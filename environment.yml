@@ -25,6 +25,7 @@ dependencies:
   - sqlite=3.53
   - elfutils=0.194
   - py-spy=0.4
+  - bubblewrap=0.11   # the first with overlays is 0.10
   # Viewer
   - imgui=1.92.3   # the only version implot 0.17 accepts
   - implot=0.17

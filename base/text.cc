@@ -49,6 +49,11 @@ std::string Printable(std::string_view bytes) {
   return text;
 }
 
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
 std::string FormatBytes(int64_t bytes) {
   auto value = static_cast<double>(bytes);
   if (std::abs(value) < 1024) return fmt::format("{} B", bytes);

@@ -20,6 +20,8 @@ std::string ValidUtf8(std::string_view bytes);
 // terminal.
 std::string Printable(std::string_view bytes);
 
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts);
+
 std::string FormatBytes(int64_t bytes);   // 1.50 GiB
 std::string FormatDuration(Time length);  // 12.3 ms
 std::string FormatCount(int64_t count);   // 12,345

@@ -19,6 +19,11 @@ inline constexpr int64_t kGiB = int64_t{1} << 30;
 // Readers keep every time and size within [0, kMaxValue], so that differences cannot overflow.
 inline constexpr int64_t kMaxValue = int64_t{1} << 62;
 
+// For sums of what a file gave, which must not overflow.
+constexpr int64_t CappedSum(int64_t sum, int64_t term) {
+  return term < kMaxValue - sum ? sum + term : kMaxValue;
+}
+
 inline constexpr int64_t kUnknownSize = -1;
 inline constexpr uint32_t kNoIndex = std::numeric_limits<uint32_t>::max();
 inline constexpr int16_t kNoDevice = -1;

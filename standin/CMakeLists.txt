@@ -19,13 +19,14 @@ add_executable(gpurewind-standin launcher.cc)
 set_target_properties(gpurewind-standin PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-# Declares the symbol version that programs ask of NVIDIA's library, and exports C names only.
+# Declares the symbol version that programs ask of NVIDIA's library, and exports C names only,
+# beside one of PyTorch's namespace c10.
 function(add_library_as target name major)
   add_library(${target} SHARED ${ARGN})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
   # The loader offers a library's first version to programs that ask for none, so that one is empty.
   string(REPLACE - _ version lib${name}.so.${major})
-  file(CONFIGURE OUTPUT ${script} CONTENT "STANDIN { local: _Z*; old_*; };\n${version} {};\n")
+  file(CONFIGURE OUTPUT ${script} CONTENT "STANDIN { local: _Z[!N]*; _ZN[!3]*; old_*; };\n${version} {};\n")
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${major})
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${script},--exclude-libs,ALL,-Bsymbolic,-z,nodelete)
@@ -64,7 +65,9 @@ add_double(driver cuda 1
   driver/capture.cc driver/contexts.cc driver/copies.cc driver/counts.cc driver/devices.cc
   driver/engine.cc driver/entry.cc driver/executables.cc driver/graphs.cc driver/host_builds.cc
   driver/images.cc driver/launches.cc driver/memory.cc driver/modules.cc driver/pools.cc
-  driver/pytorch_sizes.cc driver/streams.cc driver/tensor_maps.cc driver/virtual_memory.cc)
+  driver/streams.cc driver/tensor_maps.cc driver/virtual_memory.cc)
+file(GLOB sources CONFIGURE_DEPENDS driver/torch/*.cc)
+target_sources(standin_driver PRIVATE ${sources})
 # Triton links with -lcuda.
 add_custom_command(TARGET standin_driver POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcuda.so)

@@ -11,9 +11,11 @@
 #include <cstring>
 #include <filesystem>
 #include <string>
+#include <ranges>
 
 #include "standin/common/machine.h"
 #include "standin/cupti/faults.h"
+#include "standin/common/uncomputed_reads.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -29,6 +31,7 @@ Runs COMMAND on a stand-in for a GPU: work takes modelled time, and most kernels
   --kernel-timeout SECONDS  a kernel that runs longer fails its context (default no limit)
   --cupti-version N         what cuptiGetVersion gives, such as 130000
   --cupti-fault NAME[:N],.. faults of the real CUPTI, each from its Nth record on; see the manual
+  --guess KIND,...          numbers, flags or counts that were not computed read as other values
   --stats FOLDER            each process leaves its counts in FOLDER/PID.json
 )";
 
@@ -86,6 +89,16 @@ std::string ParseCuptiFaults(const std::string& text) {
   Stop(2, "'" + text + "' is not a list of these faults:" + names);
 }
 
+std::string ParseGuesses(const std::string& text) {
+  for (const auto part : std::views::split(text, ',')) {
+    const std::string_view kind(part.begin(), part.end());
+    if (kind != kOtherNumbers && kind != kOtherFlags && kind != kOtherCounts) {
+      Stop(2, "'" + text + "' is not a list of numbers, flags and counts");
+    }
+  }
+  return text;
+}
+
 std::string MakeFolder(const char* name) {
   std::error_code error;
   fs::create_directories(name, error);
@@ -135,6 +148,7 @@ void ReadOptions(int argc, char** argv) {
                             {"kernel-timeout", required_argument, nullptr, 't'},
                             {"cupti-version", required_argument, nullptr, 'v'},
                             {"cupti-fault", required_argument, nullptr, 'f'},
+                            {"guess", required_argument, nullptr, 'u'},
                             {"stats", required_argument, nullptr, 's'},
                             {"help", no_argument, nullptr, 'h'},
                             {}};
@@ -161,6 +175,9 @@ void ReadOptions(int argc, char** argv) {
         break;
       case 'f':
         Set(kCuptiFaultsVariable, ParseCuptiFaults(optarg));
+        break;
+      case 'u':
+        Set(kGuessVariable, ParseGuesses(optarg));
         break;
       case 's':
         Set(kStatsVariable, MakeFolder(optarg));

@@ -13,6 +13,9 @@ inline constexpr char kOptimizerFact[] = "optimizer";
 // "float16" or "bfloat16", if an operator ran under CUDA autocast.
 inline constexpr char kAutocastFact[] = "autocast";
 
+// The number of steps after which the process was ended, as its recording asked.
+inline constexpr char kEndedAfterStepsFact[] = "ended_after_steps";
+
 // How PyTorch begins the names of its own ranges.
 inline constexpr char kOptimizerRange[] = "Optimizer.step#";
 inline constexpr char kLoaderRange[] = "enumerate(DataLoader)";

@@ -95,8 +95,7 @@ void ListCaveats(const Plan& plan, WhatIf& answer) {
   if (answer.settings.limits.steps > 0 && !HasMarkedSteps(*plan.trace)) {
     note(
         "steps were found from repetition; a live job needs PyTorch's own, or an NVTX range named "
-        "'step' around "
-        "each");
+        "'step' around each");
   }
   if (const Process* failed = UnmodelledFailure(plan)) {
     note(fmt::format("{} failed for a reason that a replay does not model; see gpurewind report",

@@ -7,6 +7,7 @@
 
 #include "standin/common/entry.h"
 #include "standin/common/machine.h"
+#include "standin/common/contents.h"
 
 namespace gpurewind::standin {
 
@@ -72,6 +73,9 @@ class Channel {
   // Finishes the work whose time has come.
   virtual void CatchUp() = 0;
   virtual void Count(int device, Counter counter) = 0;
+  // As in standin/driver/torch/blocks.h.
+  virtual ContentsPtr ContentsAt(const void* address) = 0;
+  virtual void Overwrite(const void* address) = 0;
 
   // Null stands for the current context. Each answers null or 0 for a handle it does not know.
   virtual ContextFacts Describe(CUcontext context) = 0;

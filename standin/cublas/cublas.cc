@@ -28,19 +28,19 @@ struct Gemm {
   int ldc;
 };
 
-void Multiply(cublasHandle_t handle, cudaDataType type, const Gemm& gemm, int batch = 1) {
+void Multiply(cublasHandle_t handle, void* c, cudaDataType type, const Gemm& gemm, int batch = 1) {
   CUstream stream = BlasHandles::Get(handle)->stream;
   Require(gemm.lda >= std::max(1, gemm.a_op == CUBLAS_OP_N ? gemm.m : gemm.k) &&
               gemm.ldb >= std::max(1, gemm.b_op == CUBLAS_OP_N ? gemm.k : gemm.n) &&
               gemm.ldc >= std::max(1, gemm.m),
           CUBLAS_STATUS_INVALID_VALUE);
-  LaunchProduct(stream, type, gemm.m, gemm.n, gemm.k, batch);
+  LaunchProduct(stream, c, type, gemm.m, gemm.n, gemm.k, batch);
 }
 
 // A result on the host is 0, and is waited for.
 void Dot(cublasHandle_t handle, cudaDataType type, int length, void* result, size_t result_bytes) {
   const auto blas = BlasHandles::Get(handle);
-  LaunchProduct(blas->stream, type, 1, 1, std::max(length, 0), 1);
+  LaunchProduct(blas->stream, result, type, 1, 1, std::max(length, 0), 1);
   if (blas->pointers == CUBLAS_POINTER_MODE_DEVICE) return;
   DRIVER(cuStreamSynchronize, 2000)(blas->stream);
   std::memset(result, 0, result_bytes);
@@ -103,54 +103,54 @@ void SetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t) {
 }
 
 void Sgemm_v2(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const float*,
-              const float*, int lda, const float*, int ldb, const float*, float*, int ldc) {
-  Multiply(handle, CUDA_R_32F, {a_op, b_op, m, n, k, lda, ldb, ldc});
+              const float*, int lda, const float*, int ldb, const float*, float* c, int ldc) {
+  Multiply(handle, c, CUDA_R_32F, {a_op, b_op, m, n, k, lda, ldb, ldc});
 }
 
 void Dgemm_v2(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const double*,
-              const double*, int lda, const double*, int ldb, const double*, double*, int ldc) {
-  Multiply(handle, CUDA_R_64F, {a_op, b_op, m, n, k, lda, ldb, ldc});
+              const double*, int lda, const double*, int ldb, const double*, double* c, int ldc) {
+  Multiply(handle, c, CUDA_R_64F, {a_op, b_op, m, n, k, lda, ldb, ldc});
 }
 
 void SgemmEx(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const float*,
              const void*, cudaDataType type, int lda, const void*, cudaDataType, int ldb,
-             const float*, void*, cudaDataType, int ldc) {
-  Multiply(handle, type, {a_op, b_op, m, n, k, lda, ldb, ldc});
+             const float*, void* c, cudaDataType, int ldc) {
+  Multiply(handle, c, type, {a_op, b_op, m, n, k, lda, ldb, ldc});
 }
 
 void GemmEx(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const void*, const void*,
-            cudaDataType type, int lda, const void*, cudaDataType, int ldb, const void*, void*,
+            cudaDataType type, int lda, const void*, cudaDataType, int ldb, const void*, void* c,
             cudaDataType, int ldc, cublasComputeType_t, cublasGemmAlgo_t) {
-  Multiply(handle, type, {a_op, b_op, m, n, k, lda, ldb, ldc});
+  Multiply(handle, c, type, {a_op, b_op, m, n, k, lda, ldb, ldc});
 }
 
 void SgemmStridedBatched(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const float*,
                          const float*, int lda, long long, const float*, int ldb, long long,
-                         const float*, float*, int ldc, long long, int batch) {
-  Multiply(handle, CUDA_R_32F, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
+                         const float*, float* c, int ldc, long long, int batch) {
+  Multiply(handle, c, CUDA_R_32F, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
 }
 
 void DgemmStridedBatched(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k,
                          const double*, const double*, int lda, long long, const double*, int ldb,
-                         long long, const double*, double*, int ldc, long long, int batch) {
-  Multiply(handle, CUDA_R_64F, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
+                         long long, const double*, double* c, int ldc, long long, int batch) {
+  Multiply(handle, c, CUDA_R_64F, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
 }
 
 void GemmStridedBatchedEx(cublasHandle_t handle, Op a_op, Op b_op, int m, int n, int k, const void*,
                           const void*, cudaDataType type, int lda, long long, const void*,
-                          cudaDataType, int ldb, long long, const void*, void*, cudaDataType,
+                          cudaDataType, int ldb, long long, const void*, void* c, cudaDataType,
                           int ldc, long long, int batch, cublasComputeType_t, cublasGemmAlgo_t) {
-  Multiply(handle, type, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
+  Multiply(handle, c, type, {a_op, b_op, m, n, k, lda, ldb, ldc}, batch);
 }
 
 void Sgemv_v2(cublasHandle_t handle, Op, int m, int n, const float*, const float*, int lda,
-              const float*, int, const float*, float*, int) {
-  Multiply(handle, CUDA_R_32F, {CUBLAS_OP_N, CUBLAS_OP_T, m, 1, n, lda, 1, lda});
+              const float*, int, const float*, float* c, int) {
+  Multiply(handle, c, CUDA_R_32F, {CUBLAS_OP_N, CUBLAS_OP_T, m, 1, n, lda, 1, lda});
 }
 
 void Dgemv_v2(cublasHandle_t handle, Op, int m, int n, const double*, const double*, int lda,
-              const double*, int, const double*, double*, int) {
-  Multiply(handle, CUDA_R_64F, {CUBLAS_OP_N, CUBLAS_OP_T, m, 1, n, lda, 1, lda});
+              const double*, int, const double*, double* c, int) {
+  Multiply(handle, c, CUDA_R_64F, {CUBLAS_OP_N, CUBLAS_OP_T, m, 1, n, lda, 1, lda});
 }
 
 void Sdot_v2(cublasHandle_t handle, int length, const float*, int, const float*, int,

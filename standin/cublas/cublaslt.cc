@@ -132,7 +132,7 @@ void MatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
 // A cuBLAS handle may serve as `handle`, so it cannot be checked here.
 void Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void*, const void*,
             cublasLtMatrixLayout_t a_layout, const void*, cublasLtMatrixLayout_t, const void*,
-            const void*, cublasLtMatrixLayout_t, void*, cublasLtMatrixLayout_t d_layout,
+            const void*, cublasLtMatrixLayout_t, void* result, cublasLtMatrixLayout_t d_layout,
             const cublasLtMatmulAlgo_t*, void*, size_t, cudaStream_t stream) {
   Require(handle != nullptr, CUBLAS_STATUS_NOT_INITIALIZED);
   const auto a = Layouts::Get(a_layout);
@@ -140,7 +140,7 @@ void Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void*
   const bool transposed =
       Operations::Get(operation)->Get<int>(CUBLASLT_MATMUL_DESC_TRANSA) != CUBLAS_OP_N;
   LaunchProduct(
-      stream, a->Get<cudaDataType>(CUBLASLT_MATRIX_LAYOUT_TYPE),
+      stream, result, a->Get<cudaDataType>(CUBLASLT_MATRIX_LAYOUT_TYPE),
       d->Get<uint64_t>(CUBLASLT_MATRIX_LAYOUT_ROWS), d->Get<uint64_t>(CUBLASLT_MATRIX_LAYOUT_COLS),
       a->Get<uint64_t>(transposed ? CUBLASLT_MATRIX_LAYOUT_ROWS : CUBLASLT_MATRIX_LAYOUT_COLS),
       d->Get<int>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 1));

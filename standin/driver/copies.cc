@@ -5,6 +5,7 @@
 
 #include "standin/driver/graph.h"
 #include "standin/driver/memory.h"
+#include "standin/driver/torch/blocks.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -18,6 +19,7 @@ struct Side {
   size_t pitch;
   size_t rows_per_layer;
   Region region;
+  ContentsPtr contents;
 
   char* Row(size_t layer, size_t row) const {
     return reinterpret_cast<char*>(address + (layer * rows_per_layer + row) * pitch);
@@ -36,6 +38,7 @@ Side FindSide(const CUDA_MEMCPY3D& copy, CUmemorytype type, const void* host, CU
   side.address = reinterpret_cast<CUdeviceptr>(side.Row(corner[2], corner[1])) + corner[0];
   const size_t last_row = side.Row(copy.Depth - 1, copy.Height - 1) - side.Row(0, 0);
   side.region = Locate(side.address, last_row + copy.WidthInBytes);
+  side.contents = ContentsAt(side.address);
   RequireValid(type != CU_MEMORYTYPE_DEVICE || side.region.kind != MemoryKind::kPageable);
   return side;
 }
@@ -55,6 +58,33 @@ void MoveRows(const Side& from, const Side& to, size_t width, size_t height, siz
       std::memmove(to.Row(layer, row), from.Row(layer, row), width);
     }
   }
+}
+
+// Between blocks, what was not computed stays so. Any other memory gets a guess in its place.
+void PassOnContents(const Side& from, const Side& to, const CUDA_MEMCPY3D& copy, bool has_moved,
+                    const Reader& reader) {
+  // Larger buffers of the host's are fresh pages, which hold zeros and cost nothing yet.
+  constexpr size_t kMaxGuessedBytes = 32 << 20;
+  const size_t width = copy.WidthInBytes;
+  bool is_guessed = false;
+  for (size_t layer = 0; layer < copy.Depth; ++layer) {
+    for (size_t row = 0; row < copy.Height; ++row) {
+      const auto source = reinterpret_cast<CUdeviceptr>(from.Row(layer, row));
+      const bool is_computed = has_moved && IsComputed(from.contents, source, width);
+      SetComputed(to.contents, reinterpret_cast<CUdeviceptr>(to.Row(layer, row)), width, is_computed);
+      if (is_computed || from.contents == nullptr) continue;
+      if (to.contents != nullptr) {
+        const bool is_count = from.contents->rest == Uncomputed::kCount;
+        to.contents->rest = is_count ? Uncomputed::kInt32 : from.contents->rest;
+      } else if (has_moved) {
+        Guess(*from.contents, source, to.Row(layer, row), width);
+      } else if (to.region.kind == MemoryKind::kPageable && width <= kMaxGuessedBytes) {
+        std::memset(to.Row(layer, row), 0, width);
+      }
+      is_guessed = OnHost(to.region.kind);
+    }
+  }
+  if (is_guessed) LogUncomputedRead(reader, from.contents->rest);
 }
 
 // `staged`: a pageable source is read now, since the caller may change it once the call returns.
@@ -83,9 +113,10 @@ Command MakeCopy(const CUDA_MEMCPY3D& copy, bool staged) {
     MoveRows(from, packed, width, height, depth);
     from = packed;
   }
-  work.effect = [from, to, width, height, depth, moves, staging] {
+  work.effect = [from, to, copy, moves, staging, reader = Reader()] {
     if (from.Lost() || to.Lost()) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (moves) MoveRows(from, to, width, height, depth);
+    if (moves) MoveRows(from, to, copy.WidthInBytes, copy.Height, copy.Depth);
+    if (from.contents || to.contents) PassOnContents(from, to, copy, moves, reader);
     return CUDA_SUCCESS;
   };
   return {CU_GRAPH_NODE_TYPE_MEMCPY, std::move(work), copy};
@@ -183,12 +214,16 @@ Command MemsetCommand(const CUDA_MEMSET_NODE_PARAMS& parameters) {
   work.activity = {.kind = Activity::kMemset, .bytes = bytes, .value = value, .to = kind};
   work.duration = TimeFor(bytes, kDeviceBytesPerNanosecond);
   work.host_visible = kind != MemoryKind::kDevice;
-  work.effect = [set = parameters, bytes] {
+  work.effect = [set = parameters, bytes, contents = ContentsAt(address)] {
     if (!Mapped(set.dst)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (bytes > The<Settings>().payload_limit) return CUDA_SUCCESS;
     const size_t row_bytes = set.width * set.elementSize;
+    if (bytes > The<Settings>().payload_limit) {
+      SetComputed(contents, set.dst, (set.height - 1) * set.pitch + row_bytes, false);
+      return CUDA_SUCCESS;
+    }
     for (size_t row = 0; row < set.height; ++row) {
       char* start = reinterpret_cast<char*>(set.dst + row * set.pitch);
+      SetComputed(contents, set.dst + row * set.pitch, row_bytes, true);
       std::memcpy(start, &set.value, set.elementSize);
       for (size_t filled = set.elementSize; filled < row_bytes; filled *= 2) {
         std::memcpy(start + filled, start, std::min(filled, row_bytes - filled));

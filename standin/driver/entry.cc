@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "standin/driver/kernels.h"
+#include "standin/driver/torch/blocks.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -27,6 +28,16 @@ class DriverEnd final : public Channel {
 
   void Count(int device, Counter counter) override {
     Locked([&] { standin::Count(device, counter); });
+  }
+
+  ContentsPtr ContentsAt(const void* address) override {
+    ContentsPtr contents;
+    Locked([&] { contents = standin::ContentsAt(reinterpret_cast<CUdeviceptr>(address)); });
+    return contents;
+  }
+
+  void Overwrite(const void* address) override {
+    Locked([&] { standin::Overwrite(reinterpret_cast<CUdeviceptr>(address)); });
   }
 
   ContextFacts Describe(CUcontext handle) override {

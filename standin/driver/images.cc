@@ -197,18 +197,17 @@ Image Unpack(const PackedCubin& packed) {
 
 }  // namespace
 
-void FindParameters(KernelCode& code) {
-  if (code.parameters || code.packed == nullptr) return;
+std::optional<KernelCode::Parameters> ParametersOf(const KernelCode& code) {
+  if (code.parameters || code.packed == nullptr) return code.parameters;
   std::optional<Image>& image = code.packed->unpacked;
   if (!image) image = Unpack(*code.packed);
   const auto found = image->kernels.find(code.name);
-  if (found != image->kernels.end()) code.parameters = found->second->parameters;
+  return found != image->kernels.end() ? found->second->parameters : std::nullopt;
 }
 
 CodePtr NewKernelCode(const std::string& name) {
   auto code = std::make_shared<KernelCode>();
   code->name = The<std::set<std::string>>().insert(name).first->c_str();
-  code->pytorch = FindPyTorchKernel(name);
   return code;
 }
 

@@ -22,16 +22,15 @@ T ValueAt(const void* address) {
   return value;
 }
 
+struct BlockEffects;
 struct PackedCubin;
-
-// Takes a launch's arguments and its grid's height. Gives what the launch computes, if anything.
-using PyTorchKernel = std::function<std::function<CUresult()>(void** arguments, unsigned height)>;
 
 struct KernelCode {
   struct Parameter {
     size_t offset;
     size_t bytes;
   };
+  using Parameters = std::vector<Parameter>;
   enum Behaviour {
     kByGrid,
     kTimer,       // runs for as many nanoseconds as its first argument says
@@ -42,10 +41,10 @@ struct KernelCode {
   bool writes_stamps = false;  // a timer does, if its second parameter is named "stamps"
   const char* name = nullptr;  // lives as long as the process
   Behaviour behaviour = kByGrid;
-  std::optional<std::vector<Parameter>> parameters;  // unknown in a compressed image
+  std::optional<Parameters> parameters;  // unknown in a compressed image
   std::map<CUfunction_attribute, int> attributes;    // those that the job has set
   std::shared_ptr<PackedCubin> packed;
-  PyTorchKernel pytorch;
+  std::shared_ptr<BlockEffects> block_effects;  // found at its first launch
 };
 
 using CodePtr = std::shared_ptr<KernelCode>;
@@ -63,7 +62,7 @@ struct Image {
 Image ReadImage(const void* data);
 CodePtr NewKernelCode(const std::string& name);
 // Unpacks the kernel's image to find them, if the host has the library for that.
-void FindParameters(KernelCode& code);
+std::optional<KernelCode::Parameters> ParametersOf(const KernelCode& code);
 
 // modules.cc
 // Takes a CUfunction or a CUkernel. A CUfunction must belong to `context`, if that is given.
@@ -82,10 +81,6 @@ struct KernelLaunch {
 using HostBuild = std::function<CUresult(const KernelLaunch&)>;
 // Empty for a kernel that computes nothing.
 HostBuild FindHostBuild(const KernelCode& code);
-
-// pytorch_sizes.cc
-// Empty for all but a few.
-PyTorchKernel FindPyTorchKernel(std::string_view name);
 
 // tensor_maps.cc
 // 0 unless the driver made the map.

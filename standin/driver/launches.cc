@@ -6,6 +6,7 @@
 
 #include "standin/driver/graph.h"
 #include "standin/driver/memory.h"
+#include "standin/driver/torch/aten.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -51,16 +52,15 @@ std::function<CUresult()> PointerCheck(const KernelCode& code, const KernelLaunc
 }
 
 // `given` are the caller's arguments, of which there is no copy if their sizes are unknown.
-std::function<CUresult()> EffectOf(const KernelCode& code,
+std::function<CUresult()> EffectOf(KernelCode& code,
                                    const std::shared_ptr<KernelLaunch>& launch, void** given) {
   if (HostBuild build = FindHostBuild(code)) {
     return [build = std::move(build), launch] { return build(*launch); };
   }
   void** arguments = launch->arguments.empty() ? given : launch->arguments.data();
-  if (code.pytorch && arguments != nullptr) {
-    if (auto effect = code.pytorch(arguments, launch->parameters.gridDimY)) return effect;
-  }
-  return launch->arguments.empty() ? nullptr : PointerCheck(code, *launch);
+  Effect computed = EffectOnBlocks(code, arguments, launch->parameters);
+  if (launch->arguments.empty()) return computed;
+  return computed ? Together({PointerCheck(code, *launch), computed}) : PointerCheck(code, *launch);
 }
 
 // A timer's start and end, as one 16-byte store.

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "standin/driver/graph.h"
+#include "standin/driver/torch/blocks.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -141,6 +142,7 @@ void ReleaseAddresses(CUdeviceptr address, size_t bytes) {
 }
 
 void Discard(CUdeviceptr address, size_t bytes) {
+  RemoveBlocks(address, bytes);
   const CUdeviceptr first = RoundUp(address, kHostPageBytes);
   const CUdeviceptr last = (address + bytes) / kHostPageBytes * kHostPageBytes;
   if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_DONTNEED);

@@ -91,8 +91,8 @@ void SetKernelAttribute(KernelCode& code, CUfunction_attribute attribute, int va
   code.attributes[attribute] = value;
 }
 
-const auto& ParametersOf(KernelCode& code) {
-  FindParameters(code);
+const auto& RequireParameters(KernelCode& code) {
+  code.parameters = ParametersOf(code);
   if (!code.parameters) {
     throw Failure{Unimplemented("reading a compressed image", CUDA_ERROR_NOT_SUPPORTED)};
   }
@@ -100,7 +100,7 @@ const auto& ParametersOf(KernelCode& code) {
 }
 
 void DescribeParameter(KernelCode& code, size_t index, size_t* offset, size_t* bytes) {
-  const auto& parameters = ParametersOf(code);
+  const auto& parameters = RequireParameters(code);
   RequireValid(index < parameters.size());
   Out(offset) = parameters[index].offset;
   SetIfAsked(bytes, parameters[index].bytes);
@@ -109,7 +109,7 @@ void DescribeParameter(KernelCode& code, size_t index, size_t* offset, size_t* b
 }  // namespace
 
 size_t CountParameters(CUfunction function) {
-  return ParametersOf(*Functions::Get(function)->code).size();
+  return RequireParameters(*Functions::Get(function)->code).size();
 }
 
 CodePtr CodeToLaunch(CUfunction handle, const Context* context) {

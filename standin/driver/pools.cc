@@ -5,6 +5,7 @@
 
 #include "standin/driver/graph.h"
 #include "standin/driver/memory.h"
+#include "standin/driver/torch/blocks.h"
 
 namespace gpurewind::standin {
 namespace {
@@ -348,6 +349,7 @@ void MemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool
   } else {
     *address = pool->Allocate(bytes, *stream);
   }
+  if (PyTorchUsesPools()) AddBlock(*address, bytes);
   Count(pool->device, Counter::kAllocations);
 }
 

@@ -92,7 +92,7 @@ void CheckBuffers(const Task& task, int rank) {
           ncclInvalidArgument);
 }
 
-void Submit(ncclComm_t handle, CUstream stream, const Task& task) {
+void Submit(ncclComm_t handle, CUstream stream, Task task) {
   const CommunicatorPtr communicator = Communicators::Get(handle);
   Require(task.type < ncclNumTypes && task.reduction < ncclNumOps && task.peer >= 0 &&
               task.peer < communicator->ranks,
@@ -110,6 +110,8 @@ void Submit(ncclComm_t handle, CUstream stream, const Task& task) {
     return;
   }
 
+  task.input_contents = DriverChannel().ContentsAt(task.input);
+  task.output_contents = DriverChannel().ContentsAt(task.output);
   StartGroup();
   std::vector<Kernel>& kernels = open_group->kernels;
   const auto found = std::ranges::find(kernels, communicator, &Kernel::communicator);

@@ -48,6 +48,19 @@ void Reduce(const Task& task, const std::vector<const char*>& inputs, size_t fir
   kByType.at(task.type)(task, inputs, first);
 }
 
+bool IsInputComputed(const Task& task, size_t bytes) {
+  return IsComputed(task.input_contents, reinterpret_cast<CUdeviceptr>(task.input), bytes);
+}
+
+void MarkOutput(const Task& task, size_t bytes, bool is_computed) {
+  SetComputed(task.output_contents, reinterpret_cast<CUdeviceptr>(task.output), bytes, is_computed);
+  if (task.output_contents == nullptr || is_computed) return;
+  task.output_contents->rest = task.type == ncclInt64   ? Uncomputed::kInt64
+                               : task.type == ncclInt32 ? Uncomputed::kInt32
+                               : task.type == ncclUint8 ? Uncomputed::kFlag
+                                                        : Uncomputed::kFloat;
+}
+
 Nanoseconds TransferTime(size_t bytes) {
   return kLatency + TimeFor(bytes, kPeerBytesPerNanosecond);
 }
@@ -60,6 +73,7 @@ struct Exchange::Slot {
   std::atomic<uint64_t> taken;  // mailboxes only
   std::atomic<Nanoseconds> time;
   std::array<uint64_t, 5> signature;
+  bool is_computed;
 
   char* payload() { return reinterpret_cast<char*>(this) + kHeaderBytes; }
 };
@@ -178,19 +192,25 @@ void Exchange::AdvanceCollective(Task& task, Nanoseconds start) {
     own.time = start;
     own.signature = {task.kind, task.count, task.type, static_cast<uint64_t>(task.peer),
                      task.reduction};
-    if (moves && (!from_root || rank_ == task.peer))
-      std::memcpy(own.payload(), task.input, input_bytes);
+    const bool gives = !from_root || rank_ == task.peer;
+    if (moves && gives) std::memcpy(own.payload(), task.input, input_bytes);
+    own.is_computed = moves && (!gives || IsInputComputed(task, input_bytes));
     own.posted = task.sequence;
   }
   std::vector<const char*> inputs;
   Nanoseconds last_arrival = start;
+  bool is_computed = true;
   for (int rank = 0; rank < ranks_; ++rank) {
     Slot& slot = CollectiveSlot(rank, task.sequence);
     if (slot.posted != task.sequence || slot.signature != own.signature) return;
     last_arrival = std::max(last_arrival, slot.time.load());
     inputs.push_back(slot.payload());
+    is_computed &= slot.is_computed;
   }
-  if (moves) Receive(task, inputs);
+  if ((task.kind != Task::kReduce && task.kind != Task::kGather) || rank_ == task.peer) {
+    if (moves) Receive(task, inputs);
+    MarkOutput(task, task.bytes() * (gathered || task.kind == Task::kAllToAll ? ranks_ : 1), is_computed);
+  }
   ++collectives_done_;
   // What each rank sends around a ring.
   const size_t whole = task.bytes() * (sliced || gathered ? ranks_ : 1);
@@ -201,7 +221,6 @@ void Exchange::AdvanceCollective(Task& task, Nanoseconds start) {
 void Exchange::Receive(const Task& task, const std::vector<const char*>& inputs) const {
   const size_t bytes = task.bytes();
   char* output = static_cast<char*>(task.output);
-  if ((task.kind == Task::kReduce || task.kind == Task::kGather) && rank_ != task.peer) return;
   if (task.kind <= Task::kReduceScatter) {
     return Reduce(task, inputs, task.kind == Task::kReduceScatter ? rank_ * task.count : 0);
   }
@@ -222,6 +241,7 @@ void Exchange::AdvanceSend(Task& task, Nanoseconds start) {
     mailbox.time = start;
     mailbox.signature = {task.bytes()};
     if (task.bytes() <= payload_limit_) std::memcpy(mailbox.payload(), task.input, task.bytes());
+    mailbox.is_computed = task.bytes() <= payload_limit_ && IsInputComputed(task, task.bytes());
     mailbox.posted = task.sequence;
   }
   if (mailbox.taken >= task.sequence) task.end = mailbox.time;
@@ -231,6 +251,7 @@ void Exchange::AdvanceReceive(Task& task, Nanoseconds start) {
   Slot& mailbox = Mailbox(task.peer, rank_);
   if (mailbox.posted != task.sequence || mailbox.signature[0] != task.bytes()) return;
   if (task.bytes() <= payload_limit_) std::memcpy(task.output, mailbox.payload(), task.bytes());
+  MarkOutput(task, task.bytes(), mailbox.is_computed);
   task.end = std::max(start, mailbox.time.load()) + TransferTime(task.bytes());
   mailbox.time = task.end;
   mailbox.taken = task.sequence;

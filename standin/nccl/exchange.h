@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "standin/common/machine.h"
+#include "standin/common/contents.h"
 
 namespace gpurewind::standin {
 
@@ -34,6 +35,8 @@ struct Task {
   ncclDataType_t type;
   int peer = 0;  // or root
   ncclRedOp_t reduction = ncclSum;
+  ContentsPtr input_contents;
+  ContentsPtr output_contents;
 
   // Of the current run; a graph may run it many times.
   uint64_t sequence = 0;

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 PRIVATE = Path("lib/gpurewind")
-HELPER_PROGRAMS = ["py-spy"]
+HELPER_PROGRAMS = ["py-spy", "bwrap"]
 GLIBC = re.compile(r"ld-linux-x86-64\.so|lib(c|m|dl|rt|pthread|util|resolv)\.so")
 # The job's machine supplies these, or the stand-in does.
 NVIDIA = re.compile(r"lib(cuda|cudart|cupti|cublas|cublasLt|cudnn|nccl|nvidia-ml)\.so")

@@ -8,7 +8,7 @@ namespace gpurewind::inline trace {
 namespace {
 
 void AddTo(MemoryOwner& owner, int64_t bytes, int64_t blocks) {
-  owner.bytes += std::min(bytes, kMaxValue - owner.bytes);
+  owner.bytes = CappedSum(owner.bytes, bytes);
   owner.blocks += blocks;
 }
 

@@ -332,7 +332,7 @@ std::vector<ModuleBytes> Folded(const std::map<StringId, int64_t>& by_module, co
   std::map<std::string, int64_t> by_part;
   for (const auto& [module, bytes] : by_module) {
     int64_t& sum = by_part[FoldedModule(names[module])];
-    sum += std::min(bytes, kMaxValue - sum);
+    sum = CappedSum(sum, bytes);
   }
   std::vector<ModuleBytes> parts;
   for (const auto& [name, bytes] : by_part) {
@@ -373,7 +373,7 @@ RoleBreakdown RolesAt(const BlockHistory& history, std::span<const MemoryRole> r
   for (const BlockLife* block : history.BlocksAt(rows)) {
     if (block->IsAwaitingAt(rows)) continue;
     const MemoryEvent& event = history.event(block->allocated);
-    const auto add_to = [&](int64_t& sum) { sum += std::min(RequestOf(event), kMaxValue - sum); };
+    const auto add_to = [&](int64_t& sum) { sum = CappedSum(sum, RequestOf(event)); };
     const MemoryRole role = roles[block - history.blocks().data()];
     const Scope& scope = names.scope(event.stack);
     add_to(breakdown.bytes[static_cast<size_t>(role)]);

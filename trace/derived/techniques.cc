@@ -4,16 +4,13 @@
 #include <set>
 
 #include "base/lists/model_facts.h"
+#include "base/text.h"
 
 namespace gpurewind::inline trace {
 namespace {
 
 // Even under autocast, an optimizer's and a norm's kernels are of full precision.
 constexpr int64_t kKernelsForEachHalf = 5;
-
-bool Mentions(std::string_view name, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words, [&](auto word) { return name.find(word) != name.npos; });
-}
 
 // A model may be cast as a whole, and other tools do not record autocast.
 std::string PrecisionOfKernels(const Process& process, const Names& names) {
@@ -28,9 +25,9 @@ std::string PrecisionOfKernels(const Process& process, const Names& names) {
   int64_t half = 0;
   for (StringId name = 0; name < launches.size(); ++name) {
     if (launches[name] == 0) continue;
-    if (Mentions(names[name], {"BFloat16", "bfloat16", "bf16"})) {
+    if (ContainsAny(names[name], {"BFloat16", "bfloat16", "bf16"})) {
       brain += launches[name];
-    } else if (Mentions(names[name], {"c10::Half", "3c104Half", "__half", "fp16", "_f16"})) {
+    } else if (ContainsAny(names[name], {"c10::Half", "3c104Half", "__half", "fp16", "_f16"})) {
       half += launches[name];
     }
   }

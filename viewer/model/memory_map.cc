@@ -10,8 +10,6 @@
 namespace gpurewind::viewer {
 namespace {
 
-int64_t Plus(int64_t a, int64_t b) { return a + std::min(b, kMaxValue - a); }
-
 void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
   std::map<StackId, Site> sites;
   std::map<Site, std::pair<MapOwner, std::vector<MapBlock*>>> by_site;
@@ -21,7 +19,7 @@ void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
       if (is_new) site->second = SiteOf(names, site->first);
       auto& [owner, blocks] = by_site[site->second];
       int64_t& held = block.is_awaiting ? owner.awaiting : owner.live;
-      held = Plus(held, block.bytes);
+      held = CappedSum(held, block.bytes);
       ++owner.blocks;
       blocks.push_back(&block);
     }
@@ -38,7 +36,7 @@ void FindOwners(MemoryMap& map, const Process& process, const Names& names) {
     sorted.push_back(std::move(entry));
   }
   std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) {
-    return Plus(entry.first.live, entry.first.awaiting);
+    return CappedSum(entry.first.live, entry.first.awaiting);
   });
   for (auto& [owner, blocks] : sorted) {
     for (MapBlock* block : blocks) block->owner = map.owners.size();
@@ -81,8 +79,8 @@ MemoryMap MemoryMaps::At(const Names& names, Time time) const {
           {block->address, block->bytes, block->allocated, block->IsAwaitingAt(events)});
     }
     for (const Hole& hole : layout.HolesIn(map.segments.size()))
-      map.free = Plus(map.free, hole.bytes);
-    map.total = Plus(map.total, segment.bytes);
+      map.free = CappedSum(map.free, hole.bytes);
+    map.total = CappedSum(map.total, segment.bytes);
     map.segments.push_back(std::move(drawn));
   }
   map.largest_hole = layout.LargestHole();
@@ -110,7 +108,7 @@ std::vector<size_t> SortOwners(const MemoryMap& map, OwnerOrder order, bool desc
   const auto key = [&](size_t place) {
     const MapOwner& owner = map.owners[place];
     const int64_t numbers[] = {0, owner.live, owner.awaiting, owner.blocks,
-                               Plus(owner.live, owner.awaiting)};
+                               CappedSum(owner.live, owner.awaiting)};
     return std::pair(numbers[static_cast<size_t>(order)],
                      order == OwnerOrder::kSite ? std::string_view(owner.brief) : "");
   };

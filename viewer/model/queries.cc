@@ -26,7 +26,7 @@ class Tally {
       longest = length;
       total.longest = item;
     }
-    total.total += std::min(length, kMaxValue - total.total);
+    total.total = CappedSum(total.total, length);
   }
 
   std::vector<NameTotal> Sorted() const {

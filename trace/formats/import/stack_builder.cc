@@ -1,4 +1,5 @@
 #include "trace/formats/import/stack_builder.h"
+#include "base/text.h"
 
 #include <fmt/format.h>
 
@@ -9,11 +10,6 @@ namespace {
 
 // A name may be as long as the file.
 constexpr size_t kTellingLength = 512;
-
-bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(
-      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
-}
 
 // "X" from BEFORE "X" AFTER "...", or empty.
 std::string_view Between(std::string_view text, std::string_view before, std::string_view after) {
