@@ -1,4 +1,4 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS diagnose/*.cc advice/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS diagnose/*.cc advice/*.cc fit/*.cc)
 add_library(diagnose STATIC ${sources})
 target_link_libraries(diagnose PUBLIC native sim)
 

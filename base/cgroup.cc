@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "base/kernel_text.h"
+#include "base/mounts.h"
 
 namespace gpurewind {
 namespace {
@@ -23,20 +24,6 @@ int VersionAt(const fs::path& folder) {
 
 bool Lists(std::string_view list, std::string_view item) {
   return std::ranges::count(SplitAt(',', list), item) > 0;
-}
-
-// mountinfo writes a space as \040.
-fs::path Unescaped(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    int code = 0;
-    const bool is_escape =
-        text[i] == '\\' && i + 3 < text.size() &&
-        std::from_chars(&text[i + 1], &text[i + 1] + 3, code, 8).ptr == &text[i + 1] + 3;
-    plain += is_escape ? static_cast<char>(code) : text[i];
-    if (is_escape) i += 3;
-  }
-  return plain;
 }
 
 struct Membership {
@@ -62,18 +49,15 @@ Membership MembershipOf(std::string_view membership, std::string_view controller
 std::vector<std::pair<fs::path, fs::path>> MountsOf(const Membership& own, std::string_view mounts,
                                                     std::string_view controller) {
   std::vector<std::pair<fs::path, fs::path>> found;
-  for (const std::string_view line : SplitAt('\n', mounts)) {
-    const std::vector<std::string_view> fields = SplitAt(' ', line);
-    const auto dash = std::ranges::find(fields, "-");
-    if (dash - fields.begin() < 6 || fields.end() - dash < 4) continue;
-    if (own.version == 2 ? dash[1] != "cgroup2"
-                         : dash[1] != "cgroup" || !Lists(dash[3], controller)) {
+  for (const Mount& mount : ParseMounts(mounts)) {
+    if (own.version == 2 ? mount.type != "cgroup2"
+                         : mount.type != "cgroup" || !Lists(mount.options, controller)) {
       continue;
     }
     // A container's mount shows only the part of the hierarchy below its root.
-    const fs::path inside = own.path.lexically_relative(Unescaped(fields[3]));
+    const fs::path inside = own.path.lexically_relative(mount.root);
     if (!inside.empty() && *inside.begin() != "..")
-      found.emplace_back(Unescaped(fields[4]), inside);
+      found.emplace_back(mount.point, inside);
   }
   return found;
 }

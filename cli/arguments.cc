@@ -24,6 +24,8 @@
 namespace gpurewind::cli {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr char kTraceHelp[] = "A recording, another tool's file, or a folder of per-rank files";
 
 // Makes `run` the program's work if the command is chosen, and returns the options to fill.
@@ -38,7 +40,7 @@ Options& Bind(CLI::App& command, int (*run)(const Options&), std::function<int()
 std::vector<std::string> TakeJob(int& argc, char** argv) {
   char** const end = argv + argc;
   char** const dashes = std::find(argv, end, std::string_view("--"));
-  if (dashes == end || std::string_view(argv[1]) != "record") return {};
+  if (dashes == end || (argv[1] != "record"sv && argv[1] != "fit"sv)) return {};
   argc = static_cast<int>(dashes - argv);
   return {dashes + 1, end};
 }
@@ -194,6 +196,8 @@ void AddRecord(CLI::App& app, std::function<int()>& chosen, std::vector<std::str
       ->type_name("SIZE|none");
   command.add_option("--rings", options.ring_parent, "A tmpfs folder for the newest records")
       ->capture_default_str();
+  // For `fit` alone, as a job that is ended saves nothing.
+  command.add_option("--last-step", options.last_step)->group("");
   AddWatchFlags(command, options.watch);
   AddLimitFlags(command, options.limits);
   TakeSeconds(command
@@ -321,19 +325,47 @@ void AddTune(CLI::App& app, std::function<int()>& chosen) {
   command.add_flag("--json", options.json, "Print one JSON object");
 }
 
-void AddFit(CLI::App& app, std::function<int()>& chosen) {
+void AddFit(CLI::App& app, std::function<int()>& chosen, std::vector<std::string> job) {
   CLI::App& command = *app.add_subcommand(
-      "fit", "Predict memory at another batch size or length, from runs at two");
+      "fit", "Find a job's peak memory, and the largest batch that fits, with no GPU");
   FitOptions& options = Bind(command, RunFit, chosen);
-  command.add_option("--from", options.from, "A size and its recording or snapshot; give two")
+  options.command = std::move(job);
+  CLI::Option* capacity =
+      command.add_option("--capacity", options.capacity, "The memory that PyTorch may reserve")
+          ->check(IsGiven)
+          ->type_name("SIZE");
+  command.add_option("--gpu", options.gpu, "A card, such as h100, less what the context and NCCL take")
+      ->check(IsGiven)
+      ->excludes(capacity)
+      ->type_name("NAME");
+  command.add_option("--gpus", options.gpus, "How many; default: the launcher's processes, or 1")
+      ->type_name("N");
+  command.add_option("--vary", options.vary, "Find the largest size for {NAME} in the command")
+      ->check(IsGiven)
+      ->type_name("NAME=LOW..HIGH");
+  command.add_option("--steps", options.steps, "End the job after this many")
+      ->check(CLI::Range(2, 1'000'000).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+  TakeSeconds(command.add_option("--timeout", options.timeout_seconds, "End a run after this long")
+                  ->capture_default_str(),
+              0.1, 1e6);
+  command.add_option("--max-host-memory", options.max_host_memory,
+                     "End a run that takes more; default: 80% of what is free")
+      ->type_name("SIZE");
+  command.add_flag("--allow-writes", options.permissions.writes,
+                   "Keep what the job writes, though its checkpoints are garbage");
+  command.add_flag("--allow-network", options.permissions.network, "Let the job reach the network");
+  command.add_option("-o,--output", options.output, "Keep the run's trace")->check(IsNotDash);
+  command.add_flag("--force", options.force, "Replace a trace that is already there");
+  command.add_option("--from", options.from, "Instead of a command: a size and its trace; give two")
       ->type_name("SIZE=TRACE")
       ->allow_extra_args(false);
-  command.add_option("--at", options.at, "The size to predict; default: the largest that fits")
+  command.add_option("--at", options.at, "With --from, the size to predict; default: the largest")
       ->type_name("N");
-  command.add_option("--capacity", options.capacity, "The memory that PyTorch may reserve")
-      ->type_name("SIZE");
   command.add_flag("--check", options.check, "Exit with 3 unless it is sure to fit");
   command.add_flag("--json", options.json, "Print one JSON object");
+  command.usage("gpurewind fit [OPTIONS] [-- COMMAND [ARGUMENT...]]");
 }
 
 void AddExport(CLI::App& app, std::function<int()>& chosen) {
@@ -477,12 +509,13 @@ int Run(int argc, char** argv) {
   app.require_subcommand(1);
   std::function<int()> chosen;
 
-  AddRecord(app, chosen, TakeJob(argc, argv));
+  const std::vector<std::string> job = TakeJob(argc, argv);
+  AddRecord(app, chosen, job);
   AddReport(app, chosen);
   AddView(app, chosen);
   AddReplay(app, chosen);
   AddTune(app, chosen);
-  AddFit(app, chosen);
+  AddFit(app, chosen, job);
   AddExport(app, chosen);
   AddPack(app, chosen);
   AddDoctor(app, chosen);

@@ -25,3 +25,4 @@ target_link_libraries(supervisor PUBLIC container Threads::Threads
   PRIVATE nvidia_headers nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_subdirectory(stacks)
 add_subdirectory(doctor)
+add_subdirectory(sandbox)

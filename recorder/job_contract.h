@@ -14,7 +14,7 @@ namespace gpurewind::recorder {
 // Turns the capture of kernels on. Holds the bytes that each process may store.
 inline constexpr char kCaptureVariable[] = "GPUREWIND_CAPTURE";
 
-// Ends each process, with exit code 0, once it has done this many steps. Only `fit` sets it.
+// Ends each process, with exit code 0, once it has done this many steps.
 inline constexpr char kLastStepVariable[] = "GPUREWIND_LAST_STEP";
 
 // Holds a Pacing's six numbers, in order, between spaces.

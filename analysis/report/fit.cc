@@ -1,98 +1,143 @@
 #include "analysis/report/fit.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "analysis/report/json_values.h"
 #include "analysis/report/sections.h"
 #include "base/text.h"
+#include "schema/scopes/phases.h"
 
 namespace gpurewind::analysis {
 namespace {
 
-std::vector<std::string> AssumptionsOf(const replay::Scaling& scaling, bool has_capacity) {
-  const auto count = [&](std::optional<int> power) {
-    return std::ranges::count(scaling.laws(), power, &replay::SizeLaw::power);
-  };
-  std::vector<std::string> assumptions = {
-      "only this size differs: the model, its precision and its algorithms stay as they were",
-      "the job holds no more than the traces show; a longer sample or an evaluation may need more",
-      fmt::format("of {}, {} stay as they are, {} grow with the size, and {} with its square",
-                  Counted(std::ssize(scaling.laws()), "request"), FormatCount(count(0)),
-                  FormatCount(count(1)), FormatCount(count(2)))};
-  if (const int64_t unexplained = count(std::nullopt)) {
-    assumptions.push_back(
-        fmt::format("{} follow no law; the range has them constant, and growing with the size",
-                    FormatCount(unexplained)));
+constexpr size_t kModulesInText = 5;
+constexpr size_t kLinesInText = 8;
+
+std::string_view OutcomeOf(const SizeFit& run) {
+  return !run.fits ? "may or may not fit" : *run.fits ? "fits" : "does not fit";
+}
+
+// "bs=12", or "size 12".
+std::string SizeText(const Fit& fit, int64_t size) {
+  return fit.runs.empty() ? "size " + FormatCount(size) : fmt::format("{}={}", fit.size_name, size);
+}
+
+std::string SettingText(const SizeFit& run) {
+  return run.setting ? fmt::format("It would with {}\n", replay::ApplyLine(*run.setting)) : "";
+}
+
+std::string SearchHeadline(const Fit& fit) {
+  const std::string capacity = FormatBytes(fit.capacity.value());
+  if (!fit.largest) {
+    return fmt::format("No size is sure to fit in {}: {} {}.\n{}", capacity,
+                       SizeText(fit, fit.answer.size.value()), OutcomeOf(fit.answer), SettingText(fit.answer));
   }
-  if (scaling.began_warm()) {
-    assumptions.emplace_back("the trace began with memory held, which is laid out afresh");
+  std::string text = fmt::format("The largest {} that fits in {} is {}.", fit.size_name, capacity,
+                                 FormatCount(*fit.largest));
+  if (fit.answer.size != fit.largest) {
+    return fmt::format("Size {} {}. {}\n", FormatCount(fit.answer.size.value()), OutcomeOf(fit.answer), text);
   }
-  if (has_capacity) {
-    assumptions.emplace_back(
-        "PyTorch may reserve all of the capacity, so leave out what the context and NCCL take");
-  }
-  return assumptions;
+  const auto next = std::ranges::find(fit.runs, *fit.largest + 1, &SizeFit::size);
+  if (next == fit.runs.end()) return text + (fit.runs.empty() ? "\n" : " No larger one was asked for.\n");
+  return fmt::format("{}\n{} {}{}{}.\n{}", text, SizeText(fit, *fit.largest + 1), OutcomeOf(*next),
+                     next->fits ? "" : ": ", next->fits ? "" : fmt::to_string(fmt::join(next->doubts, "; ")),
+                     SettingText(*next));
 }
 
 std::string Headline(const Fit& fit) {
-  const std::string size = FormatCount(fit.prediction.size);
   if (!fit.capacity) return "";
-  const std::string capacity = FormatBytes(*fit.capacity);
-  if (!fit.largest) return fmt::format("No size is sure to fit in {}.\n", capacity);
-  std::string largest =
-      fmt::format("The largest size that fits in {} is {}.\n", capacity, FormatCount(*fit.largest));
-  if (fit.largest == fit.prediction.size) return largest;
-  return fmt::format("Size {} {}. {}", size,
-                     !fit.fits   ? "may or may not fit"
-                     : *fit.fits ? "fits"
-                                 : "does not fit",
-                     largest);
+  if (fit.looked_for_largest) return SearchHeadline(fit);
+  return fmt::format("The job {} in {}.\n{}", OutcomeOf(fit.answer), FormatBytes(*fit.capacity),
+                     SettingText(fit.answer));
+}
+
+std::vector<std::string_view> PhaseWords(const SizeFit& run) {
+  std::vector<std::string_view> words;
+  std::ranges::transform(run.phases, std::back_inserter(words), schema::WordFor);
+  return words;
+}
+
+std::string PeakText(const Fit& fit) {
+  const SizeFit& answer = fit.answer;
+  if (!answer.peak) return "";
+  const std::string least = FormatBytes(answer.peak->range.first);
+  const std::string most = FormatBytes(answer.peak->range.second);
+  std::string text = fmt::format(
+      "{}{}, with no limit on memory: {} requested, {} reserved{}\n",
+      fit.runs.empty() ? "Predicted peak" : answer.has_failed ? "Peak on the stand-in so far" : "Peak on the stand-in",
+      answer.size ? " at " + SizeText(fit, *answer.size) : "", FormatBytes(answer.peak->peak_requested),
+      FormatBytes(answer.peak->peak_reserved), least == most ? "" : fmt::format(" ({} to {})", least, most));
+  std::vector<std::vector<std::string>> rows;
+  if (const std::optional<RoleBreakdown>& roles = answer.peak->roles) {
+    rows.push_back({"by role", RolesLine(roles, fit.infers_roles)});
+    std::vector<std::string> modules;
+    for (const auto& [name, bytes] : roles->modules | std::views::take(kModulesInText)) {
+      modules.push_back(Printable(name) + ' ' + FormatBytes(bytes));
+    }
+    if (!modules.empty()) rows.push_back({"by module", fmt::to_string(fmt::join(modules, ", "))});
+  }
+  if (!fit.runs.empty()) {
+    rows.push_back({"seen", fmt::format("{}{}{}", Counted(answer.steps, "step"), answer.phases.empty() ? "" : ": ",
+                                        fmt::join(PhaseWords(answer), ", "))});
+  }
+  return text + FormatTable(rows, "ll", "  ");
+}
+
+std::string ListText(std::string_view title, const std::vector<std::string>& items, size_t most) {
+  std::string text = items.empty() ? "" : fmt::format("\n{}\n", title);
+  for (const std::string& item : items | std::views::take(most)) text += "  - " + item + '\n';
+  if (items.size() > most) text += fmt::format("  - and {} more\n", items.size() - most);
+  return text;
+}
+
+Json RunJson(const SizeFit& run) {
+  const std::optional<replay::Prediction>& peak = run.peak;
+  return {{"at", OrNull(run.size)},
+          {"fits", OrNull(run.fits)},
+          {"peak_requested", peak ? Json(peak->peak_requested) : Json()},
+          {"peak_reserved", peak ? Json(peak->peak_reserved) : Json()},
+          {"range", peak ? Json{peak->range.first, peak->range.second} : Json()},
+          {"doubts", run.doubts},
+          {"setting", run.setting ? Json(replay::ApplyLine(*run.setting)) : Json()}};
 }
 
 }  // namespace
 
-Fit FitOf(const replay::Scaling& scaling, std::optional<int64_t> size,
-          std::optional<int64_t> capacity) {
-  Fit fit{.capacity = capacity, .assumptions = AssumptionsOf(scaling, capacity.has_value())};
-  if (capacity) fit.largest = scaling.Largest(*capacity);
-  fit.prediction = scaling.At(size.value_or(fit.largest.value_or(1)));
-  if (capacity) fit.fits = scaling.Fits(fit.prediction.size, *capacity);
-  return fit;
+std::string RunLine(const SizeFit& run, std::string_view size_name) {
+  return fmt::format("{}={} {}{}", size_name, run.size.value(), OutcomeOf(run),
+                     run.peak ? ": " + FormatBytes(run.peak->peak_reserved) + " reserved with no limit" : "");
 }
 
 std::string FitToText(const Fit& fit) {
-  const replay::Prediction& predicted = fit.prediction;
-  const std::string least = FormatBytes(predicted.range.first);
-  const std::string most = FormatBytes(predicted.range.second);
-  std::string text =
-      Headline(fit) +
-      fmt::format(
-          "Predicted peak at size {}, with no limit on memory: {} requested, {} reserved{}\n",
-          FormatCount(predicted.size), FormatBytes(predicted.peak_requested),
-          FormatBytes(predicted.peak_reserved),
-          least == most ? "" : fmt::format(" ({} to {})", least, most));
-  if (predicted.roles) text += RolesLine(predicted.roles, fit.infers_roles) + '\n';
-  text += "\nThis assumes that\n";
-  for (const std::string& assumption : fit.assumptions) text += "  - " + assumption + '\n';
-  return text;
+  const SizeFit& answer = fit.answer;
+  std::string text = Headline(fit);
+  for (const std::string& doubt : answer.doubts) {
+    text += fmt::format("{}: {}.\n", answer.fits == false ? "It may need more yet" : "Not known", doubt);
+  }
+  return text + PeakText(fit) +
+         ListText("These lines read a value that no kernel computed", answer.uncomputed, kLinesInText) +
+         ListText("This assumes that", answer.assumptions, answer.assumptions.size());
 }
 
 std::string FitToJson(const Fit& fit) {
-  const replay::Prediction& predicted = fit.prediction;
-  return FormatJson({{"version", kJsonVersion},
-                     {"fits", OrNull(fit.fits)},
-                     {"capacity", OrNull(fit.capacity)},
-                     {"at", predicted.size},
-                     {"peak_requested", predicted.peak_requested},
-                     {"peak_reserved", predicted.peak_reserved},
-                     {"range", {predicted.range.first, predicted.range.second}},
-                     {"roles", RolesJson(predicted.roles)},
-                     {"largest", OrNull(fit.largest)},
-                     {"assumes", fit.assumptions},
-                     {"uncomputed", Json::array()},
-                     {"runs", Json::array()}});
+  const SizeFit& answer = fit.answer;
+  const std::optional<RoleBreakdown> roles = answer.peak ? answer.peak->roles : std::nullopt;
+  Json json = {{"version", kJsonVersion}, {"capacity", OrNull(fit.capacity)}};
+  json.update(RunJson(answer));
+  json.update(Json{{"roles", RolesJson(roles)},
+               {"modules", ModulesJson(roles)},
+               {"largest", OrNull(fit.largest)},
+               {"steps", fit.runs.empty() ? Json() : Json(answer.steps)},
+               {"phases", PhaseWords(answer)},
+               {"assumes", answer.assumptions},
+               {"uncomputed", answer.uncomputed},
+               {"runs", Json::array()}});
+  for (const SizeFit& run : fit.runs) json["runs"].push_back(RunJson(run));
+  return FormatJson(json);
 }
 
 }  // namespace gpurewind::analysis

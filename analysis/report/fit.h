@@ -1,24 +1,13 @@
-// What `gpurewind fit` answers.
 #pragma once
 
 #include <string>
 
-#include "replay/what_if/scaling.h"
+#include "analysis/fit/fit.h"
 
 namespace gpurewind::analysis {
 
-struct Fit {
-  replay::Prediction prediction;
-  std::optional<int64_t> capacity;
-  std::optional<bool> fits;        // at the prediction's size
-  std::optional<int64_t> largest;  // if there is a capacity, and some size fits it
-  bool infers_roles = false;
-  std::vector<std::string> assumptions;
-};
-
-// At `size`; without one, at the largest that fits, or else at 1.
-Fit FitOf(const replay::Scaling& scaling, std::optional<int64_t> size,
-          std::optional<int64_t> capacity);
+// "bs=12 fits: 21.3 GiB reserved".
+std::string RunLine(const SizeFit& run, std::string_view size_name);
 
 std::string FitToText(const Fit& fit);
 std::string FitToJson(const Fit& fit);

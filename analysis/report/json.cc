@@ -44,13 +44,6 @@ Json MetricsJson(const Metrics& figures) {
 
 Json WordOrNull(std::string_view word) { return word.empty() ? Json() : Json(word); }
 
-Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
-  if (!roles) return {};
-  return ListJson(roles->modules, [](const ModuleBytes& module) -> Json {
-    return {{"name", module.name}, {"bytes", module.bytes}};
-  });
-}
-
 // Only a recording of the model's steps shows that something is not in use.
 Json TechniquesJson(const Techniques& uses, bool is_complete) {
   const auto flag = [&](bool is_seen) { return is_seen || is_complete ? Json(is_seen) : Json(); };

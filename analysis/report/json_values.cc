@@ -38,4 +38,11 @@ std::string FormatJson(const Json& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }
 
+Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
+  if (!roles) return {};
+  Json modules = Json::array();
+  for (const auto& [name, bytes] : roles->modules) modules.push_back({{"name", name}, {"bytes", bytes}});
+  return modules;
+}
+
 }  // namespace gpurewind::analysis

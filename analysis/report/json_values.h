@@ -27,5 +27,6 @@ Json DeviceJson(const DeviceStats& figures, std::optional<int32_t> pid, std::opt
 std::string FormatJson(const Json& json);
 
 Json RolesJson(const std::optional<RoleBreakdown>& roles);
+Json ModulesJson(const std::optional<RoleBreakdown>& roles);
 
 }  // namespace gpurewind::analysis

@@ -98,6 +98,9 @@ void ReadSettings() {
   if (const char* limit = std::getenv(kCaptureVariable)) {
     settings.capture_limit = std::strtoll(limit, nullptr, 10);
   }
+  if (const char* step = std::getenv(kLastStepVariable)) {
+    settings.last_step = std::strtoll(step, nullptr, 10);
+  }
   if (char* numbers = std::getenv(kPacingVariable)) {
     for (const LimitKind& kind : kLimitKinds) {
       settings.pacing.limits.*kind.member = std::strtoll(numbers, &numbers, 10);

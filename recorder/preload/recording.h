@@ -43,6 +43,7 @@ struct Settings {
   Layers layers = DriverHooksAlone();
   Pacing pacing{.deadline = 0};
   int64_t capture_limit = 0;  // 0 unless kernels are captured
+  int64_t last_step = 0;      // 0 unless the job is to be ended there
 };
 
 [[gnu::visibility("hidden")]] extern constinit Settings known_settings;

@@ -86,6 +86,7 @@ Variables JobVariables(const RecordOptions& options, const fs::path& preload_lib
   variables.emplace_back(kOperatorsVariable, options.layers.operators ? "1" : "0");
   // Also when it is 0, so that no job captures because of a variable that it inherited.
   variables.emplace_back(kCaptureVariable, std::to_string(options.capture_limit));
+  variables.emplace_back(kLastStepVariable, std::to_string(options.last_step));
   std::string pacing;
   for (const LimitKind& kind : kLimitKinds)
     pacing += fmt::format("{} ", options.pacing.limits.*kind.member);

@@ -290,10 +290,12 @@ void StartDeviceTimes() {
   tracer.state = failure == nullptr ? State::kRunning : State::kOff;
   if (failure != nullptr) return WriteGap(GapKind::NoDeviceTimes, failure, Now());
   // Registered after CUPTI's own handlers, and so run before them. It waits for no kernel.
-  std::atexit([] {
-    if (IsRecordingProcess() && tracer.state == State::kRunning) tracer.is_exiting = true;
-    Stop();
-  });
+  std::atexit(StopDeviceTimesAtExit);
+}
+
+void StopDeviceTimesAtExit() {
+  if (IsRecordingProcess() && tracer.state == State::kRunning) tracer.is_exiting = true;
+  Stop();
 }
 
 void StopDeviceTimesForGraph(const void* caller) {

@@ -8,6 +8,9 @@ namespace gpurewind::recorder::preload {
 // Call once, after the driver has started. Any failure becomes a Gap.
 void StartDeviceTimes();
 
+// Stores the times that CUPTI still holds.
+void StopDeviceTimesAtExit();
+
 // Call before a graph is captured or instantiated: some graphs are not safe under CUPTI.
 void StopDeviceTimesForGraph(const void* caller);
 

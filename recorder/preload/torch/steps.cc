@@ -1,15 +1,22 @@
 #include "recorder/preload/torch/steps.h"
 
+#include <unistd.h>
+
 #include <mutex>
 
 #include "base/lists/model_facts.h"
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/torch/operators.h"
+#include "recorder/preload/cupti/device_times.h"
+#include "recorder/preload/driver/api.h"
 
 namespace gpurewind::recorder::preload {
 namespace {
 
 using schema::StepUnit;
+
+// Calls of a model may be an evaluation with the training still to come, so more are waited for.
+constexpr int64_t kCallsForEachStep = 20;
 
 // Numbers the rounds in which some members take turns.
 class Rounds {
@@ -62,9 +69,20 @@ void Pace(StepUnit ended) {
   if (GetSettings().pacing.limits.steps > 0 && Raise(paced_unit, ended)) NoteEndOfStep();
 }
 
+// Its peers may need its queued collectives to get as far. None of the job's handlers runs.
+[[noreturn]] void EndProcess(int32_t steps) {
+  char text[16];
+  WriteFact(kEndedAfterStepsFact, {text, std::to_chars(text, std::end(text), steps).ptr});
+  Driver().CtxSynchronize();
+  StopDeviceTimesAtExit();
+  _exit(0);
+}
+
 void Mark(Thread& thread, StepUnit ended, int32_t number, bool is_first_mark) {
   thread.Write(schema::StepMark(Now(), number, ended));
   if (!is_first_mark) return;
+  const int64_t last = GetSettings().last_step * (ended == StepUnit::Forward ? kCallsForEachStep : 1);
+  if (last > 0 && number >= last) EndProcess(number);
   Pace(ended);
   NoteStepForOperators();
 }

@@ -9,6 +9,20 @@ namespace {
 // Arithmetic on more floats than this is the model's, which is not worth the time.
 constexpr size_t kMaxFloats = 4096;
 
+// Where an input is not computed, `otherwise` may still know the one value of all the output.
+Effect ComputingOr(const std::vector<Tensor>& inputs, const Tensor& output, const Computation& compute,
+                   const std::function<std::optional<Number>()>& otherwise) {
+  return Attempting({output}, [=] {
+    if (std::ranges::all_of(inputs, &Tensor::CanBeRead)) {
+      compute(inputs, {&output, 1});
+      return true;
+    }
+    const std::optional<Number> value = otherwise();
+    if (value) output.Store(Numbers(output.count(), *value));
+    return value.has_value();
+  });
+}
+
 // The output comes first.
 Effect Applying(const Functor& functor, const char* object, std::vector<Tensor> tensors) {
   const Tensor output = tensors.front();
@@ -16,19 +30,13 @@ Effect Applying(const Functor& functor, const char* object, std::vector<Tensor> 
   const bool is_all_floats =
       IsFloating(output.type) && std::ranges::all_of(tensors, IsFloating, &Tensor::type);
   if (!functor.bind || (is_all_floats && output.count() > kMaxFloats)) {
-    return Computing({}, {output}, {});
+    return Attempting({output}, {});
   }
   BoundFunctor bound = functor.bind(object);
   // What was not computed is taken to be finite, so that a job's checks for NaN pass.
   if (functor.tests_equality && tensors.size() == 2 && tensors[0].address == tensors[1].address &&
       tensors[0].dimensions == tensors[1].dimensions) {
     bound.for_any_finite = bound.apply({});
-  }
-  std::vector<Effect> effects;
-  if (bound.for_any_finite) {
-    effects.push_back(Computing({}, {output}, [answer = *bound.for_any_finite](auto, auto outputs) {
-      outputs[0].Store(Numbers(outputs[0].count(), answer));
-    }));
   }
   const auto compute = [apply = bound.apply](auto inputs, auto outputs) {
     std::vector<Numbers> operands;
@@ -41,14 +49,15 @@ Effect Applying(const Functor& functor, const char* object, std::vector<Tensor> 
     }
     outputs[0].Store(results);
   };
-  if (!bound.for_any_finite) return Computing(std::move(tensors), {output}, compute);
-  // A known operand may still be infinite. The output is computed either way, so it needs no mark.
-  Tensor unmarked = output;
-  unmarked.contents = nullptr;
-  if (tensors[0].count() * SizeOf(tensors[0].type) <= The<Settings>().payload_limit) {
-    effects.push_back(Computing(std::move(tensors), {unmarked}, compute));
-  }
-  return Together(std::move(effects));
+  if (!bound.for_any_finite && !functor.absorbing) return Computing(tensors, {output}, compute);
+  return ComputingOr(tensors, output, compute, [=]() -> std::optional<Number> {
+    if (bound.for_any_finite) return bound.for_any_finite;
+    // Generation ends at its greatest length, whatever tokens it made.
+    const bool is_absorbed = std::ranges::any_of(tensors, [&](const Tensor& input) {
+      return input.CanBeRead() && std::ranges::count(input.Load(), *functor.absorbing) == std::ssize(input.Offsets());
+    });
+    return is_absorbed ? functor.absorbing : std::nullopt;
+  });
 }
 
 Scalar TypeOf(const Functor& functor, size_t tensor) {
@@ -142,7 +151,7 @@ AtenKernel FindElementwiseKernel(std::string_view name) {
     return Contiguous(*functor, Contains(name, "LoadWithCast<"));
   }
   return [](void** arguments, const CUDA_KERNEL_NODE_PARAMS&) {
-    return Computing({}, {{ValueAt<CUdeviceptr>(arguments[2]), Scalar::kFloat}}, {});
+    return Attempting({{ValueAt<CUdeviceptr>(arguments[2]), Scalar::kFloat}}, {});
   };
 }
 

@@ -147,6 +147,10 @@ std::optional<Functor> PlainFunctor(string_view name) {
     if (each.apply == Floored && inputs->size() != 2) return functor;
     set(each.apply);
     if (each.gives_bool) functor.output = Scalar::kBool;
+    if (Contains(each.name, "And") || Contains(each.name, "_and_")) functor.absorbing = 0;
+    if (functor.output == Scalar::kBool && (Contains(each.name, "Or") || Contains(each.name, "_or_"))) {
+      functor.absorbing = 1;
+    }
     return functor;
   }
   if (name.starts_with("bitwise_not_kernel_cuda") && functor.output == Scalar::kBool) {

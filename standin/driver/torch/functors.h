@@ -22,6 +22,8 @@ struct Functor {
   Scalar output = Scalar::kFloat;
   size_t bytes = 0;  // of its object, if it is computed
   bool tests_equality = false;
+  // An operand that decides the result alone, which it then is: false for `and`.
+  std::optional<Number> absorbing;
   std::function<BoundFunctor(const char* object)> bind;
 };
 

@@ -15,8 +15,9 @@
 namespace gpurewind::standin {
 namespace {
 
-// A job may poll such a value for ever.
-constexpr int kMaxLoggedReads = 200'000;
+// A job may poll such a value for ever, so after this many only some reads are logged.
+constexpr int64_t kReadsAllLogged = 100'000;
+constexpr Nanoseconds kLogEvery = 100'000'000;
 
 std::string_view GuessFor(Uncomputed what) {
   if (what == Uncomputed::kCount) return kOtherCounts;
@@ -51,9 +52,10 @@ void Guess(const Contents& contents, CUdeviceptr from, char* to, size_t bytes) {
 
 void LogUncomputedRead(const Reader& reader, Uncomputed what) {
   const std::string& folder = The<Settings>().stats_folder;
-  static int logged = 0;
-  if (folder.empty() || logged == kMaxLoggedReads) return;
-  ++logged;
+  static int64_t reads = 0;
+  static Nanoseconds last = 0;
+  if (folder.empty() || (++reads > kReadsAllLogged && reader.time - last < kLogEvery)) return;
+  last = reader.time;
   static const int file = open((folder + "/" + std::to_string(getpid()) + ".uncomputed").c_str(),
                                O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
   dprintf(file, "%" PRId64 " %d %s\n", reader.time, reader.thread,

@@ -2,58 +2,56 @@
 // The count sizes the result, so where the mask was not computed it is a bound, and never stale.
 
 #include <cmath>
+#include <numeric>
 
 #include "standin/common/uncomputed_reads.h"
-#include "standin/driver/memory.h"
 #include "standin/driver/torch/aten.h"
 
 namespace gpurewind::standin {
 namespace {
 
-// The first count takes it all, and any others are the partial counts of idle blocks.
-Effect Counting(const Tensor& mask, const Tensor& counts) {
-  Effect exact = Computing({mask}, {counts}, [](auto inputs, auto outputs) {
-    const Numbers values = inputs[0].Load();
-    Numbers result(outputs[0].count());
-    result[0] = std::ssize(values) - std::ranges::count(values, 0);
-    outputs[0].Store(result);
-  });
-  const Tensor output{counts.address, counts.type, counts.dimensions};
-  if (output.contents == nullptr || !output.contents->Holds(output.address, output.extent())) return {};
-  return Together({std::move(exact), [output, most = mask.count()] {
-                     if (!Mapped(output.address)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-                     if (output.contents->IsComputed(output.address, output.extent())) {
-                       return CUDA_SUCCESS;
-                     }
-                     Numbers result(output.count());
-                     result[0] = Guesses(kOtherCounts) ? 0 : most;
-                     output.Store(result);
-                     output.contents->rest = Uncomputed::kCount;
+// The first count takes it all, and any others are the partial counts of idle blocks. `count` gives
+// it, and `guess` what the host is to read if the input cannot be.
+Effect Counting(const Tensor& input, const Tensor& counts, Number (*count)(const Numbers&),
+                const std::function<std::optional<Number>()>& guess) {
+  if (counts.contents == nullptr) return {};
+  const auto is_guessed = std::make_shared<bool>();
+  return Together({Attempting({counts},
+                              [=] {
+                                const bool is_known = input.CanBeRead();
+                                const std::optional<Number> total = is_known ? count(input.Load()) : guess();
+                                Numbers values(counts.count());
+                                values[0] = total.value_or(0);
+                                counts.Store(values);
+                                *is_guessed = !is_known && total;
+                                return is_known;
+                              }),
+                   [=] {
+                     if (*is_guessed) counts.contents->rest = Uncomputed::kCount;
                      return CUDA_SUCCESS;
                    }});
 }
 
+Effect CountingNonzeros(const Tensor& mask, const Tensor& counts) {
+  return Counting(
+      mask, counts, [](const Numbers& x) -> Number { return std::ssize(x) - std::ranges::count(x, 0); },
+      [most = mask.count()] { return Guesses(kOtherCounts) ? 0 : most; });
+}
+
 // The second pass of a long count, or of any other sum of ints.
 Effect AddingCounts(const Tensor& counts, const Tensor& total) {
-  if (counts.contents == nullptr || total.contents == nullptr) return {};
-  return Together({Computing({counts}, {total},
-                             [](auto inputs, auto outputs) {
-                               Number sum = 0;
-                               for (const Number each : inputs[0].Load()) sum += each;
-                               outputs[0].Store({&sum, 1});
-                             }),
-                   [counts, total] {
-                     if (counts.contents->rest != Uncomputed::kCount) return CUDA_SUCCESS;
-                     total.Store(counts.Load());
-                     total.contents->rest = Uncomputed::kCount;
-                     return CUDA_SUCCESS;
-                   }});
+  return Counting(
+      counts, total, [](const Numbers& x) { return std::accumulate(x.begin(), x.end(), Number{0}); },
+      [counts]() -> std::optional<Number> {
+        if (counts.contents == nullptr || counts.contents->rest != Uncomputed::kCount) return std::nullopt;
+        return NumberAt(reinterpret_cast<const void*>(counts.address), counts.type);
+      });
 }
 
 // The output has room for just those that are selected.
 Effect Selecting(const Tensor& mask, CUdeviceptr to) {
   const ContentsPtr block = ContentsAt(to);
-  if (block == nullptr) return Computing({}, {}, {});
+  if (block == nullptr) return Attempting({}, {});
   const size_t room = std::min<size_t>(mask.count(), (block->start() + block->bytes() - to) / 8);
   return Computing({mask}, {Tensor::Vector(to, Scalar::kLong, room)}, [](auto inputs, auto outputs) {
     const Numbers values = inputs[0].Load();
@@ -108,7 +106,7 @@ AtenKernel FindNonzeroKernel(std::string_view name) {
   const std::optional<Scalar> type = ScalarAfter(name, "NonZeroOp<");
   if (type && Contains(name, "::DeviceReduce")) {
     return [=](void** x, Launch launch) {
-      return Counting(vector(x[0], *type, x[2]), ints(x[1], launch.gridDimX));
+      return CountingNonzeros(vector(x[0], *type, x[2]), ints(x[1], launch.gridDimX));
     };
   }
   if (type && Contains(name, "::DeviceSelectSweepKernel<")) {

@@ -68,7 +68,7 @@ Effect Reducing(const Reduction& reduction, const ReduceOperands& operands) {
     for (auto& [size, stride] : places.dimensions) stride = stride / SizeOf(outputs[0].type) * 8;
     outputs.push_back(places);
   }
-  if (reduction.first == nullptr) return Computing({}, outputs, {});
+  if (reduction.first == nullptr) return Attempting(outputs, {});
   return Computing({operands.input}, outputs, [reduction](auto inputs, auto results) {
     const Numbers values = inputs[0].Load();
     const size_t length = values.size() / results[0].count();

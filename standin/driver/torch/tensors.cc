@@ -58,9 +58,13 @@ void Put(void* address, Scalar type, Number value) {
   });
 }
 
-bool IsWithinItsMemory(const Tensor& tensor) {
-  if (tensor.contents != nullptr) return tensor.contents->Holds(tensor.address, tensor.extent());
+bool IsMapped(const Tensor& tensor) {
   return Mapped(tensor.address) && Mapped(tensor.address + tensor.extent() - 1);
+}
+
+bool IsWithinItsMemory(const Tensor& tensor) {
+  return tensor.contents != nullptr ? tensor.contents->Holds(tensor.address, tensor.extent())
+                                    : IsMapped(tensor);
 }
 
 bool CanBeComputed(const Tensor& tensor) {
@@ -148,6 +152,10 @@ std::vector<size_t> Tensor::Offsets() const {
   return offsets;
 }
 
+bool Tensor::CanBeRead() const {
+  return CanBeComputed(*this) && IsComputed(contents, address, extent()) && IsMapped(*this);
+}
+
 Numbers Tensor::Load() const {
   Numbers values;
   values.reserve(count());
@@ -178,34 +186,33 @@ std::optional<std::vector<Tensor::Dimension>> DimensionsIn(const char* calculato
   return product == static_cast<double>(count) ? std::optional(dimensions) : std::nullopt;
 }
 
-Effect Computing(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
-                 std::function<void(std::span<const Tensor>, std::span<const Tensor>)> compute) {
-  if (!compute || !std::ranges::all_of(inputs, CanBeComputed) ||
-      !std::ranges::all_of(outputs, CanBeComputed)) {
+Effect Attempting(std::vector<Tensor> outputs, std::function<bool()> attempt) {
+  if (!attempt || !std::ranges::all_of(outputs, CanBeComputed)) {
     for (const Tensor& output : outputs) Overwrite(output.address, UncomputedOf(output.type));
     return [] { return CUDA_SUCCESS; };
   }
-  return [inputs = std::move(inputs), outputs = std::move(outputs), compute = std::move(compute)] {
-    const auto is_mapped = [](const Tensor& tensor) {
-      return Mapped(tensor.address) && Mapped(tensor.address + tensor.extent() - 1);
-    };
-    if (!std::ranges::all_of(inputs, is_mapped) || !std::ranges::all_of(outputs, is_mapped)) {
-      return CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
-    if (std::ranges::all_of(inputs, [](const Tensor& input) {
-          return IsComputed(input.contents, input.address, input.extent());
-        })) {
-      compute(inputs, outputs);
-      std::ranges::for_each(outputs, MarkComputed);
-      return CUDA_SUCCESS;
-    }
+  return [outputs = std::move(outputs), attempt = std::move(attempt)] {
+    if (!std::ranges::all_of(outputs, IsMapped)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    const bool is_computed = attempt();
     for (const Tensor& output : outputs) {
-      if (output.contents == nullptr) continue;
-      output.contents->Set(output.address, output.extent(), false);
-      output.contents->rest = UncomputedOf(output.type);
+      if (is_computed) {
+        MarkComputed(output);
+      } else if (output.contents != nullptr) {
+        output.contents->Set(output.address, output.extent(), false);
+        output.contents->rest = UncomputedOf(output.type);
+      }
     }
     return CUDA_SUCCESS;
   };
+}
+
+Effect Computing(std::vector<Tensor> inputs, std::vector<Tensor> outputs, Computation compute) {
+  if (!compute) return Attempting(std::move(outputs), {});
+  return Attempting(outputs, [inputs = std::move(inputs), outputs, compute = std::move(compute)] {
+    if (!std::ranges::all_of(inputs, &Tensor::CanBeRead)) return false;
+    compute(inputs, outputs);
+    return true;
+  });
 }
 
 Effect Together(std::vector<Effect> effects) {

@@ -58,6 +58,8 @@ struct Tensor {
   // From its first byte to its last.
   size_t extent() const;
   std::vector<size_t> Offsets() const;
+  // Whether it is computed by now, and small enough.
+  bool CanBeRead() const;
   Numbers Load() const;
   void Store(std::span<const Number> values) const;
 
@@ -75,11 +77,13 @@ std::optional<std::vector<Tensor::Dimension>> DimensionsIn(const char* calculato
 
 using Effect = std::function<CUresult()>;
 
-// Runs `compute` if the inputs have been computed, and else leaves the outputs uncomputed. So it
-// does if there is no `compute`, or a tensor is over the payload limit or outside its memory.
-Effect Computing(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
-                 std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs)>
-                     compute);
+using Computation = std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs)>;
+
+// The outputs are computed if `attempt` says so. It is not made if it is empty, or if an output is
+// over the payload limit or outside its memory.
+Effect Attempting(std::vector<Tensor> outputs, std::function<bool()> attempt);
+// The attempt is to run `compute`, if all inputs can be read.
+Effect Computing(std::vector<Tensor> inputs, std::vector<Tensor> outputs, Computation compute);
 // Runs them in order.
 Effect Together(std::vector<Effect> effects);
 

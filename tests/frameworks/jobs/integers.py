@@ -55,6 +55,7 @@ EXPRESSIONS = [
     "torch.randn(4, device=device).isnan(), torch.randn(4, device=device).isinf()",
     "torch.randn(4, device=device).isfinite().all()",
     "ids.gather(1, mask).shape, ids.masked_scatter(keep := ids > 9, ids).shape, mask, keep",
+    "(torch.randn(3, 7, device=device) > 0) | (ids >= 0), ids.sin().long() & (ids < 0)",
     "functional.embedding(ids, torch.zeros(100, 8, device=device)).shape, ids",
     "functional.cross_entropy(torch.zeros(21, 100, device=device), labels.view(-1)).shape, labels",
 ]
