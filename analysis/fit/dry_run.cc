@@ -106,8 +106,10 @@ std::string WhyCutShort(const DryRun& run) {
   const Verdict verdict = Diagnose(trace, CheckAdvice::kNo);
   std::string summary = verdict.summary;
   if (summary.ends_with('.')) summary.pop_back();
-  return fmt::format("the job failed on the stand-in. {}{}", summary,
-                     verdict.cause ? ": " + verdict.cause->text : "");
+  if (constexpr std::string_view kStart = "The job failed: "; summary.starts_with(kStart)) {
+    summary.erase(0, kStart.size());
+  }
+  return fmt::format("on the stand-in, {}{}", summary, verdict.cause ? ": " + verdict.cause->text : "");
 }
 
 }  // namespace gpurewind::analysis

@@ -154,6 +154,7 @@ class Judgement {
           "the greatest length would settle that",
           FormatBytes(room_), FormatBytes(later.variation)));
     }
+    if (!is_complete()) return;
     const bool has_evaluated = std::ranges::count(fit_.phases, Phase::Evaluation) > 0;
     const bool has_trained = std::ranges::count(fit_.phases, Phase::Backward) > 0;
     fit_.assumptions.insert(

@@ -20,8 +20,8 @@ std::vector<StepMemory> StepsOf(const Process& process, int16_t device) {
   const BlockHistory history = BlockHistory::OfDevice(process, device);
   std::vector<int64_t> changes(process.memory.size());
   for (const BlockLife& block : history.blocks()) {
-    changes[block.allocated] = block.bytes;
-    if (block.freed != kNoIndex) changes[block.freed] = -block.bytes;
+    changes[block.allocated] = RequestOf(history.event(block.allocated));
+    if (block.freed != kNoIndex) changes[block.freed] = -changes[block.allocated];
   }
   std::vector<StepMemory> steps;
   size_t row = 0;
@@ -54,8 +54,10 @@ LaterSteps LaterStepsOf(std::span<const StepMemory> steps) {
   if (steps.empty()) return {};
   LaterSteps later{.growth = RiseEachStep(steps, &StepMemory::kept)};
   const auto [least, most] = std::ranges::minmax(steps, {}, &StepMemory::volume);
-  // A peak also moves with the moment at which another thread lets go of a block.
-  const int64_t rise = RiseEachStep(steps, &StepMemory::peak);
+  // A tensor that grows may not have reached the peak yet. One step that logs is no growth.
+  const bool always_rises = std::ranges::adjacent_find(steps, std::greater_equal(), &StepMemory::volume) == steps.end();
+  const int64_t rise = RiseEachStep(steps, always_rises && steps.size() > 2 ? &StepMemory::volume : &StepMemory::peak);
+  // A peak alone also moves with the moment at which another thread lets go of a block.
   if (most.volume > least.volume && rise > later.growth) {
     later.grows_in_shape = rise > 2 * later.growth;
     later.growth = rise;

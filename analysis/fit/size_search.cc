@@ -20,7 +20,7 @@ int64_t NextSize(const std::deque<JobFitter::Trial>& latest, int64_t capacity, i
   if (!may_predict || latest[0].fit.has_failed || latest[1].fit.has_failed) return middle;
   int64_t predicted = middle;
   if (const auto scaling = replay::Scaling::Between(sized(latest[0]), sized(latest[1])); scaling.ok()) {
-    predicted = scaling->Largest(capacity).value_or(fits);
+    predicted = scaling->LikelyLargest(capacity).value_or(fits);
   } else if (latest[0].fit.peak && latest[1].fit.peak) {
     const auto peak = [&](size_t i) { return static_cast<double>(latest[i].fit.peak->peak_reserved); };
     const auto size = [&](size_t i) { return static_cast<double>(*latest[i].fit.size); };

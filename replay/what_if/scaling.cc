@@ -169,7 +169,9 @@ Trace Scaling::FromColdStart(int64_t size, Guess guess) const {
 
 Prediction Scaling::At(int64_t size) const {
   Prediction prediction{.size = size, .range = {kMaxValue, 0}};
+  const bool has_guesses = std::ranges::any_of(laws_, [](const SizeLaw& law) { return !law.power; });
   for (const Guess guess : {Guess::kLeast, Guess::kLikely, Guess::kMost}) {
+    if (!has_guesses && guess != Guess::kLikely) continue;
     const auto [rising, falling] = Replay(FromColdStart(size, guess), std::nullopt);
     auto& [least, most] = prediction.range;
     least = std::min({least, rising.peak_reserved, falling.peak_reserved});
@@ -195,17 +197,17 @@ Prediction Scaling::At(int64_t size) const {
 }
 
 std::optional<bool> Scaling::Fits(int64_t size, int64_t capacity) const {
-  if (SurelyFits(size, capacity)) return true;
+  if (AlwaysFits(size, capacity, Guess::kMost)) return true;
   const auto at_best = Replay(FromColdStart(size, Guess::kLeast), capacity);
   return std::ranges::any_of(at_best, &Replayed::fits) ? std::nullopt : std::optional(false);
 }
 
-bool Scaling::SurelyFits(int64_t size, int64_t capacity) const {
-  return std::ranges::all_of(Replay(FromColdStart(size, Guess::kMost), capacity), &Replayed::fits);
+bool Scaling::AlwaysFits(int64_t size, int64_t capacity, Guess guess) const {
+  return std::ranges::all_of(Replay(FromColdStart(size, guess), capacity), &Replayed::fits);
 }
 
-std::optional<int64_t> Scaling::Largest(int64_t capacity) const {
-  const auto fits = [&](int64_t size) { return SurelyFits(size, capacity); };
+std::optional<int64_t> Scaling::Largest(int64_t capacity, Guess guess) const {
+  const auto fits = [&](int64_t size) { return AlwaysFits(size, capacity, guess); };
   int64_t low = 0;  // fits
   int64_t high = larger_size_;
   for (; high < kMaxScaledSize && fits(high); high *= 2) low = high;

@@ -38,7 +38,9 @@ class Scaling {
   // Empty if it depends on luck or on unexplained requests.
   std::optional<bool> Fits(int64_t size, int64_t capacity) const;
   // That surely fits. Empty if none does.
-  std::optional<int64_t> Largest(int64_t capacity) const;
+  std::optional<int64_t> Largest(int64_t capacity) const { return Largest(capacity, Guess::kMost); }
+  // The best guess at the truth, which may be too large.
+  std::optional<int64_t> LikelyLargest(int64_t capacity) const { return Largest(capacity, Guess::kLikely); }
 
   std::span<const SizeLaw> laws() const { return laws_; }
   bool began_warm() const;
@@ -48,7 +50,8 @@ class Scaling {
   enum class Guess { kLeast, kLikely, kMost };
 
   int64_t BytesAt(size_t block, int64_t size, Guess guess) const;
-  bool SurelyFits(int64_t size, int64_t capacity) const;
+  bool AlwaysFits(int64_t size, int64_t capacity, Guess guess) const;
+  std::optional<int64_t> Largest(int64_t capacity, Guess guess) const;
   Trace FromColdStart(int64_t size, Guess guess) const;
 
   int64_t smaller_size_ = 0;

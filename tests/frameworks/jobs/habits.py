@@ -14,7 +14,7 @@ def block(size):
 
 
 def logs(step, output):
-    print(step, output.mean().item(), output[0, :4], bool(output.isnan().any()))
+    print(output.mean().item(), output[0, :4], bool(output.isnan().any()))  # READ logs
     kept.append(output.mean().detach())
 
 
@@ -54,7 +54,7 @@ def lengthens(step, output):
 
 
 def fails(step, output):
-    raise ValueError("no such column")
+    raise ValueError("no such column")  # READ fails
 
 
 def fragments(step, output):
