@@ -56,8 +56,7 @@ std::vector<std::pair<fs::path, fs::path>> MountsOf(const Membership& own, std::
     }
     // A container's mount shows only the part of the hierarchy below its root.
     const fs::path inside = own.path.lexically_relative(mount.root);
-    if (!inside.empty() && *inside.begin() != "..")
-      found.emplace_back(mount.point, inside);
+    if (!inside.empty() && *inside.begin() != "..") found.emplace_back(mount.point, inside);
   }
   return found;
 }

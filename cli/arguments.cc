@@ -334,7 +334,8 @@ void AddFit(CLI::App& app, std::function<int()>& chosen, std::vector<std::string
       command.add_option("--capacity", options.capacity, "The memory that PyTorch may reserve")
           ->check(IsGiven)
           ->type_name("SIZE");
-  command.add_option("--gpu", options.gpu, "A card, such as h100, less what the context and NCCL take")
+  command
+      .add_option("--gpu", options.gpu, "A card, such as h100, less what the context and NCCL take")
       ->check(IsGiven)
       ->excludes(capacity)
       ->type_name("NAME");
@@ -350,15 +351,17 @@ void AddFit(CLI::App& app, std::function<int()>& chosen, std::vector<std::string
   TakeSeconds(command.add_option("--timeout", options.timeout_seconds, "End a run after this long")
                   ->capture_default_str(),
               0.1, 1e6);
-  command.add_option("--max-host-memory", options.max_host_memory,
-                     "End a run that takes more; default: 80% of what is free")
+  command
+      .add_option("--max-host-memory", options.max_host_memory,
+                  "End a run that takes more; default: 80% of what is free")
       ->type_name("SIZE");
   command.add_flag("--allow-writes", options.permissions.writes,
                    "Keep what the job writes, though its checkpoints are garbage");
   command.add_flag("--allow-network", options.permissions.network, "Let the job reach the network");
   command.add_option("-o,--output", options.output, "Keep the run's trace")->check(IsNotDash);
   command.add_flag("--force", options.force, "Replace a trace that is already there");
-  command.add_option("--from", options.from, "Instead of a command: a size and its trace; give two")
+  command
+      .add_option("--from", options.from, "Instead of a command: a size and its trace; give two")
       ->type_name("SIZE=TRACE")
       ->allow_extra_args(false);
   command.add_option("--at", options.at, "With --from, the size to predict; default: the largest")

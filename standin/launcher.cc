@@ -10,12 +10,12 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <string>
 #include <ranges>
+#include <string>
 
 #include "standin/common/machine.h"
-#include "standin/cupti/faults.h"
 #include "standin/common/uncomputed_reads.h"
+#include "standin/cupti/faults.h"
 
 namespace gpurewind::standin {
 namespace {

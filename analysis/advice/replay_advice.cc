@@ -38,14 +38,15 @@ void Withhold(Basis basis, const std::string& reason, Verdict& verdict) {
   verdict.figures.push_back({"no_setting", reason});
 }
 
-void Offer(const replay::Candidate& best, bool is_on_host, Verdict& verdict) {
+void Offer(const replay::Candidate& best, const Prospect& prospect, Verdict& verdict) {
+  const bool is_on_host = prospect.on_host;
   const replay::Run& run = best.what_if.run;
   std::string text = replay::ApplyLineWithCommand(best.change) + ": fits through the recorded end";
   if (const std::optional<int64_t> peak = is_on_host ? run.peak_pinned() : run.peak_reserved()) {
     text += fmt::format(", with {} {} at the peak", FormatBytes(*peak),
                         is_on_host ? "pinned" : "reserved");
   }
-  std::vector<Claim> claims{Simulated(text)};
+  std::vector<Claim> claims{Simulated(text), Inferred(prospect.basis)};
   for (const std::string& effect : best.side_effects) {
     claims.push_back(Inferred("the price: " + effect));
   }
@@ -78,7 +79,7 @@ void AdviseOnSettings(const Trace* whole, const OomAnalysis& facts, Verdict& ver
       advice.tuning.baseline.same_outcome
           ? "a replay of the recorded settings fails at the same request"
           : "device times are estimates; a replay fails too once the device is slow enough"));
-  Offer(*advice.best(), prospect.on_host, verdict);
+  Offer(*advice.best(), prospect, verdict);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "analysis/diagnose/diagnose.h"
+#include "analysis/diagnose/memory/needs.h"
+#include "analysis/diagnose/memory/thresholds.h"
 #include "base/all_cores.h"
 #include "base/text.h"
 #include "replay/sim/doubts.h"
@@ -18,14 +20,14 @@ namespace {
 
 // Parts of the job's memory. A cure leaves a tenth free, beyond what the job is expected to add.
 constexpr int64_t kMinMargin = 10;
+// With no steps to go by, nothing bounds what is to come, so it leaves a third.
+constexpr int64_t kAmpleMargin = 3;
 // It leaves room for the failed request once more: all of it where a race may have let the replay
 // through, and else up to a quarter, since a request for half of the card never fits twice.
 constexpr int64_t kMaxMarginWithoutRace = 4;
 // Growth is allowed for over this many steps, or over ten times those so far.
 constexpr int64_t kStepsAhead = 1000;
 constexpr int64_t kRunsAhead = 10;
-// The thread of the backward pass also keeps cuBLAS's workspaces, which are no gradients.
-constexpr int64_t kMaxWorkspaces = 64 * kMiB;
 
 constexpr char kFirstStep[] = "the trace ends in the first step, with the job's peak still ahead";
 
@@ -40,7 +42,7 @@ int64_t GrowthAhead(const Outlook& outlook) {
 
 // Why a job that has `spare` bytes left at best cannot be judged by its steps so far.
 std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
-  if (outlook.steps == 0) return kFirstStep;
+  if (outlook.steps == 0) return outlook.is_in_first_step ? kFirstStep : "";
   if (GrowthAhead(outlook) > spare / 2) {
     const bool keeps = GrowthAhead(outlook.kept_each_step, outlook.steps) > spare / 2;
     return fmt::format(
@@ -53,6 +55,20 @@ std::string ObstacleIn(const Outlook& outlook, int64_t spare) {
              ? "gradients are still being accumulated for the first optimizer step, so the job's "
                "peak is still ahead"
              : "";
+}
+
+std::string BasisOf(const Outlook& outlook, int64_t margin) {
+  if (outlook.steps == 0) {
+    return fmt::format("there are no steps to go by, so a setting must leave ample headroom: {}",
+                       FormatBytes(margin));
+  }
+  const int64_t growth = GrowthAhead(outlook);
+  return fmt::format(
+      "projected from {}: the job would go on to add {}{}, and a setting must leave {} in all",
+      Counted(outlook.steps, "whole step"),
+      outlook.still_to_come > 0 ? FormatBytes(outlook.still_to_come) : "nothing",
+      growth > 0 ? fmt::format(" and to grow by {}", FormatBytes(growth)) : "",
+      FormatBytes(margin));
 }
 
 std::string WhyCauseHasNoCure(const Verdict& verdict) {
@@ -78,6 +94,7 @@ std::string ObstacleInUnfinished(const Trace& trace) {
     if (process.exit_code == 0 || lifetimes.empty() || (outlook.steps == 0 && !is_recording)) {
       continue;
     }
+    if (outlook.steps == 0) return kFirstStep;
     const int64_t peak = figures.peak_requested.value_or(figures.peak_allocated.value_or(0));
     if (std::string obstacle = ObstacleIn(outlook, peak); !obstacle.empty()) return obstacle;
   }
@@ -192,6 +209,7 @@ Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
   if (verdict.kind == VerdictKind::kLeak) prospect.leak = verdict.cause->text;
   if (!runs_ahead && verdict.kind != VerdictKind::kFragmentation) {
     prospect.obstacle = WhyCauseHasNoCure(verdict);
+    prospect.needs = TextsOf(NeedsOf(facts, verdict));
     return prospect;
   }
   Outlook outlook = memory.outlook;
@@ -202,15 +220,17 @@ Prospect ProspectOf(const OomAnalysis& facts, const Verdict& verdict) {
     outlook.steps = std::max(outlook.steps, steps);
   }
   const int64_t usable = std::max<int64_t>(memory.reserved() + facts.room.value_or(0), 1);
-  const int64_t least = usable / kMinMargin;
+  const int64_t least = usable / (outlook.steps > 0 ? kMinMargin : kAmpleMargin);
   prospect.obstacle = replay::WhyUnknown(facts.job.trace, facts.job.processes);
   if (prospect.obstacle.empty()) {
     prospect.obstacle = ObstacleIn(outlook, std::max(usable - facts.Demand(), least));
   }
+  if (!prospect.obstacle.empty()) prospect.needs = TextsOf(NeedsOf(facts, verdict));
   const bool may_race = memory.awaiting > 0 || memory.flushed > 0;
   prospect.margin =
       std::max(least + outlook.still_to_come + GrowthAhead(outlook),
                may_race ? facts.request : std::min(facts.request, usable / kMaxMarginWithoutRace));
+  prospect.basis = BasisOf(outlook, prospect.margin);
   // The job's own limit is a share of the card, so it shrinks only in proportion.
   if (facts.is_limited) {
     prospect.margin_share =

@@ -21,7 +21,10 @@ struct Prospect {
   // What a cure must leave free, and that as a share of what the job could have.
   int64_t margin = 0;
   double margin_share = 0;
+  std::string basis;  // how that margin comes about
   bool on_host = false;
+  // Where there is an obstacle: what is known of the job's true peak, and how to find it.
+  std::vector<std::string> needs;
 };
 
 Prospect ProspectOf(const Trace& trace);

@@ -53,8 +53,8 @@ Result<CardCapacity> CapacityOfCard(std::string_view name, bool uses_nccl) {
   const int64_t total = std::llround(card->gibibytes * kGiB) / kMiB * kMiB;
   return CardCapacity{
       total - kContextAllowance - (uses_nccl ? kNcclAllowance : 0),
-      fmt::format("of the {}'s {}, the context takes up to {}{}, and no other process any", card->name,
-                  FormatBytes(total), FormatBytes(kContextAllowance),
+      fmt::format("of the {}'s {}, the context takes up to {}{}, and no other process any",
+                  card->name, FormatBytes(total), FormatBytes(kContextAllowance),
                   uses_nccl ? ", NCCL up to " + FormatBytes(kNcclAllowance) : "")};
 }
 

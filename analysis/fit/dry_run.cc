@@ -19,7 +19,8 @@ constexpr Time kMinLoop = 15 * kSecond;
 constexpr int64_t kMinSecondsWithReads = 8;
 
 // By thread, in order.
-std::map<int64_t, std::vector<const Call*>> DownloadsOf(const Process& process, const Names& names) {
+std::map<int64_t, std::vector<const Call*>> DownloadsOf(const Process& process,
+                                                        const Names& names) {
   std::map<int64_t, std::vector<const Call*>> downloads;
   for (const Operation& operation : process.operations) {
     if (operation.call == kNoIndex || !names[operation.name].starts_with("Memcpy DtoH")) continue;
@@ -34,7 +35,9 @@ const Call* Nearest(std::span<const Call* const> calls, Time time) {
   const auto after = std::ranges::upper_bound(calls, time, {}, &Call::start);
   if (after == calls.begin()) return calls.empty() ? nullptr : *after;
   const Call* before = *std::prev(after);
-  return after != calls.end() && (*after)->start - time < time - std::min(before->end, time) ? *after : before;
+  return after != calls.end() && (*after)->start - time < time - std::min(before->end, time)
+             ? *after
+             : before;
 }
 
 }  // namespace
@@ -100,7 +103,9 @@ std::string WhyCutShort(const DryRun& run) {
   // A launcher or a worker may well complain once the trainers are gone.
   const bool has_trainers = std::ranges::any_of(trace.processes, WasEndedEarly);
   const auto fails = [&](const Process& process) {
-    return Failed(process) && (has_trainers ? !process.memory.empty() : process.is_job || process.rank || !process.memory.empty());
+    return Failed(process) &&
+           (has_trainers ? !process.memory.empty()
+                         : process.is_job || process.rank || !process.memory.empty());
   };
   if (std::ranges::none_of(trace.processes, fails)) return "";
   const Verdict verdict = Diagnose(trace, CheckAdvice::kNo);
@@ -109,7 +114,8 @@ std::string WhyCutShort(const DryRun& run) {
   if (constexpr std::string_view kStart = "The job failed: "; summary.starts_with(kStart)) {
     summary.erase(0, kStart.size());
   }
-  return fmt::format("on the stand-in, {}{}", summary, verdict.cause ? ": " + verdict.cause->text : "");
+  return fmt::format("on the stand-in, {}{}", summary,
+                     verdict.cause ? ": " + verdict.cause->text : "");
 }
 
 }  // namespace gpurewind::analysis

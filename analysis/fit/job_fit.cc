@@ -61,7 +61,9 @@ std::string WhyIncomplete(const Trace& trace, const PeakFit& measured) {
   const bool is_pytorch = std::ranges::any_of(trace.processes, [](const Process& process) {
     return FactOf(process.facts, kFrameworkFact).starts_with("PyTorch");
   });
-  return is_pytorch ? "" : "the job does not use PyTorch, so nothing shows which of its sizes the stand-in made up";
+  return is_pytorch ? ""
+                    : "the job does not use PyTorch, so nothing shows which of its sizes the "
+                      "stand-in made up";
 }
 
 // Gathers what one size's runs say.
@@ -97,16 +99,19 @@ class Judgement {
   void Include(const DryRun& other, ValueKind kind, const std::vector<std::string>& lines) {
     PeakFit measured = PeakFitOf(other.trace, capacity_);
     // A flag that ends the job is a check that the real one passes.
-    if (kind == ValueKind::kFlags && !WhyCutShort(other).empty() && measured.peak && measured_.peak) {
+    if (kind == ValueKind::kFlags && !WhyCutShort(other).empty() && measured.peak &&
+        measured_.peak) {
       measured.may_fit = false;
       measured.peak->range.first = measured_.peak->range.first;
     }
     const PeakFit before = measured_;
     measured_.Include(measured);
     if (before.peak && before.peak->range != measured_.peak->range) {
-      fit_.assumptions.push_back(fmt::format(
-          "the {} at {} {}, which the range covers", kind == ValueKind::kFlags ? "branch" : "mask", SomeOf(lines),
-          kind == ValueKind::kFlags ? "may go either way" : "selects anything from nothing to everything"));
+      fit_.assumptions.push_back(
+          fmt::format("the {} at {} {}, which the range covers",
+                      kind == ValueKind::kFlags ? "branch" : "mask", SomeOf(lines),
+                      kind == ValueKind::kFlags ? "may go either way"
+                                                : "selects anything from nothing to everything"));
     }
   }
 
@@ -115,7 +120,8 @@ class Judgement {
     fit_.peak = measured_.peak;
     if (measured_.has_workspaces) {
       fit_.assumptions.emplace_back(
-          "cuDNN's workspaces, which the stand-in invents, lie between nothing and the size of what "
+          "cuDNN's workspaces, which the stand-in invents, lie between nothing and the size of "
+          "what "
           "a convolution reads; PyTorch picks smaller ones when memory is short");
     }
     if (!capacity_ || !measured_.peak) return std::move(fit_);
@@ -128,8 +134,10 @@ class Judgement {
     }
     if (fit_.fits == true) {
       if (const auto needed = SettingThatIsNeeded(run_.trace, *capacity_)) {
-        fit_.assumptions.insert(fit_.assumptions.begin(),
-                                "the allocator keeps its setting, without which it is not sure to fit: " + Printable(*needed));
+        fit_.assumptions.insert(
+            fit_.assumptions.begin(),
+            "the allocator keeps its setting, without which it is not sure to fit: " +
+                Printable(*needed));
       }
     } else if (is_complete() && measured_.peak->peak_requested < *capacity_ - Allowance()) {
       fit_.setting = SettingThatFits(run_.trace, *capacity_ - Allowance());
@@ -167,7 +175,8 @@ class Judgement {
   }
 
   bool FitsWithRoom() const {
-    return room_ == 0 || PeakFitOf(run_.trace, std::max<int64_t>(capacity_.value() - room_, 1)).always_fits;
+    return room_ == 0 ||
+           PeakFitOf(run_.trace, std::max<int64_t>(capacity_.value() - room_, 1)).always_fits;
   }
 
   // What another allocator must leave free, for the runs that it is not tried on.
@@ -208,7 +217,9 @@ Result<JobFitter::Trial> JobFitter::At(std::optional<int64_t> size) {
     const bool has_only_one_guess = wanted.other_guesses.contains(kind);
     if (has_only_one_guess && kind == ValueKind::kFlags) continue;
     if (has_only_one_guess) {
-      judgement.DependsOnNumber(fmt::format("the job fails if 0 is read at {}, so its sizes may depend on that value", SomeOf(lines)));
+      judgement.DependsOnNumber(
+          fmt::format("the job fails if 0 is read at {}, so its sizes may depend on that value",
+                      SomeOf(lines)));
       continue;
     }
     RunWanted check = wanted;
@@ -222,7 +233,9 @@ Result<JobFitter::Trial> JobFitter::At(std::optional<int64_t> size) {
       ASSIGN_OR_RETURN(const DryRun again, run_(wanted));
       judgement.DependsOnNumber(
           RequestsOf(again.trace) == RequestsOf(run.trace)
-              ? fmt::format("what it allocates depends on a value that no kernel computed, read at {}", SomeOf(lines))
+              ? fmt::format(
+                    "what it allocates depends on a value that no kernel computed, read at {}",
+                    SomeOf(lines))
               : "its sizes differ from run to run; seed it, or pad to the greatest length");
     }
   }

@@ -55,8 +55,10 @@ LaterSteps LaterStepsOf(std::span<const StepMemory> steps) {
   LaterSteps later{.growth = RiseEachStep(steps, &StepMemory::kept)};
   const auto [least, most] = std::ranges::minmax(steps, {}, &StepMemory::volume);
   // A tensor that grows may not have reached the peak yet. One step that logs is no growth.
-  const bool always_rises = std::ranges::adjacent_find(steps, std::greater_equal(), &StepMemory::volume) == steps.end();
-  const int64_t rise = RiseEachStep(steps, always_rises && steps.size() > 2 ? &StepMemory::volume : &StepMemory::peak);
+  const bool always_rises =
+      std::ranges::adjacent_find(steps, std::greater_equal(), &StepMemory::volume) == steps.end();
+  const int64_t rise = RiseEachStep(
+      steps, always_rises && steps.size() > 2 ? &StepMemory::volume : &StepMemory::peak);
   // A peak alone also moves with the moment at which another thread lets go of a block.
   if (most.volume > least.volume && rise > later.growth) {
     later.grows_in_shape = rise > 2 * later.growth;

@@ -13,7 +13,8 @@ namespace {
 // The stand-in invents their sizes. PyTorch allocates one just before it supplies it, and makes do
 // with a smaller one if it must.
 std::optional<Trace> WithoutWorkspaces(const Trace& trace) {
-  if (std::ranges::all_of(trace.processes, &std::vector<WorkspaceEvent>::empty, &Process::workspaces)) {
+  if (std::ranges::all_of(trace.processes, &std::vector<WorkspaceEvent>::empty,
+                          &Process::workspaces)) {
     return std::nullopt;
   }
   Trace lean = trace;
@@ -114,7 +115,9 @@ std::optional<replay::SettingChange> SettingThatFits(const Trace& trace, int64_t
   settings.capacity = capacity;
   std::optional<replay::SettingChange> best;
   for (const replay::Candidate& candidate :
-       replay::Tune(plan, settings, [](size_t, size_t) {}, replay::Search::kAllocators).candidates) {
+       replay::Tune(
+           plan, settings, [](size_t, size_t) {}, replay::Search::kAllocators)
+           .candidates) {
     if (!candidate.what_if.always_fits() || !candidate.change.allocator) continue;
     // Other options rearrange the sizes that were seen; this one serves any that are still to come.
     if (candidate.change.allocator->ValueOf(kExpandableOption) == "True") return candidate.change;

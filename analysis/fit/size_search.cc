@@ -19,14 +19,19 @@ int64_t NextSize(const std::deque<JobFitter::Trial>& latest, int64_t capacity, i
   };
   if (!may_predict || latest[0].fit.has_failed || latest[1].fit.has_failed) return middle;
   int64_t predicted = middle;
-  if (const auto scaling = replay::Scaling::Between(sized(latest[0]), sized(latest[1])); scaling.ok()) {
+  if (const auto scaling = replay::Scaling::Between(sized(latest[0]), sized(latest[1]));
+      scaling.ok()) {
     predicted = scaling->LikelyLargest(capacity).value_or(fits);
   } else if (latest[0].fit.peak && latest[1].fit.peak) {
-    const auto peak = [&](size_t i) { return static_cast<double>(latest[i].fit.peak->peak_reserved); };
+    const auto peak = [&](size_t i) {
+      return static_cast<double>(latest[i].fit.peak->peak_reserved);
+    };
     const auto size = [&](size_t i) { return static_cast<double>(*latest[i].fit.size); };
     const double slope = (peak(1) - peak(0)) / (size(1) - size(0));
     const double on_line = size(1) + (static_cast<double>(capacity) - peak(1)) / slope;
-    predicted = slope > 0 ? static_cast<int64_t>(std::clamp<double>(on_line, 0, replay::kMaxScaledSize)) : too_large;
+    predicted = slope > 0
+                    ? static_cast<int64_t>(std::clamp<double>(on_line, 0, replay::kMaxScaledSize))
+                    : too_large;
   }
   return std::clamp(predicted, fits + 1, too_large - 1);
 }

@@ -34,17 +34,21 @@ std::string SearchHeadline(const Fit& fit) {
   const std::string capacity = FormatBytes(fit.capacity.value());
   if (!fit.largest) {
     return fmt::format("No size is sure to fit in {}: {} {}.\n{}", capacity,
-                       SizeText(fit, fit.answer.size.value()), OutcomeOf(fit.answer), SettingText(fit.answer));
+                       SizeText(fit, fit.answer.size.value()), OutcomeOf(fit.answer),
+                       SettingText(fit.answer));
   }
   std::string text = fmt::format("The largest {} that fits in {} is {}.", fit.size_name, capacity,
                                  FormatCount(*fit.largest));
   if (fit.answer.size != fit.largest) {
-    return fmt::format("Size {} {}. {}\n", FormatCount(fit.answer.size.value()), OutcomeOf(fit.answer), text);
+    return fmt::format("Size {} {}. {}\n", FormatCount(fit.answer.size.value()),
+                       OutcomeOf(fit.answer), text);
   }
   const auto next = std::ranges::find(fit.runs, *fit.largest + 1, &SizeFit::size);
-  if (next == fit.runs.end()) return text + (fit.runs.empty() ? "\n" : " No larger one was asked for.\n");
+  if (next == fit.runs.end())
+    return text + (fit.runs.empty() ? "\n" : " No larger one was asked for.\n");
   return fmt::format("{}\n{} {}{}{}.\n{}", text, SizeText(fit, *fit.largest + 1), OutcomeOf(*next),
-                     next->fits ? "" : ": ", next->fits ? "" : fmt::to_string(fmt::join(next->doubts, "; ")),
+                     next->fits ? "" : ": ",
+                     next->fits ? "" : fmt::to_string(fmt::join(next->doubts, "; ")),
                      SettingText(*next));
 }
 
@@ -66,11 +70,14 @@ std::string PeakText(const Fit& fit) {
   if (!answer.peak) return "";
   const std::string least = FormatBytes(answer.peak->range.first);
   const std::string most = FormatBytes(answer.peak->range.second);
-  std::string text = fmt::format(
-      "{}{}, with no limit on memory: {} requested, {} reserved{}\n",
-      fit.runs.empty() ? "Predicted peak" : answer.has_failed ? "Peak on the stand-in so far" : "Peak on the stand-in",
-      answer.size ? " at " + SizeText(fit, *answer.size) : "", FormatBytes(answer.peak->peak_requested),
-      FormatBytes(answer.peak->peak_reserved), least == most ? "" : fmt::format(" ({} to {})", least, most));
+  std::string text =
+      fmt::format("{}{}, with no limit on memory: {} requested, {} reserved{}\n",
+                  fit.runs.empty()    ? "Predicted peak"
+                  : answer.has_failed ? "Peak on the stand-in so far"
+                                      : "Peak on the stand-in",
+                  answer.size ? " at " + SizeText(fit, *answer.size) : "",
+                  FormatBytes(answer.peak->peak_requested), FormatBytes(answer.peak->peak_reserved),
+                  least == most ? "" : fmt::format(" ({} to {})", least, most));
   std::vector<std::vector<std::string>> rows;
   if (const std::optional<RoleBreakdown>& roles = answer.peak->roles) {
     rows.push_back({"by role", RolesLine(roles, fit.infers_roles)});
@@ -81,7 +88,8 @@ std::string PeakText(const Fit& fit) {
     if (!modules.empty()) rows.push_back({"by module", fmt::to_string(fmt::join(modules, ", "))});
   }
   if (!fit.runs.empty()) {
-    rows.push_back({"seen", fmt::format("{}{}{}", Counted(answer.steps, "step"), answer.phases.empty() ? "" : ": ",
+    rows.push_back({"seen", fmt::format("{}{}{}", Counted(answer.steps, "step"),
+                                        answer.phases.empty() ? "" : ": ",
                                         fmt::join(PhaseWords(answer), ", "))});
   }
   return text + FormatTable(rows, "ll", "  ");
@@ -108,18 +116,21 @@ Json RunJson(const SizeFit& run) {
 }  // namespace
 
 std::string RunLine(const SizeFit& run, std::string_view size_name) {
-  return fmt::format("{}={} {}{}", size_name, run.size.value(), OutcomeOf(run),
-                     run.peak ? ": " + FormatBytes(run.peak->peak_reserved) + " reserved with no limit" : "");
+  return fmt::format(
+      "{}={} {}{}", size_name, run.size.value(), OutcomeOf(run),
+      run.peak ? ": " + FormatBytes(run.peak->peak_reserved) + " reserved with no limit" : "");
 }
 
 std::string FitToText(const Fit& fit) {
   const SizeFit& answer = fit.answer;
   std::string text = Headline(fit);
   for (const std::string& doubt : answer.doubts) {
-    text += fmt::format("{}: {}.\n", answer.fits == false ? "It may need more yet" : "Not known", doubt);
+    text += fmt::format("{}: {}.\n", answer.fits == false ? "It may need more yet" : "Not known",
+                        doubt);
   }
   return text + PeakText(fit) +
-         ListText("These lines read a value that no kernel computed", answer.uncomputed, kLinesInText) +
+         ListText("These lines read a value that no kernel computed", answer.uncomputed,
+                  kLinesInText) +
          ListText("This assumes that", answer.assumptions, answer.assumptions.size());
 }
 
@@ -129,13 +140,13 @@ std::string FitToJson(const Fit& fit) {
   Json json = {{"version", kJsonVersion}, {"capacity", OrNull(fit.capacity)}};
   json.update(RunJson(answer));
   json.update(Json{{"roles", RolesJson(roles)},
-               {"modules", ModulesJson(roles)},
-               {"largest", OrNull(fit.largest)},
-               {"steps", fit.runs.empty() ? Json() : Json(answer.steps)},
-               {"phases", PhaseWords(answer)},
-               {"assumes", answer.assumptions},
-               {"uncomputed", answer.uncomputed},
-               {"runs", Json::array()}});
+                   {"modules", ModulesJson(roles)},
+                   {"largest", OrNull(fit.largest)},
+                   {"steps", fit.runs.empty() ? Json() : Json(answer.steps)},
+                   {"phases", PhaseWords(answer)},
+                   {"assumes", answer.assumptions},
+                   {"uncomputed", answer.uncomputed},
+                   {"runs", Json::array()}});
   for (const SizeFit& run : fit.runs) json["runs"].push_back(RunJson(run));
   return FormatJson(json);
 }

@@ -41,7 +41,8 @@ std::string FormatJson(const Json& json) {
 Json ModulesJson(const std::optional<RoleBreakdown>& roles) {
   if (!roles) return {};
   Json modules = Json::array();
-  for (const auto& [name, bytes] : roles->modules) modules.push_back({{"name", name}, {"bytes", bytes}});
+  for (const auto& [name, bytes] : roles->modules)
+    modules.push_back({{"name", name}, {"bytes", bytes}});
   return modules;
 }
 

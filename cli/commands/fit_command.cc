@@ -51,59 +51,73 @@ int64_t RanksIn(const std::vector<std::string>& command) {
     std::string word = command[i] + '=' + (i + 1 < command.size() ? command[i + 1] : "");
     std::ranges::replace(word, '_', '-');
     for (const std::string_view flag : {"--nproc-per-node=", "--num-processes=", "--num-gpus="}) {
-      if (word.starts_with(flag)) return LeadingNumber<int64_t>(word.substr(flag.size())).value_or(1);
+      if (word.starts_with(flag))
+        return LeadingNumber<int64_t>(word.substr(flag.size())).value_or(1);
     }
   }
   return 1;
 }
 
-Result<std::optional<analysis::CardCapacity>> ParseCapacity(const FitOptions& options, int64_t gpus) {
+Result<std::optional<analysis::CardCapacity>> ParseCapacity(const FitOptions& options,
+                                                            int64_t gpus) {
   if (!options.gpu.empty()) {
     ASSIGN_OR_RETURN(analysis::CardCapacity card, analysis::CapacityOfCard(options.gpu, gpus > 1));
     return std::optional(std::move(card));
   }
   if (options.capacity.empty()) {
     if (!options.check && options.vary.empty()) return std::optional<analysis::CardCapacity>();
-    return Status::Error(fmt::format("{} needs --capacity or --gpu", options.check ? "--check" : "--vary"));
+    return Status::Error(
+        fmt::format("{} needs --capacity or --gpu", options.check ? "--check" : "--vary"));
   }
   const int64_t bytes = ParseBytes(options.capacity).value_or(0);
   if (bytes <= 0) return Status::Error("--capacity takes a size, such as 24GiB");
   return std::optional<analysis::CardCapacity>(
-      {bytes, "PyTorch may reserve all of the capacity, so leave out what the context and NCCL take"});
+      {bytes,
+       "PyTorch may reserve all of the capacity, so leave out what the context and NCCL take"});
 }
 
 // NAME=LOW..HIGH. Sets the job's `size_name`.
 Result<analysis::SizeRange> ParseVary(std::string_view text, FitJob& job) {
   job.size_name = text.substr(0, text.find('='));
   const std::string_view sizes = text.substr(std::min(job.size_name.size() + 1, text.size()));
-  const analysis::SizeRange range{LeadingNumber<int64_t>(sizes).value_or(0),
-                                  LeadingNumber<int64_t>(sizes.substr(sizes.rfind('.') + 1)).value_or(0)};
+  const analysis::SizeRange range{
+      LeadingNumber<int64_t>(sizes).value_or(0),
+      LeadingNumber<int64_t>(sizes.substr(sizes.rfind('.') + 1)).value_or(0)};
   if (job.size_name.empty() || sizes != fmt::format("{}..{}", range.low, range.high) ||
       !IsSizeToScale(range.low) || !IsSizeToScale(range.high) || range.low > range.high) {
-    return Status::Error(fmt::format("--vary takes a name and sizes from 1 to {}, such as bs=1..256",
-                                     replay::kMaxScaledSize));
+    return Status::Error(fmt::format(
+        "--vary takes a name and sizes from 1 to {}, such as bs=1..256", replay::kMaxScaledSize));
   }
   const std::string mark = '{' + job.size_name + '}';
-  if (std::ranges::none_of(job.command, [&](const std::string& word) { return ContainsAny(word, {mark}); })) {
-    return Status::Error(fmt::format("put {} in the command, where the size goes", Printable(mark)));
+  if (std::ranges::none_of(job.command,
+                           [&](const std::string& word) { return ContainsAny(word, {mark}); })) {
+    return Status::Error(
+        fmt::format("put {} in the command, where the size goes", Printable(mark)));
   }
   return range;
 }
 
 Result<FitJob> ParseJob(const FitOptions& options, int64_t gpus) {
-  if (!options.from.empty() || options.at) return Status::Error("give -- COMMAND or --from, not both");
-  if (gpus < 1 || gpus > kMaxGpus) return Status::Error(fmt::format("the stand-in has up to {} GPUs", kMaxGpus));
+  if (!options.from.empty() || options.at)
+    return Status::Error("give -- COMMAND or --from, not both");
+  if (gpus < 1 || gpus > kMaxGpus)
+    return Status::Error(fmt::format("the stand-in has up to {} GPUs", kMaxGpus));
   if (const auto launcher = recorder::LauncherThatLeaves(options.command)) {
     return Status::Error(fmt::format(
         "{} would start the job outside the sandbox, where it could overwrite checkpoints with "
         "garbage; run gpurewind fit under it instead",
         Printable(*launcher)));
   }
-  const int64_t memory = options.max_host_memory.empty() ? recorder::DefaultHostMemoryCap()
-                                                         : ParseBytes(options.max_host_memory).value_or(0);
+  const int64_t memory = options.max_host_memory.empty()
+                             ? recorder::DefaultHostMemoryCap()
+                             : ParseBytes(options.max_host_memory).value_or(0);
   if (memory <= 0) return Status::Error("--max-host-memory takes a size, such as 16GiB");
-  return FitJob{options.command, "", options.steps, gpus,
-                static_cast<Time>(options.timeout_seconds * kSecond), memory};
+  return FitJob{options.command,
+                "",
+                options.steps,
+                gpus,
+                static_cast<Time>(options.timeout_seconds * kSecond),
+                memory};
 }
 
 Result<analysis::Fit> FitTraces(std::vector<replay::SizedTrace> runs, std::optional<int64_t> at,
@@ -115,7 +129,8 @@ Result<analysis::Fit> FitTraces(std::vector<replay::SizedTrace> runs, std::optio
     run.trace = &traces.emplace_back(std::move(trace));
     run.name = Printable(run.name);
   }
-  ASSIGN_OR_RETURN(const replay::Scaling scaling, replay::Scaling::Between(runs.front(), runs.back()));
+  ASSIGN_OR_RETURN(const replay::Scaling scaling,
+                   replay::Scaling::Between(runs.front(), runs.back()));
   analysis::Fit fit = analysis::FitFromTraces(scaling, at, capacity);
   fit.infers_roles = std::ranges::any_of(traces, [](const Trace& trace) {
     return FactOf(trace.facts, kOriginFact) != kRecordedOrigin;
@@ -124,7 +139,8 @@ Result<analysis::Fit> FitTraces(std::vector<replay::SizedTrace> runs, std::optio
 }
 
 Result<analysis::Fit> FitRuns(const FitOptions& options, const FitJob& job,
-                              std::optional<analysis::SizeRange> range, std::optional<int64_t> capacity) {
+                              std::optional<analysis::SizeRange> range,
+                              std::optional<int64_t> capacity) {
   namespace fs = std::filesystem;
   // The stand-in's cards are not this machine's.
   unsetenv("CUDA_VISIBLE_DEVICES");
@@ -134,7 +150,8 @@ Result<analysis::Fit> FitRuns(const FitOptions& options, const FitJob& job,
   }
   ASSIGN_OR_RETURN(recorder::Sandbox sandbox, recorder::Sandbox::Prepare(options.permissions));
   ASSIGN_OR_RETURN(DraftFolder folder,
-                   DraftFolder::In(output.empty() ? fs::temp_directory_path() : output.parent_path().parent_path()));
+                   DraftFolder::In(output.empty() ? fs::temp_directory_path()
+                                                  : output.parent_path().parent_path()));
   DryRunner runner(job, std::move(sandbox), std::move(folder));
   analysis::JobFitter fitter(std::bind_front(&DryRunner::Run, &runner), capacity);
   analysis::Fit fit{.capacity = capacity};

@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 
 #include "base/kernel_text.h"
+#include "base/lists/source_files.h"
 #include "cli/progress.h"
 #include "recorder/supervisor/proc_files.h"
 #include "schema/chunks/trace_folder.h"
 #include "trace/formats/native/native.h"
-#include "base/lists/source_files.h"
 
 namespace gpurewind::cli {
 namespace {
@@ -37,8 +37,10 @@ Result<analysis::DryRun> Load(const fs::path& folder) {
 StackId StackOf(const std::vector<recorder::ThreadStacks>& threads, Names& names) {
   const auto weight = [](const recorder::ThreadStacks& thread) {
     const auto is_users = [](const recorder::StackFrame& frame) { return IsUsersFile(frame.file); };
-    const bool is_worker = std::ranges::count(thread.python, "_worker_loop", &recorder::StackFrame::function) > 0;
-    return std::tuple(std::ranges::any_of(thread.python, is_users), !is_worker, thread.name == "MainThread", thread.pid);
+    const bool is_worker =
+        std::ranges::count(thread.python, "_worker_loop", &recorder::StackFrame::function) > 0;
+    return std::tuple(std::ranges::any_of(thread.python, is_users), !is_worker,
+                      thread.name == "MainThread", thread.pid);
   };
   if (threads.empty()) return 0;
   std::vector<Frame> frames;
@@ -56,15 +58,18 @@ std::vector<std::string> DryRunner::CommandFor(const analysis::RunWanted& wanted
   const fs::path self = recorder::OwnExecutable();
   const fs::path inside = sandbox_.SeenAs(folder);
   std::vector<std::string> words = sandbox_.Prefix(folder);
-  words.insert(words.end(), {self.parent_path() / "gpurewind-standin", "--gpus", std::to_string(job_.gpus),
-                             "--memory", "1TiB", "--stats", inside / kStats});
+  words.insert(words.end(),
+               {self.parent_path() / "gpurewind-standin", "--gpus", std::to_string(job_.gpus),
+                "--memory", "1TiB", "--stats", inside / kStats});
   std::vector<std::string_view> guesses;
   for (const analysis::ValueKind kind : wanted.other_guesses) {
     guesses.push_back(analysis::kValueKindWords[static_cast<size_t>(kind)]);
   }
-  if (!guesses.empty()) words.insert(words.end(), {"--guess", fmt::to_string(fmt::join(guesses, ","))});
-  words.insert(words.end(), {"--", self, "record", "-o", inside / kTrace, "--rings", sandbox_.RingParent(),
-                             "--stall-after", "0", "--last-step", std::to_string(job_.steps), "--"});
+  if (!guesses.empty())
+    words.insert(words.end(), {"--guess", fmt::to_string(fmt::join(guesses, ","))});
+  words.insert(words.end(),
+               {"--", self, "record", "-o", inside / kTrace, "--rings", sandbox_.RingParent(),
+                "--stall-after", "0", "--last-step", std::to_string(job_.steps), "--"});
   const std::string mark = '{' + job_.size_name + '}';
   for (std::string word : job_.command) {
     for (size_t at = 0; wanted.size && (at = word.find(mark, at)) != word.npos;) {
@@ -90,7 +95,8 @@ Result<analysis::DryRun> DryRunner::Run(const analysis::RunWanted& wanted) {
   const fs::path folder = folder_.path() / std::to_string(++runs_);
   RETURN_IF_ERROR(schema::MakePrivateFolder(folder));
   const auto is_stuck = [&folder, known = size_t{0}]() mutable {
-    if (const size_t reads = ReadsIn(folder).size(); std::exchange(known, reads) == reads) return false;
+    if (const size_t reads = ReadsIn(folder).size(); std::exchange(known, reads) == reads)
+      return false;
     const Result<analysis::DryRun> so_far = Load(folder);
     return so_far.ok() && analysis::LoopsOnUncomputedValue(*so_far);
   };
@@ -116,7 +122,8 @@ Result<analysis::DryRun> DryRunner::Run(const analysis::RunWanted& wanted) {
 
 Status DryRunner::Keep(std::optional<int64_t> size, const fs::path& output, bool replace) const {
   RETURN_IF_ERROR(schema::CreateTraceFolder(output, replace));
-  return std::rename(traces_.at(size).c_str(), output.c_str()) == 0 ? Status() : SystemError(output, "write");
+  return std::rename(traces_.at(size).c_str(), output.c_str()) == 0 ? Status()
+                                                                    : SystemError(output, "write");
 }
 
 }  // namespace gpurewind::cli

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "recorder/supervisor/argument_vector.h"
 #include "recorder/supervisor/descendants.h"
 #include "recorder/supervisor/inherited_files.h"
@@ -14,7 +15,6 @@
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/stacks.h"
 #include "schema/rings/ring_layout.h"
-#include "base/file.h"
 
 namespace gpurewind::recorder {
 namespace {
@@ -50,7 +50,8 @@ std::vector<pid_t> JobProcesses() {
   const Parents parents = FindDescendants(getpid(), [](pid_t) { return false; });
   for (const pid_t pid : PidsOf(parents)) {
     for (auto at = parents.find(pid); at != parents.end(); at = parents.find(at->second)) {
-      if (VariableIn(ReadProcFile(at->first, "environ"), schema::kRingFolderVariable).empty()) continue;
+      if (VariableIn(ReadProcFile(at->first, "environ"), schema::kRingFolderVariable).empty())
+        continue;
       job.push_back(pid);
       break;
     }
@@ -103,7 +104,8 @@ Result<CappedRun> RunCapped(const Sandbox& sandbox, const std::vector<std::strin
       SignalAll(job, SIGKILL);
       continue;
     }
-    run.peak_host_memory = std::max(run.peak_host_memory, HostMemoryOf(sandbox, job, caps.host_memory));
+    run.peak_host_memory =
+        std::max(run.peak_host_memory, HostMemoryOf(sandbox, job, caps.host_memory));
     if (run.peak_host_memory > caps.host_memory) {
       run.cap = Cap::kHostMemory;
     } else if (now - start > caps.time) {

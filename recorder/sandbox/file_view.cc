@@ -33,7 +33,8 @@ MountsByPoint VisibleMounts() {
   MountsByPoint mounts;
   for (Mount& mount : ParseMounts(ReadKernelFile("/proc/self/mountinfo"))) {
     // Looking at an automount's point would mount it.
-    if (!IsKernels(mount.point) && (mount.type == "autofs" || access(mount.point.c_str(), F_OK) == 0)) {
+    if (!IsKernels(mount.point) &&
+        (mount.type == "autofs" || access(mount.point.c_str(), F_OK) == 0)) {
       mounts[mount.point] = std::move(mount);
     }
   }
@@ -98,7 +99,8 @@ Cover FindCover(const CommandLine& bwrap, const MountsByPoint& mounts) {
       if (refusals[i].empty() || !HasMountsBelow(mounts, wanted[i])) continue;
       std::vector<fs::path> entries = EntriesOf(wanted[i]);
       std::erase_if(entries, [&](const fs::path& entry) { return mounts.contains(entry); });
-      if (entries.size() <= kMaxOverlaysInFolder) next.insert(next.end(), entries.begin(), entries.end());
+      if (entries.size() <= kMaxOverlaysInFolder)
+        next.insert(next.end(), entries.begin(), entries.end());
     }
     wanted = std::move(next);
   }
@@ -129,7 +131,8 @@ CommandLine MaskSockets(const MountsByPoint& mounts, const Cover& cover) {
   for (const fs::path& path : paths) {
     // Under an overlay it is a copy that nobody listens on, and may be gone by the time of the run.
     fs::path owner = path;
-    while (owner.has_relative_path() && !cover.overlays.contains(owner) && !mounts.contains(owner)) {
+    while (owner.has_relative_path() && !cover.overlays.contains(owner) &&
+           !mounts.contains(owner)) {
       owner = owner.parent_path();
     }
     if (cover.overlays.contains(owner) || IsKernels(path)) continue;
@@ -143,7 +146,8 @@ CommandLine MaskSockets(const MountsByPoint& mounts, const Cover& cover) {
 
 }  // namespace
 
-std::vector<std::string> RefusalsOf(const CommandLine& bwrap, const std::vector<CommandLine>& tries) {
+std::vector<std::string> RefusalsOf(const CommandLine& bwrap,
+                                    const std::vector<CommandLine>& tries) {
   std::vector<CommandLine> commands(tries.size(), bwrap);
   for (size_t i = 0; i < tries.size(); ++i) {
     Append(commands[i], {"--ro-bind", "/", "/"});
@@ -152,7 +156,9 @@ std::vector<std::string> RefusalsOf(const CommandLine& bwrap, const std::vector<
   }
   std::vector<std::string> refusals;
   for (const auto& [out, err] : RunHelpers(commands, kMaxTry, false)) {
-    refusals.push_back(out == "works\n" ? "" : err.empty() ? "no answer" : err.substr(0, err.find('\n')));
+    refusals.push_back(out == "works\n" ? ""
+                       : err.empty()    ? "no answer"
+                                        : err.substr(0, err.find('\n')));
   }
   return refusals;
 }

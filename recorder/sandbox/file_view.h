@@ -11,7 +11,8 @@ inline void Append(CommandLine& words, const CommandLine& more) {
 }
 
 // Tries `bwrap` with each list of options, and gives its complaint, or nothing if it works.
-std::vector<std::string> RefusalsOf(const CommandLine& bwrap, const std::vector<CommandLine>& tries);
+std::vector<std::string> RefusalsOf(const CommandLine& bwrap,
+                                    const std::vector<CommandLine>& tries);
 
 CommandLine FileView(const CommandLine& bwrap, Permissions permissions);
 

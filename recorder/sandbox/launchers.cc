@@ -7,13 +7,13 @@ namespace gpurewind::recorder {
 namespace {
 
 constexpr std::string_view kLeaving[] = {
-    "srun",   "sbatch",  "salloc",  "qsub",    "bsub",        "ssh",       "pdsh",   "docker",
-    "podman", "nerdctl", "kubectl", "enroot",  "singularity", "apptainer", "sudo",   "systemd-run",
-    "nsenter"};
+    "srun",        "sbatch",    "salloc", "qsub",        "bsub",    "ssh",
+    "pdsh",        "docker",    "podman", "nerdctl",     "kubectl", "enroot",
+    "singularity", "apptainer", "sudo",   "systemd-run", "nsenter"};
 // These run a command that is among their arguments.
-constexpr std::string_view kWrappers[] = {"env",    "time", "timeout", "nice",    "nohup", "exec",
-                                          "stdbuf", "sh",   "bash",    "zsh",     "dash",  "taskset",
-                                          "setsid", "xargs", "numactl", "command", "then",  "do"};
+constexpr std::string_view kWrappers[] = {
+    "env", "time", "timeout", "nice",   "nohup", "exec",    "stdbuf",  "sh",   "bash",
+    "zsh", "dash", "taskset", "setsid", "xargs", "numactl", "command", "then", "do"};
 
 bool IsAmong(std::span<const std::string_view> programs, std::string_view word) {
   return std::ranges::count(programs, word.substr(word.rfind('/') + 1)) > 0;

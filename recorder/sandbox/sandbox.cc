@@ -15,14 +15,15 @@ constexpr char kRingParent[] = "/dev/gpurewind";
 
 // Libraries that would wait for a network, or send made-up losses over it.
 constexpr std::pair<const char*, const char*> kOfflineVariables[] = {
-    {"HF_HUB_OFFLINE", "1"},      {"HF_DATASETS_OFFLINE", "1"}, {"HF_HUB_DISABLE_TELEMETRY", "1"},
-    {"WANDB_MODE", "disabled"},   {"COMET_MODE", "offline"},    {"NEPTUNE_MODE", "debug"},
+    {"HF_HUB_OFFLINE", "1"},       {"HF_DATASETS_OFFLINE", "1"}, {"HF_HUB_DISABLE_TELEMETRY", "1"},
+    {"WANDB_MODE", "disabled"},    {"COMET_MODE", "offline"},    {"NEPTUNE_MODE", "debug"},
     {"CLEARML_OFFLINE_MODE", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}, {"NCCL_SOCKET_IFNAME", "lo"}};
 
 // Root keeps only its right to read other users' files, as it could undo the mounts.
 CommandLine Namespaces(const fs::path& bwrap, bool has_own_users, Permissions permissions) {
-  CommandLine words = {bwrap,           "--die-with-parent", "--new-session", "--unshare-pid",
-                       "--unshare-ipc", "--cap-drop",        "ALL"};
+  CommandLine words = {
+      bwrap, "--die-with-parent", "--new-session", "--unshare-pid", "--unshare-ipc", "--cap-drop",
+      "ALL"};
   if (has_own_users) {
     words.emplace_back("--unshare-user");
   } else {
@@ -73,7 +74,8 @@ Result<Sandbox> Sandbox::Prepare(Permissions permissions) {
 
 std::vector<std::string> Sandbox::Prefix(const fs::path& kept) const {
   CommandLine words = words_;
-  if (!words.empty()) Append(words, {"--bind", kept, kKeptFolder, "--chdir", fs::current_path(), "--"});
+  if (!words.empty())
+    Append(words, {"--bind", kept, kKeptFolder, "--chdir", fs::current_path(), "--"});
   return words;
 }
 
@@ -84,7 +86,8 @@ fs::path Sandbox::RingParent() const { return words_.empty() ? "/dev/shm" : kRin
 // All overlays share one tmpfs.
 int64_t Sandbox::BytesWritten(pid_t inside) const {
   struct statvfs usage{};
-  if (permissions_.writes || statvfs(fmt::format("/proc/{}/root/tmp", inside).c_str(), &usage) != 0) {
+  if (permissions_.writes ||
+      statvfs(fmt::format("/proc/{}/root/tmp", inside).c_str(), &usage) != 0) {
     return 0;
   }
   return static_cast<int64_t>((usage.f_blocks - usage.f_bfree) * usage.f_frsize);

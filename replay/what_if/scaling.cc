@@ -169,7 +169,8 @@ Trace Scaling::FromColdStart(int64_t size, Guess guess) const {
 
 Prediction Scaling::At(int64_t size) const {
   Prediction prediction{.size = size, .range = {kMaxValue, 0}};
-  const bool has_guesses = std::ranges::any_of(laws_, [](const SizeLaw& law) { return !law.power; });
+  const bool has_guesses =
+      std::ranges::any_of(laws_, [](const SizeLaw& law) { return !law.power; });
   for (const Guess guess : {Guess::kLeast, Guess::kLikely, Guess::kMost}) {
     if (!has_guesses && guess != Guess::kLikely) continue;
     const auto [rising, falling] = Replay(FromColdStart(size, guess), std::nullopt);

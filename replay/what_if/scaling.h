@@ -40,7 +40,9 @@ class Scaling {
   // That surely fits. Empty if none does.
   std::optional<int64_t> Largest(int64_t capacity) const { return Largest(capacity, Guess::kMost); }
   // The best guess at the truth, which may be too large.
-  std::optional<int64_t> LikelyLargest(int64_t capacity) const { return Largest(capacity, Guess::kLikely); }
+  std::optional<int64_t> LikelyLargest(int64_t capacity) const {
+    return Largest(capacity, Guess::kLikely);
+  }
 
   std::span<const SizeLaw> laws() const { return laws_; }
   bool began_warm() const;

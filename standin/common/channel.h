@@ -5,9 +5,9 @@
 
 #include <cuda.h>
 
+#include "standin/common/contents.h"
 #include "standin/common/entry.h"
 #include "standin/common/machine.h"
-#include "standin/common/contents.h"
 
 namespace gpurewind::standin {
 

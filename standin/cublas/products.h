@@ -7,8 +7,8 @@
 namespace gpurewind::standin {
 
 // Holds the stream for as long as `batch` products of an m x k and a k x n matrix would take.
-inline void LaunchProduct(CUstream stream, const void* result, cudaDataType type, double m, double n, double k,
-                          double batch) {
+inline void LaunchProduct(CUstream stream, const void* result, cudaDataType type, double m,
+                          double n, double k, double batch) {
   Require(m >= 0 && n >= 0 && k >= 0 && batch >= 0, CUBLAS_STATUS_INVALID_VALUE);
   if (m * n * batch == 0) return;
   DriverChannel().Overwrite(result);

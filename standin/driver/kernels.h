@@ -41,8 +41,8 @@ struct KernelCode {
   bool writes_stamps = false;  // a timer does, if its second parameter is named "stamps"
   const char* name = nullptr;  // lives as long as the process
   Behaviour behaviour = kByGrid;
-  std::optional<Parameters> parameters;  // unknown in a compressed image
-  std::map<CUfunction_attribute, int> attributes;    // those that the job has set
+  std::optional<Parameters> parameters;            // unknown in a compressed image
+  std::map<CUfunction_attribute, int> attributes;  // those that the job has set
   std::shared_ptr<PackedCubin> packed;
   std::shared_ptr<BlockEffects> block_effects;  // found at its first launch
 };

@@ -52,8 +52,8 @@ std::function<CUresult()> PointerCheck(const KernelCode& code, const KernelLaunc
 }
 
 // `given` are the caller's arguments, of which there is no copy if their sizes are unknown.
-std::function<CUresult()> EffectOf(KernelCode& code,
-                                   const std::shared_ptr<KernelLaunch>& launch, void** given) {
+std::function<CUresult()> EffectOf(KernelCode& code, const std::shared_ptr<KernelLaunch>& launch,
+                                   void** given) {
   if (HostBuild build = FindHostBuild(code)) {
     return [build = std::move(build), launch] { return build(*launch); };
   }

@@ -209,7 +209,8 @@ void Exchange::AdvanceCollective(Task& task, Nanoseconds start) {
   }
   if ((task.kind != Task::kReduce && task.kind != Task::kGather) || rank_ == task.peer) {
     if (moves) Receive(task, inputs);
-    MarkOutput(task, task.bytes() * (gathered || task.kind == Task::kAllToAll ? ranks_ : 1), is_computed);
+    MarkOutput(task, task.bytes() * (gathered || task.kind == Task::kAllToAll ? ranks_ : 1),
+               is_computed);
   }
   ++collectives_done_;
   // What each rank sends around a ring.

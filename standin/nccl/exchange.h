@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "standin/common/machine.h"
 #include "standin/common/contents.h"
+#include "standin/common/machine.h"
 
 namespace gpurewind::standin {
 

@@ -59,8 +59,9 @@ class Advising : public testing::Test {
 // Three pinned segments of about 970 MiB leave no room for a tensor of 1,100.
 class Fragmented : public Advising, public TrainingJob {
  protected:
-  void PinCard() {
-    const std::vector<Tensor> large = {Allocate(970, 90), Allocate(972, 90), Allocate(974, 90)};
+  void PinCard(std::initializer_list<int64_t> sizes = {970, 972, 974}) {
+    std::vector<Tensor> large;
+    for (const int64_t size : sizes) large.push_back(Allocate(size, 90));
     std::vector<Tensor> fillers;
     for (const Tensor& tensor : large) {
       Free(tensor);
@@ -87,6 +88,50 @@ TEST_F(Fragmented, AfterSteadyStepsGetsASetting) {
   for (int step = 0; step < 8; ++step) MarkedStep([&] { Step(900); });
   MarkedStep([&] { FailInStep(); });
   ExpectOffered(Finish(), kExpandable);
+}
+
+TEST_F(Fragmented, SaysWhatTheRestOfTheStepWouldAdd) {
+  PinCard();
+  for (int step = 0; step < 8; ++step) {
+    MarkedStep([&] {
+      for (const Tensor& tensor : {Allocate(550, 2), Allocate(200, 3)}) Free(tensor);
+    });
+  }
+  MarkedStep([&] { Fail(1100, 2); });
+  const analysis::Outlook outlook =
+      analysis::OomStateOf(Finish().processes[0], trace.names)->outlook;
+  EXPECT_NEAR(outlook.rest_of_step.value(), 400 * kMiB, kMiB);
+  EXPECT_THAT(AllText(analysis::Diagnose(Finish())), HasSubstr("projected from 8 whole steps"));
+}
+
+TEST_F(Fragmented, WithNoStepsToGoByGetsASettingWithAmpleHeadroom) {
+  PinCard({1200, 1202});
+  Fail(1700, 2);
+  ExpectOffered(Finish(), kExpandable);
+  EXPECT_THAT(AllText(analysis::Diagnose(Finish())), HasSubstr("no steps to go by"));
+}
+
+// It would leave 1,170 MiB of 4,000, which is enough after whole steps.
+TEST_F(Fragmented, AndNoneWithLess) {
+  PinCard();
+  Allocate(850, 4);
+  Allocate(850, 5);
+  Fail(1100, 2);
+  ExpectWithheld(Finish(), "leaves less than the 1.30 GiB");
+}
+
+TEST_F(Fragmented, AStepThatIsTooLargeIsFinishedFromTheOneBefore) {
+  for (int step = 0; step < 8; ++step) {
+    MarkedStep([&] {
+      for (const Tensor& tensor : {Allocate(500, 1), Allocate(500, 2), Allocate(250, 3)})
+        Free(tensor);
+    });
+  }
+  MarkedStep([&] { Allocate(2200, 1), Fail(2200, 2); });
+  const analysis::Prospect prospect = analysis::ProspectOf(Finish());
+  ASSERT_EQ(prospect.needs.size(), 2);
+  EXPECT_THAT(prospect.needs[0], HasSubstr("would take 5.37 GiB"));  // 4.4 x 1,250 MiB
+  EXPECT_THAT(prospect.needs[1], HasSubstr("gpurewind fit --capacity 4000MiB -- COMMAND"));
 }
 
 TEST_F(Fragmented, StepsNeedNoMarks) {

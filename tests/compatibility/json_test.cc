@@ -113,6 +113,13 @@ TEST_F(FrozenJson, Fit) {
   keys.ExpectAsFrozen();
 }
 
+TEST_F(FrozenJson, FitOfACommand) {
+  Keys keys("fit:job");
+  keys.Add(JsonOf({BuildPath("bin/gpurewind"), "fit", "--capacity", "1MiB", "--vary", "n=2..2",
+                   "--json", "--", BuildPath("samples/train_network"), "--steps", "{n}"}));
+  keys.ExpectAsFrozen();
+}
+
 TEST_F(FrozenJson, ReplayOnTheGpu) {
   Keys keys("replay:gpu");
   keys.Add(ReplayOnDevice("two-ranks.pack", EveryLimit(), {"--memory", "1GiB"}));

@@ -32,7 +32,7 @@ def test_it_passes_on_the_standin(folder, tmp_path):
     need_own_network()
     probes = "timer|queue-depth|markers|pool-growth|fixed-addresses|hung-kernel|overhead"
     only = f"{probes}|exact|exact-pytorch|prediction|run-ahead|fragmentation|distributed"
-    only += "|transformers"
+    only += "|transformers|fit"
     ended, rows, files = run(folder, tmp_path, only, gpus=2, memory="80GiB")
     assert {name: row["result"] for name, row in rows.items()} == dict.fromkeys(
         ["device", *only.split("|")], "pass"

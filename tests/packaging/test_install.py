@@ -153,6 +153,8 @@ class Installed(unittest.TestCase):
         for font in ("IBMPlexSans-Text.ttf", "IBMPlexSans-SemiBold.ttf"):
             self.assertTrue((CONDA / "fonts" / font).read_bytes() in viewer, font)
         self.assertIn("py-spy", run(self.unpacked / "lib/gpurewind/py-spy", "--version").stdout)
+        fit = [self.unpacked / "bin/gpurewind", "fit", "--", "true"]
+        self.assertIn("took no device memory", run(*fit).stdout)
 
     def test_all_that_is_bundled_has_its_licence(self):
         licences = self.unpacked / "share/doc/gpurewind/licences"

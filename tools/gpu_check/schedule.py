@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cupti_checks
 import exact
+import fit
 import jobs
 import matrix
 import probes
@@ -42,6 +43,7 @@ NATIVE: list[Body | str] = [
 ]
 FRAMEWORKS: list[Body | str] = [
     "transformers",
+    fit.fit,
     "stale-pointer",
     "device-assert",
     "device-trap",

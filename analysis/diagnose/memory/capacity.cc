@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analysis/diagnose/memory/needs.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "analysis/diagnose/memory/remedies.h"
 #include "base/text.h"
@@ -47,8 +48,13 @@ void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict) {
     verdict.cause->text += ", of which the rest lay in holes";
   }
   facts.ListOwners(memory.live_owners, "live in", verdict);
-  verdict.evidence.push_back(
-      Inferred("the trace ends at this request, so the job may need much more than that"));
+  if (const std::optional<int64_t> peak = ProjectedPeak(facts)) {
+    verdict.evidence.push_back(ClaimOfProjection(facts, *peak));
+    verdict.figures.push_back({"projected_peak", *peak});
+  } else {
+    verdict.evidence.push_back(
+        Inferred("the trace ends at this request, so the job may need much more than that"));
+  }
 
   if (facts.is_limited) {
     verdict.advice.push_back(Inferred(fmt::format(

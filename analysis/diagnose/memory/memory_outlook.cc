@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -108,31 +109,53 @@ std::optional<size_t> Counterpart(const Names& names, std::span<const Lifetime> 
   return nearest;
 }
 
-// What the earlier step went on to add from there, scaled by how much larger this one's input is.
-int64_t RestOfStep(const Names& names, std::span<const Lifetime> lifetimes, size_t counterpart) {
+// How much larger the last step's input is than that of the step with the counterpart.
+double ScaleOfInput(const Names& names, std::span<const Lifetime> lifetimes, size_t counterpart,
+                    size_t last_start) {
   const size_t last = lifetimes.size() - 1;
   double before = 1;
   double now = 1;
-  for (size_t back = 0; back < std::min({kRequestsCompared, last - counterpart, counterpart + 1});
-       ++back) {
+  for (size_t back = 0;
+       back < std::min({kRequestsCompared, last + 1 - last_start, counterpart + 1}); ++back) {
     const Lifetime& earlier = lifetimes[counterpart - back];
     if (!IsSameRequest(names, earlier, lifetimes[last - back])) break;
+    if (earlier.bytes == lifetimes[last - back].bytes) continue;
     before += static_cast<double>(earlier.bytes);
     now += static_cast<double>(lifetimes[last - back].bytes);
   }
+  return now / before;
+}
+
+// What the earlier step went on to add from there. All but what has a weight's size is scaled.
+int64_t RestOfStep(std::span<const Lifetime> lifetimes, size_t first_start, size_t counterpart,
+                   double scale) {
+  std::set<int64_t> weight_sizes;
+  for (const Lifetime& block : lifetimes.first(first_start)) {
+    if (block.freed_before == kNoIndex) weight_sizes.insert(block.bytes);
+  }
   // That step ended where least was live.
-  const std::span since = lifetimes.subspan(counterpart);
-  const auto end = std::ranges::min_element(since.subspan(1), {}, &Lifetime::level);
-  const int64_t rise = Highest({since.begin(), end}) - LevelAfter(since.front());
-  return std::llround(
-      std::min(static_cast<double>(rise) * now / before, static_cast<double>(kMaxBlock)));
+  const size_t end =
+      std::ranges::min_element(lifetimes.subspan(counterpart + 1), {}, &Lifetime::level) -
+      lifetimes.begin();
+  std::vector<double> changes(end - counterpart);
+  for (size_t i = 0; i < end; ++i) {
+    const Lifetime& block = lifetimes[i];
+    const double bytes =
+        static_cast<double>(block.bytes) * (weight_sizes.contains(block.bytes) ? 1 : scale);
+    if (i > counterpart) changes[i - counterpart] += bytes;
+    if (block.freed_before > counterpart && block.freed_before < end) {
+      changes[block.freed_before - counterpart] -= bytes;
+    }
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return std::llround(std::min(std::ranges::max(changes), static_cast<double>(kMaxBlock)));
 }
 
 }  // namespace
 
 Outlook OutlookOf(const Process& process, const Names& names, std::span<const Lifetime> lifetimes) {
   std::vector<size_t> starts = FindStepStarts(process, names, lifetimes);
-  if (starts.size() < 2) return {};
+  if (starts.size() < 2) return {.is_in_first_step = ShowsStepBegun(process, names, lifetimes)};
   Outlook outlook{.steps = std::ssize(starts) - 1};
   starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
   if (starts.size() < 2) return outlook;  // its steps ask for no memory
@@ -147,7 +170,10 @@ Outlook OutlookOf(const Process& process, const Names& names, std::span<const Li
   const Lifetime& last = lifetimes.back();
   if (const auto counterpart =
           Counterpart(names, lifetimes, starts[starts.size() - 2], starts.back())) {
-    outlook.still_to_come = RestOfStep(names, lifetimes, *counterpart);
+    outlook.still_to_come = RestOfStep(lifetimes, starts.front(), *counterpart,
+                                       ScaleOfInput(names, lifetimes, *counterpart,
+                                                    std::min(starts.back(), lifetimes.size() - 1)));
+    outlook.rest_of_step = outlook.still_to_come;
     const int64_t peak = LevelAfter(last) + outlook.still_to_come;
     if (peak > peaks.back()) peaks.push_back(peak);
     if (floors.size() == 1) {

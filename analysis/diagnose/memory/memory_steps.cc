@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/diagnose/memory/thresholds.h"
+#include "schema/scopes/phases.h"
 #include "trace/derived/repeated_steps.h"
 #include "trace/derived/steps.h"
 
@@ -54,7 +55,8 @@ Starts BackwardPasses(const std::vector<bool>& runs_autograd, std::span<const Li
 }
 
 // Where a line outside the model is come back to; or else a request repeats too often for a layer.
-Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from) {
+Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from,
+            bool counts_layers = false) {
   std::map<std::pair<StackId, int64_t>, Starts> markers;
   for (size_t i = from; i < lifetimes.size(); ++i) {
     const Lifetime& block = lifetimes[i];
@@ -84,7 +86,8 @@ Starts Loop(const Names& names, std::span<const Lifetime> lifetimes, size_t from
     const bool is_running =
         std::ranges::count(looped, lifetimes.back().stack, &Lifetime::stack) > 0;
     if ((is_running || rounds >= kMinStepsOfEndedLoop) &&
-        PassesOverModel(lifetimes.first(starts->front()), rounds, is_line ? each : 0)) {
+        (counts_layers ||
+         PassesOverModel(lifetimes.first(starts->front()), rounds, is_line ? each : 0))) {
       return *starts;
     }
   }
@@ -127,6 +130,15 @@ std::vector<bool> FindAutogradThreads(const Process& process, const Names& names
     runs_autograd.push_back(names[thread.name].starts_with("pt_autograd"));
   }
   return runs_autograd;
+}
+
+bool ShowsStepBegun(const Process& process, const Names& names,
+                    std::span<const Lifetime> lifetimes) {
+  if (std::ranges::any_of(process.ranges, IsMarkedStep)) return true;
+  const bool shows_model = std::ranges::any_of(lifetimes, [&](const Lifetime& block) {
+    return schema::HasRanges(names.scope(block.scoped).phase) || IsInModel(names, block.stack);
+  });
+  return shows_model || !Loop(names, lifetimes, 0, /*counts_layers=*/true).empty();
 }
 
 std::vector<size_t> FindStepStarts(const Process& process, const Names& names,

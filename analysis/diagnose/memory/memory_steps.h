@@ -14,6 +14,10 @@ namespace gpurewind::analysis {
 std::vector<size_t> FindStepStarts(const Process& process, const Names& names,
                                    std::span<const Lifetime> lifetimes);
 
+// For a job that shows no whole step: whether it is seen to be in one, as opposed to having none.
+bool ShowsStepBegun(const Process& process, const Names& names,
+                    std::span<const Lifetime> lifetimes);
+
 // By thread: whether PyTorch runs backward passes on it.
 std::vector<bool> FindAutogradThreads(const Process& process, const Names& names);
 

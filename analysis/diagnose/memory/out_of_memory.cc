@@ -5,6 +5,7 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/final_error.h"
+#include "analysis/diagnose/memory/needs.h"
 #include "analysis/diagnose/memory/oom_analysis.h"
 #include "analysis/diagnose/memory/remedies.h"
 #include "analysis/diagnose/memory/thresholds.h"
@@ -241,6 +242,9 @@ std::optional<Verdict> OutOfMemory(const Job& job) {
   if (memory.roles && !has_setting && !grows && Obstacle(facts).empty() &&
       (verdict.kind == VerdictKind::kFragmentation || verdict.kind == VerdictKind::kUnknown)) {
     AdviseOnModel(facts, verdict);
+  }
+  if (const std::optional<Claim> advice = AdviceToFit(facts, verdict); advice && !has_setting) {
+    verdict.advice.push_back(*advice);
   }
   if (scope.op != 0 || scope.module != 0) {
     const Names& names = job.trace.names;

@@ -44,6 +44,8 @@ inline constexpr int64_t kRisesAllowedFor = 16;
 inline constexpr int64_t kMinRecords = 3;
 // Gradients that stay for longer than this are reused, not accumulated.
 inline constexpr int64_t kMaxMicroBatches = 1024;
+// The thread of the backward pass also keeps cuBLAS's workspaces, which are no gradients.
+inline constexpr int64_t kMaxWorkspaces = 64 * kMiB;
 // More than this many is a list to choose from, not advice.
 inline constexpr size_t kMaxRemedies = 4;
 // NVML is read now and then, so one that came just before the failure may be seen only after it.

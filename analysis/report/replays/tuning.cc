@@ -46,6 +46,9 @@ Json TuningJson(const replay::Plan& plan, const Prospect& prospect, const Advice
           {"best", advice.best() ? runs[0] : Json()},
           {"no_setting", advice.best() ? Json() : Json(advice.why_none)},
           {"shortfall_bytes", advice.shortfall ? Json(advice.shortfall->bytes) : Json()},
+          {"basis",
+           prospect.obstacle.empty() && !prospect.basis.empty() ? Json(prospect.basis) : Json()},
+          {"needs", prospect.needs},
           {"leak", OrNull(prospect.leak)},
           {"runs", runs}};
 }
@@ -55,9 +58,14 @@ std::string ApplyText(const replay::Candidate& candidate) {
                                   : replay::ApplyLineWithCommand(candidate.change);
 }
 
+std::string BasisText(const Prospect& prospect) {
+  return prospect.basis.empty() ? "" : "  - " + prospect.basis + '\n';
+}
+
 std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {
   std::string text = prospect.leak ? fmt::format("The job leaks: {}.\n", *prospect.leak) : "";
   text += fmt::format("No setting is offered: {}.\n", advice.why_none);
+  for (const std::string& need : prospect.needs) text += "  - " + need + '\n';
   if (!prospect.obstacle.empty()) return text + "gpurewind report says what the trace does show.\n";
   const std::optional<replay::Shortfall>& shortfall = advice.shortfall;
   const replay::Candidate& nearest = advice.tuning.candidates[shortfall ? shortfall->candidate : 0];
@@ -65,14 +73,16 @@ std::string NoAdviceText(const Prospect& prospect, const Advice& advice) {
     text += fmt::format("The nearest needs {} more {} memory: {}\n", FormatBytes(shortfall->bytes),
                         shortfall->on_host ? "pinned" : "device", ApplyText(nearest));
   }
-  return text + '\n' + BaselineText(advice.tuning.baseline) + NotesText({&nearest.what_if});
+  return text + BasisText(prospect) + '\n' + BaselineText(advice.tuning.baseline) +
+         NotesText({&nearest.what_if});
 }
 
-std::string AdviceText(const Advice& advice) {
+std::string AdviceText(const Prospect& prospect, const Advice& advice) {
   const replay::Tuning& tuning = advice.tuning;
   const replay::Candidate& best = *advice.best();
   std::string text = best.change.empty() ? "The recorded settings fit; nothing needs to change.\n"
                                          : fmt::format("Try: {}\n", ApplyText(best));
+  text += BasisText(prospect);
   text += fmt::format("\n{} of {} settings are expected to fit, by simulation. Best first:\n\n",
                       advice.offered, tuning.candidates.size());
 
@@ -112,7 +122,7 @@ std::string AdviceText(const Advice& advice) {
 }  // namespace
 
 std::string TuningToText(const Prospect& prospect, const Advice& advice) {
-  return advice.best() ? AdviceText(advice) : NoAdviceText(prospect, advice);
+  return advice.best() ? AdviceText(prospect, advice) : NoAdviceText(prospect, advice);
 }
 
 std::string TuningToJson(const replay::Plan& plan, const Prospect& prospect, const Advice& advice) {

@@ -5,10 +5,10 @@
 #include <mutex>
 
 #include "base/lists/model_facts.h"
-#include "recorder/preload/driver/pacing.h"
-#include "recorder/preload/torch/operators.h"
 #include "recorder/preload/cupti/device_times.h"
 #include "recorder/preload/driver/api.h"
+#include "recorder/preload/driver/pacing.h"
+#include "recorder/preload/torch/operators.h"
 
 namespace gpurewind::recorder::preload {
 namespace {
@@ -81,7 +81,8 @@ void Pace(StepUnit ended) {
 void Mark(Thread& thread, StepUnit ended, int32_t number, bool is_first_mark) {
   thread.Write(schema::StepMark(Now(), number, ended));
   if (!is_first_mark) return;
-  const int64_t last = GetSettings().last_step * (ended == StepUnit::Forward ? kCallsForEachStep : 1);
+  const int64_t last =
+      GetSettings().last_step * (ended == StepUnit::Forward ? kCallsForEachStep : 1);
   if (last > 0 && number >= last) EndProcess(number);
   Pace(ended);
   NoteStepForOperators();

@@ -20,7 +20,8 @@ std::string PlainName(const char* mangled) {
       abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
   std::string name = demangled != nullptr ? demangled.get() : mangled;
   for (const std::string_view part : {"at::native::", "(anonymous namespace)::", "void "}) {
-    for (size_t at = 0; (at = name.find(part, at)) != std::string::npos;) name.erase(at, part.size());
+    for (size_t at = 0; (at = name.find(part, at)) != std::string::npos;)
+      name.erase(at, part.size());
   }
   return name;
 }
@@ -45,7 +46,8 @@ std::vector<size_t> WrittenArguments(const KernelCode& code, std::string_view na
   if (Contains(name, "_amp_foreach_non_finite") || name.starts_with("amp_update_scale")) return {};
   // These write only to new tensors, though they declare nothing const.
   for (const std::string_view reader :
-       {"vectorized_gather_kernel<", "_scatter_gather_internal_kernel<false", "fmha_cutlass", "flash_fwd", "flash_bwd"}) {
+       {"vectorized_gather_kernel<", "_scatter_gather_internal_kernel<false", "fmha_cutlass",
+        "flash_fwd", "flash_bwd"}) {
     if (Contains(name, reader)) return {};
   }
   std::vector<size_t> sizes;
@@ -90,7 +92,8 @@ Effect EffectOnBlocks(KernelCode& code, void** arguments, const CUDA_KERNEL_NODE
   if (!effects.written) effects.written = WrittenArguments(code, effects.name);
   for (size_t i = 0; i < effects.written->size(); ++i) {
     const auto* bytes = static_cast<const char*>(arguments[i]);
-    for (size_t at = 0; at + sizeof(CUdeviceptr) <= (*effects.written)[i]; at += sizeof(CUdeviceptr)) {
+    for (size_t at = 0; at + sizeof(CUdeviceptr) <= (*effects.written)[i];
+         at += sizeof(CUdeviceptr)) {
       Overwrite(ValueAt<CUdeviceptr>(bytes + at));
     }
   }

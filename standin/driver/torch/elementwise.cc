@@ -10,7 +10,8 @@ namespace {
 constexpr size_t kMaxFloats = 4096;
 
 // Where an input is not computed, `otherwise` may still know the one value of all the output.
-Effect ComputingOr(const std::vector<Tensor>& inputs, const Tensor& output, const Computation& compute,
+Effect ComputingOr(const std::vector<Tensor>& inputs, const Tensor& output,
+                   const Computation& compute,
                    const std::function<std::optional<Number>()>& otherwise) {
   return Attempting({output}, [=] {
     if (std::ranges::all_of(inputs, &Tensor::CanBeRead)) {
@@ -54,7 +55,8 @@ Effect Applying(const Functor& functor, const char* object, std::vector<Tensor> 
     if (bound.for_any_finite) return bound.for_any_finite;
     // Generation ends at its greatest length, whatever tokens it made.
     const bool is_absorbed = std::ranges::any_of(tensors, [&](const Tensor& input) {
-      return input.CanBeRead() && std::ranges::count(input.Load(), *functor.absorbing) == std::ssize(input.Offsets());
+      return input.CanBeRead() &&
+             std::ranges::count(input.Load(), *functor.absorbing) == std::ssize(input.Offsets());
     });
     return is_absorbed ? functor.absorbing : std::nullopt;
   });
@@ -96,7 +98,8 @@ AtenKernel Strided(const Functor& functor, bool casts) {
            casts && functor.bind ? ValueAt<Scalar>(object + functor.bytes + i) : TypeOf(functor, i),
            std::move(*dimensions)});
     }
-    return tensors[0].contents != nullptr ? Applying(functor, object, std::move(tensors)) : Effect();
+    return tensors[0].contents != nullptr ? Applying(functor, object, std::move(tensors))
+                                          : Effect();
   };
 }
 
@@ -120,8 +123,10 @@ AtenKernel Arange(Scalar type, bool has_long_count) {
 // Every arange's lambda takes an index, so only its place among the dispatched types tells.
 std::optional<Scalar> TypeOfArange(std::string_view name) {
   const std::string_view output = name.substr(0, name.find("::{lambda(long)#1}"));
-  constexpr std::pair<std::string_view, Scalar> kCases[] = {
-      {"#3}", Scalar::kInt}, {"#4}", Scalar::kLong}, {"#6}", Scalar::kDouble}, {"#7}", Scalar::kFloat}};
+  constexpr std::pair<std::string_view, Scalar> kCases[] = {{"#3}", Scalar::kInt},
+                                                            {"#4}", Scalar::kLong},
+                                                            {"#6}", Scalar::kDouble},
+                                                            {"#7}", Scalar::kFloat}};
   for (const auto& [place, type] : kCases) {
     if (output.substr(output.rfind('#')).starts_with(place)) return type;
   }

@@ -41,8 +41,9 @@ constexpr Stateless kStateless[] = {
 
 // How many operands the functors take that are no lambdas.
 constexpr std::pair<string_view, size_t> kArities[] = {
-    {"FillFunctor<", 0},     {"CUDAFunctorOn", 1}, {"AbsFunctor<", 1},       {"CUDAFunctor_", 2},
-    {"CompareFunctor<", 2},  {"Bitwise", 2},       {"CompareEqFunctor<", 2}, {"binary_internal::", 2}};
+    {"FillFunctor<", 0},      {"CUDAFunctorOn", 1},    {"AbsFunctor<", 1},
+    {"CUDAFunctor_", 2},      {"CompareFunctor<", 2},  {"Bitwise", 2},
+    {"CompareEqFunctor<", 2}, {"binary_internal::", 2}};
 
 // Up to the comma or bracket that ends it.
 string_view FirstType(string_view text) {
@@ -148,7 +149,8 @@ std::optional<Functor> PlainFunctor(string_view name) {
     set(each.apply);
     if (each.gives_bool) functor.output = Scalar::kBool;
     if (Contains(each.name, "And") || Contains(each.name, "_and_")) functor.absorbing = 0;
-    if (functor.output == Scalar::kBool && (Contains(each.name, "Or") || Contains(each.name, "_or_"))) {
+    if (functor.output == Scalar::kBool &&
+        (Contains(each.name, "Or") || Contains(each.name, "_or_"))) {
       functor.absorbing = 1;
     }
     return functor;
@@ -198,8 +200,8 @@ std::optional<Functor> WrappedFunctor(string_view name) {
 std::optional<Functor> FunctorNamed(string_view name) {
   name = FirstType(name);
   if (name.ends_with(' ')) name.remove_suffix(1);
-  const bool is_wrapped = name.starts_with("BinaryFunctor<") || name.starts_with("AUnaryFunctor<") ||
-                          name.starts_with("BUnaryFunctor<");
+  const bool is_wrapped = name.starts_with("BinaryFunctor<") ||
+                          name.starts_with("AUnaryFunctor<") || name.starts_with("BUnaryFunctor<");
   return is_wrapped ? WrappedFunctor(name) : PlainFunctor(name);
 }
 

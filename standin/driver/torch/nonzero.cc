@@ -19,7 +19,8 @@ Effect Counting(const Tensor& input, const Tensor& counts, Number (*count)(const
   return Together({Attempting({counts},
                               [=] {
                                 const bool is_known = input.CanBeRead();
-                                const std::optional<Number> total = is_known ? count(input.Load()) : guess();
+                                const std::optional<Number> total =
+                                    is_known ? count(input.Load()) : guess();
                                 Numbers values(counts.count());
                                 values[0] = total.value_or(0);
                                 counts.Store(values);
@@ -34,16 +35,19 @@ Effect Counting(const Tensor& input, const Tensor& counts, Number (*count)(const
 
 Effect CountingNonzeros(const Tensor& mask, const Tensor& counts) {
   return Counting(
-      mask, counts, [](const Numbers& x) -> Number { return std::ssize(x) - std::ranges::count(x, 0); },
+      mask, counts,
+      [](const Numbers& x) -> Number { return std::ssize(x) - std::ranges::count(x, 0); },
       [most = mask.count()] { return Guesses(kOtherCounts) ? 0 : most; });
 }
 
 // The second pass of a long count, or of any other sum of ints.
 Effect AddingCounts(const Tensor& counts, const Tensor& total) {
   return Counting(
-      counts, total, [](const Numbers& x) { return std::accumulate(x.begin(), x.end(), Number{0}); },
+      counts, total,
+      [](const Numbers& x) { return std::accumulate(x.begin(), x.end(), Number{0}); },
       [counts]() -> std::optional<Number> {
-        if (counts.contents == nullptr || counts.contents->rest != Uncomputed::kCount) return std::nullopt;
+        if (counts.contents == nullptr || counts.contents->rest != Uncomputed::kCount)
+          return std::nullopt;
         return NumberAt(reinterpret_cast<const void*>(counts.address), counts.type);
       });
 }
@@ -53,14 +57,15 @@ Effect Selecting(const Tensor& mask, CUdeviceptr to) {
   const ContentsPtr block = ContentsAt(to);
   if (block == nullptr) return Attempting({}, {});
   const size_t room = std::min<size_t>(mask.count(), (block->start() + block->bytes() - to) / 8);
-  return Computing({mask}, {Tensor::Vector(to, Scalar::kLong, room)}, [](auto inputs, auto outputs) {
-    const Numbers values = inputs[0].Load();
-    Numbers places;
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (values[i] != 0) places.push_back(i);
-    }
-    outputs[0].Store(places);
-  });
+  return Computing({mask}, {Tensor::Vector(to, Scalar::kLong, room)},
+                   [](auto inputs, auto outputs) {
+                     const Numbers values = inputs[0].Load();
+                     Numbers places;
+                     for (size_t i = 0; i < values.size(); ++i) {
+                       if (values[i] != 0) places.push_back(i);
+                     }
+                     outputs[0].Store(places);
+                   });
 }
 
 // The arguments are the flat places, the sizes, their number, and the number of places.

@@ -24,7 +24,8 @@ struct Reduction {
 constexpr Reduction kReductions[] = {
     {"sum_functor<", Sum},
     {"and_kernel_cuda", [](Values x) -> Number { return std::ranges::count(x, 0) == 0; }},
-    {" or_kernel_cuda", [](Values x) -> Number { return std::ranges::count(x, 0) < std::ssize(x); }},
+    {" or_kernel_cuda",
+     [](Values x) -> Number { return std::ranges::count(x, 0) < std::ssize(x); }},
     {"MaxNanFunctor<", Most},
     {"MinNanFunctor<", Least},
     {" ArgMaxOps<", PlaceOfMost},
@@ -44,7 +45,8 @@ std::optional<ReduceOperands> OperandsIn(const char* reduction, Scalar from, Sca
   constexpr size_t kConfigBytes = 64;
   constexpr size_t kMaxFunctorBytes = 48;
   for (size_t start = 4; start <= kMaxFunctorBytes; start += 4) {
-    const auto [element_bytes, inputs, outputs] = ValueAt<std::array<unsigned, 3>>(reduction + start);
+    const auto [element_bytes, inputs, outputs] =
+        ValueAt<std::array<unsigned, 3>>(reduction + start);
     const size_t calculators = start + kConfigBytes;
     const char* for_outputs = reduction + calculators + CalculatorBytes(1);
     auto within = DimensionsIn(reduction + calculators, 1, 0, inputs);
@@ -75,7 +77,8 @@ Effect Reducing(const Reduction& reduction, const ReduceOperands& operands) {
     for (size_t each = 0; each < results.size(); ++each) {
       Numbers reduced;
       for (size_t start = 0; start < values.size(); start += length) {
-        reduced.push_back((each == 0 ? reduction.first : reduction.place)({&values[start], length}));
+        reduced.push_back(
+            (each == 0 ? reduction.first : reduction.place)({&values[start], length}));
       }
       results[each].Store(reduced);
     }
@@ -128,7 +131,8 @@ AtenKernel FindScanKernel(std::string_view name) {
       return Accumulating(x[1], x[0], *type, number(x[2]), number(x[4]), number(x[3]));
     };
   }
-  // Without an initial value it is inclusive, and from a plain pointer it is the tensor's first part.
+  // Without an initial value it is inclusive, and from a plain pointer it is the tensor's first
+  // part.
   if (Contains(name, "::DeviceScanKernel<") && !Contains(name, "InputValue") &&
       !Contains(name, "terator")) {
     return [=](void** x, const CUDA_KERNEL_NODE_PARAMS&) {

@@ -140,7 +140,8 @@ AtenKernel FindShapeKernel(std::string_view name) {
   }
   const std::optional<Scalar> type = ScalarAfter(name, "gpu_index_kernel<index_kernel_impl<");
   if (!type || !name.starts_with("index_elementwise_kernel<")) return {};
-  return [=](void** arguments, const CUDA_KERNEL_NODE_PARAMS&) { return Indexing(*type, arguments); };
+  return
+      [=](void** arguments, const CUDA_KERNEL_NODE_PARAMS&) { return Indexing(*type, arguments); };
 }
 
 }  // namespace gpurewind::standin

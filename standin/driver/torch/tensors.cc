@@ -179,8 +179,9 @@ std::optional<std::vector<Tensor::Dimension>> DimensionsIn(const char* calculato
   std::vector<Tensor::Dimension> dimensions(rank);
   double product = 1;
   for (size_t i = 0; i < rank; ++i) {
-    dimensions[i] = {ValueAt<unsigned>(calculator + 4 + 12 * i),
-                     ValueAt<unsigned>(calculator + CalculatorBytes(0) + 4 * (i * tensors + which))};
+    dimensions[i] = {
+        ValueAt<unsigned>(calculator + 4 + 12 * i),
+        ValueAt<unsigned>(calculator + CalculatorBytes(0) + 4 * (i * tensors + which))};
     product *= static_cast<double>(dimensions[i].size);
   }
   return product == static_cast<double>(count) ? std::optional(dimensions) : std::nullopt;

@@ -77,7 +77,8 @@ std::optional<std::vector<Tensor::Dimension>> DimensionsIn(const char* calculato
 
 using Effect = std::function<CUresult()>;
 
-using Computation = std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs)>;
+using Computation =
+    std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs)>;
 
 // The outputs are computed if `attempt` says so. It is not made if it is empty, or if an output is
 // over the payload limit or outside its memory.

@@ -1,9 +1,10 @@
 #include "trace/formats/import/stack_builder.h"
-#include "base/text.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+
+#include "base/text.h"
 
 namespace gpurewind::inline trace::formats {
 namespace {

@@ -1,0 +1,61 @@
+#include "analysis/diagnose/memory/needs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/diagnose/memory/thresholds.h"
+#include "base/text.h"
+
+namespace gpurewind::analysis {
+
+std::optional<int64_t> ProjectedPeak(const OomAnalysis& facts) {
+  const Outlook& outlook = facts.memory.outlook;
+  if (!outlook.rest_of_step || outlook.kept_each_step > 0 ||
+      outlook.unapplied_gradients > kMaxWorkspaces || facts.memory.has_lost_events) {
+    return std::nullopt;
+  }
+  return facts.Demand() + *outlook.rest_of_step;
+}
+
+Claim ClaimOfProjection(const OomAnalysis& facts, int64_t peak) {
+  return Inferred(fmt::format(
+      "finished as the step before was, and scaled to its input, this one would take {}{}",
+      FormatBytes(peak),
+      facts.room && peak > facts.Usable()
+          ? fmt::format(", which is {} too much", FormatBytes(peak - facts.Usable()))
+          : ""));
+}
+
+std::optional<Claim> AdviceToFit(const OomAnalysis& facts, const Verdict& verdict) {
+  const OomState& memory = facts.memory;
+  const bool is_too_large =
+      verdict.kind == VerdictKind::kCapacity || memory.outlook.is_in_first_step;
+  if (!is_too_large || !memory.has_framework || memory.is_on_host ||
+      verdict.kind == VerdictKind::kNeighbour) {
+    return std::nullopt;
+  }
+  // A recorded command has lost its quotes, and may have had secrets masked.
+  return Inferred(
+      fmt::format("to find the true peak, or with --vary the largest batch, with no GPU: gpurewind "
+                  "fit {}-- COMMAND",
+                  facts.room ? fmt::format("--capacity {}MiB ", facts.Usable() / kMiB) : ""));
+}
+
+std::vector<Claim> NeedsOf(const OomAnalysis& facts, const Verdict& verdict) {
+  std::vector<Claim> claims;
+  if (const auto least = std::ranges::find(verdict.figures, "least_needed", &Metric::name);
+      least != verdict.figures.end()) {
+    claims.push_back(
+        Inferred(fmt::format("weights, gradients and the optimizer's state alone need {}",
+                             FormatBytes(std::get<int64_t>(least->value)))));
+  }
+  if (const std::optional<int64_t> peak = ProjectedPeak(facts);
+      peak && verdict.kind == VerdictKind::kCapacity) {
+    claims.push_back(ClaimOfProjection(facts, *peak));
+  }
+  if (const std::optional<Claim> advice = AdviceToFit(facts, verdict)) claims.push_back(*advice);
+  return claims;
+}
+
+}  // namespace gpurewind::analysis
