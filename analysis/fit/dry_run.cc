@@ -5,7 +5,9 @@
 #include <map>
 
 #include "analysis/advice/replay_advice.h"
+#include "analysis/diagnose/host/error_output.h"
 #include "base/kernel_text.h"
+#include "base/lists/host_evidence.h"
 #include "base/lists/model_facts.h"
 #include "schema/scopes/phases.h"
 #include "trace/derived/endings.h"
@@ -17,6 +19,7 @@ namespace {
 // Saving a large model reads many values too, but in one burst.
 constexpr Time kMinLoop = 15 * kSecond;
 constexpr int64_t kMinSecondsWithReads = 8;
+constexpr size_t kLastLinesShown = 12;
 
 // By thread, in order.
 std::map<int64_t, std::vector<const Call*>> DownloadsOf(const Process& process,
@@ -92,6 +95,21 @@ bool LoopsOnUncomputedValue(const DryRun& run) {
   });
 }
 
+std::vector<std::string> LastLines(const DryRun& run) {
+  std::vector<const Observation*> lines;
+  for (const Session& session : run.trace.sessions) {
+    for (const Observation& seen : session.observations) {
+      if (run.trace.names[seen.name] == host::kStderrLine) lines.push_back(&seen);
+    }
+  }
+  std::ranges::stable_sort(lines, {}, &Observation::time);
+  std::vector<std::string> texts;
+  for (const Observation* line : std::span(lines).last(std::min(lines.size(), kLastLinesShown))) {
+    texts.push_back(Shortened(run.trace.names[line->text]));
+  }
+  return texts;
+}
+
 bool WasEndedEarly(const Process& process) { return process.facts.contains(kEndedAfterStepsFact); }
 
 std::string WhyCutShort(const DryRun& run) {
@@ -100,12 +118,17 @@ std::string WhyCutShort(const DryRun& run) {
     return fmt::format("the job was ended {}{}{}", run.cap, run.stack != 0 ? ", in " : "",
                        CallSite(trace.names, run.stack));
   }
-  // A launcher or a worker may well complain once the trainers are gone.
-  const bool has_trainers = std::ranges::any_of(trace.processes, WasEndedEarly);
+  // A launcher or a worker may well complain once the trainers are gone. What comes after them may
+  // fail for want of their checkpoint, and need more than they did.
+  Time ended = kNever;
+  for (const Process& process : trace.processes) {
+    if (WasEndedEarly(process)) ended = std::min(ended, process.end.value_or(kNever));
+  }
   const auto fails = [&](const Process& process) {
+    const bool is_main = process.is_job || process.rank;
     return Failed(process) &&
-           (has_trainers ? !process.memory.empty()
-                         : process.is_job || process.rank || !process.memory.empty());
+           (!process.memory.empty() ||
+            (ended == kNever ? is_main : process.is_job || process.start > ended));
   };
   if (std::ranges::none_of(trace.processes, fails)) return "";
   const Verdict verdict = Diagnose(trace, CheckAdvice::kNo);

@@ -41,6 +41,9 @@ bool LoopsOnUncomputedValue(const DryRun& run);
 // Why it did not get through its steps; empty if it did.
 std::string WhyCutShort(const DryRun& run);
 
+// Of its standard error. Printable.
+std::vector<std::string> LastLines(const DryRun& run);
+
 // Whether it was ended after its steps, and so has more to do.
 bool WasEndedEarly(const Process& process);
 

@@ -23,6 +23,7 @@ struct SizeFit {
   int64_t steps = 0;
   std::vector<Phase> phases;
   std::vector<std::string> uncomputed;  // lines that read such a value
+  std::vector<std::string> last_lines;  // of its standard error, if it did not get through
   std::vector<std::string> assumptions;
 };
 

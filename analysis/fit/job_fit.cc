@@ -21,8 +21,6 @@ namespace {
 
 // Growth that would not fill the card within this many steps is let pass, as a list of losses is.
 constexpr int64_t kStepsAhead = 10'000;
-// A few steps seldom hold the longest sample, so room is left for this many times their variation.
-constexpr int64_t kVariationsAllowedFor = 2;
 constexpr size_t kLinesInDoubt = 3;
 
 // How often each size was asked for, in no order, since threads and ranks race.
@@ -45,6 +43,23 @@ std::vector<Phase> PhasesOf(const Trace& trace) {
   }
   phases.erase(Phase::Unknown);
   return {phases.begin(), phases.end()};
+}
+
+// Which sizes the lines ask for may differ with a job's random inputs; how often they ask does not.
+size_t CountOf(const std::map<int64_t, int64_t>& requests) {
+  size_t count = 0;
+  for (const auto& [size, times] : requests) count += times;
+  return count;
+}
+
+bool IsTrainersEvaluation(const Trace& trace, const std::vector<Phase>& phases) {
+  if (std::ranges::count(phases, Phase::Backward) > 0) return false;
+  for (StackId stack = 0; stack < trace.names.stack_count(); ++stack) {
+    for (const Frame& frame : trace.names.stack(stack)) {
+      if (trace.names[frame.file].ends_with("/trainer.py")) return true;
+    }
+  }
+  return false;
 }
 
 std::string SomeOf(const std::vector<std::string>& lines) {
@@ -80,9 +95,22 @@ class Judgement {
     fit_.has_failed = !cut_short.empty();
     const std::string missing = fit_.has_failed ? cut_short : WhyIncomplete(run.trace, measured_);
     if (!missing.empty()) MayNeedMore(missing);
+    if (fit_.has_failed || !measured_.peak) fit_.last_lines = LastLines(run);
+    if (std::ranges::any_of(fit_.last_lines, [](const std::string& line) {
+          return ContainsAny(line, {"invalid device ordinal", "ERROR_INVALID_DEVICE"});
+        })) {
+      fit_.doubts.emplace_back("it asked for more GPUs than it was given; see --gpus");
+    }
   }
 
   bool is_complete() const { return !may_need_more_; }
+
+  void AddLines(const DryRun& other) {
+    for (std::string& line : UncomputedLines(other)) {
+      if (std::ranges::count(fit_.uncomputed, line) == 0)
+        fit_.uncomputed.push_back(std::move(line));
+    }
+  }
 
   void MayNeedMore(std::string why) {
     may_need_more_ = true;
@@ -154,13 +182,17 @@ class Judgement {
       MayNeedMore(fmt::format("{} still growing, by {} a step; --steps runs more of them",
                               later.grows_in_shape ? "its tensors were" : "its memory was",
                               FormatBytes(later.growth)));
-    } else if (later.variation > 0) {
-      room_ = kVariationsAllowedFor * later.variation;
+    } else if (later.room > 0) {
+      room_ = later.room;
       measured_.peak->range.second += room_;
       fit_.assumptions.push_back(fmt::format(
-          "no later sample needs over {} more than these, whose peaks differed by {}; padding to "
-          "the greatest length would settle that",
-          FormatBytes(room_), FormatBytes(later.variation)));
+          "its steps differ in size, and no later one needs over {} more than these; --steps 100 "
+          "narrows that, and padding to the greatest length settles it",
+          FormatBytes(room_)));
+    }
+    if (IsTrainersEvaluation(run_.trace, fit_.phases)) {
+      MayNeedMore(
+          "only a trainer's evaluation was seen, and its training may follow; --steps runs more");
     }
     if (!is_complete()) return;
     const bool has_evaluated = std::ranges::count(fit_.phases, Phase::Evaluation) > 0;
@@ -194,6 +226,53 @@ class Judgement {
   SizeFit fit_;
 };
 
+// Runs the job again for each kind of value that `run` read, and so on for what only those read.
+Status TryOtherGuesses(const JobRunner& runner, const DryRun& run, const RunWanted& wanted,
+                       bool is_first, std::set<std::pair<ValueKind, std::string>>& harmless,
+                       Judgement& judgement) {
+  for (const ValueKind kind : KindsRead(run)) {
+    std::vector<std::string> lines = UncomputedLines(run, kind);
+    std::erase_if(lines, [&](const std::string& line) { return harmless.contains({kind, line}); });
+    if (lines.empty() || !judgement.is_complete()) continue;
+    if (wanted.other_guesses.contains(kind)) {
+      if (is_first && kind == ValueKind::kNumbers) {
+        judgement.DependsOnNumber(
+            fmt::format("the job fails if 0 is read at {}, so its sizes may depend on that value",
+                        SomeOf(lines)));
+      }
+      continue;
+    }
+    if (!is_first && kind != ValueKind::kNumbers) continue;
+    RunWanted check = wanted;
+    check.other_guesses.insert(kind);
+    ASSIGN_OR_RETURN(const DryRun other, runner(check));
+    judgement.AddLines(other);
+    const std::map<int64_t, int64_t> requests = RequestsOf(run.trace);
+    bool is_harmless = RequestsOf(other.trace) == requests;
+    if (kind != ValueKind::kNumbers) {
+      if (!is_harmless) judgement.Include(other, kind, lines);
+      RETURN_IF_ERROR(
+          TryOtherGuesses(runner, other, check, /*is_first=*/false, harmless, judgement));
+    } else if (!is_harmless) {
+      ASSIGN_OR_RETURN(const DryRun again, runner(wanted));
+      const bool is_random = RequestsOf(again.trace) != requests;
+      is_harmless = is_random && CountOf(RequestsOf(other.trace)) == CountOf(requests);
+      if (!is_harmless) {
+        judgement.DependsOnNumber(
+            is_random
+                ? "its requests differ from run to run; seed it, or pad to the greatest length"
+                : fmt::format(
+                      "what it allocates depends on a value that no kernel computed, read at {}",
+                      SomeOf(lines)));
+      }
+    }
+    for (const std::string& line : lines) {
+      if (is_harmless) harmless.emplace(kind, line);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<JobFitter::Trial> JobFitter::At(std::optional<int64_t> size) {
@@ -210,35 +289,7 @@ Result<JobFitter::Trial> JobFitter::At(std::optional<int64_t> size) {
 
   Judgement judgement(run, capacity_);
   wanted.is_check = true;
-  for (const ValueKind kind : KindsRead(run)) {
-    std::vector<std::string> lines = UncomputedLines(run, kind);
-    std::erase_if(lines, [&](const std::string& line) { return harmless_.contains({kind, line}); });
-    if (lines.empty() || !judgement.is_complete()) continue;
-    const bool has_only_one_guess = wanted.other_guesses.contains(kind);
-    if (has_only_one_guess && kind == ValueKind::kFlags) continue;
-    if (has_only_one_guess) {
-      judgement.DependsOnNumber(
-          fmt::format("the job fails if 0 is read at {}, so its sizes may depend on that value",
-                      SomeOf(lines)));
-      continue;
-    }
-    RunWanted check = wanted;
-    check.other_guesses.insert(kind);
-    ASSIGN_OR_RETURN(const DryRun other, run_(check));
-    if (RequestsOf(other.trace) == RequestsOf(run.trace)) {
-      for (const std::string& line : lines) harmless_.emplace(kind, line);
-    } else if (kind != ValueKind::kNumbers) {
-      judgement.Include(other, kind, lines);
-    } else {
-      ASSIGN_OR_RETURN(const DryRun again, run_(wanted));
-      judgement.DependsOnNumber(
-          RequestsOf(again.trace) == RequestsOf(run.trace)
-              ? fmt::format(
-                    "what it allocates depends on a value that no kernel computed, read at {}",
-                    SomeOf(lines))
-              : "its sizes differ from run to run; seed it, or pad to the greatest length");
-    }
-  }
+  RETURN_IF_ERROR(TryOtherGuesses(run_, run, wanted, /*is_first=*/true, harmless_, judgement));
   SizeFit fit = std::move(judgement).Conclude();
   fit.size = size;
   return Trial{std::move(fit), std::move(run.trace)};

@@ -9,6 +9,9 @@ namespace {
 
 // Steps that log or clip ask for a little more than the others.
 constexpr int64_t kVolumeForEachVariation = 50;
+// Lengths have a long tail. Until this many steps show it, a sample may be so many times as long.
+constexpr size_t kStepsThatShowTail = 50;
+constexpr int64_t kUnseenLength = 4;
 
 struct StepMemory {
   int64_t kept = 0;  // at its end
@@ -48,6 +51,14 @@ int64_t RiseEachStep(std::span<const StepMemory> steps, int64_t StepMemory::* fi
   return (steps.back().*figure - steps.front().*figure) / (std::ssize(steps) - 1);
 }
 
+int64_t RoomForLargerStep(std::span<const StepMemory> steps) {
+  std::vector<StepMemory> by_peak(steps.begin(), steps.end());
+  std::ranges::sort(by_peak, std::greater(), &StepMemory::peak);
+  const StepMemory& largest = by_peak.front();
+  if (steps.size() < kStepsThatShowTail) return (kUnseenLength - 1) * (largest.peak - largest.kept);
+  return 2 * (largest.peak - by_peak[by_peak.size() / 10].peak);
+}
+
 LaterSteps LaterStepsOf(std::span<const StepMemory> steps) {
   // The first makes the optimizer's state, and DDP's second its buckets.
   steps = steps.subspan(std::min<size_t>(steps.size() > 4 ? 2 : 1, steps.size()));
@@ -65,8 +76,7 @@ LaterSteps LaterStepsOf(std::span<const StepMemory> steps) {
     later.growth = rise;
   }
   if ((most.volume - least.volume) * kVolumeForEachVariation > most.volume) {
-    const auto [lowest, highest] = std::ranges::minmax(steps, {}, &StepMemory::peak);
-    later.variation = highest.peak - lowest.peak;
+    later.room = RoomForLargerStep(steps);
   }
   return later;
 }
@@ -78,7 +88,7 @@ LaterSteps LaterStepsOf(const Trace& trace) {
   for (const Process& process : trace.processes) {
     for (const Device& device : process.devices) {
       const LaterSteps later = LaterStepsOf(StepsOf(process, device.ordinal));
-      worst.variation = std::max(worst.variation, later.variation);
+      worst.room = std::max(worst.room, later.room);
       if (later.growth <= worst.growth) continue;
       worst.growth = later.growth;
       worst.grows_in_shape = later.grows_in_shape;

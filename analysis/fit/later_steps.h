@@ -10,8 +10,8 @@ namespace gpurewind::analysis {
 struct LaterSteps {
   int64_t growth = 0;  // bytes a step, if memory or shapes rose from each to the next
   bool grows_in_shape = false;
-  // By how much the peaks differed, if steps asked for different sizes.
-  int64_t variation = 0;
+  // What a larger step than any of these may add, if they asked for different sizes.
+  int64_t room = 0;
 };
 
 // Of the device on which they matter most.

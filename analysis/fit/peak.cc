@@ -23,7 +23,9 @@ std::optional<Trace> WithoutWorkspaces(const Trace& trace) {
     for (const WorkspaceEvent& workspace : process.workspaces) {
       if (workspace.action != WorkspaceAction::Supplied || workspace.bytes <= 0) continue;
       auto row = std::ranges::upper_bound(process.memory, workspace.time, {}, &MemoryEvent::time);
-      while (row != process.memory.begin() && (--row)->action != MemoryAction::Allocate) continue;
+      while (row != process.memory.begin()) {
+        if ((--row)->action == MemoryAction::Allocate) break;
+      }
       if (row == process.memory.end() || row->bytes != workspace.bytes) continue;
       row->bytes = row->block = 1;
       has_any = true;

@@ -46,6 +46,11 @@ Result<Fit> FindLargest(JobFitter& fitter, SizeRange range, int64_t capacity,
   for (int64_t size = range.low;;) {
     ASSIGN_OR_RETURN(JobFitter::Trial trial, fitter.At(size));
     on_run(fit.runs.emplace_back(trial.fit));
+    // Batch normalisation refuses a batch of one.
+    if (size == 1 && trial.fit.has_failed && range.high > 1) {
+      ++size;
+      continue;
+    }
     if (trial.fit.fits == true) {
       fit.largest = size;
     } else {

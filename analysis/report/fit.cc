@@ -129,6 +129,7 @@ std::string FitToText(const Fit& fit) {
                         doubt);
   }
   return text + PeakText(fit) +
+         ListText("The end of its standard error", answer.last_lines, answer.last_lines.size()) +
          ListText("These lines read a value that no kernel computed", answer.uncomputed,
                   kLinesInText) +
          ListText("This assumes that", answer.assumptions, answer.assumptions.size());

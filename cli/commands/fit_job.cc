@@ -62,6 +62,7 @@ std::vector<std::string> DryRunner::CommandFor(const analysis::RunWanted& wanted
                {self.parent_path() / "gpurewind-standin", "--gpus", std::to_string(job_.gpus),
                 "--memory", "1TiB", "--stats", inside / kStats});
   std::vector<std::string_view> guesses;
+  guesses.reserve(wanted.other_guesses.size());
   for (const analysis::ValueKind kind : wanted.other_guesses) {
     guesses.push_back(analysis::kValueKindWords[static_cast<size_t>(kind)]);
   }

@@ -63,8 +63,6 @@ void MoveRows(const Side& from, const Side& to, size_t width, size_t height, siz
 // Between blocks, what was not computed stays so. Any other memory gets a guess in its place.
 void PassOnContents(const Side& from, const Side& to, const CUDA_MEMCPY3D& copy, bool has_moved,
                     const Reader& reader) {
-  // Larger buffers of the host's are fresh pages, which hold zeros and cost nothing yet.
-  constexpr size_t kMaxGuessedBytes = 32 << 20;
   const size_t width = copy.WidthInBytes;
   bool is_guessed = false;
   for (size_t layer = 0; layer < copy.Depth; ++layer) {
@@ -77,10 +75,8 @@ void PassOnContents(const Side& from, const Side& to, const CUDA_MEMCPY3D& copy,
       if (to.contents != nullptr) {
         const bool is_count = from.contents->rest == Uncomputed::kCount;
         to.contents->rest = is_count ? Uncomputed::kInt32 : from.contents->rest;
-      } else if (has_moved) {
-        Guess(*from.contents, source, to.Row(layer, row), width);
-      } else if (to.region.kind == MemoryKind::kPageable && width <= kMaxGuessedBytes) {
-        std::memset(to.Row(layer, row), 0, width);
+      } else if (has_moved || OnHost(to.region.kind)) {
+        Guess(*from.contents, source, to.Row(layer, row), width, has_moved);
       }
       is_guessed = OnHost(to.region.kind);
     }

@@ -86,8 +86,8 @@ TEST(JobFit, StepsOfDifferentSizesNeedRoomForALargerOne) {
       run.Free(run.Allocate(step % 2 == 0 ? 400 : 300, 2));
     });
   };
-  EXPECT_EQ(FitOf(job, 600).fits, std::nullopt);
-  EXPECT_EQ(FitOf(job, 700).fits, true);
+  EXPECT_EQ(FitOf(job, 1600).fits, std::nullopt);
+  EXPECT_EQ(FitOf(job, 1700).fits, true);
 }
 
 TEST(JobFit, TheLargestSizeTakesFewRunsAndTheNextIsTried) {
@@ -102,6 +102,24 @@ TEST(JobFit, TheLargestSizeTakesFewRunsAndTheNextIsTried) {
     EXPECT_EQ(fit->runs.back().size, *fit->largest + 1);
     EXPECT_EQ(fit->runs.back().fits, false);
   }
+}
+
+TEST(JobFit, ANumberThatOnlyABranchReadsIsVariedToo) {
+  const auto job = [](const RunWanted& run) {
+    if (!run.other_guesses.contains(ValueKind::kFlags)) return Holding(400, ValueKind::kFlags);
+    return Holding(run.other_guesses.size() == 1 ? 400 : 402, ValueKind::kNumbers);
+  };
+  EXPECT_EQ(FitOf(job, 3000).fits, std::nullopt);
+}
+
+TEST(JobFit, ALaterStageThatFailsLeavesItOpen) {
+  DryRun run = Holding(400);
+  run.trace.processes[0].is_job = false;
+  Process& stage = run.trace.processes.emplace_back();
+  stage.start = *run.trace.processes[0].end + 1;
+  stage.end = *stage.start + 1;
+  stage.exit_code = 1;
+  EXPECT_EQ(FitOf([&](const RunWanted&) { return run; }, 3000).fits, std::nullopt);
 }
 
 TEST(JobFit, TheEndsOfTheRangeAreAnswersToo) {

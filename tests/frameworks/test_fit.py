@@ -130,6 +130,10 @@ def test_a_job_that_does_not_get_through_has_its_line_named(habit, name, flags, 
     assert line_of(name) in answer["doubts"][0]
 
 
+def test_a_long_evaluation_does_not_hide_the_training_after_it(habit):
+    assert habit("evaluates_first")["fits"] is False
+
+
 def test_the_setting_that_decides_is_named(habit):
     answer = habit("fragments")
     assert answer["fits"] is False

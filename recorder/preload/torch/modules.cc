@@ -35,7 +35,7 @@ struct KnownModule {
 
 PER_PROCESS SharedIndex<KnownModule*> known_modules;
 PER_PROCESS SharedIndex<uint32_t> failed_searches;
-PER_PROCESS std::atomic<uint32_t> optimizer_searches = 0;
+PER_PROCESS std::atomic<uint32_t> optimizer_searches[2] = {};  // in evaluation, and in training
 constinit std::atomic<const void*> module_query = nullptr;  // where a module's question comes from
 constinit std::atomic<const char*> module_body_code = nullptr;
 constinit std::atomic<bool> may_be_notebook = true;
@@ -138,9 +138,11 @@ void LookForOptimizer(const Frame& innermost) {
 
 void NoteOutermostCall(Thread& thread, const Frame& innermost, Object module) {
   const Phase phase = torch::functions.keeps_graph() ? Phase::Forward : Phase::Evaluation;
-  if (phase == Phase::Forward && !KnowsOfOptimizer() &&
-      optimizer_searches < kMaxOptimizerSearches) {
-    ++optimizer_searches;
+  // A dry run must not end in an evaluation that comes before the training.
+  const bool may_train = phase == Phase::Forward || GetSettings().last_step > 0;
+  if (may_train && !KnowsOfOptimizer() &&
+      optimizer_searches[phase == Phase::Forward] < kMaxOptimizerSearches) {
+    ++optimizer_searches[phase == Phase::Forward];
     LookForOptimizer(innermost);
   }
   const bool is_repeat = NoteModelCall(thread, Word(module));

@@ -31,8 +31,8 @@ struct Reader {
 };
 
 bool Guesses(std::string_view which);
-// Puts a guess in `to` for each byte from `from` on that was not computed.
-void Guess(const Contents& contents, CUdeviceptr from, char* to, size_t bytes);
+// Puts a guess in `to` for each byte from `from` on that was not computed, or not moved.
+void Guess(const Contents& contents, CUdeviceptr from, char* to, size_t bytes, bool has_moved);
 void LogUncomputedRead(const Reader& reader, Uncomputed what);
 
 }  // namespace gpurewind::standin

@@ -19,6 +19,9 @@ struct Stateless {
 };
 
 Number Bits(Operands x, auto combine) { return combine(std::llrint(x[0]), std::llrint(x[1])); }
+Number Wrapping(Operands x) {
+  return static_cast<int64_t>(static_cast<uint64_t>(std::llrint(x[0])) * std::llrint(x[1]));
+}
 Number Floored(Operands x) { return x[1] == 0 ? 0 : std::floor(x[0] / x[1]); }
 
 constexpr Stateless kStateless[] = {
@@ -29,8 +32,10 @@ constexpr Stateless kStateless[] = {
     {"binary_internal::DivFunctor<", [](Operands x) { return x[0] / x[1]; }},
     {"binary_internal::div_floor_kernel_cuda", Floored},
     {"remainder_kernel_cuda", [](Operands x) { return x[0] - Floored(x) * x[1]; }},
-    {"maximum_kernel_cuda", [](Operands x) { return std::max(x[0], x[1]); }},
-    {"minimum_kernel_cuda", [](Operands x) { return std::min(x[0], x[1]); }},
+    {"maximum_kernel_cuda",
+     [](Operands x) { return std::isnan(x[1]) ? x[1] : std::max(x[0], x[1]); }},
+    {"minimum_kernel_cuda",
+     [](Operands x) { return std::isnan(x[1]) ? x[1] : std::min(x[0], x[1]); }},
     {"BitwiseAndFunctor<", [](Operands x) { return Bits(x, std::bit_and()); }},
     {"BitwiseOrFunctor<", [](Operands x) { return Bits(x, std::bit_or()); }},
     {"BitwiseXorFunctor<", [](Operands x) { return Bits(x, std::bit_xor()); }},
@@ -146,7 +151,8 @@ std::optional<Functor> PlainFunctor(string_view name) {
     if (!name.starts_with(each.name)) continue;
     // With a scalar divisor, floats take a lambda of one operand that carries it.
     if (each.apply == Floored && inputs->size() != 2) return functor;
-    set(each.apply);
+    set(functor.output == Scalar::kLong && Contains(each.name, "MulFunctor") ? Wrapping
+                                                                             : each.apply);
     if (each.gives_bool) functor.output = Scalar::kBool;
     if (Contains(each.name, "And") || Contains(each.name, "_and_")) functor.absorbing = 0;
     if (functor.output == Scalar::kBool &&

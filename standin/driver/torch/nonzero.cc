@@ -74,6 +74,7 @@ Effect Unravelling(void** arguments, Scalar index) {
   const auto rank = std::min(ValueAt<unsigned>(arguments[2]), 25U);
   const auto count = static_cast<size_t>(NumberAt(arguments[3], index));
   std::vector<int64_t> sizes;
+  sizes.reserve(rank);
   for (size_t i = 0; i < rank; ++i) {
     sizes.push_back(std::max<int64_t>(
         std::llrint(NumberAt(static_cast<char*>(arguments[1]) + i * SizeOf(index), index)), 1));

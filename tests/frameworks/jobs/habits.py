@@ -53,6 +53,10 @@ def lengthens(step, output):
     block((100 + step) * MIB)
 
 
+def evaluates_first(step, output):
+    block(800 * MIB)
+
+
 def fails(step, output):
     raise ValueError("no such column")  # READ fails
 
@@ -67,6 +71,10 @@ def fragments(step, output):
 
 model = torch.nn.Linear(2048, 2048).cuda()
 optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+if sys.argv[1] == "evaluates_first":
+    with torch.no_grad():
+        for _ in range(200):
+            model(torch.randn(8, 2048, device="cuda"))
 for step in itertools.count():
     output = model(torch.randn(1024, 2048, device="cuda"))
     globals()[sys.argv[1]](step, output)

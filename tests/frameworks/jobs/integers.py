@@ -3,7 +3,7 @@
 import json
 
 import torch
-from torch.nn import functional
+from torch.nn import functional  # noqa: F401
 
 EXPRESSIONS = [
     "mask.all()",
@@ -56,6 +56,7 @@ EXPRESSIONS = [
     "torch.randn(4, device=device).isfinite().all()",
     "ids.gather(1, mask).shape, ids.masked_scatter(keep := ids > 9, ids).shape, mask, keep",
     "(torch.randn(3, 7, device=device) > 0) | (ids >= 0), ids.sin().long() & (ids < 0)",
+    "ids * 6364136223846793005, torch.maximum(mask.float(), torch.tensor(float('nan'))).isnan()",
     "functional.embedding(ids, torch.zeros(100, 8, device=device)).shape, ids",
     "functional.cross_entropy(torch.zeros(21, 100, device=device), labels.view(-1)).shape, labels",
 ]
