@@ -1,6 +1,6 @@
 // A ring in the ring folder that all of a job's processes write and the supervisor reads: copies of
-// their standard error, and the signals that they send. A writer never waits, so the job keeps its
-// own standard error, and does not notice a supervisor that is slow or gone.
+// their standard error, the signals that they send, and rare events. A writer never waits, so the
+// job keeps its own standard error, and does not notice a supervisor that is slow or gone.
 #pragma once
 
 #include <sys/stat.h>
@@ -33,7 +33,9 @@ inline struct stat StatusOfDescriptor(int descriptor) {
 }
 
 struct JobMessage {
-  enum class Kind : uint8_t { kStderr, kSignalSent };
+  enum class Kind : uint8_t { kStderr, kSignalSent, kEvent };
+  // An event is one line, which may take several messages: its name, its value and its text, with a
+  // space between each.
   struct SignalSent {
     int32_t target;  // as kill(2) takes it
     int32_t signal;
@@ -48,7 +50,7 @@ struct JobMessage {
 };
 
 struct MessageRing {
-  static constexpr uint64_t kSlots = 1024;
+  static constexpr uint64_t kSlots = 4096;
 
   struct FileId {
     dev_t device;

@@ -12,15 +12,18 @@ namespace gpurewind::analysis {
 
 using Diagnosis = std::optional<Verdict> (*)(const Job& job);
 
+std::optional<Verdict> BrokenCapture(const Job& job);
 std::optional<Verdict> CollectiveMismatch(const Job& job);
 std::optional<Verdict> DeviceFault(const Job& job);
 std::optional<Verdict> Healthy(const Job& job);
+std::optional<Verdict> HostWaitTimeout(const Job& job);
 std::optional<Verdict> KernelTimeout(const Job& job);
 std::optional<Verdict> Killed(const Job& job);
 std::optional<Verdict> LibraryWorkspace(const Job& job);
 std::optional<Verdict> MissingRank(const Job& job);
 // One of run-ahead, fragmentation, leak, capacity, neighbour and library-workspace; or unknown.
 std::optional<Verdict> OutOfMemory(const Job& job);
+std::optional<Verdict> SharedDevice(const Job& job);
 
 // Of the host. Like Killed, these read the supervisor's evidence.
 std::optional<Verdict> ForkAfterInit(const Job& job);

@@ -9,12 +9,15 @@
 #include "trace/derived/completion.h"
 #include "trace/derived/device_stats.h"
 #include "trace/derived/endings.h"
+#include "trace/derived/steps.h"
 #include "trace/derived/stream_order.h"
 
 namespace gpurewind::analysis {
 namespace {
 
 constexpr int32_t kNotReady = 600;
+constexpr int32_t kFirstCaptureError = 900;
+constexpr int32_t kLastCaptureError = 908;
 constexpr size_t kMaxLaunchesKept = 1024;  // for each stream
 constexpr size_t kMaxOpenKept = 256;
 constexpr size_t kMaxPointsKept = 2048;
@@ -61,9 +64,28 @@ void SummarizeCalls(const Process& process, ProcessSummary& summary) {
   }
 }
 
+void SummarizeCaptures(const Process& process, const Names& names, ProcessSummary& summary) {
+  if (!summary.first_error) return;
+  Index capturing = kNoIndex;
+  for (const Call& call : process.calls) {
+    if (names[call.name].starts_with("cuStreamBeginCapture") && call.status == 0) {
+      capturing = call.thread;
+      summary.broke_capture.reset();
+    } else if (call.status >= kFirstCaptureError && call.status <= kLastCaptureError &&
+               !summary.broke_capture) {
+      summary.broke_capture = {call, capturing};
+    }
+  }
+}
+
 void SummarizeRanges(const Process& process, ProcessSummary& summary) {
   std::vector<Time> lengths;
+  int64_t steps = 0;
   for (const Range& range : process.ranges) {
+    if (IsMarkedStep(range)) {
+      steps = range.status > 0 ? range.status : steps + 1;
+      summary.step_ends.emplace_back(range.end, steps);
+    }
     if (range.kind == RangeKind::Annotation && range.end - range.start > kLongTime) {
       summary.long_ranges.push_back(range);
     }
@@ -74,6 +96,7 @@ void SummarizeRanges(const Process& process, ProcessSummary& summary) {
     }
   }
   KeepLast(summary.long_ranges, kMaxRangesKept);
+  KeepLast(summary.step_ends, kMaxPointsKept);
   if (lengths.empty()) return;
   const auto middle = lengths.begin() + std::ssize(lengths) / 2;
   std::ranges::nth_element(lengths, middle);
@@ -125,6 +148,8 @@ void SummarizeMemory(const TraceInfo& trace, const Process& process, ProcessSumm
   contents.Add(trace, process);
   summary.has_tensor_requests = contents.tensor_requests;
   summary.survived_memory_failures = SurvivedFailures(process);
+  if (summary.survived_memory_failures > 0) summary.abandoned = AbandonedPassesOf(process);
+  if (!summary.out_of_memory) summary.pressure = PressureOf(process, trace.names);
   if (const std::optional<Series> awaiting = PinnedMemory(process).awaiting) {
     summary.pinned_awaiting = awaiting->At(kNever);
   }
@@ -140,10 +165,18 @@ void SummarizeMemory(const TraceInfo& trace, const Process& process, ProcessSumm
 
 }  // namespace
 
+std::optional<int64_t> ProcessSummary::StepAt(Time time) const {
+  if (step_ends.empty()) return std::nullopt;
+  const auto step =
+      std::ranges::find_if(step_ends, [&](const auto& end) { return end.first >= time; });
+  return step != step_ends.end() ? step->second : step_ends.back().second + 1;
+}
+
 ProcessSummary SummaryOf(const TraceInfo& trace, const Process& process) {
   ProcessSummary summary;
   SummarizeCalls(process, summary);
   SummarizeTrail(process, summary);
+  SummarizeCaptures(process, trace.names, summary);
   SummarizeRanges(process, summary);
   std::vector<Time> ends = KnownEnds(process);
   const std::optional<Call>& fault = summary.first_fault;

@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/diagnose/memory/held_memory.h"
+#include "analysis/diagnose/memory/pressure.h"
 #include "trace/derived/series.h"
 
 namespace gpurewind::analysis {
@@ -29,7 +31,17 @@ struct UnfinishedStream {
   std::vector<UnfinishedLaunch> oldest;  // the first of each name and stack, in order; never empty
 };
 
+// The first call that a capture did not allow, since the last that ended well.
+struct CaptureBreach {
+  Call call;
+  Index capturing_thread = kNoIndex;
+};
+
 struct ProcessSummary {
+  // The number of the step that was under way or next, where the job marks its steps.
+  std::optional<int64_t> StepAt(Time time) const;
+  int64_t StepsBefore(Time time) const { return StepAt(time).value_or(1) - 1; }
+
   int64_t call_count = 0;
   std::optional<Call> first_call;
   std::optional<Call> last_call;
@@ -44,6 +56,8 @@ struct ProcessSummary {
   std::vector<Call> trail;
   std::vector<Range> long_ranges;  // the latest annotations that lasted, steps aside
   std::optional<Time> typical_step;
+  std::vector<std::pair<Time, int64_t>> step_ends;  // the latest marked ones, with their numbers
+  std::optional<CaptureBreach> broke_capture;
   // Of launches before the first fault, if there was one. Empty if the device was drained.
   std::vector<UnfinishedStream> unfinished;
 
@@ -53,6 +67,8 @@ struct ProcessSummary {
   std::shared_ptr<const RejectedCall> rejected_call;  // a library call that it did not get over
   bool has_tensor_requests = false;
   int64_t survived_memory_failures = 0;
+  AbandonedPasses abandoned;
+  std::vector<Pressure> pressure;
   int64_t pinned_awaiting = 0;  // at its end
   // By device: the latest levels of what it held, for a process that shares the device.
   std::map<int16_t, Series> taken_from_driver;

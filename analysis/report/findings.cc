@@ -5,11 +5,14 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "trace/model/labels.h"
 
 namespace gpurewind::analysis {
 namespace {
 
 constexpr size_t kMaxProcessesNamed = 4;
+// Growth that takes longer than this, and than ten such runs, to fill the device is let pass.
+constexpr int64_t kStepsAhead = 10'000;
 
 std::optional<Finding> CaughtOom(const Job& job) {
   Finding finding{.kind = FindingKind::kCaughtOom};
@@ -34,8 +37,76 @@ std::optional<Finding> CaughtOom(const Job& job) {
   return finding;
 }
 
+// Of the device on which `weigh` is highest, if it is above 0 anywhere, with all such ranks.
+std::optional<Finding> OnWorstDevice(const Job& job, auto weigh, auto describe) {
+  std::optional<Finding> worst;
+  std::set<int32_t> ranks;
+  for (const Member& member : job.members) {
+    for (const Pressure& pressure : member.summary.pressure) {
+      const int64_t bytes = weigh(pressure);
+      if (bytes <= 0) continue;
+      if (const std::optional<int32_t> rank = member.Rank()) ranks.insert(*rank);
+      if (worst && worst->bytes >= bytes) continue;
+      worst = describe(member, pressure);
+      worst->bytes = bytes;
+    }
+  }
+  if (worst) worst->ranks.assign(ranks.begin(), ranks.end());
+  return worst;
+}
+
+int64_t EachStep(const Growth& growth) { return growth.bytes / std::max<int64_t>(growth.steps, 1); }
+
+int64_t StepsUntilFull(const Pressure& pressure) {
+  return std::max<int64_t>(pressure.total - pressure.peak_live, 0) /
+         std::max<int64_t>(EachStep(pressure.growth), 1);
+}
+
+std::optional<Finding> Growing(const Job& job) {
+  const auto weigh = [](const Pressure& pressure) {
+    const Growth& growth = pressure.growth;
+    const bool fills = growth.kind == Growth::Kind::kEachStep && growth.steps > 0 &&
+                       growth.bursts == 0 &&
+                       StepsUntilFull(pressure) / 10 < std::max(kStepsAhead / 10, growth.steps);
+    return fills ? growth.bytes : 0;
+  };
+  return OnWorstDevice(job, weigh, [&](const Member& member, const Pressure& pressure) {
+    const Growth& growth = pressure.growth;
+    Finding finding{.kind = FindingKind::kGrowing,
+                    .summary = fmt::format("Each step keeps {}, which fills the device within {}.",
+                                           FormatBytes(EachStep(growth)),
+                                           Counted(StepsUntilFull(pressure), "more step"))};
+    const std::string site =
+        growth.sites.empty() ? "" : CallSite(job.trace.names, growth.sites.front().site);
+    finding.evidence.push_back(Observed(
+        fmt::format("{} kept {} over {}{}", member.Label(), FormatBytes(growth.bytes),
+                    Counted(growth.steps, "step"), site.empty() ? "" : ", most of it from " + site),
+        {member.index, growth.since, kNoIndex, pressure.device}));
+    finding.advice.push_back(Inferred(
+        "find what keeps those results, and store item() or detach().cpu() in their place"));
+    return finding;
+  });
+}
+
+std::optional<Finding> Awaiting(const Job& job) {
+  const auto weigh = [](const Pressure& pressure) {
+    return pressure.peak_awaiting > pressure.total / 4 ? pressure.peak_awaiting : 0;
+  };
+  return OnWorstDevice(job, weigh, [&](const Member& member, const Pressure& pressure) {
+    return Finding{
+        .kind = FindingKind::kAwaiting,
+        .summary = fmt::format("Freed memory that queued work still held took up to {} of {}.",
+                               FormatBytes(pressure.peak_awaiting), FormatBytes(pressure.total)),
+        .evidence = {Observed(fmt::format("the live data of {} never took more than {}",
+                                          member.Label(), FormatBytes(pressure.peak_live)),
+                              member.At(std::nullopt))},
+        .advice = {Inferred("free each buffer on its own stream after a wait, in place of "
+                            "record_stream; or let gpurewind tune find a queue limit")}};
+  });
+}
+
 // Each returns nothing unless the trace shows its subject.
-constexpr std::optional<Finding> (*kFinders[])(const Job&) = {CaughtOom};
+constexpr std::optional<Finding> (*kFinders[])(const Job&) = {CaughtOom, Growing, Awaiting};
 
 }  // namespace
 
@@ -43,6 +114,10 @@ std::string_view NameOf(FindingKind kind) {
   switch (kind) {
     case FindingKind::kCaughtOom:
       return "caught-oom";
+    case FindingKind::kGrowing:
+      return "growing";
+    case FindingKind::kAwaiting:
+      return "awaiting";
   }
   return "";
 }

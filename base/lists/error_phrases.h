@@ -40,6 +40,13 @@ inline constexpr std::string_view kCausePhrases[] = {
     "calledprocesserror", "processexitedexception", "brokenprocesspool", "terminatedworkererror",
     "workerlosterror", "dataloader worker (pid", "eoferror", "brokenpipeerror",
     "connectionreseterror", "connectionrefusederror", "exit code", "exitcode", " killed", " died",
+    "in dataloader worker process", "initialization error", "invalid usage", "duplicate gpu",
+    "captur",
+    // with a known cure
+    "expected to have finished reduction", "ready only once", "does not require grad",
+    "through the graph a second time", "modified by an inplace operation",
+    "attempting to unscale fp16", "on the same device", "address already in use",
+    "too many open files", "items of ancdata",
     // no failure
     "keyboardinterrupt", "signal", "warn",
 };

@@ -61,6 +61,29 @@ inline constexpr char kXid[] = "device.xid";
 // The pid is the writer's. Lines are stored when a process dies, at a stall and at the end, each
 // once. The value is 1 if the job had sent that line to /dev/null.
 inline constexpr char kStderrLine[] = "stderr";
+// What a process noted of itself. The text is a subject, and then the Python line as a traceback
+// has it.
+// It raised the signal in `value` on itself, as a handler of a crash does, or called abort.
+inline constexpr char kCrashed[] = "event.crashed";
+// A write to the file that is the subject failed with the errno in `value`: ENOSPC or EDQUOT.
+inline constexpr char kDiskFull[] = "event.disk_full";
+// It was passed a descriptor, and had as many open as its limit, which is `value`, allows.
+inline constexpr char kOutOfFiles[] = "event.out_of_files";
+// It has kept asking after the file that is the subject. The value is a PolledFile.
+inline constexpr char kPolling[] = "event.polling";
+enum class PolledFile { kMissing, kPresent, kLocked };
+// It called NCCL, or ran out of memory, while it was handling an exception of the class that is the
+// subject. The line is the one that had raised it.
+inline constexpr char kHandlingException[] = "event.exception";
+// It called NCCL from the Python handler of the signal in `value`.
+inline constexpr char kHandlingSignal[] = "event.signal";
+inline constexpr const char* kEvents[] = {kCrashed, kDiskFull,          kOutOfFiles,
+                                          kPolling, kHandlingException, kHandlingSignal};
+// A block of a user's file that was on a stack. The text gives its first line, as above, and the
+// value is its last. Nothing else of the source is kept.
+inline constexpr char kSourceLoop[] = "source.loop";
+inline constexpr char kSourceLoopWithExit[] = "source.loop_with_exit";  // by break or return
+inline constexpr char kSourceRankTest[] = "source.rank_test";           // with its other branches
 // The supervisor got the signal in `value`, from outside the job. The pid is the sender's and the
 // text its name; a terminal or the kernel has pid 0.
 inline constexpr char kSignalReceived[] = "signal";

@@ -63,6 +63,11 @@ void* FindLinkedFunction(Hook& hook, const void* caller) {
     void* own = FindIn(LibraryAt(caller), hook.symbol);
     if (real == nullptr || (own != real && HasVersionThatOthersLack(own, hook.symbol))) real = own;
   }
+  // glibc keeps some functions only for the programs that were built against an older one.
+  if (real == nullptr && hook.symbol[0] == '_' && hook.symbol[1] == '_' && RunsOnGlibc()) {
+    real = dlvsym(RTLD_NEXT, hook.symbol, "GLIBC_2.2.5");
+    dlerror();
+  }
   if (real == nullptr) real = FindInAnyLibrary(hook.symbol);
   if (real == nullptr) return nullptr;
   // The job's dlclose must not unload what a wrapper points to.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "recorder/preload/call_sites.h"
+#include "recorder/preload/events.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
@@ -57,6 +58,11 @@ struct LibraryLayer {
     const auto forward = [&] { return real(arguments...); };
     const BoundCall<Status> bound(hook, reinterpret_cast<void*>(real), caller, forward);
     LibraryCall<Status> call(*thread, bound);
+    // A group's calls all come from one place.
+    if (kIsCollective && thread->nccl_groups == 0) {
+      NoteHandledException();
+      NoteHandledSignal();
+    }
     thread->in_library = true;
     thread->in_collective = kIsCollective;
     const Status status = Handler::Run(call, arguments...);

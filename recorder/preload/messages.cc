@@ -1,5 +1,7 @@
 // Copies what a process writes to standard error, and notes the signals that it sends. The real
 // call is made unchanged. All of this may run in a signal handler, or in the child of a vfork.
+#include "recorder/preload/messages.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -10,6 +12,7 @@
 #include <cstdarg>
 
 #include "recorder/job_messages.h"
+#include "recorder/preload/events.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
@@ -41,28 +44,27 @@ MessageRing* Ring() {
   return mapped_ring;
 }
 
-void Send(JobMessage::Kind kind, const void* data, size_t size) {
-  const int jobs_errno = errno;
-  MessageRing* ring = size > 0 ? Ring() : nullptr;
-  const bool is_text = kind == JobMessage::Kind::kStderr;
-  const bool is_wanted = ring != nullptr && (!is_text || ring->wants_stderr);
-  const Destination destination =
-      is_wanted && is_text ? ring->DestinationOfStderr() : Destination::kShared;
-  errno = jobs_errno;
-  if (!is_wanted) return;
+// Unbuffered Python writes each blank and caret of a traceback by itself, which would overrun the
+// ring. They wait here for the next write, and say nothing if none comes.
+struct Filler {
+  char text[sizeof JobMessage::bytes];
+  uint8_t size;
+};
+constinit thread_local Filler filler{};
 
-  std::string_view rest(static_cast<const char*>(data), size);
-  rest.remove_prefix(size - std::min(size, kMaxCopy));
-  JobMessage message{Now(), getpid(), kind, destination};
-  uint64_t number = ring->Reserve((rest.size() - 1) / sizeof message.bytes + 1);
-  for (; !rest.empty(); rest.remove_prefix(message.size)) {
-    message.size = std::min(rest.size(), sizeof message.bytes);
-    std::memcpy(message.bytes, rest.data(), message.size);
-    ring->Put(number++, message);
+void Copy(const void* data, size_t size) {
+  const std::string_view text(static_cast<const char*>(data), size);
+  const bool is_filler = size <= sizeof filler.text && text.find_first_not_of(" ^~") == text.npos;
+  if (!is_filler || filler.size + size > sizeof filler.text) {
+    SendMessage(JobMessage::Kind::kStderr, {filler.text, std::exchange(filler.size, 0)});
+  }
+  if (is_filler) {
+    const size_t used = std::min<size_t>(filler.size, sizeof filler.text - size);
+    filler.size = used + text.copy(filler.text + used, size);
+  } else {
+    SendMessage(JobMessage::Kind::kStderr, text);
   }
 }
-
-void Copy(const void* data, size_t size) { Send(JobMessage::Kind::kStderr, data, size); }
 
 bool IsStdoutRedirected() {
   const pid_t pid = stdout_is_stderr_in.load(std::memory_order_relaxed);
@@ -87,11 +89,13 @@ int Duplicate(const auto& call, int from, int to) {
 ssize_t Write(const auto& call, int file, const void* data, size_t size) {
   const ssize_t written = call.real(file, data, size);
   if (written > 0 && IsStderr(file)) Copy(data, written);
+  if (written < 0) NoteFailedWrite(file);
   return written;
 }
 
 ssize_t WriteParts(const auto& call, int file, const iovec* parts, int count) {
   const ssize_t written = call.real(file, parts, count);
+  if (written < 0) NoteFailedWrite(file);
   size_t left = written > 0 && IsStderr(file) ? written : 0;
   for (int i = 0; i < count && left > 0; ++i) {
     const size_t size = std::min(left, parts[i].iov_len);
@@ -105,6 +109,11 @@ ssize_t WriteParts(const auto& call, int file, const iovec* parts, int count) {
 size_t WriteItems(const auto& call, const void* data, size_t size, size_t count, FILE* stream) {
   const size_t written = call.real(data, size, count, stream);
   if (IsStderr(stream)) Copy(data, size * written);
+  if (written < count && size > 0 && errno == ENOSPC) {
+    const int file = fileno(stream);
+    errno = ENOSPC;
+    NoteFailedWrite(file);
+  }
   return written;
 }
 
@@ -148,7 +157,8 @@ int PrintChecked(const auto& call, FILE* stream, int level, const char* format, 
 // Told first, since the sender may be among those that the signal ends.
 void NoteSignal(pid_t target, int signal) {
   const JobMessage::SignalSent sent{target, signal};
-  if (signal != 0) Send(JobMessage::Kind::kSignalSent, &sent, sizeof sent);
+  if (signal != 0)
+    SendMessage(JobMessage::Kind::kSignalSent, {reinterpret_cast<const char*>(&sent), sizeof sent});
 }
 
 int Kill(const auto& call, pid_t target, int signal) {
@@ -173,6 +183,26 @@ using PrintCheckedFunction = int (*)(FILE*, int, const char*, va_list);
 using KillFunction = int (*)(pid_t, int);
 
 }  // namespace
+
+void SendMessage(JobMessage::Kind kind, std::string_view rest) {
+  const int jobs_errno = errno;
+  MessageRing* ring = !rest.empty() ? Ring() : nullptr;
+  const bool is_text = kind == JobMessage::Kind::kStderr;
+  const bool is_wanted = ring != nullptr && (!is_text || ring->wants_stderr);
+  const Destination destination =
+      is_wanted && is_text ? ring->DestinationOfStderr() : Destination::kShared;
+  errno = jobs_errno;
+  if (!is_wanted) return;
+
+  rest.remove_prefix(rest.size() - std::min(rest.size(), kMaxCopy));
+  JobMessage message{Now(), getpid(), kind, destination};
+  uint64_t number = ring->Reserve((rest.size() - 1) / sizeof message.bytes + 1);
+  for (; !rest.empty(); rest.remove_prefix(message.size)) {
+    message.size = std::min(rest.size(), sizeof message.bytes);
+    std::memcpy(message.bytes, rest.data(), message.size);
+    ring->Put(number++, message);
+  }
+}
 
 GPUREWIND_HOOK(dup2, DuplicateFunction, PlainLayer, Duplicate)
 GPUREWIND_HOOK(write, WriteFunction, PlainLayer, Write)

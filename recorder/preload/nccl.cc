@@ -8,6 +8,7 @@
 #include "recorder/preload/driver/pacing.h"
 #include "recorder/preload/driver/streams.h"
 #include "recorder/preload/library_call.h"
+#include "recorder/preload/torch/scopes.h"
 
 namespace gpurewind::recorder::preload {
 namespace {
@@ -247,8 +248,8 @@ ncclResult_t Issue(NcclCall& call, const Request& request, ncclComm_t handle, cu
   call.Begin();
   call.thread().Write(schema::CollectiveCall(
       Now(), communicator->identity, sequence, static_cast<int64_t>(request.count),
-      StaticText(request.name), StaticText(TypeName(request.type)), IndexOf(stream), call.stack(),
-      request.peer));
+      StaticText(request.name), StaticText(TypeName(request.type)), IndexOf(stream),
+      CallScope(call.thread()), request.peer));
   return call.End(call.Forward());
 }
 

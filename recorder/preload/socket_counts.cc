@@ -9,6 +9,7 @@
 
 #include <cerrno>
 
+#include "recorder/preload/events.h"
 #include "recorder/preload/hook.h"
 #include "recorder/preload/recording.h"
 
@@ -58,6 +59,15 @@ ssize_t Receive(const auto& call, int socket, auto... arguments) {
   return size;
 }
 
+// The kernel drops a descriptor that is passed to a process with no room for it.
+ssize_t ReceiveMessage(const auto& call, int socket, msghdr* message, int flags) {
+  const ssize_t size = Receive(call, socket, message, flags);
+  if (size >= 0 && (message->msg_flags & MSG_CTRUNC) != 0 && message->msg_controllen == 0) {
+    NoteDroppedDescriptor();
+  }
+  return size;
+}
+
 int Connect(const auto& call, int socket, const sockaddr* address, socklen_t size) {
   const int result = call.real(socket, address, size);
   // The kernel has then read the address, so it is valid.
@@ -75,7 +85,7 @@ GPUREWIND_HOOK(sendto, decltype(&::sendto), PlainLayer, Transmit)
 GPUREWIND_HOOK(sendmsg, decltype(&::sendmsg), PlainLayer, Transmit)
 GPUREWIND_HOOK(recv, decltype(&::recv), PlainLayer, Receive)
 GPUREWIND_HOOK(recvfrom, decltype(&::recvfrom), PlainLayer, Receive)
-GPUREWIND_HOOK(recvmsg, decltype(&::recvmsg), PlainLayer, Receive)
+GPUREWIND_HOOK(recvmsg, decltype(&::recvmsg), PlainLayer, ReceiveMessage)
 
 // Does now what would be unsafe in a signal handler. It opens nothing.
 [[gnu::constructor]] static void PrepareSocketCounts() {

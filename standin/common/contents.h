@@ -30,6 +30,12 @@ class Contents {
     return after != computed_.begin() && std::prev(after)->second >= address + bytes;
   }
 
+  size_t ComputedPrefix(CUdeviceptr address, size_t bytes) const {
+    const auto after = computed_.upper_bound(address);
+    if (after == computed_.begin() || std::prev(after)->second <= address) return 0;
+    return std::min<size_t>(std::prev(after)->second - address, bytes);
+  }
+
   void Set(CUdeviceptr address, size_t bytes, bool is_computed) {
     const CUdeviceptr end = address + bytes;
     CUdeviceptr low = address;
@@ -62,6 +68,19 @@ using ContentsPtr = std::shared_ptr<Contents>;
 
 inline bool IsComputed(const ContentsPtr& contents, CUdeviceptr address, size_t bytes) {
   return contents == nullptr || contents->IsComputed(address, bytes);
+}
+
+// PyTorch pads a pickled object with whatever its buffer held, so a transfer keeps a computed
+// start.
+inline size_t ComputedPrefix(const ContentsPtr& contents, CUdeviceptr address, size_t bytes) {
+  return contents == nullptr ? bytes : contents->ComputedPrefix(address, bytes);
+}
+
+inline void SetComputedPrefix(const ContentsPtr& contents, CUdeviceptr address, size_t bytes,
+                              size_t prefix) {
+  if (contents == nullptr) return;
+  if (prefix < bytes) contents->Set(address + prefix, bytes - prefix, false);
+  if (prefix > 0) contents->Set(address, prefix, true);
 }
 
 inline void SetComputed(const ContentsPtr& contents, CUdeviceptr address, size_t bytes,

@@ -68,10 +68,10 @@ void PassOnContents(const Side& from, const Side& to, const CUDA_MEMCPY3D& copy,
   for (size_t layer = 0; layer < copy.Depth; ++layer) {
     for (size_t row = 0; row < copy.Height; ++row) {
       const auto source = reinterpret_cast<CUdeviceptr>(from.Row(layer, row));
-      const bool is_computed = has_moved && IsComputed(from.contents, source, width);
-      SetComputed(to.contents, reinterpret_cast<CUdeviceptr>(to.Row(layer, row)), width,
-                  is_computed);
-      if (is_computed || from.contents == nullptr) continue;
+      const size_t computed = has_moved ? ComputedPrefix(from.contents, source, width) : 0;
+      SetComputedPrefix(to.contents, reinterpret_cast<CUdeviceptr>(to.Row(layer, row)), width,
+                        computed);
+      if (computed == width || from.contents == nullptr) continue;
       if (to.contents != nullptr) {
         const bool is_count = from.contents->rest == Uncomputed::kCount;
         to.contents->rest = is_count ? Uncomputed::kInt32 : from.contents->rest;

@@ -48,13 +48,14 @@ void Reduce(const Task& task, const std::vector<const char*>& inputs, size_t fir
   kByType.at(task.type)(task, inputs, first);
 }
 
-bool IsInputComputed(const Task& task, size_t bytes) {
-  return IsComputed(task.input_contents, reinterpret_cast<CUdeviceptr>(task.input), bytes);
+size_t ComputedInput(const Task& task, size_t bytes) {
+  return ComputedPrefix(task.input_contents, reinterpret_cast<CUdeviceptr>(task.input), bytes);
 }
 
-void MarkOutput(const Task& task, size_t bytes, bool is_computed) {
-  SetComputed(task.output_contents, reinterpret_cast<CUdeviceptr>(task.output), bytes, is_computed);
-  if (task.output_contents == nullptr || is_computed) return;
+void MarkOutput(const Task& task, size_t offset, size_t bytes, size_t computed) {
+  SetComputedPrefix(task.output_contents, reinterpret_cast<CUdeviceptr>(task.output) + offset,
+                    bytes, computed);
+  if (task.output_contents == nullptr || computed == bytes) return;
   task.output_contents->rest = task.type == ncclInt64   ? Uncomputed::kInt64
                                : task.type == ncclInt32 ? Uncomputed::kInt32
                                : task.type == ncclUint8 ? Uncomputed::kFlag
@@ -73,7 +74,7 @@ struct Exchange::Slot {
   std::atomic<uint64_t> taken;  // mailboxes only
   std::atomic<Nanoseconds> time;
   std::array<uint64_t, 5> signature;
-  bool is_computed;
+  size_t computed;  // bytes, from the start of the payload
 
   char* payload() { return reinterpret_cast<char*>(this) + kHeaderBytes; }
 };
@@ -194,7 +195,7 @@ void Exchange::AdvanceCollective(Task& task, Nanoseconds start) {
                      task.reduction};
     const bool gives = !from_root || rank_ == task.peer;
     if (moves && gives) std::memcpy(own.payload(), task.input, input_bytes);
-    own.is_computed = moves && (!gives || IsInputComputed(task, input_bytes));
+    own.computed = !moves ? 0 : gives ? ComputedInput(task, input_bytes) : input_bytes;
     own.posted = task.sequence;
   }
   std::vector<const char*> inputs;
@@ -205,12 +206,16 @@ void Exchange::AdvanceCollective(Task& task, Nanoseconds start) {
     if (slot.posted != task.sequence || slot.signature != own.signature) return;
     last_arrival = std::max(last_arrival, slot.time.load());
     inputs.push_back(slot.payload());
-    is_computed &= slot.is_computed;
+    is_computed &= slot.computed == input_bytes;
   }
   if ((task.kind != Task::kReduce && task.kind != Task::kGather) || rank_ == task.peer) {
     if (moves) Receive(task, inputs);
-    MarkOutput(task, task.bytes() * (gathered || task.kind == Task::kAllToAll ? ranks_ : 1),
-               is_computed);
+    for (int rank = 0; rank < (gathered || task.kind == Task::kAllToAll ? ranks_ : 1); ++rank) {
+      MarkOutput(task, rank * task.bytes(), task.bytes(),
+                 gathered      ? CollectiveSlot(rank, task.sequence).computed
+                 : is_computed ? task.bytes()
+                               : 0);
+    }
   }
   ++collectives_done_;
   // What each rank sends around a ring.
@@ -242,7 +247,7 @@ void Exchange::AdvanceSend(Task& task, Nanoseconds start) {
     mailbox.time = start;
     mailbox.signature = {task.bytes()};
     if (task.bytes() <= payload_limit_) std::memcpy(mailbox.payload(), task.input, task.bytes());
-    mailbox.is_computed = task.bytes() <= payload_limit_ && IsInputComputed(task, task.bytes());
+    mailbox.computed = task.bytes() <= payload_limit_ ? ComputedInput(task, task.bytes()) : 0;
     mailbox.posted = task.sequence;
   }
   if (mailbox.taken >= task.sequence) task.end = mailbox.time;
@@ -252,7 +257,7 @@ void Exchange::AdvanceReceive(Task& task, Nanoseconds start) {
   Slot& mailbox = Mailbox(task.peer, rank_);
   if (mailbox.posted != task.sequence || mailbox.signature[0] != task.bytes()) return;
   if (task.bytes() <= payload_limit_) std::memcpy(task.output, mailbox.payload(), task.bytes());
-  MarkOutput(task, task.bytes(), mailbox.is_computed);
+  MarkOutput(task, 0, task.bytes(), mailbox.computed);
   task.end = std::max(start, mailbox.time.load()) + TransferTime(task.bytes());
   mailbox.time = task.end;
   mailbox.taken = task.sequence;

@@ -1,2 +1,2 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_unit_test(analysis_test SOURCES ${sources} LIBRARIES diagnose formats)
+add_unit_test(analysis_test SOURCES ${sources} LIBRARIES report)

@@ -163,5 +163,24 @@ TEST_F(AHelperFailed, AndAJobThatThenSucceedsIsHealthy) {
   EXPECT_THAT(Result(), Is("healthy"));
 }
 
+TEST_F(OnTheHost, AFailedWriteExplainsOnlyAnErrorThatFollowsAtOnce) {
+  Exit(Start(10, 0), 100, 1);
+  recording_.Observe(Micros(20), host::kDiskFull, ENOSPC, "/logs/a", 10);
+  recording_.Raise(Micros(99.9), 10, "RuntimeError: unexpected pos 64 vs 0");
+  EXPECT_THAT(AllText(Result()), Not(HasSubstr("disk is full")));
+  recording_.Observe(Micros(99.8), host::kDiskFull, ENOSPC,
+                     "/out/b.pt  File \"job.py\", line 4, in save", 10);
+  EXPECT_THAT(Result().cause->text,
+              HasSubstr("disk is full: a write to /out/b.pt failed at job.py:4"));
+}
+
+TEST_F(OnTheHost, TheRemedyInALaterLineOfAMessageIsPassedOn) {
+  Exit(Start(10, 0), 100, 1);
+  recording_.Raise(Micros(99.9), 10, "ValueError: Asking to pad with no padding token.");
+  Say(10, 99.9, "It has none. Please set tokenizer.pad_token. Thanks");
+  EXPECT_THAT(TextsOf(Result().advice),
+              testing::ElementsAre("its message says: Please set tokenizer.pad_token"));
+}
+
 }  // namespace
 }  // namespace gpurewind::test

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <deque>
 
+#include "analysis/report/findings.h"
 #include "base/lists/trend_names.h"
 #include "tests/analysis/verdicts.h"
 #include "tests/support/files.h"
@@ -376,6 +377,57 @@ TEST(RealSnapshot, AThreadsStartIsNoCallSite) {
     extensions.insert(std::filesystem::path(trace->names[site.file]).extension());
   }
   EXPECT_THAT(extensions, testing::ElementsAre(".py"));
+}
+
+TEST_F(FullCard, OneTensorThatKeepsGrowingIsALeakAndAGrowingBatchIsNot) {
+  for (const bool is_batch : {false, true}) {
+    job_.process.memory.clear();
+    taken_ = 0;
+    Block last = Tensor(1000, 7);
+    for (int size = 2000; size <= 8000; size += 1000) {
+      Step([&] {
+        Release(std::exchange(last, Tensor(size, 7)));
+        Release(Tensor(is_batch ? size : 1000, 8));
+      });
+    }
+    stack_ = Site("main", 7);
+    Fail(9000);
+    EXPECT_THAT(Result(), Is(is_batch ? "capacity" : "leak"));
+    EXPECT_EQ(AllText(Result()).find("one tensor at job.py:7") == std::string::npos, is_batch);
+  }
+}
+
+TEST_F(FullCard, GraphPoolsThatGrowInEachStepAreALeak) {
+  pool_ = 1;
+  for (int step = 0; step < 4; ++step) Step([&] { Event(MemoryAction::Free, Tensor(4000)); });
+  pool_ = 0;
+  Fail(1000);
+  EXPECT_THAT(Result(), Is("leak"));
+  EXPECT_THAT(AllText(Result()), HasSubstr("CUDA graphs grew in 4 steps"));
+}
+
+TEST_F(FullCard, CopiesAfterAFailureAreTeardownAndKernelsAreWork) {
+  Tensor(16000);
+  Fail(1000);
+  const size_t before = job_.process.operations.size();
+  for (int i = 0; i < 50; ++i) ++now_, job_.Launch(0, now_, now_, now_);
+  EXPECT_THAT(Result(), Is("unknown"));
+  for (Operation& later : std::span(job_.process.operations).subspan(before))
+    later.kind = OperationKind::Copy;
+  EXPECT_THAT(Result(), Is("capacity"));
+}
+
+TEST_F(FullCard, AJobThatLivesOnIsToldWhenItsLeakFillsTheCard) {
+  for (int step = 0; step < 20; ++step) Step([&] { Tensor(512, 7); });
+  job_.process.exit_code = 0;
+  Trace whole = trace;
+  whole.processes = {job_.process};
+  Normalize(whole);
+  const analysis::Members members(whole);
+  const std::vector<analysis::Finding> findings = FindingsOf(analysis::Job(whole, members.all()));
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0].summary,
+            "Each step keeps 512 MiB, which fills the device within 12 more steps.");
 }
 
 }  // namespace

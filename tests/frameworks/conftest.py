@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -95,3 +97,50 @@ def standin(build: Path, tmp_path: Path) -> Standin:
 def device_times(request: pytest.FixtureRequest) -> str:
     """No verdict may depend on CUPTI."""
     return f"--device-times={request.param}"
+
+
+class Night:
+    """Records a job as job.py, and gives the report's verdict on it."""
+
+    def __init__(self, build, standin, folder, device_times):
+        self.device_times = device_times
+        self.program = build / "bin/gpurewind"
+        self.standin = standin
+        self.folder = folder
+        self.script = folder / "job.py"
+
+    def sample(self, name, *arguments, **options):
+        shutil.copy(ROOT / "samples" / name, self.script)
+        return self.run(*arguments, **options)
+
+    def source(self, text, *arguments, **options):
+        self.script.write_text(textwrap.dedent(text))
+        return self.run(*arguments, **options)
+
+    def run(self, *arguments, flags=(), around=(), ranks=None, memory="80GiB"):
+        trace = self.folder / "run.rewind"
+        self.result = self.standin.run(
+            *(*around, self.program, "record", self.device_times, "--force", "-o", trace),
+            *(*flags, "--"),
+            *self.standin.sample(self.script, *arguments, ranks=ranks),
+            gpus=ranks or 1,
+            memory=memory,
+            env={"PYTHONPATH": str(ROOT / "samples/pytorch")},
+            check=False,
+        )
+        self.report = json.loads(subprocess.check_output([self.program, "report", "--json", trace]))
+        verdict = self.report["verdict"]
+        self.said = "\n".join([verdict["summary"], *(claim["text"] for claim in verdict["claims"])])
+        print(self.result.stderr[-8000:])
+        return verdict
+
+    def site(self, code):
+        """As a report names the line of the script that holds this code."""
+        lines = self.script.read_text().splitlines()
+        return f"job.py:{1 + next(at for at, line in enumerate(lines) if code in line)} in "
+
+
+@pytest.fixture
+def night(build, standin, tmp_path_factory, device_times):
+    # pytest's own tmp_path is named after the test.
+    return Night(build, standin, tmp_path_factory.mktemp("run"), device_times)

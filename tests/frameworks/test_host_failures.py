@@ -1,11 +1,8 @@
 """Real jobs that fail on the host, and their healthy twins, with the samples' names hidden."""
 
-import json
 import re
-import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -17,52 +14,6 @@ SMALL_SHM = (
     *("unshare", "-Urm", "sh", "-c"),
     *('mount -t tmpfs -o size=64m none /dev/shm && exec "$@"', "sh"),
 )
-
-
-class Night:
-    """Records a job as job.py, and gives the report's verdict on it."""
-
-    def __init__(self, build, standin, folder, device_times):
-        self.device_times = device_times
-        self.program = build / "bin/gpurewind"
-        self.standin = standin
-        self.folder = folder
-        self.script = folder / "job.py"
-
-    def sample(self, name, *arguments, **options):
-        shutil.copy(SAMPLES / name, self.script)
-        return self.run(*arguments, **options)
-
-    def source(self, text, *arguments, **options):
-        self.script.write_text(textwrap.dedent(text))
-        return self.run(*arguments, **options)
-
-    def run(self, *arguments, flags=(), around=(), ranks=None):
-        trace = self.folder / "run.rewind"
-        self.result = self.standin.run(
-            *(*around, self.program, "record", self.device_times, "--force", "-o", trace),
-            *(*flags, "--"),
-            *self.standin.sample(self.script, *arguments, ranks=ranks),
-            gpus=ranks or 1,
-            env={"PYTHONPATH": str(SAMPLES / "pytorch")},
-            check=False,
-        )
-        self.report = json.loads(subprocess.check_output([self.program, "report", "--json", trace]))
-        verdict = self.report["verdict"]
-        self.said = "\n".join([verdict["summary"], *(claim["text"] for claim in verdict["claims"])])
-        print(self.result.stderr[-8000:])
-        return verdict
-
-    def site(self, code):
-        """As a report names the line of the script that holds this code."""
-        lines = self.script.read_text().splitlines()
-        return f"job.py:{1 + next(at for at, line in enumerate(lines) if code in line)} in "
-
-
-@pytest.fixture
-def night(build, standin, tmp_path_factory, device_times):
-    # pytest's own tmp_path is named after the test.
-    return Night(build, standin, tmp_path_factory.mktemp("run"), device_times)
 
 
 def test_a_deadlock_after_the_first_epoch(night):

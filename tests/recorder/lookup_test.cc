@@ -42,7 +42,7 @@ TEST(PreloadLibrary, NeedsOnlyGlibcAndExportsOnlyHooks) {
   EXPECT_GT(exports.size(), 200);
   const auto for_messages = ::testing::MatchesRegex(
       "dup2|writev?|fwrite|fputs|f?putc|putchar|v?fprintf|__(v?f)?printf_chk|kill(pg)?|"
-      "connect|send(to|msg)?|recv(from|msg)?");
+      "raise|abort|(__x)?stat64|flock|connect|send(to|msg)?|recv(from|msg)?");
   EXPECT_THAT(exports,
               Each(AnyOf(for_messages, StartsWith("cu"), StartsWith("nccl"), StartsWith("wait"),
                          "dlsym", "dlopen", "InitializeInjectionNvtx2", StartsWith("_ZN2at4cuda"),

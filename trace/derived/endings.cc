@@ -17,13 +17,6 @@ int64_t SizeOf(const MemoryEvent& event) {
   return event.bytes == kUnknownSize && !is_failure ? event.block : event.bytes;
 }
 
-int64_t LaunchesAfter(const Process& process, Time time) {
-  return process.operations.end() -
-         std::ranges::upper_bound(process.operations, time, {}, [&](const Operation& operation) {
-           return process.IssueTime(operation);
-         });
-}
-
 }  // namespace
 
 bool Failed(const ProcessInfo& process) { return process.signal || process.exit_code > 0; }
@@ -95,7 +88,16 @@ std::vector<const Process*> ReplacedProcesses(const Trace& trace) {
 }
 
 bool WorkedOnAfter(const Process& process, Time time) {
-  return LaunchesAfter(process, time) > (WasKilledFromOutside(process) ? 0 : kMaxUnwinding);
+  auto later = std::ranges::upper_bound(
+      process.operations, time, {},
+      [&](const Operation& operation) { return process.IssueTime(operation); });
+  if (WasKilledFromOutside(process)) return later != process.operations.end();
+  // A trainer's teardown copies each weight to the host.
+  int64_t launches = 0;
+  for (; later != process.operations.end() && launches <= kMaxUnwinding; ++later) {
+    launches += later->kind != OperationKind::Copy ? 1 : 0;
+  }
+  return launches > kMaxUnwinding;
 }
 
 std::vector<const MemoryEvent*> FatalFailures(const Process& process) {

@@ -181,6 +181,14 @@ std::optional<int64_t> StepAt(const Process& process, Time time) {
   return int64_t{latest->status} + (latest->end < time ? 1 : 0);
 }
 
+std::vector<Time> MarkedStepStarts(const Process& process) {
+  std::vector<Time> starts;
+  for (const Range& range : process.ranges) {
+    if (IsMarkedStep(range)) starts.push_back(range.start);
+  }
+  return starts;
+}
+
 bool HasMarkedSteps(const Trace& trace) {
   return std::ranges::any_of(trace.processes, [](const Process& process) {
     return std::ranges::any_of(process.ranges, IsMarkedStep);

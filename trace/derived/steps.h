@@ -31,6 +31,8 @@ inline bool IsMarkedStep(const Range& range) {
   return range.kind == RangeKind::Step && range.name != 0;
 }
 
+std::vector<Time> MarkedStepStarts(const Process& process);
+
 // Whether the job shows its steps while it runs, as it must for a live limit on them.
 bool HasMarkedSteps(const Trace& trace);
 

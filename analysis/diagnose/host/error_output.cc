@@ -22,20 +22,6 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
 }
 
-// From `  File "train.py", line 12, in load`; empty if it is another line.
-std::string SiteOf(std::string_view line) {
-  constexpr std::string_view kFile = "File \"";
-  constexpr std::string_view kLine = "\", line ";
-  line = Trimmed(line);
-  const size_t end = line.rfind(kLine);
-  if (!line.starts_with(kFile) || end == std::string_view::npos || end < kFile.size()) return "";
-  const std::string_view rest = line.substr(end + kLine.size());
-  const size_t in = rest.find(" in ");
-  return fmt::format("{}:{}{}", line.substr(kFile.size(), end - kFile.size()),
-                     rest.substr(0, rest.find_first_not_of("0123456789")),
-                     in != std::string_view::npos ? rest.substr(in) : "");
-}
-
 bool IsUsersSite(std::string_view site) {
   return !site.empty() && IsUsersFile(site.substr(0, site.rfind(':')));
 }
@@ -64,6 +50,9 @@ class ErrorParser {
     } else if (error_ && seen.time - traceback_end_ > kPauseBetweenMessages &&
                !line.starts_with("Exception i")) {
       ReadAfterPause(seen, Trimmed(line));
+    } else if (error_ && !is_ignored_ && !error_->was_followed &&
+               error_->rest.size() < kLastLines) {
+      error_->rest.emplace_back(Trimmed(line));
     }
     previous_ = line;
     previous_time_ = seen.time;
@@ -95,6 +84,7 @@ class ErrorParser {
         seen.time - error_->time < kMaxPrinting) {
       error_->others.push_back(std::exchange(error_->text, ""));
       error_->was_followed = false;
+      error_->rest.clear();
       return;
     }
     const bool is_in_thread = previous_.starts_with("Exception in thread");
@@ -116,7 +106,7 @@ class ErrorParser {
     if (is_ignored_) return;
     if (!is_in_traceback_) {
       error_->text = line;
-    } else if (std::string site = SiteOf(line); !site.empty()) {
+    } else if (std::string site = TracebackSite(line); !site.empty()) {
       if (std::exchange(awaits_frame_, false)) {
         error_->reaches_top = site.ends_with(" in <module>") ||
                               site.ends_with(" in _run_module_as_main") ||
@@ -144,7 +134,7 @@ class ErrorParser {
       error_->others.push_back(std::exchange(error_->text, Trimmed(Trimmed(line).substr(7))));
     } else if (line.starts_with("Current thread") || line.starts_with("Thread ")) {
       awaits_frame_ = line.starts_with("Current");
-    } else if (std::string site = SiteOf(line); awaits_frame_ && IsUsersSite(site)) {
+    } else if (std::string site = TracebackSite(line); awaits_frame_ && IsUsersSite(site)) {
       error_->site = std::move(site);
       awaits_frame_ = false;
     }
@@ -169,6 +159,19 @@ bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> low
 bool HasPhrase(std::string_view line, std::initializer_list<Phrase> any_of) {
   return std::ranges::any_of(any_of,
                              [&](Phrase phrase) { return !FindPhrase(line, phrase.text).empty(); });
+}
+
+std::string TracebackSite(std::string_view line) {
+  constexpr std::string_view kFile = "File \"";
+  constexpr std::string_view kLine = "\", line ";
+  line = Trimmed(line);
+  const size_t end = line.rfind(kLine);
+  if (!line.starts_with(kFile) || end == std::string_view::npos || end < kFile.size()) return "";
+  const std::string_view rest = line.substr(end + kLine.size());
+  const size_t in = rest.find(" in ");
+  return fmt::format("{}:{}{}", line.substr(kFile.size(), end - kFile.size()),
+                     rest.substr(0, rest.find_first_not_of("0123456789")),
+                     in != std::string_view::npos ? rest.substr(in) : "");
 }
 
 bool PrintedError::Mentions(std::initializer_list<Phrase> words) const {

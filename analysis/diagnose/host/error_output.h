@@ -43,6 +43,7 @@ struct PrintedError {
   int32_t pid = 0;
   Time time = 0;
   std::string text;                 // "ValueError: no such column"
+  std::vector<std::string> rest;    // the next few lines, where a message has several
   std::string site;                 // "train.py:12 in load": the innermost frame, the user's if any
   std::vector<std::string> others;  // the errors that led to it, or that relay it
   bool is_in_thread = false;        // which ended, and left its process running
@@ -52,6 +53,9 @@ struct PrintedError {
 };
 
 bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);
+
+// "train.py:12 in load" from `  File "train.py", line 12, in load`; empty if it is another line.
+std::string TracebackSite(std::string_view line);
 
 // Whether the job had sent that line of standard error to /dev/null.
 inline bool WasSilenced(const Observation& line) { return line.value == 1; }

@@ -43,6 +43,16 @@ const Member* RefusedChild(const Job& job, const Origin& origin) {
   return nullptr;
 }
 
+// A tensor that is already on the device gets past PyTorch's check, and meets the runtime's.
+bool RelaysForkedWorkersError(const Job& job, const Origin& origin) {
+  return origin.error->Mentions({"in dataloader worker process"}) &&
+         origin.error->Mentions({"initialization error"}) && origin.member != nullptr &&
+         origin.member->summary.first_call &&
+         std::ranges::none_of(job.members, [&](const Member& member) {
+           return job.trace.names[member.process.command].ends_with("--multiprocessing-fork");
+         });
+}
+
 }  // namespace
 
 std::optional<Verdict> ForkAfterInit(const Job& job) {
@@ -53,7 +63,8 @@ std::optional<Verdict> ForkAfterInit(const Job& job) {
   const std::optional<PrintedError>& error = origin.error;
 
   // PyTorch refuses by itself, before any call reaches the driver.
-  const bool was_refused = error && error->Mentions({"re-initialize cuda in forked subprocess"});
+  const bool was_refused = error && (error->Mentions({"re-initialize cuda in forked subprocess"}) ||
+                                     RelaysForkedWorkersError(job, origin));
   const Member* child = RefusedChild(job, origin);
   // Workers often ask whether there is a GPU, are told no, and go on.
   const bool died_of_it = child != nullptr && !WasKilledFromOutside(child->process) &&

@@ -1,10 +1,14 @@
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <csignal>
 
 #include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/host/error_advice.h"
+#include "analysis/diagnose/host/job_events.h"
 #include "analysis/diagnose/host/origin.h"
 #include "analysis/diagnose/host/thresholds.h"
+#include "base/lists/host_evidence.h"
 #include "base/text.h"
 
 namespace gpurewind::analysis {
@@ -44,6 +48,57 @@ std::string_view MeaningOf(int32_t signal) {
   }
 }
 
+// Libraries word these in ways of their own, or not at all.
+bool BlameResource(const Origin& origin, Verdict& verdict) {
+  const Time from =
+      std::max(origin.time - kMaxComplaint,
+               origin.member ? origin.member->summary.last_work.value_or(0) - kSecond : 0);
+  const auto event = [&](const char* name) {
+    return LastEventOf(*origin.outside, name, origin.pid, from, origin.time);
+  };
+  std::string cause;
+  if (const std::optional<JobEvent> full = event(host::kDiskFull)) {
+    cause = fmt::format("the {} is full: a write to {} failed{}",
+                        full->value == EDQUOT ? "quota on the disk" : "disk", full->subject,
+                        full->At());
+    verdict.advice.push_back(
+        Inferred("free space there, keep fewer checkpoints or write elsewhere; that file is cut "
+                 "short, so resume from an earlier one"));
+  } else if (const std::optional<JobEvent> limit = event(host::kOutOfFiles);
+             limit || (origin.error &&
+                       origin.error->Mentions({"too many open files", "items of ancdata"}))) {
+    cause = "it had as many files open as it may" +
+            (limit ? fmt::format(", which is {}", limit->value) : "");
+    verdict.advice.push_back(
+        Inferred("each tensor that is kept from a loader's worker holds a descriptor, so clone "
+                 "what you keep; or close files, or raise ulimit -n"));
+  } else {
+    return false;
+  }
+  verdict.evidence.insert(verdict.evidence.begin(), *verdict.cause);
+  verdict.cause = Inferred(cause, verdict.place);
+  return true;
+}
+
+// The first to fail is no more to blame than they.
+void AddRanksWithSameError(const HostCase& host, const Job& job, Verdict& verdict) {
+  const Origin& origin = *host.origin();
+  if (!origin.error || origin.error->kind != PrintedError::Kind::kPython || verdict.ranks.empty())
+    return;
+  std::set<int32_t> ranks(verdict.ranks.begin(), verdict.ranks.end());
+  for (const Member& member : job.members) {
+    if (!member.process.rank || !Failed(member.process)) continue;
+    const std::optional<PrintedError> error =
+        LastErrorOf(host.outsides().at(member.process.session), member.process.pid.value_or(0),
+                    origin.time, kNever);
+    if (error && error->site == origin.error->site && error->text == origin.error->text)
+      ranks.insert(*member.process.rank);
+  }
+  if (ranks.size() < 2) return;
+  verdict.ranks.assign(ranks.begin(), ranks.end());
+  verdict.evidence.push_back(Observed(RankList(ranks) + " all raised it"));
+}
+
 }  // namespace
 
 std::optional<Verdict> HostError(const Job& job) {
@@ -59,7 +114,11 @@ std::optional<Verdict> HostError(const Job& job) {
     return std::nullopt;
 
   const bool is_python = error && error->kind == PrintedError::Kind::kPython;
-  const std::string where = error && !error->site.empty() ? " at " + Printable(error->site) : "";
+  const std::optional<JobEvent> crash =
+      LastEventOf(*origin.outside, host::kCrashed, origin.pid, origin.time - kMaxComplaint, kNever);
+  std::string site = error ? Printable(error->site) : "";
+  if (site.empty() && crash && has_crashed) site = crash->site;
+  const std::string where = site.empty() ? "" : " at " + site;
   Verdict verdict = host.VerdictOn(
       VerdictKind::kHostError,
       is_python ? fmt::format("The job failed: {} raised an exception{}.", origin.Label(), where)
@@ -99,14 +158,20 @@ std::optional<Verdict> HostError(const Job& job) {
         "its parent failed at once after it, without a word, and so seems to pass that on"));
   }
   NoteCleanDevice(job, origin, verdict);
-  verdict.advice.push_back(
-      Inferred(has_crashed && !is_python
-                   ? "run it again with core files on (ulimit -c unlimited), and for Python with "
-                     "PYTHONFAULTHANDLER=1, to see where"
-                   : "start from that message: no queue limit or allocator setting bears on it"));
+  AddRanksWithSameError(host, job, verdict);
+  if (!BlameResource(origin, verdict) && error) verdict.advice = AdviceOnError(*error);
+  if (verdict.advice.empty()) {
+    verdict.advice.push_back(
+        Inferred(!has_crashed || is_python
+                     ? "start from that message: no queue limit or allocator setting bears on it"
+                 : site.empty()
+                     ? "run it again with core files on (ulimit -c unlimited), and for Python with "
+                       "PYTHONFAULTHANDLER=1, to see where"
+                     : "look at the native library that this line calls, and at the input that it "
+                       "was given"));
+  }
   verdict.figures.push_back({"error", error ? Printable(error->text) : Metric::Value()});
-  verdict.figures.push_back(
-      {"site", where.empty() ? Metric::Value() : Metric::Value(Printable(error->site))});
+  verdict.figures.push_back({"site", site.empty() ? Metric::Value() : Metric::Value(site)});
   verdict.figures.push_back({"signal", OrUnknown(origin.signal())});
   return verdict;
 }

@@ -5,6 +5,7 @@
 
 #include "analysis/diagnose/diagnoses.h"
 #include "analysis/diagnose/host/hang.h"
+#include "analysis/diagnose/host/job_events.h"
 #include "analysis/diagnose/host/stacks.h"
 #include "analysis/diagnose/host/thresholds.h"
 #include "analysis/diagnose/host/unrecorded.h"
@@ -267,6 +268,59 @@ void NoteEarlierErrors(const Hang& hang, Verdict& verdict) {
   }
 }
 
+// A forked worker has one thread, so a lock of its own that it waits for is never released.
+bool BlameForkedLock(const std::vector<StalledThread>& threads, const StalledThread& principal,
+                     Verdict& verdict) {
+  for (const StalledThread& worker : threads) {
+    const HostEvidence& outside = *worker.outside;
+    if (!worker.is_main() || worker.has_moved || !HasAnyOf(worker.state(), {"futex"}) ||
+        !worker.RunsUsersCode() ||
+        worker.IsInnermostIn({"multiprocessing/", "/threading.py", "/queue.py"}) ||
+        worker.outside != principal.outside || outside.ParentOf(worker.pid()) != principal.pid() ||
+        outside.CommandOf(worker.pid()) != outside.CommandOf(principal.pid())) {
+      continue;
+    }
+    if (std::ranges::any_of(threads, [&](const StalledThread& other) {
+          return other.pid() == worker.pid() && !other.is_main() && other.RunsUsersCode();
+        })) {
+      continue;
+    }
+    verdict.evidence.insert(verdict.evidence.begin(), *verdict.cause);
+    verdict.cause = Inferred(fmt::format("{} waits for a lock in {}; it was forked, so a thread of "
+                                         "its parent may have held that lock at the fork",
+                                         worker.Label(), worker.Stack()),
+                             outside.At(worker.pid(), worker.last->time));
+    verdict.advice.push_back(
+        Inferred("start the workers with spawn (multiprocessing_context='spawn' for a DataLoader), "
+                 "or before any thread"));
+    return true;
+  }
+  return false;
+}
+
+bool BlamePolledFile(const StalledThread& thread, Time since, Verdict& verdict) {
+  const std::optional<JobEvent> poll =
+      LastEventOf(*thread.outside, host::kPolling, thread.pid(), since, kNever);
+  // Another of its threads may be the one that polls.
+  if (!poll || poll->value < 0 || poll->value > static_cast<int64_t>(host::PolledFile::kLocked) ||
+      !HasAnyOf(thread.state(), {"nanosleep", "select"})) {
+    return false;
+  }
+  constexpr std::pair<std::string_view, std::string_view> kWords[] = {
+      {"appear",
+       "see which process should write that file, and whether it writes to the same path"},
+      {"go",
+       "if no live process owns it, it is a lock file that a killed job left behind: delete it"},
+      {"be unlocked", "find who holds it (lslocks), or give each job a cache folder of its own"}};
+  const auto& [change, advice] = kWords[poll->value];
+  verdict.evidence.insert(verdict.evidence.begin(), *verdict.cause);
+  verdict.cause = Inferred(fmt::format("{} polls for the file {} to {}{}", thread.Label(),
+                                       poll->subject, change, poll->At()),
+                           verdict.place);
+  verdict.advice.push_back(Inferred(std::string(advice)));
+  return true;
+}
+
 std::string Summary(const Job& job, const Hang& hang, std::string_view where) {
   Time until = hang.until;
   if (until == kNever) {
@@ -348,6 +402,11 @@ std::optional<Verdict> HostHang(const Job& job) {
   verdict.against = {
       Observed(fmt::format("a stuck device: {}", WhyNotTheDevice(job, *hang))),
       Observed("slow work: no process was seen computing, growing, or using files, pipes or TCP")};
+  if (principal != nullptr && !lock && !principal->state().starts_with('T') &&
+      (BlamePolledFile(*principal, hang->since, verdict) ||
+       BlameForkedLock(threads, *principal, verdict))) {
+    return verdict;
+  }
   verdict.advice.push_back(Inferred(
       principal != nullptr && principal->state().starts_with('T')
           ? fmt::format("let it go on: kill -CONT {}", principal->pid())

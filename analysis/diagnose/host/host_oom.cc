@@ -12,6 +12,7 @@ namespace {
 
 // Growth is measured over the last half of a process's life, which leaves out its start.
 constexpr int64_t kGrowthWorthTelling = 64 << 20;
+constexpr int64_t kMinStepsOfGrowth = 8;
 
 bool WasRefusedMemory(const Origin& origin) {
   if (!origin.error || origin.error->IsAboutDevice() || origin.error->Mentions({"shm", "shared"})) {
@@ -53,6 +54,26 @@ void NoteGrowth(const HostEvidence& outside, const HostMemory& memory, Verdict& 
   const Time span = (memory.time - levels.points().front().first) / 2;
   const int64_t before = levels.At(memory.time - span).value_or(0);
   if (span <= 0 || largest.proportional - before < kGrowthWorthTelling) return;
+  const int64_t grown = largest.proportional - before;
+  const std::optional<int64_t> halfway = levels.At(memory.time - span / 2);
+  const Member* member = outside.MemberOf(largest.pid);
+  // Readings may lie far apart, so the steps are counted between those two.
+  const auto steps_at = [&](Time time) {
+    const auto after =
+        std::ranges::upper_bound(levels.points(), time, {}, &std::pair<Time, int64_t>::first);
+    return member != nullptr && after != levels.points().begin()
+               ? member->summary.StepsBefore(std::prev(after)->first)
+               : 0;
+  };
+  const int64_t steps = steps_at(memory.time) - steps_at(memory.time - span);
+  if (verdict.cause && steps >= kMinStepsOfGrowth && halfway > before + grown / 4 &&
+      halfway < before + grown / 4 * 3) {
+    verdict.cause->text += fmt::format(": {} grew steadily, by about {} a step",
+                                       outside.Label(largest.pid), FormatBytes(grown / steps));
+    verdict.advice.push_back(
+        Inferred("find what keeps that much of each step, such as a list of batches or outputs, a "
+                 "cache, or itertools.cycle over a loader"));
+  }
   verdict.evidence.push_back(
       Observed(fmt::format("{} had grown from {} in the last {}", outside.Label(largest.pid),
                            FormatBytes(before), FormatDuration(span))));

@@ -38,6 +38,15 @@ void ExplainLeak(const OomAnalysis& facts, Verdict& verdict) {
         Inferred(fmt::format("that is {} a step", FormatBytes(growth.bytes / growth.steps))));
     verdict.figures.push_back({"steps", growth.steps});
   }
+  if (growth.bursts > 0 && facts.memory.has_framework) {
+    verdict.advice.push_back(
+        Inferred(fmt::format("such blocks were freed only in bursts, {}: if no list of yours is "
+                             "emptied now and then, they "
+                             "sit in a reference cycle until the garbage collector comes; break "
+                             "it, or call gc.collect()",
+                             Counted(growth.bursts, "time"))));
+    return;
+  }
   verdict.advice.push_back(Inferred(
       facts.memory.has_framework
           ? "find what keeps those tensors: a kept loss or output holds its whole graph, so store "

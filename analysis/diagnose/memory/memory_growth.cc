@@ -308,6 +308,26 @@ Growth GrowthOfActivations(const BlockHistory& history, std::span<const MemoryRo
   return growth;
 }
 
+int64_t BurstsOfFrees(const Process& process, const Names& names,
+                      std::span<const Lifetime> lifetimes, const Growth& growth) {
+  if (growth.sites.empty()) return 0;
+  const std::vector<Time> starts = MarkedStepStarts(process);
+  std::map<StackId, bool> is_site;
+  std::map<Index, std::set<int64_t>> steps_by_free;
+  for (const Lifetime& block : lifetimes) {
+    const auto [known, is_new] = is_site.try_emplace(block.stack);
+    if (is_new) known->second = SiteOf(names, block.stack) == growth.sites.front().site;
+    if (!known->second || block.freed_before == kNoIndex) continue;
+    const auto step = std::ranges::upper_bound(starts, block.time);
+    if (step == starts.end() || block.freed_before >= lifetimes.size() ||
+        lifetimes[block.freed_before].time < *step)
+      continue;
+    steps_by_free[block.freed_before].insert(step - starts.begin());
+  }
+  return std::ranges::count_if(
+      steps_by_free, [](const auto& free) { return std::ssize(free.second) > kMinRounds; });
+}
+
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure) {
   const GrowthFinder finder(process, names, lifetimes);
@@ -321,6 +341,7 @@ Growth FindGrowth(const Process& process, const Names& names, std::span<const Li
     consider(finder.InRepetition());
   }
   consider(GrowthInTrends(process, names, failure));
+  best.bursts = BurstsOfFrees(process, names, lifetimes, best);
   return best;
 }
 

@@ -35,6 +35,7 @@ struct Growth {
   int64_t bytes = 0;
   int64_t rounds = 0;  // that left something: steps, or the intervals of a trend
   int64_t steps = 0;   // over which it grew; 0 if not known
+  int64_t bursts = 0;  // see BurstsOfFrees
   Time since = 0;
   bool has_named_steps = false;
   bool is_from_trends = false;
@@ -48,6 +49,10 @@ bool PassesOverModel(std::span<const Lifetime> earlier, int64_t rounds, int64_t 
 // An activation should not outlive its step, so a few steps that each left some are proof enough.
 Growth GrowthOfActivations(const BlockHistory& history, std::span<const MemoryRole> roles,
                            const Names& names, Time until);
+
+// How often the line that keeps the most had the blocks of many steps freed at once.
+int64_t BurstsOfFrees(const Process& process, const Names& names,
+                      std::span<const Lifetime> lifetimes, const Growth& growth);
 
 Growth FindGrowth(const Process& process, const Names& names, std::span<const Lifetime> lifetimes,
                   const MemoryEvent& failure);

@@ -15,6 +15,8 @@ struct OomAnalysis {
   // Whether live data and the request need nearly all that the process could have had at best.
   bool NeedsAllThereIs() const;
   int64_t Demand() const;
+  // Null if none is large enough.
+  const HeldMemory* BlamedHolder() const;
   // What the allocator could hold if it were alone and wasted nothing.
   int64_t Usable() const;
 
@@ -46,6 +48,7 @@ struct OomAnalysis {
 // Each fills in the verdict's kind, cause, evidence and advice.
 void ExplainCapacity(const OomAnalysis& facts, Verdict& verdict);
 void ExplainFragmentation(const OomAnalysis& facts, Verdict& verdict);
+void ExplainHeld(const OomAnalysis& facts, Verdict& verdict);
 void ExplainLeak(const OomAnalysis& facts, Verdict& verdict);
 void ExplainNeighbour(const OomAnalysis& facts, Verdict& verdict);
 void ExplainRunAhead(const OomAnalysis& facts, Verdict& verdict);

@@ -141,7 +141,10 @@ void DescribeDevice(const Process& process, OomState& state) {
 
 std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& names) {
   if (process.exit_code == 0) return nullptr;
-  const MemoryEvent* failure = FatalOutOfMemory(process);
+  const MemoryEvent* failure = nullptr;
+  for (const MemoryEvent* fatal : FatalFailures(process)) {
+    if (failure == nullptr || BeganAgain(process, names, *failure, *fatal)) failure = fatal;
+  }
   if (failure == nullptr) failure = FatalSideFailure(process);
   const Call* call = failure == nullptr ? FatalUnsizedFailure(process) : nullptr;
   if (failure == nullptr && call == nullptr) return nullptr;
@@ -199,12 +202,14 @@ std::shared_ptr<const OomState> OomStateOf(const Process& process, const Names& 
                        .thread = grown.thread,
                        .scoped = grown.stack});
   state.outlook = OutlookOf(process, names, lifetimes);
-  if (const std::vector<MemoryRole> roles = RolesOf(history, names);
-      !roles.empty() && !state.is_on_host) {
+  const std::vector<MemoryRole> roles = RolesOf(history, names);
+  if (!state.is_on_host) state.held = FindHeldMemory(history, roles, names, failed);
+  if (!roles.empty() && !state.is_on_host) {
     state.roles = RolesAt(history, roles, names, kNoIndex);
     state.model = ModelMemoryOf(history, roles, names, failed);
     if (state.growth.kind != Growth::Kind::kEachStep) {
       Growth stale = GrowthOfActivations(history, roles, names, failed.time);
+      stale.bursts = BurstsOfFrees(process, names, lifetimes, stale);
       if (stale.kind == Growth::Kind::kEachStep) state.growth = std::move(stale);
     }
   }

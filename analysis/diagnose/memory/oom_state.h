@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "analysis/diagnose/memory/held_memory.h"
 #include "analysis/diagnose/memory/memory_growth.h"
 #include "analysis/diagnose/memory/memory_outlook.h"
 #include "analysis/diagnose/memory/model_memory.h"
@@ -64,6 +65,7 @@ struct OomState {
   Techniques techniques;
   Growth growth;
   Outlook outlook;
+  std::vector<HeldMemory> held;
 
   int64_t reserved() const { return live + awaiting + cached.value_or(0) + graph_pools; }
 };

@@ -76,6 +76,12 @@ Explanation Choose(const OomAnalysis& facts) {
     std::erase_if(suspects,
                   [](const Suspect& other) { return other.explain == ExplainFragmentation; });
   }
+  if (const HeldMemory* held = facts.BlamedHolder(); held != nullptr && SeesRequests(facts)) {
+    std::erase_if(suspects, [](const Suspect& other) {
+      return other.explain == ExplainFragmentation || other.explain == nullptr;
+    });
+    suspects.insert(suspects.begin(), {ExplainHeld, held->bytes});
+  }
   if (!suspects.empty()) return std::ranges::max(suspects, {}, &Suspect::bytes).explain;
   return SeesRequests(facts) && facts.NeedsAllThereIs() ? ExplainCapacity : nullptr;
 }
@@ -131,7 +137,8 @@ void WeighTheRest(const OomAnalysis& facts, Verdict& verdict) {
   if (memory.growth.kind == Growth::Kind::kEachStep) {
     weigh(VerdictKind::kLeak, memory.growth.bytes,
           fmt::format("steps had left {} behind", FormatBytes(memory.growth.bytes)));
-  } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0) {
+  } else if (memory.growth.kind == Growth::Kind::kNone && memory.outlook.kept_each_step == 0 &&
+             verdict.kind != VerdictKind::kLeak) {
     verdict.against.push_back(Inferred("leak: no line kept memory from step after step"));
   }
   if (facts.others && facts.unknown_processes_bytes == 0 && facts.users.unattributed == 0) {
@@ -144,8 +151,9 @@ void WeighTheRest(const OomAnalysis& facts, Verdict& verdict) {
     verdict.evidence.push_back(Observed("the trace does not show what other processes held"));
   }
   if (verdict.kind != VerdictKind::kCapacity && verdict.kind != VerdictKind::kUnknown) {
+    const auto leaked = std::ranges::find(verdict.figures, "leaked", &Metric::name);
     const int64_t needed =
-        facts.Demand() - (verdict.kind == VerdictKind::kLeak ? memory.growth.bytes : 0);
+        facts.Demand() - (leaked != verdict.figures.end() ? std::get<int64_t>(leaked->value) : 0);
     verdict.against.push_back(Inferred(
         fmt::format("capacity: {} and the request come to {}",
                     verdict.kind == VerdictKind::kLeak ? "the other live data" : "live data",

@@ -57,6 +57,14 @@ Standing StandingOf(const OomState& memory, Phase phase) {
   return standing;
 }
 
+// Sharded gradients are no larger than the sharded weights, but for the units in the pass.
+int64_t UnshardedGradients(const OomState& memory, const Standing& standing) {
+  const int64_t excess = memory.roles->of(MemoryRole::kGradients) - standing.weights;
+  return memory.techniques.is_sharded() && excess > standing.weights / 5 + 2 * memory.model.gathered
+             ? excess
+             : 0;
+}
+
 void AddRemediesForPasses(const OomState& memory, Phase phase, std::vector<Remedy>& remedies) {
   const ModelMemory& model = memory.model;
   const Techniques& uses = memory.techniques;
@@ -98,6 +106,12 @@ void AddRemediesForState(const OomState& memory, const Standing& standing,
   if (!model.has_adapters) {
     remedies.push_back({"adapters", "freeze the weights and train adapters, as LoRA does",
                         standing.gradients + standing.state});
+  }
+  if (const int64_t whole = UnshardedGradients(memory, standing); whole > 0) {
+    remedies.push_back({"reduce-each-batch",
+                        "the gradients are not sharded, as under no_sync: reduce them after every "
+                        "micro-batch (sync_each_batch for a Trainer)",
+                        whole});
   }
   if (uses.sharded_units == 1) {
     remedies.push_back({"wrap-layers",
@@ -159,6 +173,9 @@ void AdviseOnModel(const OomAnalysis& facts, Verdict& verdict) {
   const double least = kLargePart * static_cast<double>(facts.Demand());
   std::erase_if(remedies,
                 [&](const Remedy& remedy) { return static_cast<double>(remedy.saves) < least; });
+  // It costs nothing but time.
+  std::ranges::stable_partition(
+      remedies, [](const Remedy& remedy) { return remedy.kind == "reduce-each-batch"; });
   remedies.resize(std::min(remedies.size(), kMaxRemedies));
 
   std::vector<Metrics>& rows = verdict.tables["remedies"];

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/ranks/divergence.h"
 #include "analysis/diagnose/ranks/job_stop.h"
 #include "analysis/diagnose/ranks/waits.h"
 #include "base/text.h"
@@ -35,11 +36,6 @@ Signature SignatureOf(const Names& names, const Member& member, const TailEntry&
   if (may_differ || name == "barrier") return {name};
   return {name, entry.count, names[entry.data_type], entry.peer};
 }
-
-struct Side {
-  std::vector<const Member*> members;
-  const TailEntry* entry = nullptr;  // the first member's
-};
 
 // The members that had made the same call as `entry`, by what they said. Largest first.
 std::vector<Side> SidesOf(const Job& job, const Waits& waits, const Member& member,
@@ -74,7 +70,9 @@ bool IsAsEver(const Names& names, const Side& side) {
   int64_t alike = 0;
   for (const TailEntry& earlier : member.summary.collectives->entries) {
     if (&earlier == side.entry) break;
-    if (earlier.stack != side.entry->stack || earlier.channel != side.entry->channel) continue;
+    if (names.Unscoped(earlier.stack) != names.Unscoped(side.entry->stack) ||
+        earlier.channel != side.entry->channel)
+      continue;
     if (SignatureOf(names, member, earlier) != SignatureOf(names, member, *side.entry))
       return false;
     ++alike;
@@ -89,7 +87,8 @@ const Side* RightSide(const Names& names, const std::vector<Side>& sides, int32_
       sides[0].members.size() > sides[1].members.size()) {
     return sides.data();
   }
-  if (sides.size() != 2 || sides[0].entry->stack != sides[1].entry->stack ||
+  if (sides.size() != 2 ||
+      names.Unscoped(sides[0].entry->stack) != names.Unscoped(sides[1].entry->stack) ||
       sides[0].entry->name != sides[1].entry->name ||
       IsAsEver(names, sides[0]) == IsAsEver(names, sides[1])) {
     return nullptr;
@@ -135,8 +134,17 @@ Verdict ExplainDisagreement(const Job& job, const Waits& waits, const Wait& wait
          {"data_type", ValidUtf8(names[call.data_type])}});
   }
   verdict.ranks = Waits::RanksOf(odd);
-  const bool is_same_line = sides[0].entry->name == sides[1].entry->name &&
-                            sides[0].entry->stack == sides[1].entry->stack;
+  const Side* wrong = right == nullptr ? nullptr : &sides[right == sides.data() ? 1 : 0];
+  if (std::optional<Divergence> found = FindDivergence(job, sides[0], sides[1], wrong)) {
+    if (found->odd != nullptr && found->odd != wrong)
+      verdict.ranks = Waits::RanksOf(found->odd->members);
+    verdict.cause = std::move(found->cause);
+    verdict.advice.push_back(Inferred(std::move(found->advice)));
+    return verdict;
+  }
+  const bool is_same_line =
+      sides[0].entry->name == sides[1].entry->name &&
+      names.Unscoped(sides[0].entry->stack) == names.Unscoped(sides[1].entry->stack);
   verdict.cause = Inferred(
       fmt::format("{} {}{}", odd.empty() ? "the ranks" : Waits::Labels(odd),
                   is_same_line

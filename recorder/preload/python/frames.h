@@ -30,6 +30,7 @@ struct Layout {
   int unicode_data;
   int frame_locals;
   int code_argument_count;
+  int thread_exceptions;  // its _PyErr_StackItem
 };
 
 struct Interpreter {
@@ -93,7 +94,8 @@ class Frame {
                            Field<uint64_t>(code(), layout().code_name);
     return Mix(Mix(Word(code()), names), line << 32 | static_cast<uint32_t>(offset()));
   }
-  uint32_t line() const { return std::max(python_->line_at(code(), offset()), 0); }
+  uint32_t line() const { return LineAt(offset()); }
+  uint32_t LineAt(int at) const { return std::max(python_->line_at(code(), at), 0); }
   std::string_view file(std::span<char> buffer) const { return Str(layout().code_file, buffer); }
   std::string_view function(std::span<char> buffer) const {
     return Str(layout().code_name, buffer);
@@ -124,5 +126,25 @@ class Frame {
   const Interpreter* python_ = nullptr;
   const char* frame_ = nullptr;
 };
+
+struct Line {
+  Frame frame;  // false if there is none
+  uint32_t number = 0;
+};
+
+// The calling thread's innermost line in the user's files, or else in any. Once prepared, this is
+// safe in a signal handler, and in a process that is not recorded.
+Line CurrentLine();
+void PrepareCurrentLine();
+
+// In an `except` or a `finally` block, or in a function that one has called.
+struct HandledException {
+  const char* object = nullptr;
+  Line raised_at;
+};
+HandledException FindHandledException();
+
+// The signal whose Python handler is running, or 0; and the handler's line.
+std::pair<int, Line> FindSignalHandler();
 
 }  // namespace gpurewind::recorder::preload::python

@@ -5,6 +5,7 @@
 
 #include "recorder/preload/call_sites.h"
 #include "recorder/preload/driver/memory.h"
+#include "recorder/preload/events.h"
 #include "recorder/preload/torch/scopes.h"
 #include "recorder/preload/torch/vtable.h"
 
@@ -106,7 +107,10 @@ void Track(const TraceEntry& entry) {
       MemoryLayer::Framework, has_failed ? MemoryAction::OutOfMemory : kActions[entry.action],
       entry.device, has_failed ? 0 : entry.address, entry.size, PoolOf(entry, stream));
   change.mutate_stream(IndexOf(stream));
-  if (has_failed) change.mutate_block(static_cast<int64_t>(entry.address));
+  if (has_failed) {
+    change.mutate_block(static_cast<int64_t>(entry.address));
+    NoteHandledException();
+  }
   if (entry.action != TraceEntry::kFreeRequested && entry.action != TraceEntry::kFreeCompleted) {
     change.mutate_stack(CallScope(*thread));
   }

@@ -103,7 +103,7 @@ Time HostWatch::Tick() {
   lock.unlock();
 
   ReadSharedMemory();
-  if (messages_) messages_->Read();
+  if (messages_) messages_->Read(log_);
   for (const ProcessNotice& death : deaths) Mourn(death);
   if (const Time now = schema::Now(); settles || now >= next_reading_) {
     next_reading_ = now + kReadingPeriod;
@@ -243,7 +243,7 @@ void HostWatch::Mourn(const ProcessNotice& death) {
   log_.Settle();
   ReadMachine();
   if (!messages_) return;
-  messages_->Read();
+  messages_->Read(log_);
   messages_->StoreLines(death.pid, log_);
   const pid_t group = watched.group != 0 ? watched.group : death.pid;
   if (const std::optional<pid_t> sender = messages_->SenderOf(death.signal, death.pid, group)) {

@@ -9,6 +9,7 @@
 #include "base/secrets/fingerprints.h"
 #include "base/secrets/patterns.h"
 #include "base/secrets/secrets.h"
+#include "base/text.h"
 #include "recorder/supervisor/watch/watch_options.h"
 
 namespace gpurewind::recorder {
@@ -63,18 +64,19 @@ Result<MessageReader> MessageReader::Create(const std::filesystem::path& ring_fo
   return MessageReader(std::move(mapped), ring_folder);
 }
 
-void MessageReader::Read() {
+void MessageReader::Read(EvidenceLog& log) {
   const MessageRing& ring = file_.As<MessageRing>();
   const uint64_t end = ring.reserved;
   if (end - next_ > MessageRing::kSlots) {
     next_ = end - std::min(end, MessageRing::kSlots);
     for (auto& [pid, tail] : tails_) EndLine(tail);
     has_lost_messages_ = true;
+    event_.clear();
   }
   for (; next_ < end; ++next_) {
     const std::optional<JobMessage> message = ring.Get(next_);
     if (message) {
-      Take(*message);
+      Take(*message, log);
       waiting_since_ = kNever;
     } else if (ring.reserved - next_ <= MessageRing::kSlots) {
       waiting_since_ = std::min(waiting_since_, schema::Now());
@@ -87,7 +89,23 @@ void MessageReader::Read() {
   }
 }
 
-void MessageReader::Take(const JobMessage& message) {
+void MessageReader::TakeEvent(const JobMessage& message, EvidenceLog& log) {
+  event_.append(message.bytes, message.size);
+  if (!event_.ends_with('\n') && event_.size() < kMaxUnmasked) return;
+  const std::string event = std::exchange(event_, {});
+  const size_t value = event.find(' ') + 1;
+  const size_t text = event.find(' ', value) + 1;
+  const auto* name =
+      std::find(std::begin(host::kEvents), std::end(host::kEvents), event.substr(0, value - 1));
+  if (name == std::end(host::kEvents) || text == 0) return;
+  LearnSecretsIn(ring_folder_);
+  log.Observe(message.time, *name, message.pid,
+              LeadingNumber<int64_t>(event.substr(value)).value_or(0),
+              MaskSecrets(event.substr(text, event.size() - text - 1)));
+}
+
+void MessageReader::Take(const JobMessage& message, EvidenceLog& log) {
+  if (message.kind == JobMessage::Kind::kEvent) return TakeEvent(message, log);
   if (message.kind == JobMessage::Kind::kSignalSent) {
     Sent sent{message.time, message.pid};
     std::memcpy(&sent.signal, message.bytes, sizeof sent.signal);

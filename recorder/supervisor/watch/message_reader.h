@@ -21,8 +21,8 @@ class MessageReader {
  public:
   static Result<MessageReader> Create(const std::filesystem::path& ring_folder, bool wants_stderr);
 
-  // Takes in what is new.
-  void Read();
+  // Takes in what is new, and stores its events.
+  void Read(EvidenceLog& log);
 
   // Only a process that failed has its last error kept from a private log.
   void NoteEnd(const ProcessNotice& end);
@@ -51,7 +51,8 @@ class MessageReader {
   MessageReader(MappedFile file, std::filesystem::path ring_folder)
       : file_(std::move(file)), ring_folder_(std::move(ring_folder)) {}
 
-  void Take(const JobMessage& message);
+  void Take(const JobMessage& message, EvidenceLog& log);
+  void TakeEvent(const JobMessage& message, EvidenceLog& log);
   static void EndLine(Tail& tail);
   void Store(pid_t pid, EvidenceLog& log);
 
@@ -61,6 +62,7 @@ class MessageReader {
   bool has_lost_messages_ = false;  // just before the next
   Time waiting_since_ = kNever;     // for a message that is reserved and not written
   std::map<pid_t, Tail> tails_;
+  std::string event_;  // so far; its messages come in a row
   std::deque<Sent> signals_;
   std::deque<pid_t> failed_;  // the latest
 };

@@ -13,6 +13,7 @@
 #include "recorder/supervisor/watch/helper_commands.h"
 #include "recorder/supervisor/watch/process_usage.h"
 #include "recorder/supervisor/watch/sockets.h"
+#include "recorder/supervisor/watch/source_blocks.h"
 
 namespace gpurewind::recorder {
 namespace {
@@ -109,6 +110,7 @@ std::vector<ThreadStacks> StallWatch::TakeRound(Time time, const char* reason,
   std::vector<ThreadStacks> threads = TakeStacks(pids, depth, ticker_.is_stopping(), log_);
   if (threads.empty()) return threads;
   log_.AddStacks(time, threads);
+  NoteSourceBlocks(time, threads, outlined_files_, log_);
   log_.Observe(time, host::kStacksTaken, 0, 0, reason);
   return threads;
 }

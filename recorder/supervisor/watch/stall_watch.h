@@ -86,6 +86,7 @@ class StallWatch {
   Time asleep_since_;
 
   std::set<pid_t> faulted_;
+  std::set<std::string> outlined_files_;
   Lull lull_;
   Time rounds_paid_until_ = 0;
   Spell spell_;

@@ -1,0 +1,207 @@
+#include "analysis/diagnose/memory/held_memory.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include "analysis/diagnose/memory/memory_steps.h"
+#include "analysis/diagnose/memory/thresholds.h"
+#include "base/text.h"
+#include "trace/derived/steps.h"
+
+namespace gpurewind::analysis {
+namespace {
+
+bool IsRefusal(const MemoryEvent& event) {
+  return event.action == MemoryAction::OutOfMemory && event.layer == MemoryLayer::Framework;
+}
+
+// The first request of the step that `event` is in.
+const MemoryEvent* StartOfStep(const Process& process, const MemoryEvent& event) {
+  std::optional<Time> start;
+  for (const Range& range : process.ranges) {
+    if (IsMarkedStep(range) && range.start <= event.time) start = range.start;
+  }
+  if (!start) return nullptr;
+  const auto first = std::ranges::find_if(process.memory, [&](const MemoryEvent& request) {
+    return request.time >= *start && request.layer == MemoryLayer::Framework &&
+           request.action == MemoryAction::Allocate;
+  });
+  return first != process.memory.end() && first->time <= event.time ? &*first : nullptr;
+}
+
+std::optional<HeldMemory> HeldByException(const BlockHistory& history,
+                                          std::span<const MemoryRole> roles, const Names& names,
+                                          const MemoryEvent& failure) {
+  const Process& process = history.process();
+  const auto earlier = process.memory | std::views::reverse;
+  const auto caught = std::ranges::find_if(earlier, [&](const MemoryEvent& event) {
+    return IsRefusal(event) && event.time < failure.time && event.device == failure.device;
+  });
+  if (roles.empty() || caught == earlier.end() || !BeganAgain(process, names, *caught, failure)) {
+    return std::nullopt;
+  }
+  const Time since = StartOfStep(process, *caught)->time;
+  HeldMemory held{
+      .kind = HeldMemory::Kind::kByException, .stack = caught->stack, .since = caught->time};
+  for (const BlockLife* block : history.BlocksAt(kNoIndex)) {
+    const Time time = history.event(block->allocated).time;
+    const MemoryRole role = roles[block - history.blocks().data()];
+    if (time >= since && time <= caught->time && block->freed == kNoIndex &&
+        (role == MemoryRole::kActivations || role == MemoryRole::kTemporary)) {
+      held.bytes += block->bytes;
+    }
+  }
+  return held;
+}
+
+// A line's ever larger requests, each made while the last was still live.
+struct Records {
+  void Add(int64_t bytes, Index row, Index freed, Time time) {
+    if (bytes <= largest) return;
+    if (count == 0 || live_until < row) *this = {.first = bytes, .since = time};
+    ++count;
+    largest = bytes;
+    live_until = freed;
+  }
+
+  int64_t count = 0;
+  int64_t first = 0;
+  int64_t largest = 0;
+  Index live_until = 0;
+  Time since = 0;
+};
+
+std::optional<HeldMemory> GrowingTensor(const BlockHistory& history, const Names& names,
+                                        const MemoryEvent& failure) {
+  std::map<StackId, Records> by_line;
+  std::map<StackId, std::pair<int64_t, int64_t>> sizes;  // the first and the largest
+  std::set<StackId> concatenates;
+  const auto add = [&](const MemoryEvent& event, Index row, Index freed) {
+    const StackId line = names.Unscoped(event.stack);
+    if (line == 0) return;
+    by_line[line].Add(RequestOf(event), row, freed, event.time);
+    auto& [first, largest] = sizes.try_emplace(line, RequestOf(event), 0).first->second;
+    largest = std::max(largest, RequestOf(event));
+    if (ContainsAny(names[names.scope(event.stack).op], {"::cat", "::concat", "stack"}))
+      concatenates.insert(line);
+  };
+  for (const BlockLife& block : history.blocks())
+    add(history.event(block.allocated), block.allocated, block.freed);
+  MemoryEvent request = failure;
+  request.block = kUnknownSize;
+  add(request, kNoIndex - 1, kNoIndex);
+
+  std::optional<HeldMemory> held;
+  for (const auto& [line, records] : by_line) {
+    if (records.count <= kMinRecords || records.live_until != kNoIndex ||
+        records.largest < 2 * records.first || (held && held->bytes > records.largest)) {
+      continue;
+    }
+    // A batch that grows takes all that is computed from it along.
+    const bool grows_alone = std::ranges::none_of(sizes, [&](const auto& other) {
+      return other.first != line && other.second.second - other.second.first > records.largest / 2;
+    });
+    if (grows_alone || concatenates.contains(line)) {
+      held = {HeldMemory::Kind::kGrowingTensor, records.largest, line, records.count - 1,
+              records.since};
+    }
+  }
+  return held;
+}
+
+std::optional<HeldMemory> GrowingGraphPools(const BlockHistory& history) {
+  HeldMemory held{.kind = HeldMemory::Kind::kGraphPools};
+  const std::vector<Time> starts = MarkedStepStarts(history.process());
+  std::set<int64_t> steps;
+  for (const SegmentLife& segment : history.segments()) {
+    const MemoryEvent& event = history.event(segment.origin);
+    if (event.pool == 0 || event.layer != MemoryLayer::Framework || segment.gone != kNoIndex)
+      continue;
+    if (steps.empty()) held.since = event.time;
+    steps.insert(std::ranges::upper_bound(starts, event.time) - starts.begin());
+    held.bytes += segment.bytes;
+    held.stack = event.stack;
+  }
+  held.times = std::ssize(steps);
+  return held.times >= kMinRounds ? std::optional(held) : std::nullopt;
+}
+
+std::optional<HeldMemory> LoadedCopy(const BlockHistory& history, std::span<const MemoryRole> roles,
+                                     const Names& names) {
+  if (roles.empty()) return std::nullopt;
+  std::set<int64_t> weight_sizes;
+  std::vector<const MemoryEvent*> loaded;
+  for (const BlockLife* block : history.BlocksAt(kNoIndex)) {
+    const MemoryEvent& event = history.event(block->allocated);
+    const MemoryRole role = roles[block - history.blocks().data()];
+    if (role == MemoryRole::kParameters) weight_sizes.insert(RequestOf(event));
+    if (role == MemoryRole::kOther && names.scope(event.stack).purpose == Purpose::Loading)
+      loaded.push_back(&event);
+  }
+  HeldMemory held{.kind = HeldMemory::Kind::kLoadedCopy};
+  for (const MemoryEvent* event : loaded) {
+    if (!weight_sizes.contains(RequestOf(*event))) continue;
+    held.bytes += RequestOf(*event);
+    held.stack = event->stack;
+    held.since = event->time;
+  }
+  return held;
+}
+
+}  // namespace
+
+bool BeganAgain(const Process& process, const Names& names, const MemoryEvent& failure,
+                const MemoryEvent& later) {
+  const MemoryEvent* first = StartOfStep(process, failure);
+  if (first == nullptr || first->stack == 0) return false;
+  if (std::ranges::any_of(process.ranges, [&](const Range& range) {
+        return range.kind == RangeKind::Forward && range.start > failure.time &&
+               range.start <= later.time;
+      })) {
+    return true;
+  }
+  // A library that falls back to a smaller workspace stays at its line.
+  return !IsSameLine(names, first->stack, failure.stack) &&
+         IsSameLine(names, first->stack, later.stack);
+}
+
+AbandonedPasses AbandonedPassesOf(const Process& process) {
+  AbandonedPasses passes;
+  Time counted_until = 0;
+  for (const MemoryEvent& event : process.memory) {
+    if (!IsRefusal(event) || event.time < counted_until) continue;
+    const auto next = std::find_if(
+        std::ranges::upper_bound(process.ranges, event.time, {}, &Range::start),
+        process.ranges.end(), [](const Range& range) {
+          return range.kind == RangeKind::Forward || range.kind == RangeKind::Backward ||
+                 range.kind == RangeKind::Optimizer;
+        });
+    if (next != process.ranges.end() && next->kind != RangeKind::Forward) continue;
+    counted_until = next != process.ranges.end() ? next->start : kNever;
+    // A library that falls back to a smaller workspace goes on with the pass.
+    const auto later =
+        std::ranges::subrange(&event, process.memory.data() + process.memory.size()) |
+        std::views::take_while([&](const MemoryEvent& each) { return each.time < counted_until; });
+    if (std::ranges::count(later, MemoryAction::Allocate, &MemoryEvent::action) >
+        int64_t{kMaxEpilogue})
+      continue;
+    passes = {passes.count + 1, event.time, event.stack};
+  }
+  return passes;
+}
+
+std::vector<HeldMemory> FindHeldMemory(const BlockHistory& history,
+                                       std::span<const MemoryRole> roles, const Names& names,
+                                       const MemoryEvent& failure) {
+  std::vector<HeldMemory> all;
+  for (const std::optional<HeldMemory>& held :
+       {HeldByException(history, roles, names, failure), GrowingTensor(history, names, failure),
+        GrowingGraphPools(history), LoadedCopy(history, roles, names)}) {
+    if (held && held->bytes > 0) all.push_back(*held);
+  }
+  return all;
+}
+
+}  // namespace gpurewind::analysis

@@ -1,0 +1,85 @@
+// A wait between ranks that NCCL has no part in, as in Gloo or at a store. Only stacks show it.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/diagnose/diagnoses.h"
+#include "analysis/diagnose/host/origin.h"
+#include "analysis/diagnose/host/stacks.h"
+#include "analysis/diagnose/ranks/waits.h"
+
+namespace gpurewind::analysis {
+namespace {
+
+constexpr size_t kMaxRanksShown = 3;
+
+bool IsInDistributed(const Names& names, const ThreadSample& sample) {
+  const std::span<const Frame> frames = names.stack(sample.python_stack);
+  return !frames.empty() && ContainsAny(names[frames[0].file], {"torch/distributed/"});
+}
+
+// Of its main thread: the last up to `until`.
+const ThreadSample* StackOf(const Job& job, const Member& member, Time until) {
+  if (member.process.session >= job.trace.sessions.size()) return nullptr;
+  const ThreadSample* found = nullptr;
+  for (const ThreadSample& sample : job.trace.sessions[member.process.session].thread_samples) {
+    if (sample.time <= until && sample.thread_id == member.process.pid &&
+        sample.python_stack != 0) {
+      found = &sample;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+std::optional<Verdict> HostWaitTimeout(const Job& job) {
+  const HostCase host(job);
+  if (!host.origin() || host.cancellation()) return std::nullopt;
+  const Origin& origin = *host.origin();
+  const std::optional<PrintedError>& error = origin.error;
+  if (origin.member == nullptr || !origin.member->process.rank || !error || !error->IsAboutPeer() ||
+      !(error->Mentions({"timed out", "timeout"}) ||
+        std::ranges::any_of(error->rest,
+                            [](const auto& line) { return HasPhrase(line, {"timed out"}); }))) {
+    return std::nullopt;
+  }
+  const Names& names = job.trace.names;
+  std::vector<const Member*> late;
+  std::vector<Claim> stacks;
+  for (const Member& member : job.members) {
+    if (!member.process.rank || member.process.rank == origin.member->process.rank ||
+        member.process.end.value_or(kNever) < origin.time) {
+      continue;
+    }
+    // What it did before its last work says nothing of the wait.
+    const ThreadSample* sample = StackOf(job, member, origin.time);
+    if (sample == nullptr || sample->time < origin.member->summary.last_work.value_or(0) ||
+        IsInDistributed(names, *sample)) {
+      continue;
+    }
+    const ThreadSample* own = StackOf(job, *origin.member, origin.time);
+    if (own == nullptr || !IsInDistributed(names, *own)) return std::nullopt;
+    late.push_back(&member);
+    if (stacks.size() == kMaxRanksShown) continue;
+    stacks.push_back(Observed(
+        fmt::format("{} was in {}", member.Label(), StackText(names, sample->python_stack, 0)),
+        member.At(sample->time)));
+  }
+  if (late.empty()) return std::nullopt;
+
+  Verdict verdict = host.VerdictOn(
+      VerdictKind::kMissingRank,
+      fmt::format("The job failed: {} timed out waiting for its peers on the host{}.",
+                  origin.Label(), error->site.empty() ? "" : ", at " + Printable(error->site)));
+  verdict.ranks = Waits::RanksOf(late);
+  verdict.cause = Inferred(Waits::Labels(late) + " had not come to that call", verdict.place);
+  verdict.evidence = std::move(stacks);
+  verdict.evidence.push_back(Observed("the error was: " + Quoted(error->text), verdict.place));
+  verdict.advice.push_back(Inferred(fmt::format(
+      "if that work of {} is meant to be slow, do it before the job, or raise that group's timeout",
+      Waits::Labels(late))));
+  return verdict;
+}
+
+}  // namespace gpurewind::analysis

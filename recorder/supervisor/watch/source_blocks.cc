@@ -1,0 +1,83 @@
+#include "recorder/supervisor/watch/source_blocks.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "base/lists/error_phrases.h"
+#include "base/lists/host_evidence.h"
+#include "base/lists/source_files.h"
+#include "recorder/supervisor/proc_files.h"
+
+namespace gpurewind::recorder {
+namespace {
+
+constexpr size_t kMaxSourceFiles = 8;
+constexpr size_t kMaxSourceBlocks = 120;  // of a file
+constexpr uintmax_t kMaxSourceBytes = 1 << 20;
+
+bool TestsRank(std::string_view line) {
+  return std::ranges::any_of(
+      std::array{"rank", "main_process", "is_main", "master", "process_zero", "global_zero",
+                 "process_index"},
+      [&](std::string_view word) { return !FindPhrase(line, word).empty(); });
+}
+
+}  // namespace
+
+std::vector<SourceBlock> BlocksIn(std::string_view source) {
+  std::vector<SourceBlock> blocks;
+  std::vector<std::pair<size_t, size_t>> open;  // the indent, and the place in `blocks`
+  int64_t number = 0;
+  for (const auto part : std::views::split(source, '\n')) {
+    ++number;
+    std::string_view line(part.begin(), part.end());
+    const size_t indent = line.find_first_not_of(" \t\r");
+    if (indent == line.npos || line[indent] == '#') continue;
+    line.remove_prefix(indent);
+    // A header may end on a line of its own, and a branch goes on in its `else`.
+    const bool goes_on = line.starts_with(')') || line.starts_with(']') ||
+                         line.starts_with("else") || line.starts_with("elif ");
+    while (!open.empty() && open.back().first + (goes_on ? 0 : 1) > indent) open.pop_back();
+    for (const auto& [unused, block] : open) blocks[block].last_line = number;
+    const bool breaks = line.starts_with("break") || ContainsAny(line, {": break"});
+    for (const auto& [unused, block] : open | std::views::reverse) {
+      if (blocks[block].kind == host::kSourceRankTest || (!breaks && !line.starts_with("return")))
+        continue;
+      blocks[block].kind = host::kSourceLoopWithExit;
+      if (breaks) break;
+    }
+    const bool is_loop = line.starts_with("for ") || line.starts_with("while ");
+    if (is_loop || ((line.starts_with("if ") || line.starts_with("elif ")) && TestsRank(line))) {
+      open.emplace_back(indent, blocks.size());
+      blocks.push_back({is_loop ? host::kSourceLoop : host::kSourceRankTest, number, number});
+    }
+  }
+  return blocks;
+}
+
+void NoteSourceBlocks(Time time, const std::vector<ThreadStacks>& threads,
+                      std::set<std::string>& known, EvidenceLog& log) {
+  for (const ThreadStacks& thread : threads) {
+    if (thread.thread != thread.pid) continue;
+    for (const StackFrame& frame : thread.python) {
+      if (known.size() == kMaxSourceFiles || !IsUsersFile(frame.file) ||
+          known.contains(frame.file) || RankOf(thread.pid) < 0) {
+        continue;
+      }
+      known.insert(frame.file);
+      const std::filesystem::path path =
+          std::filesystem::path(fmt::format("/proc/{}/cwd", thread.pid)) / frame.file;
+      // That is an error for all but a regular file.
+      if (std::error_code error; std::filesystem::file_size(path, error) > kMaxSourceBytes)
+        continue;
+      for (const SourceBlock& block :
+           BlocksIn(ReadKernelFile(path)) | std::views::take(kMaxSourceBlocks)) {
+        log.Observe(time, block.kind, 0, block.last_line,
+                    fmt::format("  File \"{}\", line {}", frame.file, block.first_line));
+      }
+    }
+  }
+}
+
+}  // namespace gpurewind::recorder
