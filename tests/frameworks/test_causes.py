@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 UNTIL_STALL = ("--stall-after", "4", "--stall-kill")
 SMALL_DISK = ("unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=1m none "$0" && exec "$@"')
 DDP = """
@@ -17,6 +19,12 @@ def step(rows=8):
     optimizer.zero_grad()
     torch.cuda.synchronize()
 """
+
+
+@pytest.fixture
+def device_times():
+    """The other files try their verdicts without CUPTI too."""
+    return "--device-times=auto"
 
 
 def on_two_ranks(night, text):
@@ -110,6 +118,24 @@ def test_a_retry_that_the_exception_starves(night):
     assert verdict["kind"] == "leak"
     assert verdict["figures"]["request"] == 8192 * 1024 * 4
     assert "after the except block" in verdict["advice"][0]
+
+
+def test_an_evaluation_that_keeps_its_graphs(night):
+    verdict = night.source(
+        """
+        import torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(1024, 1024) for _ in range(8)]).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        batch = torch.zeros(4096, 1024, device="cuda")
+        model(batch).sum().backward()
+        optimizer.step()
+        total = sum(model(batch).sum() for _ in range(50))
+        """,
+        memory="1GiB",
+    )
+    assert verdict["kind"] == "leak"
+    assert night.site("total =") in verdict["cause"]
+    assert "no_grad" in verdict["advice"][0]
 
 
 def test_a_checkpoint_that_stays_on_the_device(night):

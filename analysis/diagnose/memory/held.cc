@@ -47,6 +47,13 @@ void ExplainHeld(const OomAnalysis& facts, Verdict& verdict) {
                                             : "keep neither the exception nor that attempt's "
                                               "outputs: store str(error), and delete the loss";
       break;
+    case HeldMemory::Kind::kByGraphs:
+      cause = fmt::format("{}{} kept their graphs, {} in all, and no backward pass followed",
+                          Counted(held.times, "forward pass", "es"), at, part);
+      advice =
+          "evaluate under torch.no_grad(), and add up loss.item(); to accumulate gradients, call "
+          "backward after each pass";
+      break;
     case HeldMemory::Kind::kGrowingTensor:
       cause = fmt::format("one tensor{} was replaced by a larger one {}, and now needs {}", at,
                           Counted(held.times, "time"), part);

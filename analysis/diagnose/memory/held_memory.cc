@@ -56,6 +56,35 @@ std::optional<HeldMemory> HeldByException(const BlockHistory& history,
   return held;
 }
 
+// Some losses need several passes, so there must be many more than any backward pass had before it.
+std::optional<HeldMemory> HeldByGraphs(const BlockHistory& history,
+                                       std::span<const MemoryRole> roles,
+                                       const MemoryEvent& failure) {
+  std::vector<Time> passes;
+  size_t usual = 0;
+  for (const Range& range : history.process().ranges) {
+    if (range.start > failure.time) break;
+    if (range.kind == RangeKind::Forward) passes.push_back(range.start);
+    if (range.kind == RangeKind::Backward)
+      usual = std::max(usual, std::exchange(passes, {}).size());
+  }
+  if (roles.empty() || usual == 0 || passes.size() <= 2 * usual) return std::nullopt;
+  HeldMemory held{.kind = HeldMemory::Kind::kByGraphs, .since = passes.front()};
+  std::set<int64_t> keeping;
+  for (const BlockLife* block : history.BlocksAt(kNoIndex)) {
+    const MemoryEvent& event = history.event(block->allocated);
+    if (event.time < passes.front() || event.time >= passes.back() || block->freed != kNoIndex ||
+        roles[block - history.blocks().data()] != MemoryRole::kActivations) {
+      continue;
+    }
+    keeping.insert(std::ranges::upper_bound(passes, event.time) - passes.begin());
+    held.bytes += block->bytes;
+    held.stack = event.stack;
+  }
+  held.times = std::ssize(keeping);
+  return held.times >= kMinRounds ? std::optional(held) : std::nullopt;
+}
+
 // A line's ever larger requests, each made while the last was still live.
 struct Records {
   void Add(int64_t bytes, Index row, Index freed, Time time) {
@@ -197,8 +226,9 @@ std::vector<HeldMemory> FindHeldMemory(const BlockHistory& history,
                                        const MemoryEvent& failure) {
   std::vector<HeldMemory> all;
   for (const std::optional<HeldMemory>& held :
-       {HeldByException(history, roles, names, failure), GrowingTensor(history, names, failure),
-        GrowingGraphPools(history), LoadedCopy(history, roles, names)}) {
+       {HeldByException(history, roles, names, failure), HeldByGraphs(history, roles, failure),
+        GrowingTensor(history, names, failure), GrowingGraphPools(history),
+        LoadedCopy(history, roles, names)}) {
     if (held && held->bytes > 0) all.push_back(*held);
   }
   return all;

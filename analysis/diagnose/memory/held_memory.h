@@ -8,6 +8,7 @@ namespace gpurewind::analysis {
 struct HeldMemory {
   enum class Kind {
     kByException,    // what an attempt that ran out of memory had allocated
+    kByGraphs,       // of forward passes that no backward pass followed
     kGrowingTensor,  // replaced by a larger one again and again
     kGraphPools,     // that grew in step after step
     kLoadedCopy,     // of the weights, read from a file and never let go

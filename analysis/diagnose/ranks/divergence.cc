@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kCallsCompared = 256;
 // A handler makes only a few calls.
 constexpr int64_t kMaxCallsInHandler = 8;
-// Once may be chance.
+// Once may be chance, and the first steps differ, as DDP makes its buckets in them.
 constexpr int64_t kMinRepeats = 2;
 
 // One side's calls on the channel, by their distance from the one that differs.
@@ -45,11 +45,12 @@ class Calls {
     return one != nullptr && other != nullptr && place(one) == place(other);
   }
 
-  // Where it last made the call that has always followed the two before `offset`.
+  // Where it last made the call that has lately followed the two before `offset`.
   std::optional<int64_t> Habit(int64_t offset) const {
     std::optional<int64_t> last;
     int64_t repeats = 0;
-    for (int64_t earlier = offset - 1; At(earlier - 2) != nullptr; --earlier) {
+    for (int64_t earlier = offset - 1; At(earlier - 2) != nullptr && repeats < kMinRepeats;
+         --earlier) {
       if (!AreAlike(At(earlier - 1), At(offset - 1)) || !AreAlike(At(earlier - 2), At(offset - 2)))
         continue;
       if (last && !AreAlike(At(*last), At(earlier))) return std::nullopt;
@@ -165,9 +166,12 @@ std::optional<Divergence> SkippedCall(const Comparison& sides) {
   for (int64_t offset = -kCallsCompared; offset <= 0; ++offset) {
     const TailEntry* made = odd.At(offset);
     const TailEntry* due = other.At(offset);
+    // In a step of two calls, a swap looks the same as a skip.
+    const bool is_swap =
+        odd.AreAlike(odd.At(offset + 1), due) && !odd.AreAlike(odd.At(offset - 1), made);
     if (made == nullptr || due == nullptr || odd.AreAlike(made, due) || !other.KeepsHabit(offset) ||
         odd.KeepsHabit(offset) || !odd.IsPartOfSteps(*made) || !other.IsPartOfSteps(*due) ||
-        odd.AreAlike(odd.At(offset + 1), due)) {
+        is_swap) {
       continue;
     }
     const Names& names = job.trace.names;

@@ -23,11 +23,28 @@ bool TestsRank(std::string_view line) {
       [&](std::string_view word) { return !FindPhrase(line, word).empty(); });
 }
 
+// The `r` of `r = dist.get_rank()`; empty for any other line.
+std::string_view AliasOfRank(std::string_view line) {
+  const size_t end = line.find_first_of(" =");
+  const size_t sign = line.find_first_not_of(' ', end);
+  const bool assigns = sign != line.npos && line[sign] == '=';
+  return assigns && ContainsAny(line, {"RANK\"", "RANK'", "get_rank(", "rank == "})
+             ? line.substr(0, end)
+             : "";
+}
+
+bool BeginsWithAlias(std::string_view line, const std::set<std::string_view>& aliases) {
+  line.remove_prefix(line.find(' ') + 1);
+  if (line.starts_with("not ")) line.remove_prefix(4);
+  return aliases.contains(line.substr(0, line.find_first_of(" =!<>:")));
+}
+
 }  // namespace
 
 std::vector<SourceBlock> BlocksIn(std::string_view source) {
   std::vector<SourceBlock> blocks;
   std::vector<std::pair<size_t, size_t>> open;  // the indent, and the place in `blocks`
+  std::set<std::string_view> aliases;
   int64_t number = 0;
   for (const auto part : std::views::split(source, '\n')) {
     ++number;
@@ -35,6 +52,7 @@ std::vector<SourceBlock> BlocksIn(std::string_view source) {
     const size_t indent = line.find_first_not_of(" \t\r");
     if (indent == line.npos || line[indent] == '#') continue;
     line.remove_prefix(indent);
+    if (const std::string_view alias = AliasOfRank(line); !alias.empty()) aliases.insert(alias);
     // A header may end on a line of its own, and a branch goes on in its `else`.
     const bool goes_on = line.starts_with(')') || line.starts_with(']') ||
                          line.starts_with("else") || line.starts_with("elif ");
@@ -48,7 +66,8 @@ std::vector<SourceBlock> BlocksIn(std::string_view source) {
       if (breaks) break;
     }
     const bool is_loop = line.starts_with("for ") || line.starts_with("while ");
-    if (is_loop || ((line.starts_with("if ") || line.starts_with("elif ")) && TestsRank(line))) {
+    if (is_loop || ((line.starts_with("if ") || line.starts_with("elif ")) &&
+                    (TestsRank(line) || BeginsWithAlias(line, aliases)))) {
       open.emplace_back(indent, blocks.size());
       blocks.push_back({is_loop ? host::kSourceLoop : host::kSourceRankTest, number, number});
     }
