@@ -67,8 +67,10 @@ TEST_F(DeviceTimesTest, StopsAtItsBudgetAndEstimatesLaterGraphsFromEarlierOnes) 
 }
 
 TEST_F(DeviceTimesTest, TimesThatOutrunTheSupervisorAreDroppedAndNoRecordIsLost) {
-  const char* script = R"(kill -STOP $PPID; "$0" ManyGraphs 200; kill -CONT $PPID)";
-  RunCommand(OnStandin({}, RecordCommand({"sh", "-c", script, BuildPath("tests/cupti_job")})));
+  // Up to three threads take CUPTI's buffers, and the ring of each holds the times of 123 graphs.
+  const char* script = R"(kill -STOP $PPID; "$0" ManyGraphs 400; kill -CONT $PPID)";
+  RunCommand(OnStandin({}, RecordCommand({"sh", "-c", script, BuildPath("tests/cupti_job")},
+                                         {"--device-times", "always"})));
   ReadTrace();
   std::set<GapKind> kinds;
   for (const Process& process : trace_.processes) {
