@@ -16,8 +16,6 @@
 namespace gpurewind::recorder::preload {
 namespace {
 
-using python::Frame;
-
 // Of each kind that a job could repeat for ever.
 constexpr int kMaxEvents = 256;
 // A file is polled once it has been asked after this often in a row, and for this long.
@@ -50,7 +48,7 @@ class EventText {
 
 bool IsWanted() { return GetSettings().ring_folder[0] != '\0' && GetSettings().layers.call_sites; }
 
-bool HasRoom(std::atomic<int>& count) { return count < kMaxEvents && ++count <= kMaxEvents; }
+bool HasRoom(std::atomic<int64_t>& count) { return count.fetch_add(1) < kMaxEvents; }
 
 [[gnu::noinline]] void NoteEventOnFile(const char* name, int64_t value, int file) {
   const int jobs_errno = errno;
@@ -143,21 +141,21 @@ using AbortFunction = void (*)();
 }
 
 void NoteFailedWrite(int file) {
-  static constinit std::atomic<int> count = 0;
+  static constinit std::atomic<int64_t> count = 0;
   if ((errno == ENOSPC || errno == EDQUOT) && IsWanted() && HasRoom(count)) {
     NoteEventOnFile(host::kDiskFull, errno, file);
   }
 }
 
 void NoteDroppedDescriptor() {
-  static constinit std::atomic<int> count = 0;
+  static constinit std::atomic<int64_t> count = 0;
   rlimit limit{};
   if (!HasRoom(count) || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   NoteEvent(host::kOutOfFiles, static_cast<int64_t>(limit.rlim_cur), "", python::CurrentLine());
 }
 
 void NoteHandledException() {
-  static constinit std::atomic<int> count = 0;
+  static constinit std::atomic<int64_t> count = 0;
   static constinit thread_local uint64_t noted = 0;
   const python::HandledException exception = python::FindHandledException();
   // An address is used again, so one that was left in between counts as new.
@@ -170,7 +168,7 @@ void NoteHandledException() {
 }
 
 void NoteHandledSignal() {
-  static constinit std::atomic<int> count = 0;
+  static constinit std::atomic<int64_t> count = 0;
   static constinit thread_local int noted = 0;
   const auto [signal, handler] = python::FindSignalHandler();
   if (std::exchange(noted, signal) == signal || signal == 0 || !HasRoom(count)) return;

@@ -195,7 +195,8 @@ std::optional<Divergence> Reordered(const Comparison& sides) {
       const TailEntry* call = calls->At(length - 1);
       if (call == nullptr) return std::nullopt;
       const std::tuple signature(call->name, call->count, call->data_type);
-      if ((balance[signature] += sign) == 0) balance.erase(signature);
+      balance[signature] += sign;
+      if (balance[signature] == 0) balance.erase(signature);
     }
     if (!balance.empty() || length == 1) continue;
     return Divergence{
